@@ -1,0 +1,3 @@
+//! What Dunlin's transports have in common.
+
+#![no_std]

@@ -1,0 +1,192 @@
+//! What the engine asks of whatever carries its bytes.
+//!
+//! A transport carries ordered, reliable frames to a peer and knows nothing of their meaning. Three
+//! methods make one: [`frame_limit`](Transport::frame_limit), [`send`](Transport::send) and
+//! [`poll`](Transport::poll). The rest are optional, and no method may block.
+
+use core::fmt;
+
+#[allow(unsafe_code)]
+mod region;
+
+pub use region::Region;
+
+/// Every transport carries frames of at least this many bytes.
+pub const MIN_FRAME_LIMIT: usize = 96;
+
+/// A process that this engine can talk to. The number means nothing to any other engine.
+///
+/// The ranks of the engine's own job are peers `0..size`; peers added later follow them. An engine
+/// never sends to itself through its transport.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Peer(pub u32);
+
+impl Peer {
+    /// The peer's number, as an index into a table.
+    #[inline]
+    pub const fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+impl fmt::Display for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// What became of a frame given to [`Transport::send`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Sent {
+    /// It will arrive even if this process never calls the transport again.
+    Gone,
+    /// It was taken, but needs further polls to leave. [`Sink::drained`] will follow.
+    Queued,
+    /// It was not taken and `fill` was not called: try again after a poll. A peer that is lost stays
+    /// full, and [`Sink::lost`] says so.
+    Full,
+}
+
+/// Why a peer can no longer be reached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Loss {
+    /// It said goodbye.
+    Left,
+    /// It ended without a goodbye.
+    Died,
+    /// It cannot be connected to, or its link fell silent.
+    Unreachable,
+    /// It sent something that breaks the protocol.
+    Garbled,
+}
+
+/// Whether a [`Sink`] wants more frames from this poll.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flow {
+    /// Go on.
+    More,
+    /// A caller is waiting for what this frame finished. Returning now is faster, but optional.
+    Enough,
+}
+
+/// Names an offered buffer to the peer's transport. The engine carries it there unread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ticket(pub [u64; 2]);
+
+/// Names a bulk move to the engine that asked for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Transfer(pub u32);
+
+/// How a bulk move ended. Either way, neither transport touches the buffers again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Moved {
+    /// Every byte is in place.
+    Whole,
+    /// The move could not be made. The engine has the bytes sent in frames instead.
+    Refused,
+}
+
+/// How a sleeping process learns that a transport has work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Wake {
+    /// There is work already: do not sleep.
+    Now,
+    /// The transport wakes the process by means that the platform already waits on, or has no peers.
+    Arranged,
+    /// This file descriptor becomes readable.
+    Descriptor(i32),
+    /// It cannot tell: sleep briefly and poll again.
+    Unknown,
+}
+
+/// Takes what a [`Transport::poll`] finds.
+pub trait Sink {
+    /// The next frame from a peer, which is consumed whatever the answer.
+    fn frame(&mut self, from: Peer, frame: &[u8]) -> Flow;
+
+    /// Every frame so far [`Queued`](Sent::Queued) for this peer has left. A transport that queues must
+    /// get here even under a steady stream of sends, by reporting [`Full`](Sent::Full) if need be.
+    fn drained(&mut self, peer: Peer);
+
+    /// A move started by [`Transport::fetch`] has ended.
+    fn moved(&mut self, transfer: Transfer, outcome: Moved);
+
+    /// The peer is gone, all that it sent has been delivered, and no [`Region`] shared with it is
+    /// touched again: its offers and moves are void. It may be reported more than once.
+    fn lost(&mut self, peer: Peer, loss: Loss);
+}
+
+/// Ordered, reliable frames to each peer.
+pub trait Transport {
+    /// The longest frame that [`send`](Self::send) takes for this peer: constant, and at least
+    /// [`MIN_FRAME_LIMIT`]. Messages that fit in one frame are sent without waiting for their receive.
+    fn frame_limit(&self, peer: Peer) -> usize;
+
+    /// Sends a frame of `len` bytes, at least one, that `fill` writes in place. Connects at first use.
+    fn send(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent;
+
+    /// Does a bounded amount of work, fairly among peers. Returns whether there was any.
+    fn poll(&mut self, sink: &mut impl Sink) -> bool;
+
+    /// The best length for the frames that carry `bytes` of a matched message in pieces. At least
+    /// [`MIN_FRAME_LIMIT`].
+    fn piece_limit(&self, peer: Peer, bytes: u64) -> usize {
+        let _ = bytes;
+        self.frame_limit(peer)
+    }
+
+    /// Like [`send`](Self::send), and in order with it, for a piece of a matched message: the peer is
+    /// waiting for it, so it may use space that unmatched messages must not hold.
+    fn send_piece(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
+        self.send(peer, len, fill)
+    }
+
+    /// Lets the peer [`fetch`](Self::fetch) from `source`, which stays readable until it is
+    /// [`withdraw`](Self::withdraw)n or the peer is lost. `None` where frames are the better way.
+    fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {
+        let _ = (peer, source);
+        None
+    }
+
+    /// Ends an offer that the peer has finished with, or will never fetch.
+    fn withdraw(&mut self, peer: Peer, ticket: Ticket) {
+        let _ = (peer, ticket);
+    }
+
+    /// Starts to fill `target` from the beginning of what the peer offered, which is at least as long.
+    /// `target` stays writable until [`Sink::moved`] or [`Sink::lost`]. The ticket came from the peer, so
+    /// it must be checked. `false` declines, and the bytes come in frames.
+    fn fetch(&mut self, peer: Peer, ticket: Ticket, target: Region, transfer: Transfer) -> bool {
+        let _ = (peer, ticket, target, transfer);
+        false
+    }
+
+    /// The engine has long been waiting for this peer: find out whether it is still there, and if not,
+    /// report [`Sink::lost`] from a later poll. Called about once a second, perhaps several times over.
+    fn check(&mut self, peer: Peer) {
+        let _ = peer;
+    }
+
+    /// Arranges for the process to be woken by a new frame, or by room on a link that was
+    /// [`Full`](Sent::Full). The caller polls once more before it sleeps, and calls this again before
+    /// each sleep. Another thread may use the transport during the sleep.
+    fn prepare_sleep(&mut self) -> Wake {
+        Wake::Unknown
+    }
+
+    /// Says goodbye to one peer, to which nothing more is sent. [`Sink::lost`] follows once the link
+    /// is closed, and the peer's number may then be given to another.
+    fn disconnect(&mut self, peer: Peer) {
+        let _ = peer;
+    }
+
+    /// Says goodbye to every peer. Called between polls until it returns `true`: all that was sent is
+    /// then sure to arrive, and the transport can be dropped. A transport that is dropped earlier looks
+    /// dead to its peers, and must not let any [`Region`] be touched afterwards.
+    fn leave(&mut self) -> bool {
+        true
+    }
+}
