@@ -1,3 +1,5 @@
 //! What Dunlin's transports have in common.
 
 #![no_std]
+
+pub mod pmi;
