@@ -1,0 +1,23 @@
+//! Turns the tables in `abi/` into `mpi.h`, the Rust types and exports, and the list of supported calls.
+
+mod docs;
+mod header;
+mod rust;
+mod table;
+
+use std::{env, error::Error, fs, path::PathBuf};
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let abi = table::Abi::read();
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    fs::write(out.join("mpi.h"), header::write(&abi)?)?;
+    fs::write(out.join("abi.rs"), rust::definitions(&abi)?)?;
+    fs::write(out.join("exports.rs"), rust::exports(&abi)?)?;
+    fs::write(out.join("supported.md"), docs::write(&abi)?)?;
+
+    println!("cargo::rerun-if-changed=build");
+    println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libmpi_abi.so.{}", abi.constant("MPI_ABI_VERSION"));
+    // An MPI_ name then reaches its PMPI_ twin by a direct jump, not through the linkage table.
+    println!("cargo::rustc-cdylib-link-arg=-Wl,-Bsymbolic-functions");
+    Ok(())
+}

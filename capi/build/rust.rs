@@ -1,0 +1,136 @@
+//! Writes the Rust side: the ABI's types and constants, and an `MPI_`/`PMPI_` pair for every call.
+
+use crate::table::{Abi, Call, Constant, Kind, Parameter, Type};
+use std::fmt::{Error, Write};
+
+pub fn definitions(abi: &Abi) -> Result<String, Error> {
+    let mut out = String::new();
+    for row @ Type { name, kind, definition } in &abi.types {
+        match *kind {
+            "integer" => writeln!(out, "pub type {name} = {};", rust_type(abi, definition))?,
+            "enum" => writeln!(out, "pub type {name} = c_int;")?,
+            "handle" => {
+                let predefined: Vec<_> = abi.constants_of(name).map(|constant| constant.name).collect();
+                writeln!(out, "handle_type!({name}: {});", predefined.join(", "))?;
+            }
+            "callback" | "variadic callback" => {
+                let (returns, parameters) = row.signature();
+                let parameters: Vec<_> = (parameters.trim_matches(['(', ')']).split(", "))
+                    .map(|text| {
+                        text.rfind([' ', '*']).map_or(text.into(), |end| rust_type(abi, &text[..=end]))
+                    })
+                    .collect();
+                let returns = if returns == "void" { "" } else { " -> c_int" };
+                writeln!(
+                    out,
+                    "pub type {name} = unsafe extern \"C\" fn({}){returns};",
+                    parameters.join(", ")
+                )?;
+            }
+            _ => {}
+        }
+    }
+    for Constant { name, c_type, value } in &abi.constants {
+        let (rust, value) = match rust_type(abi, c_type) {
+            // The predefined callbacks are small integers, not functions.
+            rust if rust.starts_with("Option") => ("usize".to_owned(), value.to_string()),
+            rust if rust.starts_with('*') => (rust, format!("std::ptr::without_provenance_mut({value})")),
+            rust if abi.kind_of(c_type) == Some("handle") => (rust, format!("{c_type}({value})")),
+            rust => (rust, value.to_string()),
+        };
+        writeln!(out, "pub const {name}: {rust} = {value};")?;
+    }
+    Ok(out)
+}
+
+pub fn exports(abi: &Abi) -> Result<String, Error> {
+    let mut out = String::new();
+    for call in &abi.calls {
+        let parameters: Vec<_> =
+            call.parameters.iter().map(|p| format!("{}: {}", p.name, rust_type(abi, p.c_type))).collect();
+        writeln!(
+            out,
+            "#[unsafe(no_mangle)]\nunsafe extern \"C\" fn P{name}({}) -> {} {{\n    {}\n}}\n\
+             twin!({name}, P{name});\n",
+            parameters.join(", "),
+            rust_type(abi, call.returns),
+            export_body(abi, call),
+            name = call.name,
+        )?;
+    }
+    Ok(out)
+}
+
+fn export_body(abi: &Abi, call: &Call) -> String {
+    let (name, scope) = (call.name, scope(call));
+    let Some(body) = call.body else {
+        return match call.kind {
+            Kind::Running | Kind::Anytime => format!("raise::unsupported({name:?}, {scope})"),
+            Kind::Tool => "MPI_T_ERR_NOT_SUPPORTED".to_owned(),
+            Kind::Value => format!("raise::unsupported({name:?}, {scope}); Default::default()"),
+        };
+    };
+    let arguments: Vec<_> = (0..call.parameters.len()).map(|index| argument(abi, call, index)).collect();
+    let body = format!("unsafe {{ crate::{body}({}) }}", arguments.join(", "));
+    match call.kind {
+        Kind::Running => format!("running!({name:?}, {scope}, {body})"),
+        Kind::Anytime => format!("anytime!({name:?}, {scope}, {body})"),
+        Kind::Tool => format!("crate::tool::enter(|| {body})"),
+        Kind::Value => body,
+    }
+}
+
+/// Whose error handler hears of a failure that names no other.
+fn scope(call: &Call) -> String {
+    let first = |c_type| call.parameters.iter().find(|p| p.c_type == c_type).map(|p| p.name);
+    if call.name.starts_with("MPI_File_") || call.name.starts_with("MPI_Register_datarep") {
+        "Scope::Files".to_owned()
+    } else if let Some(comm) = first("MPI_Comm") {
+        format!("Scope::Comm({comm})")
+    } else if let Some(handler) = first("MPI_Errhandler").filter(|_| !call.name.ends_with("_errhandler")) {
+        format!("Scope::Given({handler})")
+    } else {
+        "Scope::Comm(MPI_COMM_SELF)".to_owned()
+    }
+}
+
+/// The expression that hands one C argument to the body.
+fn argument(abi: &Abi, call: &Call, index: usize) -> String {
+    let Parameter { c_type, name } = call.parameters[index];
+    let rust = rust_type(abi, c_type);
+    let is_wide_in = |other: &Call| other.parameters.get(index).is_some_and(|p| p.c_type == "MPI_Count");
+    if rust.ends_with("c_void") {
+        name.to_owned()
+    } else if rust.starts_with("*const") {
+        format!("In::new({name}, &{name:?})")
+    } else if rust.starts_with("*mut") {
+        format!("Out::new({name}, &{name:?})")
+    } else if abi.calls.iter().any(|other| other.body == call.body && is_wide_in(other)) {
+        format!("{name} as MPI_Count")
+    } else {
+        name.to_owned()
+    }
+}
+
+/// The Rust spelling of a C parameter's type.
+fn rust_type(abi: &Abi, c_type: &str) -> String {
+    let c_type = c_type.trim();
+    let pointer = if c_type.starts_with("const ") { "*const" } else { "*mut" };
+    let c_type = c_type.trim_start_matches("const ");
+    if let Some(element) = c_type.strip_suffix("[][3]") {
+        return format!("{pointer} [{}; 3]", rust_type(abi, element));
+    }
+    if let Some(target) = c_type.strip_suffix("[]").or(c_type.strip_suffix('*')) {
+        let target = rust_type(abi, target);
+        return if target.starts_with("Option") { target } else { format!("{pointer} {target}") };
+    }
+    match c_type {
+        "int" | "char" | "void" | "double" => format!("c_{c_type}"),
+        "intptr_t" => "isize".to_owned(),
+        "int64_t" => "i64".to_owned(),
+        _ if abi.kind_of(c_type).is_some_and(|kind| kind.ends_with("callback")) => {
+            format!("Option<{c_type}>")
+        }
+        _ => c_type.to_owned(),
+    }
+}

@@ -1,0 +1,61 @@
+//! The cold path of every export: from a failure to an error handler, and on to a return code.
+
+use crate::prelude::*;
+use crate::runtime::{self, Phase};
+use std::io::Write;
+
+/// Whose error handler applies.
+#[derive(Clone, Copy)]
+pub enum Scope {
+    Comm(MPI_Comm),
+    /// The handler of `MPI_FILE_NULL`.
+    Files,
+    /// The handler that the call was given for the object that it makes.
+    Given(MPI_Errhandler),
+}
+
+#[cold]
+#[inline(never)]
+pub fn failed(failure: Failure, call: &'static str, _scope: Scope) -> c_int {
+    say(&format!("{call}: {failure}"));
+    runtime::abort(failure.code())
+}
+
+#[cold]
+#[inline(never)]
+pub fn unsupported(call: &'static str, scope: Scope) -> c_int {
+    let failure = failure!(
+        MPI_ERR_UNSUPPORTED_OPERATION,
+        "Dunlin does not support this call; docs/supported.md lists those that it does"
+    );
+    failed(failure, call, scope)
+}
+
+#[cold]
+#[inline(never)]
+pub fn not_running(call: &'static str) -> c_int {
+    let failure = match runtime::phase() {
+        Phase::Finalized => failure!(MPI_ERR_OTHER, "MPI is finalised; make this call before MPI_Finalize"),
+        _ => failure!(MPI_ERR_OTHER, "MPI is not initialised; call MPI_Init first"),
+    };
+    failed(failure, call, Scope::Comm(MPI_COMM_SELF))
+}
+
+/// Prints one line that names this rank, in one write so that it stays whole.
+pub fn say(text: &str) {
+    let rank = runtime::world_rank().map(|rank| format!("rank {rank}: ")).unwrap_or_default();
+    let line = format!("{rank}{}\n", text.replace('\n', " "));
+    // With stderr closed there is nobody left to tell.
+    let _ = std::io::stderr().write_all(line.as_bytes());
+}
+
+/// Runs when the library is loaded. The library has its own copy of `std`, so the hook is ours alone.
+#[cfg(not(test))]
+#[used]
+#[unsafe(link_section = ".init_array")]
+static REPORT_PANICS: extern "C" fn() = {
+    extern "C" fn install() {
+        std::panic::set_hook(Box::new(|panic| say(&format!("Dunlin {panic}; please report this bug"))));
+    }
+    install
+};

@@ -1,0 +1,125 @@
+//! `MPI_Status`, and the calls that read and write it without a datatype.
+
+use crate::prelude::*;
+
+/// The five ints that the ABI leaves to us hold a byte count and the cancelled flag.
+#[allow(non_camel_case_types)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub struct MPI_Status {
+    pub source: c_int,
+    pub tag: c_int,
+    pub error: c_int,
+    /// A `u64`, which a status aligned to 4 bytes cannot hold as such.
+    bytes: [u8; 8],
+    cancelled: c_int,
+    unused: [c_int; 2],
+}
+
+const _: () = assert!(size_of::<MPI_Status>() == size_of::<[MPI_Fint; MPI_F_STATUS_SIZE as usize]>());
+
+impl MPI_Status {
+    /// What a null or inactive request gives.
+    pub const EMPTY: Self = Self::new(MPI_ANY_SOURCE, MPI_ANY_TAG, 0);
+
+    #[inline(always)]
+    pub const fn new(source: c_int, tag: c_int, bytes: u64) -> Self {
+        Self { source, tag, error: MPI_SUCCESS, bytes: bytes.to_ne_bytes(), cancelled: 0, unused: [0; 2] }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        u64::from_ne_bytes(self.bytes)
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.cancelled != 0
+    }
+
+    #[inline(always)]
+    pub fn with_cancelled(self, cancelled: bool) -> Self {
+        Self { cancelled: cancelled.into(), ..self }
+    }
+}
+
+/// Writes one field of a status, whose other fields may be uninitialised.
+macro_rules! set_field {
+    ($status:expr, $field:ident, $value:expr) => {{
+        let (status, value) = ($status, $value);
+        // SAFETY: the status is not null, so it is writable.
+        status.checked().map(|_| unsafe { (*status.as_ptr()).$field = value })
+    }};
+}
+
+impl Out<MPI_Status> {
+    /// Reports a completion, unless this is `MPI_STATUS_IGNORE`. It leaves `MPI_ERROR` alone, as a call
+    /// must unless it returns `MPI_ERR_IN_STATUS`; [`offer`](Out::offer) writes that too.
+    #[inline(always)]
+    pub fn report(self, status: MPI_Status) {
+        let target = self.as_ptr();
+        if !target.is_null() {
+            // SAFETY: a status that is not null is writable.
+            unsafe {
+                (*target).source = status.source;
+                (*target).tag = status.tag;
+                (*target).bytes = status.bytes;
+                (*target).cancelled = status.cancelled;
+            }
+        }
+    }
+
+    /// One of an array of statuses. Each of `MPI_STATUSES_IGNORE` is `MPI_STATUS_IGNORE`.
+    ///
+    /// # Safety
+    /// `index` must be less than what the standard gives as the array's length.
+    #[inline(always)]
+    pub unsafe fn at(self, index: usize) -> Self {
+        // SAFETY: the caller vouches that the element is inside the array.
+        if self.as_ptr().is_null() { self } else { unsafe { Self::new(self.as_ptr().add(index), &"status") } }
+    }
+
+    pub fn set_bytes(self, bytes: u64) -> Result {
+        set_field!(self, bytes, bytes.to_ne_bytes())
+    }
+}
+
+pub fn get_source(status: In<MPI_Status>, source: Out<c_int>) -> Result {
+    source.set(status.get()?.source)
+}
+
+pub fn get_tag(status: In<MPI_Status>, tag: Out<c_int>) -> Result {
+    tag.set(status.get()?.tag)
+}
+
+pub fn get_error(status: In<MPI_Status>, error: Out<c_int>) -> Result {
+    error.set(status.get()?.error)
+}
+
+pub fn test_cancelled(status: In<MPI_Status>, flag: Out<c_int>) -> Result {
+    flag.set(status.get()?.is_cancelled().into())
+}
+
+pub fn set_source(status: Out<MPI_Status>, source: c_int) -> Result {
+    set_field!(status, source, source)
+}
+
+pub fn set_tag(status: Out<MPI_Status>, tag: c_int) -> Result {
+    set_field!(status, tag, tag)
+}
+
+pub fn set_error(status: Out<MPI_Status>, error: c_int) -> Result {
+    set_field!(status, error, error)
+}
+
+pub fn set_cancelled(status: Out<MPI_Status>, flag: c_int) -> Result {
+    set_field!(status, cancelled, c_int::from(flag != 0))
+}
+
+pub fn c2f(c_status: In<MPI_Status>, f_status: Out<MPI_Fint>) -> Result {
+    // SAFETY: a Fortran status is `MPI_F_STATUS_SIZE` ints, which is the layout of a C status.
+    unsafe { Out::new(f_status.as_ptr().cast(), &"f_status") }.set(c_status.get()?)
+}
+
+pub fn f2c(f_status: In<MPI_Fint>, c_status: Out<MPI_Status>) -> Result {
+    // SAFETY: as in `c2f`.
+    c_status.set(unsafe { In::new(f_status.as_ptr().cast(), &"f_status") }.get()?)
+}

@@ -1,0 +1,271 @@
+//! The objects that this crate owns, found by handle without a lock.
+
+use crate::handle::SLOT_BITS;
+use crate::prelude::*;
+use std::cell::UnsafeCell;
+use std::collections::VecDeque;
+use std::marker::PhantomData;
+use std::ops::Deref;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::{Mutex, OnceLock};
+
+const SLOTS: u32 = 1 << SLOT_BITS;
+/// Each chunk is twice the size of the last, and none ever moves or is freed.
+const FIRST_CHUNK_BITS: u32 = 4;
+const CHUNKS: usize = (SLOT_BITS - FIRST_CHUNK_BITS + 1) as usize;
+const REFERENCE_BITS: u32 = 56;
+const REFERENCES: u64 = (1 << REFERENCE_BITS) - 1;
+
+/// Objects of type `T` behind handles of type `H`, to be kept in a `static`.
+///
+/// An object lives while the program holds a handle to it or the library holds a [`Ref`].
+pub struct Table<H, T> {
+    chunks: [OnceLock<Box<[Slot<T>]>>; CHUNKS],
+    vacancies: Mutex<Vacancies>,
+    handle: PhantomData<H>,
+}
+
+struct Vacancies {
+    /// Oldest first, so that a stale handle stays recognisable for longer.
+    freed: VecDeque<u32>,
+    never_used: u32,
+}
+
+struct Slot<T> {
+    /// The generation, above the number of references. Each handle counts as one of them.
+    state: AtomicU64,
+    /// How many times the program may still free its handle.
+    handles: AtomicU64,
+    /// `Some` while there are references, and written only while there are none.
+    value: UnsafeCell<Option<T>>,
+}
+
+// SAFETY: threads share `value` only to read it, under a reference. It is written by the one thread
+// that took the slot from `vacancies` or dropped its last reference.
+unsafe impl<T: Send + Sync> Sync for Slot<T> {}
+
+/// A counted reference. It keeps the object and its id alive, even after the program frees the handle.
+pub struct Ref<H: Handle, T: 'static> {
+    table: &'static Table<H, T>,
+    slot: &'static Slot<T>,
+    id: u32,
+}
+
+impl<H: Handle, T> Table<H, T> {
+    pub const fn new() -> Self {
+        Self {
+            chunks: [const { OnceLock::new() }; CHUNKS],
+            vacancies: Mutex::new(Vacancies { freed: VecDeque::new(), never_used: 0 }),
+            handle: PhantomData,
+        }
+    }
+
+    /// Adds an object and returns the program's handle to it.
+    pub fn insert(&'static self, value: T) -> Result<H> {
+        let index = self.vacancy()?;
+        let (chunk, offset) = locate(index);
+        let vacant = |_| Slot { state: 0.into(), handles: 0.into(), value: None.into() };
+        let slots =
+            self.chunks[chunk].get_or_init(|| (0..1 << FIRST_CHUNK_BITS << chunk).map(vacant).collect());
+        let slot = &slots[offset];
+        // SAFETY: `vacancy` gave the slot to us alone, and it has no references until the store below.
+        unsafe { *slot.value.get() = Some(value) };
+        let generation = (slot.state.load(Relaxed) >> REFERENCE_BITS) % 255 + 1;
+        slot.handles.store(1, Relaxed);
+        slot.state.store(generation << REFERENCE_BITS | 1, Release);
+        Ok(H::from_id((generation as u32) << SLOT_BITS | index))
+    }
+
+    /// The object behind a handle that the program holds.
+    #[inline]
+    pub fn get(&'static self, handle: H) -> Result<Ref<H, T>> {
+        let found = self.get_even_if_freed(handle)?;
+        if found.slot.handles.load(Relaxed) > 0 { Ok(found) } else { Err(handle.invalid()) }
+    }
+
+    /// Also finds an object that only references keep alive.
+    #[inline]
+    pub fn get_even_if_freed(&'static self, handle: H) -> Result<Ref<H, T>> {
+        let id = handle.id();
+        let count = |state| is_live(state, id).then_some(state + 1);
+        match self.slot(id) {
+            Some(slot) if slot.state.fetch_update(Acquire, Relaxed, count).is_ok() => {
+                Ok(Ref { table: self, slot, id })
+            }
+            _ => Err(handle.invalid()),
+        }
+    }
+
+    /// Like [`get`](Self::get), but with loads alone: for a hot path.
+    ///
+    /// # Safety
+    /// The handle must not be freed while the result is in use, by another thread or by a callback.
+    #[inline]
+    pub unsafe fn peek(&'static self, handle: H) -> Result<&'static T> {
+        let id = handle.id();
+        match self.slot(id) {
+            Some(slot) if is_live(slot.state.load(Acquire), id) && slot.handles.load(Relaxed) > 0 => {
+                // SAFETY: the program's handle is a reference, which the caller promises will last.
+                Ok(unsafe { slot.value() })
+            }
+            _ => Err(handle.invalid()),
+        }
+    }
+
+    /// Takes back one of the program's handles.
+    pub fn free(&'static self, handle: H) -> Result {
+        let found = self.get_even_if_freed(handle)?;
+        let taken = found.slot.handles.fetch_update(Acquire, Relaxed, |handles| handles.checked_sub(1));
+        taken.map_err(|_| handle.invalid())?;
+        // This drops the handle's reference. Ours remains, so it is not the last.
+        found.slot.state.fetch_sub(1, Release);
+        Ok(())
+    }
+
+    /// Frees the handle in a variable of the program's, and sets the variable to the null handle.
+    pub fn free_and_null(&'static self, variable: Out<H>) -> Result {
+        self.free(variable.get()?)?;
+        variable.set(H::NULL)
+    }
+
+    #[inline]
+    fn slot(&self, id: u32) -> Option<&Slot<T>> {
+        let (chunk, offset) = locate(id % SLOTS);
+        self.chunks[chunk].get()?.get(offset)
+    }
+
+    fn vacancy(&self) -> Result<u32> {
+        let mut vacancies = lock(&self.vacancies);
+        if let Some(index) = vacancies.freed.pop_front() {
+            return Ok(index);
+        }
+        let index = vacancies.never_used;
+        ensure!(index < SLOTS, MPI_ERR_NO_MEM, "all {SLOTS} {} handles are in use; free some", H::NOUN);
+        vacancies.never_used += 1;
+        Ok(index)
+    }
+}
+
+/// The chunk that holds a slot, and its place there.
+#[inline]
+fn locate(index: u32) -> (usize, usize) {
+    let position = index + (1 << FIRST_CHUNK_BITS);
+    let top = position.ilog2();
+    ((top - FIRST_CHUNK_BITS) as usize, (position - (1 << top)) as usize)
+}
+
+#[inline]
+fn is_live(state: u64, id: u32) -> bool {
+    state >> REFERENCE_BITS == u64::from(id >> SLOT_BITS) && state & REFERENCES > 0
+}
+
+impl<T> Slot<T> {
+    /// # Safety
+    /// The slot must have a reference for as long as the result is in use.
+    #[inline]
+    unsafe fn value(&self) -> &T {
+        // SAFETY: a slot with a reference holds a value, and nobody writes to it.
+        unsafe { (*self.value.get()).as_ref().unwrap_unchecked() }
+    }
+}
+
+impl<H: Handle, T> Ref<H, T> {
+    /// The object's handle, to compare or to show to a callback.
+    pub fn handle(&self) -> H {
+        H::from_id(self.id)
+    }
+
+    /// The object's handle, for the program to keep and to free once more.
+    pub fn share(&self) -> H {
+        self.slot.state.fetch_add(1, Relaxed);
+        self.slot.handles.fetch_add(1, Release);
+        self.handle()
+    }
+}
+
+impl<H: Handle, T> Deref for Ref<H, T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        // SAFETY: `self` is a reference, and outlives the result.
+        unsafe { self.slot.value() }
+    }
+}
+
+impl<H: Handle, T> Clone for Ref<H, T> {
+    fn clone(&self) -> Self {
+        self.slot.state.fetch_add(1, Relaxed);
+        Self { ..*self }
+    }
+}
+
+impl<H: Handle, T> Drop for Ref<H, T> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.slot.state.fetch_sub(1, AcqRel) & REFERENCES == 1 {
+            // SAFETY: that was the last reference, none can be made from zero, and the slot is not
+            // reused until it is listed below.
+            let value = unsafe { (*self.slot.value.get()).take() };
+            lock(&self.table.vacancies).freed.push_back(self.id % SLOTS);
+            // The value may hold references into this table, so it goes after the lock is released.
+            drop(value);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::sync::Arc;
+
+    #[test]
+    fn bad_handles_fail_with_the_class_of_their_kind() {
+        static TABLE: Table<MPI_Op, u8> = Table::new();
+        let freed = TABLE.insert(1).unwrap();
+        TABLE.free(freed).unwrap();
+        let live = TABLE.insert(2).unwrap();
+        assert_eq!(live.id() % SLOTS, freed.id() % SLOTS);
+        let garbage = [0, 1, live.0 + 1, live.0 | 1 << 31, live.0 | 1 << 40, (1 << 31) - 1, usize::MAX];
+        for handle in garbage.map(MPI_Op).into_iter().chain([freed, MPI_OP_NULL, MPI_SUM]) {
+            assert_eq!(TABLE.get(handle).err().unwrap().code(), MPI_ERR_OP);
+            assert_eq!(TABLE.free(handle).unwrap_err().code(), MPI_ERR_OP);
+            // SAFETY: nothing is freed meanwhile.
+            assert!(unsafe { TABLE.peek(handle) }.is_err());
+        }
+        assert_eq!(*TABLE.get(live).unwrap(), 2);
+    }
+
+    #[test]
+    fn a_reference_outlives_the_handle_and_can_revive_it() {
+        static TABLE: Table<MPI_Op, Arc<()>> = Table::new();
+        let value = Arc::new(());
+        let handle = TABLE.insert(value.clone()).unwrap();
+        let held = TABLE.get(handle).unwrap();
+        TABLE.free(handle).unwrap();
+        assert!(TABLE.get(handle).is_err() && TABLE.free(handle).is_err());
+        assert_eq!(held.share(), handle);
+        drop(held);
+        assert_eq!(Arc::strong_count(&value), 2);
+        TABLE.free(handle).unwrap();
+        assert_eq!(Arc::strong_count(&value), 1);
+    }
+
+    #[test]
+    fn threads_find_their_own_objects_and_slots_are_reused() {
+        static TABLE: Table<MPI_Op, (u32, u32)> = Table::new();
+        let churn = |thread| {
+            for _ in 0..300 {
+                let handles: Vec<_> = (0..100).map(|n| (n, TABLE.insert((thread, n)).unwrap())).collect();
+                for (n, handle) in handles {
+                    assert!((1 << SLOT_BITS..1 << 31).contains(&handle.0));
+                    assert_eq!(*TABLE.get(handle).unwrap(), (thread, n));
+                    TABLE.free(handle).unwrap();
+                }
+            }
+        };
+        std::thread::scope(|scope| (0..4).for_each(|thread| drop(scope.spawn(move || churn(thread)))));
+        assert!(lock(&TABLE.vacancies).never_used <= 400);
+    }
+}
