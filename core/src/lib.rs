@@ -6,4 +6,6 @@
 #[cfg(test)]
 extern crate std;
 
+pub mod datatype;
+pub mod reduce;
 pub mod transport;

@@ -1,0 +1,261 @@
+//! Elements in a user's memory, seen as their stream of packed bytes.
+
+use core::mem::MaybeUninit;
+use core::ptr::{self, NonNull};
+
+use super::cursor::{Cursor, Direction};
+use super::layout::Piece;
+use super::{Layout, copy};
+use crate::transport::Region;
+
+/// The stack through which data passes between two buffers that both have gaps.
+const STAGING_BYTES: usize = if copy::SMALL_CODE { 128 } else { 4096 };
+
+/// A window on the packed bytes of elements that may be read.
+#[derive(Clone, Copy, Debug)]
+pub struct Buffer {
+    /// With a layout, the address of the first element; without, of the window's first byte.
+    base: *mut u8,
+    len: u64,
+    layout: Option<NonNull<Layout<'static>>>,
+    /// With a layout, the packed bytes before the window.
+    start: u64,
+}
+
+/// A window on the packed bytes of elements that may be read and written.
+#[derive(Clone, Copy, Debug)]
+pub struct BufferMut(Buffer);
+
+// SAFETY: the constructors' callers keep the memory valid and out of other hands, whichever thread uses
+// the buffer, and a layout is `Sync`.
+unsafe impl Send for Buffer {}
+
+const _: () = assert!(size_of::<Buffer>() <= 32);
+
+impl Buffer {
+    /// No bytes.
+    pub const EMPTY: Self = Self { base: ptr::dangling_mut(), len: 0, layout: None, start: 0 };
+
+    /// `count` elements at `base`, which may be null if the layout holds absolute addresses.
+    ///
+    /// `None` if their size, or the distance between them, is more than an address can span.
+    ///
+    /// # Safety
+    ///
+    /// Whenever this buffer or one made from it is used, the elements' data must be readable, nothing
+    /// else may be writing it, and `layout` (unless it is dense) must be alive where it is now.
+    #[inline]
+    pub unsafe fn new(base: *const u8, count: u64, layout: &Layout) -> Option<Self> {
+        let len = count.checked_mul(layout.size).filter(|&len| len <= isize::MAX as u64)?;
+        let base = base.cast_mut();
+        if (Piece { layout, count }).is_contiguous() {
+            let base = base.wrapping_offset(layout.true_lower_bound as isize);
+            return Some(Self { base, len, layout: None, start: 0 });
+        }
+        isize::try_from(((count - 1) as i64).checked_mul(layout.extent)?).ok()?;
+        Some(Self { base, len, layout: Some(NonNull::from(layout).cast()), start: 0 })
+    }
+
+    /// `len` bytes at `start`.
+    ///
+    /// # Safety
+    ///
+    /// As for [`new`](Self::new).
+    #[inline]
+    pub const unsafe fn bytes(start: *const u8, len: usize) -> Self {
+        Self { base: start.cast_mut(), len: len as u64, layout: None, start: 0 }
+    }
+
+    /// The number of packed bytes.
+    #[inline]
+    pub const fn len(&self) -> u64 {
+        self.len
+    }
+
+    /// Whether it has no bytes.
+    #[inline]
+    pub const fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The `len` bytes from `start` on, or as many of them as there are.
+    #[inline]
+    pub fn window(&self, start: u64, len: u64) -> Self {
+        let start = start.min(self.len);
+        let len = len.min(self.len - start);
+        match self.layout {
+            None => Self { base: self.base.wrapping_add(start as usize), len, ..*self },
+            Some(_) => Self { start: self.start + start, len, ..*self },
+        }
+    }
+
+    /// Copies the bytes from `offset` on to `out`, until either ends.
+    #[inline]
+    pub fn pack(&self, offset: u64, out: &mut [u8]) {
+        // SAFETY: the constructor lets us read the elements, and `out` is ours to write.
+        unsafe { self.transfer(Direction::Pack, offset, out.as_mut_ptr(), out.len()) }
+    }
+
+    /// The memory itself, if it is contiguous. It must not be written.
+    #[inline]
+    pub fn region(&self) -> Option<Region> {
+        // SAFETY: the constructor's caller vouches for these bytes for as long as what is made from the
+        // buffer is in use.
+        self.layout.is_none().then(|| unsafe { Region::new(self.base, self.len as usize) })
+    }
+
+    /// Tells the layout's owner that a pending operation uses it. Does nothing if the data is contiguous.
+    #[inline]
+    pub fn hold(&self) {
+        if let Some(layout) = self.layout() {
+            layout.hold();
+        }
+    }
+
+    /// Undoes one [`hold`](Self::hold) of this buffer or of a window on the same elements.
+    #[inline]
+    pub fn release(&self) {
+        if let Some(layout) = self.layout() {
+            layout.release();
+        }
+    }
+
+    #[inline]
+    fn layout(&self) -> Option<&Layout<'_>> {
+        // SAFETY: the constructor's caller keeps the layout alive while the buffer is in use.
+        self.layout.map(|layout| unsafe { layout.as_ref() })
+    }
+
+    /// Moves the bytes from `offset` on, at most `len` of them.
+    ///
+    /// # Safety
+    ///
+    /// `packed` must be valid for `len` bytes, and the side that `direction` writes must be writable.
+    #[inline(always)]
+    unsafe fn transfer(&self, direction: Direction, offset: u64, packed: *mut u8, len: usize) {
+        let len = self.len.saturating_sub(offset).min(len as u64) as usize;
+        let memory = self.base.wrapping_add(offset as usize);
+        // SAFETY: `len` bytes from `offset` are within both the window and `packed`.
+        unsafe {
+            match (self.layout(), direction) {
+                (None, Direction::Pack) => copy::run(memory, packed, len),
+                (None, Direction::Unpack) => copy::run(packed, memory, len),
+                (Some(_), _) if len == 0 => {}
+                (Some(layout), _) => Cursor { memory: self.base, packed }.strided_range(
+                    direction,
+                    Piece { layout, count: 1 },
+                    layout.extent,
+                    self.start + offset,
+                    len,
+                ),
+            }
+        }
+    }
+}
+
+impl BufferMut {
+    /// No bytes.
+    pub const EMPTY: Self = Self(Buffer::EMPTY);
+
+    /// As [`Buffer::new`].
+    ///
+    /// # Safety
+    ///
+    /// As for [`Buffer::new`], except that the data need not be initialised until it is read. It must also
+    /// be writable with any bytes, and nothing else may be reading it.
+    #[inline]
+    pub unsafe fn new(base: *mut u8, count: u64, layout: &Layout) -> Option<Self> {
+        // SAFETY: our contract includes that one.
+        unsafe { Buffer::new(base, count, layout) }.map(Self)
+    }
+
+    /// `len` bytes at `start`.
+    ///
+    /// # Safety
+    ///
+    /// As for [`new`](Self::new).
+    #[inline]
+    pub const unsafe fn bytes(start: *mut u8, len: usize) -> Self {
+        // SAFETY: our contract includes that one.
+        Self(unsafe { Buffer::bytes(start, len) })
+    }
+
+    /// The same bytes, for reading.
+    #[inline]
+    pub const fn as_buffer(&self) -> Buffer {
+        self.0
+    }
+
+    /// The number of packed bytes.
+    #[inline]
+    pub const fn len(&self) -> u64 {
+        self.0.len
+    }
+
+    /// Whether it has no bytes.
+    #[inline]
+    pub const fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The `len` bytes from `start` on, or as many of them as there are.
+    #[inline]
+    pub fn window(&self, start: u64, len: u64) -> Self {
+        Self(self.0.window(start, len))
+    }
+
+    /// Overwrites the bytes from `offset` on with `bytes`, until either ends.
+    #[inline]
+    pub fn unpack(&self, offset: u64, bytes: &[u8]) {
+        // SAFETY: the constructor lets us write the elements, and `bytes` is only read.
+        unsafe { self.0.transfer(Direction::Unpack, offset, bytes.as_ptr().cast_mut(), bytes.len()) }
+    }
+
+    /// Overwrites the first bytes with those of `source`, until either ends.
+    #[inline]
+    pub fn copy_from(&self, source: &Buffer) {
+        if source.layout.is_some() {
+            return self.gather(source);
+        }
+        // SAFETY: the constructors let us write our elements and read the contiguous source.
+        unsafe { self.0.transfer(Direction::Unpack, 0, source.base, source.len as usize) }
+    }
+
+    #[inline(never)]
+    fn gather(&self, source: &Buffer) {
+        if self.0.layout.is_none() {
+            // SAFETY: the constructors let us read the source and write our contiguous bytes.
+            return unsafe { source.transfer(Direction::Pack, 0, self.0.base, self.0.len as usize) };
+        }
+        let mut staging = MaybeUninit::<[u8; STAGING_BYTES]>::uninit();
+        let staging = staging.as_mut_ptr().cast::<u8>();
+        let (mut offset, end) = (0, self.len().min(source.len));
+        while offset < end {
+            let len = (end - offset).min(STAGING_BYTES as u64) as usize;
+            // SAFETY: as above, and the second call reads the `len` bytes that the first has staged.
+            unsafe {
+                source.transfer(Direction::Pack, offset, staging, len);
+                self.0.transfer(Direction::Unpack, offset, staging, len);
+            }
+            offset += len as u64;
+        }
+    }
+
+    /// The memory itself, if it is contiguous.
+    #[inline]
+    pub fn region(&self) -> Option<Region> {
+        self.0.region()
+    }
+
+    /// As [`Buffer::hold`].
+    #[inline]
+    pub fn hold(&self) {
+        self.0.hold();
+    }
+
+    /// As [`Buffer::release`].
+    #[inline]
+    pub fn release(&self) {
+        self.0.release();
+    }
+}
