@@ -3,3 +3,13 @@
 #![no_std]
 
 pub mod pmi;
+
+#[cfg(feature = "testing")]
+extern crate std;
+
+#[cfg(feature = "testing")]
+pub mod conformance;
+#[cfg(feature = "testing")]
+pub mod fabric;
+#[cfg(feature = "testing")]
+pub mod random;

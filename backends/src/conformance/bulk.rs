@@ -1,0 +1,125 @@
+//! Bulk moves. A transport that makes no offers passes these by saying so.
+
+use std::vec::Vec;
+
+use dunlin_core::transport::{Moved, Region, Ticket, Transfer, Transport};
+
+use super::job::{Job, pattern, peer};
+
+const GUARD: usize = 67;
+const LARGE: usize = (4 << 20) + 3;
+
+/// A buffer between guard bytes, at an odd address. Declare it before the job, so that it outlives it.
+struct Buffer {
+    bytes: Vec<u8>,
+    seed: u64,
+}
+
+impl Buffer {
+    fn new(seed: u64, len: usize) -> Self {
+        Self { bytes: pattern(seed, len + 2 * GUARD), seed }
+    }
+
+    fn len(&self) -> usize {
+        self.bytes.len() - 2 * GUARD
+    }
+
+    fn lend(&mut self) -> Region {
+        // SAFETY: the range lies within the vector, which is never resized and outlives the transports.
+        // The cases read it only after its move has ended.
+        unsafe { Region::new(self.bytes.as_mut_ptr().add(GUARD), self.len()) }
+    }
+
+    fn content(&self) -> &[u8] {
+        &self.bytes[GUARD..][..self.len()]
+    }
+
+    fn is_unchanged(&self) -> bool {
+        self.bytes == pattern(self.seed, self.bytes.len())
+    }
+
+    fn guards_are_unchanged(&self) -> bool {
+        let (original, end) = (pattern(self.seed, self.bytes.len()), GUARD + self.len());
+        self.bytes[..GUARD] == original[..GUARD] && self.bytes[end..] == original[end..]
+    }
+}
+
+/// Moves in both directions at once, among frames, fetched out of order, some of them only in part.
+pub fn bulk_moves_fill_exactly_their_targets<T: Transport>(make: impl FnOnce(usize) -> Vec<T>) {
+    let lengths = [(1, 1), (5000, 5000), (70_001, 70_001), (LARGE, LARGE), (LARGE, 300_001), (LARGE, 0)];
+    let mut moves = Vec::new();
+    for (offered, fetched) in lengths {
+        for from in 0..2 {
+            let seed = 2 * moves.len() as u64;
+            moves.push((from, Buffer::new(seed, offered), Buffer::new(seed + 1, fetched)));
+        }
+    }
+    let mut job = Job::new(2, make);
+    let mut tickets = Vec::new();
+    for (from, source, _) in &mut moves {
+        tickets.push(job.at(*from).offer(peer(1 - *from), source.lend()));
+        // The frame in which an engine would carry the ticket.
+        job.send(*from, 1 - *from, 40);
+    }
+    job.settle();
+    let mut started = Vec::new();
+    for (index, (from, _, target)) in moves.iter_mut().enumerate().rev() {
+        let Some(ticket) = tickets[index] else { continue };
+        if job.at(1 - *from).fetch(peer(*from), ticket, target.lend(), Transfer(index as u32)) {
+            started.push(index);
+        }
+        job.send(*from, 1 - *from, 24);
+    }
+    for &index in &started {
+        let (from, source, target) = &moves[index];
+        job.until("a move to end", |job| job.logs[1 - from].moved.contains_key(&(index as u32)));
+        if job.logs[1 - from].moved[&(index as u32)] == Moved::Whole {
+            assert!(target.content() == &source.content()[..target.len()], "move {index} has wrong bytes");
+        }
+    }
+    for ((from, source, target), ticket) in moves.iter().zip(tickets) {
+        if let Some(ticket) = ticket {
+            job.at(*from).withdraw(peer(1 - from), ticket);
+        }
+        assert!(source.is_unchanged() && target.guards_are_unchanged(), "a move wrote outside its target");
+    }
+    assert_eq!(job.logs[0].moved.len() + job.logs[1].moved.len(), started.len(), "moves that ended");
+    job.introduce(0, 1);
+    job.finish();
+}
+
+/// A ticket that was never issued is declined or refused, or costs the link.
+pub fn a_false_ticket_moves_nothing<T: Transport>(make: impl FnOnce(usize) -> Vec<T>) {
+    let mut target = Buffer::new(1, LARGE);
+    let mut job = Job::new(2, make);
+    job.introduce(0, 1);
+    if job.at(1).fetch(peer(0), Ticket([u64::MAX - 7; 2]), target.lend(), Transfer(0)) {
+        job.until("a refusal", |job| !job.logs[1].moved.is_empty() || !job.logs[1].lost.is_empty());
+    }
+    assert_ne!(job.logs[1].moved.get(&0), Some(&Moved::Whole));
+    assert!(target.is_unchanged());
+}
+
+/// A move from a peer that dies ends one way or another, and its target is then left alone.
+pub fn a_death_ends_its_moves<T: Transport>(make: impl FnOnce(usize) -> Vec<T>) {
+    let (mut source, mut target) = (Buffer::new(1, 4 * LARGE), Buffer::new(2, 4 * LARGE));
+    let mut job = Job::new(2, make);
+    let ticket = job.at(0).offer(peer(1), source.lend());
+    job.introduce(0, 1);
+    let Some(ticket) = ticket else { return };
+    job.at(1).fetch(peer(0), ticket, target.lend(), Transfer(0));
+    job.poll(1);
+    job.poll(0);
+    job.end(0);
+    job.await_loss(1, 0);
+    let ended = job.logs[1].moved.clone();
+    if ended.get(&0) == Some(&Moved::Whole) {
+        assert!(target.content() == source.content(), "a whole move has wrong bytes");
+    }
+    let at_loss = target.bytes.clone();
+    for _ in 0..100 {
+        job.poll(1);
+    }
+    assert!(target.bytes == at_loss && target.guards_are_unchanged(), "the target changed after the loss");
+    assert_eq!(job.logs[1].moved, ended, "a move ended after its peer's loss");
+}
