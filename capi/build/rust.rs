@@ -70,6 +70,9 @@ fn export_body(abi: &Abi, call: &Call) -> String {
             Kind::Value => format!("raise::unsupported({name:?}, {scope}); Default::default()"),
         };
     };
+    if body.starts_with("MPI_T_ERR_") {
+        return format!("crate::tool::enter(|| crate::tool::refuse({body}))");
+    }
     let arguments: Vec<_> = (0..call.parameters.len()).map(|index| argument(abi, call, index)).collect();
     let body = format!("unsafe {{ crate::{body}({}) }}", arguments.join(", "));
     match call.kind {

@@ -247,8 +247,10 @@ pub fn create_keyval<H: Handle>(
 
 pub fn free_keyval<H: Handle>(keyval: Out<c_int>) -> Result {
     let handle = Keyval(keyval.get()?);
-    KeyOf::<H>::new(KEYS.get(handle)?)?;
-    KEYS.free(handle)?;
+    let _key = KeyOf::<H>::even_if_freed(handle.0)?;
+    // A delete callback that frees its own key does so once for each attribute. While attributes keep
+    // the key alive, that does no harm.
+    let _ = KEYS.free(handle);
     keyval.set(MPI_KEYVAL_INVALID)
 }
 

@@ -30,19 +30,28 @@
 //! | `anytime` | always | `Result` |
 //! | `tool` | while `MPI_T` is initialised | `Result`, whose code is returned past every handler |
 //! | `value` | always | the call's own return value |
+//!
+//! A `tool` call whose subject cannot exist here, such as an event, has its error code for a body.
 
 #![allow(dead_code, unused_imports, reason = "some helpers serve calls that have no body yet")]
 
 mod abi;
 mod argument;
 mod cache;
+mod comm_record;
+mod environment;
+mod errhandler;
+mod error_code;
 mod exports;
 mod failure;
 mod handle;
+mod info;
 mod raise;
 mod runtime;
 mod status;
 mod table;
+mod tool;
+mod version;
 
 /// What nearly every body needs.
 mod prelude {

@@ -1,7 +1,9 @@
 //! The cold path of every export: from a failure to an error handler, and on to a return code.
 
+use crate::errhandler::{self, Handler};
 use crate::prelude::*;
 use crate::runtime::{self, Phase};
+use crate::{comm_record, error_code};
 use std::io::Write;
 
 /// Whose error handler applies.
@@ -16,9 +18,21 @@ pub enum Scope {
 
 #[cold]
 #[inline(never)]
-pub fn failed(failure: Failure, call: &'static str, _scope: Scope) -> c_int {
-    say(&format!("{call}: {failure}"));
-    runtime::abort(failure.code())
+pub fn failed(failure: Failure, call: &'static str, scope: Scope) -> c_int {
+    let (code, text) = (failure.code(), format!("{call}: {failure}"));
+    error_code::remember(code, &text);
+    match failure.comm().map_or(scope, Scope::Comm) {
+        Scope::Comm(comm) => {
+            let (comm, handler) = comm_record::handler_for(comm);
+            handler.invoke(comm, code, &text);
+        }
+        Scope::Files => errhandler::raise_for_files(code, &text),
+        Scope::Given(handle) => match Handler::find_for_any(handle) {
+            Ok(handler) => handler.invoke_without_object(code, &text),
+            Err(_) => return failed(failure, call, Scope::Comm(MPI_COMM_SELF)),
+        },
+    }
+    code
 }
 
 #[cold]
@@ -34,11 +48,16 @@ pub fn unsupported(call: &'static str, scope: Scope) -> c_int {
 #[cold]
 #[inline(never)]
 pub fn not_running(call: &'static str) -> c_int {
-    let failure = match runtime::phase() {
-        Phase::Finalized => failure!(MPI_ERR_OTHER, "MPI is finalised; make this call before MPI_Finalize"),
-        _ => failure!(MPI_ERR_OTHER, "MPI is not initialised; call MPI_Init first"),
+    let text = match runtime::phase() {
+        Phase::Finalized => "MPI is finalised; make this call before MPI_Finalize",
+        _ => "MPI is not initialised; call MPI_Init first",
     };
-    failed(failure, call, Scope::Comm(MPI_COMM_SELF))
+    fatal(MPI_ERR_OTHER, &format!("{call}: {text}"))
+}
+
+pub fn fatal(code: c_int, text: &str) -> ! {
+    say(text);
+    runtime::abort(code)
 }
 
 /// Prints one line that names this rank, in one write so that it stays whole.

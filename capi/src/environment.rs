@@ -1,0 +1,107 @@
+//! The clock, the host and its memory.
+
+use crate::info::Info;
+use crate::prelude::*;
+use std::collections::BTreeSet;
+use std::sync::Mutex;
+use std::{fs, mem, ptr};
+
+/// A cache line, so that no message buffer shares its first one.
+const LEAST_ALIGNMENT: usize = 64;
+
+/// The addresses from `MPI_Alloc_mem`, so that freeing any other is an error and not a crash.
+static ALLOCATIONS: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
+
+fn seconds(ask: unsafe extern "C" fn(libc::clockid_t, *mut libc::timespec) -> c_int) -> f64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: both functions only write `time`, and Linux always has this clock.
+    unsafe { ask(libc::CLOCK_MONOTONIC, &mut time) };
+    time.tv_sec as f64 + time.tv_nsec as f64 * 1e-9
+}
+
+pub fn wtime() -> f64 {
+    seconds(libc::clock_gettime)
+}
+
+pub fn wtick() -> f64 {
+    seconds(libc::clock_getres)
+}
+
+/// One of the names that `uname` gives.
+pub fn system_name(pick: fn(&libc::utsname) -> &[c_char]) -> Vec<u8> {
+    // SAFETY: a `utsname` is arrays of characters, so zeros are valid, and `uname` only writes it.
+    let names = unsafe {
+        let mut names = mem::zeroed();
+        libc::uname(&mut names);
+        names
+    };
+    pick(&names).iter().map(|character| character.to_ne_bytes()[0]).take_while(|&byte| byte != 0).collect()
+}
+
+pub fn processor_name(name: Out<c_char>, length: Out<c_int>) -> Result {
+    // SAFETY: the standard has the caller provide `MPI_MAX_PROCESSOR_NAME` bytes.
+    length.set(unsafe { name.set_string(&system_name(|names| &names.nodename), MPI_MAX_PROCESSOR_NAME) }?)
+}
+
+/// Tells, for each kind of hardware that the kernel describes, whether this process is confined to one.
+pub fn hardware(handle: Out<MPI_Info>) -> Result {
+    let mut info = Info::default();
+    info.set("dunlin://host", "true");
+    if let Some(cpus) = allowed_cpus() {
+        for (key, file) in [("dunlin://package", "package_cpus"), ("dunlin://core", "core_cpus")] {
+            let read = |cpu| fs::read(format!("/sys/devices/system/cpu/cpu{cpu}/topology/{file}")).ok();
+            if let Some(instances) = cpus.iter().map(read).collect::<Option<BTreeSet<_>>>() {
+                info.set(key, (instances.len() == 1).to_string());
+            }
+        }
+        info.set("dunlin://thread", (cpus.len() == 1).to_string());
+    }
+    info.give(handle)
+}
+
+fn allowed_cpus() -> Option<Vec<usize>> {
+    // SAFETY: zeros are an empty set, the kernel is told its size, and every index is inside it.
+    unsafe {
+        let mut set: libc::cpu_set_t = mem::zeroed();
+        let known = libc::sched_getaffinity(0, size_of_val(&set), &mut set) == 0;
+        known.then(|| (0..8 * size_of_val(&set)).filter(|&cpu| libc::CPU_ISSET(cpu, &set)).collect())
+    }
+}
+
+/// # Safety
+/// `base` must be null or the address of a pointer.
+pub unsafe fn alloc_mem(size: MPI_Aint, hints: MPI_Info, base: *mut c_void) -> Result {
+    // SAFETY: the caller's promise.
+    let base = unsafe { Out::new(base.cast::<*mut c_void>(), &"baseptr") }.checked()?;
+    ensure!(size >= 0, MPI_ERR_ARG, "the size is {size}; it must not be negative");
+    let alignment = match Info::hints(hints)?.text("mpi_minimum_memory_alignment") {
+        None => LEAST_ALIGNMENT,
+        Some(text) => match text.parse::<usize>() {
+            Ok(alignment) if alignment.is_power_of_two() => alignment.max(LEAST_ALIGNMENT),
+            _ => bail!(MPI_ERR_INFO_VALUE, "mpi_minimum_memory_alignment is {text:?}; use a power of two"),
+        },
+    };
+    let mut memory = ptr::null_mut();
+    // SAFETY: the call only writes `memory`.
+    let refusal = unsafe { libc::posix_memalign(&mut memory, alignment, size.max(1).cast_unsigned()) };
+    ensure!(refusal == 0, MPI_ERR_NO_MEM, "the system has no room for {size} bytes; ask for less");
+    lock(&ALLOCATIONS).insert(memory.addr());
+    base.set(memory);
+    Ok(())
+}
+
+pub fn free_mem(base: *mut c_void) -> Result {
+    ensure!(
+        base.is_null() || lock(&ALLOCATIONS).remove(&base.addr()),
+        MPI_ERR_BASE,
+        "{base:p} did not come from MPI_Alloc_mem, or is already freed; free each block once"
+    );
+    // SAFETY: it is null, or came from `posix_memalign` and has just left the set.
+    unsafe { libc::free(base) };
+    Ok(())
+}
+
+/// The standard gives this call a meaning only in a profiler that replaces it.
+pub fn pcontrol(_level: c_int) -> Result {
+    Ok(())
+}
