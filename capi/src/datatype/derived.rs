@@ -1,0 +1,136 @@
+//! The life of a derived datatype's handle.
+//!
+//! A handle has its own name, attributes and holders, and shares its [`Description`] with the datatypes
+//! built from it. One that is freed while operations hold it waits in a queue until they are done.
+
+use super::predefined;
+use super::recipe::{Description, Recipe};
+use crate::cache::{Cache, Caching};
+use crate::prelude::*;
+use crate::table::{Ref, Table};
+use dunlin_core::datatype::Layout;
+use dunlin_core::reduce::Kind;
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Arc, Mutex};
+
+pub struct Derived {
+    /// Borrows from `holders` and `description`.
+    layout: Layout<'static>,
+    committed: AtomicBool,
+    holders: Arc<AtomicU32>,
+    pub description: Arc<Description>,
+    cache: Cache<MPI_Datatype>,
+}
+
+static DATATYPES: Table<MPI_Datatype, Derived> = Table::new();
+static STILL_HELD: Mutex<VecDeque<Ref<MPI_Datatype, Derived>>> = Mutex::new(VecDeque::new());
+
+impl Derived {
+    #[inline]
+    pub fn layout(&self) -> &Layout<'_> {
+        &self.layout
+    }
+
+    #[inline]
+    pub fn kind(&self) -> Option<Kind> {
+        self.description.kind
+    }
+
+    fn is_held(&self) -> bool {
+        self.holders.load(Acquire) > 0
+    }
+}
+
+/// Gives the program a new handle.
+pub fn insert(description: Arc<Description>, committed: bool) -> Result<MPI_Datatype> {
+    reclaim_some();
+    let holders = Arc::new(AtomicU32::new(0));
+    // SAFETY: both live in `Arc`s that the object keeps, and it lends its layout only for its own life.
+    let layout = unsafe { (*Arc::as_ptr(&description)).layout().with_holders(&*Arc::as_ptr(&holders)) };
+    DATATYPES.insert(Derived {
+        layout,
+        committed: committed.into(),
+        holders,
+        description,
+        cache: Cache::new(),
+    })
+}
+
+/// Also finds a freed datatype that is still held, since a user's reduction is shown its handle.
+pub fn find(datatype: MPI_Datatype) -> Result<Ref<MPI_Datatype, Derived>> {
+    DATATYPES
+        .get_even_if_freed(datatype)
+        .and_then(|found| if found.is_held() { Ok(found) } else { DATATYPES.get(datatype) })
+}
+
+/// # Safety
+/// The result must not be used once the handle is freed and its layout has no holder.
+#[inline]
+pub unsafe fn committed(datatype: MPI_Datatype) -> Result<&'static Derived> {
+    // SAFETY: the caller's promise, since `free` keeps a reference while there are holders.
+    let found = unsafe { DATATYPES.peek(datatype) }?;
+    ensure!(
+        found.committed.load(Relaxed),
+        MPI_ERR_TYPE,
+        "the datatype {:#x} is not committed; call MPI_Type_commit first",
+        datatype.0
+    );
+    Ok(found)
+}
+
+/// Looks at more waiting datatypes than one call can add, so the queue keeps close to what is held.
+fn reclaim_some() {
+    let mut queue = lock(&STILL_HELD);
+    for _ in 0..2 {
+        let still_held = queue.pop_front().filter(|oldest| oldest.is_held());
+        queue.extend(still_held);
+    }
+}
+
+pub fn commit(datatype: Out<MPI_Datatype>) -> Result {
+    let datatype = datatype.get()?;
+    if predefined::find(datatype).is_none() {
+        DATATYPES.get(datatype)?.committed.store(true, Relaxed);
+    }
+    Ok(())
+}
+
+pub fn free(variable: Out<MPI_Datatype>) -> Result {
+    let datatype = variable.get()?;
+    let found = DATATYPES.get(datatype)?;
+    ensure!(
+        !found.description.is_permanent(),
+        MPI_ERR_TYPE,
+        "a datatype from an MPI_Type_create_f90 call is predefined; do not free it"
+    );
+    found.cache.clear(datatype)?;
+    DATATYPES.free_and_null(variable)?;
+    reclaim_some();
+    if found.is_held() {
+        lock(&STILL_HELD).push_back(found);
+    }
+    Ok(())
+}
+
+pub fn dup(old: MPI_Datatype, new: Out<MPI_Datatype>) -> Result {
+    new.set_with(|| {
+        let committed = predefined::find(old).is_some() || find(old)?.committed.load(Relaxed);
+        let new = insert(Recipe::new(MPI_COMBINER_DUP).alias(old)?, committed)?;
+        let copy = DATATYPES.get(new)?;
+        match old.with_cache(|cache| cache.copy_to(old, &copy.cache, new)) {
+            Ok(()) => Ok(new),
+            Err(failure) => DATATYPES.free(new).and(Err(failure)),
+        }
+    })
+}
+
+impl Caching for MPI_Datatype {
+    fn with_cache<R>(self, action: impl FnOnce(&Cache<Self>) -> Result<R>) -> Result<R> {
+        match predefined::cache(self) {
+            Some(cache) => action(cache),
+            None => action(&find(self)?.cache),
+        }
+    }
+}
