@@ -1,0 +1,214 @@
+//! Polling the rings and the inbox in turn.
+
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use dunlin_core::transport::{Flow, Loss, Peer, Sink};
+
+use super::{Endpoint, Incoming, State, tell};
+use crate::host::Host;
+use crate::inbox::Entry;
+use crate::memory::{INLINE, fence};
+use crate::ring::RingReader;
+use crate::slot::{NOTE, Note};
+
+/// The most frames that one poll takes from one queue.
+const BATCH: usize = 64;
+
+/// How often a rank that spins behind a claim asks whether the claimant lives.
+const STALLS_PER_CHECK: u32 = 1 << 12;
+
+impl<H: Host> Endpoint<'_, H> {
+    /// A poll that is cut short makes the next one start at the following queue, so none starves.
+    #[inline(always)]
+    pub(crate) fn receive(&mut self, sink: &mut impl Sink) -> bool {
+        let mut worked = false;
+        if self.news.load(Relaxed) != 0 || self.ending.is_some() {
+            worked = self.attend_to_peers(sink);
+        }
+        let mut turn = self.turn;
+        for _ in 0..self.rings + 1 {
+            let flow = if turn < self.rings {
+                turn += 1;
+                self.drain_ring(turn - 1, sink)
+            } else {
+                turn = 0;
+                self.inbox.peek().and_then(|_| self.drain_inbox(sink))
+            };
+            if flow == Some(Flow::Enough) {
+                self.turn = turn;
+                return true;
+            }
+            worked |= flow.is_some();
+        }
+        worked
+    }
+
+    /// `None` if there was nothing to do.
+    #[inline(always)]
+    fn drain_ring(&mut self, ring: usize, sink: &mut impl Sink) -> Option<Flow> {
+        let Incoming { reader, sender, .. } = self.incoming.as_mut().get_mut(ring)?.as_mut()?;
+        let mut len = reader.peek()?;
+        let sender = *sender;
+        for _ in 0..BATCH {
+            let frame = if len.wrapping_sub(1) < INLINE {
+                reader.slot().body(len)
+            } else if len != NOTE && len <= self.layout.geometry.frame_limit as usize {
+                reader.take_long(len)
+            } else {
+                return Some(self.take_ring_note(ring, len, sink));
+            };
+            // SAFETY: the sender published the frame, and stays out until a receipt covers it.
+            let flow = unsafe { frame.read(|frame| sink.frame(sender, frame)) };
+            if reader.release() {
+                self.give_receipt(ring);
+                return Some(flow);
+            }
+            if flow == Flow::Enough {
+                return Some(flow);
+            }
+            let Some(next) = reader.peek() else { break };
+            len = next;
+        }
+        Some(Flow::More)
+    }
+
+    #[inline(never)]
+    fn take_ring_note(&mut self, ring: usize, len: usize, sink: &mut impl Sink) -> Flow {
+        let Some(Incoming { reader, sender, .. }) = &mut self.incoming.as_mut()[ring] else {
+            return Flow::More;
+        };
+        let (note, sender) = (Note::read(reader.slot()), *sender);
+        if reader.release() {
+            self.give_receipt(ring);
+        }
+        if len == NOTE { self.take_note(sender, note, sink) } else { self.reject(sender) }
+    }
+
+    #[cold]
+    fn give_receipt(&mut self, ring: usize) {
+        let Some(Incoming { reader, sender, .. }) = &mut self.incoming.as_mut()[ring] else { return };
+        let sender = *sender;
+        reader.write_receipt();
+        fence(SeqCst);
+        if self.layout.held_up(self.rank).remove(sender) {
+            tell(&self.layout, &self.host, sender);
+        }
+    }
+
+    #[inline(never)]
+    fn drain_inbox(&mut self, sink: &mut impl Sink) -> Option<Flow> {
+        let mut flow = None;
+        for _ in 0..BATCH {
+            let Some(entry) = self.inbox.peek() else { break };
+            if !entry.is_ready() {
+                self.stalls = self.stalls.wrapping_add(1);
+                if self.stalls.is_multiple_of(STALLS_PER_CHECK) && self.check_claimant() {
+                    flow = Some(Flow::More);
+                }
+                break;
+            }
+            flow = Some(self.take_entry(entry, sink));
+            self.release(entry);
+            if flow == Some(Flow::Enough) {
+                break;
+            }
+        }
+        flow
+    }
+
+    #[inline]
+    fn take_entry(&mut self, entry: Entry, sink: &mut impl Sink) -> Flow {
+        let (sender, len) = (entry.sender(), entry.len());
+        if !self.is_peer(sender)
+            || matches!(self.link(sender).state, State::Lost(_) | State::Ending(Loss::Garbled))
+        {
+            return Flow::More;
+        }
+        if len == NOTE {
+            return self.take_note(sender, Note::read(self.inbox.slot()), sink);
+        }
+        if len > self.layout.geometry.frame_limit as usize {
+            return self.reject(sender);
+        }
+        // SAFETY: the sender published the frame, and nobody can claim its slots until we release them.
+        unsafe { self.inbox.frame(len).read(|frame| sink.frame(sender, frame)) }
+    }
+
+    #[inline]
+    fn release(&mut self, entry: Entry) {
+        if self.inbox.release(entry) {
+            self.tell_held_up();
+        }
+    }
+
+    #[cold]
+    fn tell_held_up(&mut self) {
+        let held_up = self.layout.held_up(self.rank).drain(self.layout.geometry.ranks);
+        self.inbox.call_held_up(held_up, |sender| tell(&self.layout, &self.host, sender));
+    }
+
+    #[inline(never)]
+    fn take_note(&mut self, sender: Peer, note: Note, sink: &mut impl Sink) -> Flow {
+        match note {
+            Note::Ring { index } => self.open_ring(sender, index),
+            Note::Bulk { chunk, len } => {
+                let bulk = self.layout.bulk(sender);
+                if u32::from(len) > self.layout.geometry.frame_limit || !bulk.is_held_by(chunk, self.rank) {
+                    return self.reject(sender);
+                }
+                // SAFETY: the note was published after the frame, and the chunk is ours until released.
+                let flow = unsafe { bulk.frame(chunk, len.into()).read(|frame| sink.frame(sender, frame)) };
+                bulk.release(chunk);
+                flow
+            }
+        }
+    }
+
+    #[cold]
+    fn open_ring(&mut self, sender: Peer, index: u16) -> Flow {
+        if u32::from(index) >= self.layout.geometry.rings {
+            return Flow::More; // The sender lost the race for the last ring.
+        }
+        if self.incoming.as_ref().iter().flatten().any(|ring| ring.sender == sender || ring.index == index) {
+            return self.reject(sender);
+        }
+        let reader = RingReader::new(self.layout.ring(self.rank, index.into()));
+        self.incoming.as_mut()[self.rings] = Some(Incoming { reader, sender, index });
+        self.rings += 1;
+        Flow::More
+    }
+
+    /// Stops polling the sender's ring, unless it holds frames that are still `wanted`.
+    pub(super) fn close_ring(&mut self, sender: Peer, wanted: bool) -> bool {
+        let rings = &mut self.incoming.as_mut()[..self.rings];
+        let Some((index, ring)) = rings.iter().flatten().enumerate().find(|(_, ring)| ring.sender == sender)
+        else {
+            return true;
+        };
+        if wanted && ring.reader.peek().is_some() {
+            return false;
+        }
+        self.rings -= 1;
+        rings.swap(index, self.rings);
+        rings[self.rings] = None;
+        true
+    }
+
+    /// Skips the claims at the head of the inbox whose senders are gone. Returns whether there were any.
+    #[cold]
+    pub(super) fn check_claimant(&mut self) -> bool {
+        let mut skipped = false;
+        while let Some(entry) = self.inbox.peek().filter(|entry| !entry.is_ready()) {
+            if self.is_peer(entry.sender()) {
+                let Some(loss) = self.fate(entry.sender()) else { break };
+                self.end(entry.sender(), loss);
+            }
+            // It may have finished the frame just before it went.
+            if self.inbox.peek() == Some(entry) {
+                self.release(entry);
+                skipped = true;
+            }
+        }
+        skipped
+    }
+}

@@ -1,0 +1,174 @@
+//! Finding room for a frame: in the peer's inbox at first, then in a ring.
+
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use dunlin_core::transport::{Peer, Sent};
+
+use super::{Endpoint, NO_RING, Outgoing, ring_bell};
+use crate::control::Bell;
+use crate::host::Host;
+use crate::memory::{INLINE, compiler_fence, fence};
+use crate::ring::RingWriter;
+use crate::slot::{NOTE, Note, Place};
+
+impl<H: Host> Endpoint<'_, H> {
+    #[inline(always)]
+    fn outgoing(&mut self, peer: Peer) -> Option<&mut Outgoing> {
+        let ring = self.links.as_ref().get(peer.index())?.ring;
+        self.outgoing.as_mut().get_mut(usize::from(ring))?.as_mut()
+    }
+
+    #[inline(always)]
+    pub(super) fn send_frame(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
+        if len != NOTE
+            && let Some(Outgoing { writer, bell }) = self.outgoing(peer)
+            && let Some(place) = writer.claim_short(len)
+        {
+            let bell = *bell;
+            // SAFETY: the ring has one writer, and a receipt showed that the reader is done with the slot.
+            // It stays out until the slot is published.
+            unsafe { place.frame.write(fill) };
+            place.publish();
+            self.ring_bell_unfenced(peer, bell);
+            return Sent::Gone;
+        }
+        self.send_any(peer, len, fill)
+    }
+
+    #[inline(always)]
+    fn send_any(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
+        let Some(place) = self.claim_frame(peer, len) else { return Sent::Full };
+        // SAFETY: a claim is on room that the receiver has given back and no other sender can get. The
+        // receiver stays out until it is published.
+        unsafe { place.frame.write(fill) };
+        self.publish(peer, place, len);
+        Sent::Gone
+    }
+
+    #[inline]
+    pub(super) fn send_in_bulk(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
+        let Some(place) = self.claim_piece(peer, len) else { return Sent::Full };
+        // SAFETY: as in `send_any`, or else the room is a chunk of our own that its last holder released.
+        unsafe { place.frame.write(fill) };
+        self.publish(peer, place, 0);
+        Sent::Gone
+    }
+
+    #[inline(always)]
+    fn ring_bell_unfenced(&self, peer: Peer, bell: Bell) {
+        compiler_fence(SeqCst);
+        if bell.0.load(Relaxed) != self.unfenced_bell {
+            ring_bell(&self.host, peer, bell);
+        }
+    }
+
+    /// `next_len` is a guess at the length of the next frame.
+    #[inline(never)]
+    fn publish(&mut self, peer: Peer, place: Place, next_len: usize) {
+        place.publish();
+        let Some(Outgoing { writer, bell }) = self.outgoing(peer) else {
+            return ring_bell(&self.host, peer, self.layout.control(peer).bell());
+        };
+        if next_len > INLINE {
+            writer.prepare(next_len);
+        }
+        let bell = *bell;
+        self.ring_bell_unfenced(peer, bell);
+    }
+
+    #[inline]
+    fn assert_sendable(&self, peer: Peer, len: usize) {
+        assert!(self.is_peer(peer), "no such peer in this shared memory");
+        assert!(len != NOTE && len <= self.layout.geometry.frame_limit as usize, "frame length out of range");
+    }
+
+    #[inline(never)]
+    fn claim_frame(&mut self, peer: Peer, len: usize) -> Option<Place> {
+        self.assert_sendable(peer, len);
+        self.claim(peer, len)
+    }
+
+    #[inline(never)]
+    fn claim_piece(&mut self, peer: Peer, len: usize) -> Option<Place> {
+        self.assert_sendable(peer, len);
+        let (bulk, chunk) = (self.layout.bulk(self.rank), self.next_chunk);
+        if len <= INLINE {
+            return self.claim(peer, len);
+        }
+        self.next_chunk = if chunk + 1 < bulk.count() { chunk + 1 } else { 0 };
+        if !bulk.is_free(chunk) {
+            return self.claim(peer, len);
+        }
+        let place = self.claim(peer, NOTE)?;
+        bulk.lend(chunk, peer);
+        Note::Bulk { chunk, len: len as u16 }.write(place.slot);
+        Some(Place { frame: bulk.frame(chunk, len), ..place })
+    }
+
+    #[inline(always)]
+    fn claim(&mut self, peer: Peer, len: usize) -> Option<Place> {
+        self.try_claim(peer, len).or_else(|| self.claim_or_queue_up(peer, len))
+    }
+
+    #[inline(always)]
+    fn try_claim(&mut self, peer: Peer, len: usize) -> Option<Place> {
+        match self.outgoing(peer) {
+            Some(outgoing) => outgoing.writer.claim(len),
+            None => self.claim_without_ring(peer, len),
+        }
+    }
+
+    #[inline(never)]
+    fn claim_without_ring(&mut self, peer: Peer, len: usize) -> Option<Place> {
+        if !self.is_open(peer) {
+            return None;
+        }
+        if self.link(peer).frames_before_ring == 1 {
+            self.try_for_ring(peer)?;
+            if let Some(outgoing) = self.outgoing(peer) {
+                return outgoing.writer.claim(len);
+            }
+        }
+        let place = self.layout.inbox(peer).claim(self.rank, len)?;
+        let countdown = &mut self.link(peer).frames_before_ring;
+        *countdown = countdown.saturating_sub(1);
+        Some(place)
+    }
+
+    /// Takes one of the peer's rings, if any is left. The note that says so is our last entry in its
+    /// inbox, and it reads the ring only after that, which keeps the order. `None` if the inbox is full.
+    #[cold]
+    fn try_for_ring(&mut self, peer: Peer) -> Option<()> {
+        let (control, rings) = (self.layout.control(peer), self.layout.geometry.rings);
+        let vacant = self.outgoing.as_ref().iter().take(NO_RING.into()).position(Option::is_none);
+        if let Some(vacant) = vacant
+            && control.rings_taken().load(Relaxed) < rings
+        {
+            let place = self.layout.inbox(peer).claim(self.rank, NOTE)?;
+            let index = control.rings_taken().fetch_add(1, Relaxed).min(rings);
+            Note::Ring { index: index as u16 }.write(place.slot);
+            self.publish(peer, place, 0);
+            if index < rings {
+                let writer = RingWriter::new(self.layout.ring(peer, index));
+                self.outgoing.as_mut()[vacant] = Some(Outgoing { writer, bell: control.bell() });
+                self.link(peer).ring = vacant as u8;
+            }
+        }
+        self.link(peer).frames_before_ring = 0;
+        Some(())
+    }
+
+    /// Asks the peer to tell us when it makes room or departs, then looks for both once more.
+    #[cold]
+    fn claim_or_queue_up(&mut self, peer: Peer, len: usize) -> Option<Place> {
+        if !self.is_open(peer) {
+            return None;
+        }
+        self.layout.held_up(peer).insert(self.rank);
+        fence(SeqCst);
+        if let Some(loss) = self.layout.control(peer).departure() {
+            self.end(peer, loss);
+        }
+        self.try_claim(peer, len)
+    }
+}

@@ -1,0 +1,53 @@
+//! What an endpoint asks of the system around it.
+
+use dunlin_core::transport::{Loss, Peer};
+
+use crate::control::Bell;
+
+/// Not exported, so the only hosts are this crate's.
+pub trait Host {
+    /// The frames that a peer gets by its inbox before it counts as busy.
+    const FRAMES_BEFORE_RING: u8 = 32;
+
+    /// Private storage with an entry for each peer, or for each ring.
+    type Table<T>: AsRef<[T]> + AsMut<[T]>;
+
+    /// A table with at least `len` entries, which is no more than the number of ranks.
+    fn table<T>(len: usize, entry: impl Fn() -> T) -> Self::Table<T>;
+
+    /// Ends a peer's sleep. `how` is what its bell held.
+    fn wake(&self, _peer: Peer, _bell: Bell, _how: u32) {}
+
+    /// Whether a peer is known to have ended without a word.
+    fn has_died(&mut self, _peer: Peer) -> bool {
+        false
+    }
+
+    /// The peer is about to be told goodbye: its memory must not be touched again.
+    fn closing(&mut self, _peer: Peer) {}
+
+    /// The peer is about to be reported lost.
+    fn lost(&mut self, _peer: Peer, _loss: Loss) {}
+
+    /// Whether this is a copy made by `fork`, which must not speak for the rank.
+    fn is_forked(&self) -> bool {
+        false
+    }
+
+    /// The rank is about to depart.
+    fn departing(&mut self) {}
+}
+
+/// The surroundings of an [`Endpoint`](crate::Endpoint) with no operating system, for up to `RANKS`
+/// ranks. They never sleep, and a rank counts as dead only once it is dropped.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Polled<const RANKS: usize>;
+
+impl<const RANKS: usize> Host for Polled<RANKS> {
+    type Table<T> = [T; RANKS];
+
+    fn table<T>(_len: usize, entry: impl Fn() -> T) -> [T; RANKS] {
+        core::array::from_fn(|_| entry())
+    }
+}

@@ -1,0 +1,233 @@
+//! The transport between the processes of one Linux host.
+
+use core::sync::atomic::Ordering::Relaxed;
+use std::boxed::Box;
+use std::io;
+use std::os::fd::AsRawFd;
+
+use dunlin_core::transport::{Loss, Peer, Region, Sent, Sink, Ticket, Transfer, Transport, Wake};
+
+use crate::control::Bell;
+use crate::endpoint::Endpoint;
+use crate::host::Host;
+
+mod copy;
+mod doorbell;
+mod identity;
+mod offer;
+#[allow(unsafe_code)]
+mod segment;
+#[allow(unsafe_code)]
+mod sys;
+
+use copy::Copier;
+pub use doorbell::Doorbell;
+use identity::Neighbours;
+pub use segment::Segment;
+
+/// What the engine puts before the data in a piece.
+const PIECE_HEADER: usize = 8;
+
+/// How a rank uses its segment. The ranks of a segment need not agree.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// There are more ranks than cores, or they sleep often for another reason. Senders then pay for a
+    /// fence, so that the sleeper need not pay for `membarrier`. Off by default.
+    pub crowded: bool,
+    /// Large messages may be copied straight between address spaces. When this is off, the rank never
+    /// calls `process_vm_readv` or `process_vm_writev`, and no peer calls them on it. On by default.
+    pub cross_process_copy: bool,
+    /// Where Yama restricts `ptrace`, let this process and its descendants copy to and from this one: the
+    /// launcher, as a rule. It replaces any earlier `PR_SET_PTRACER`. None by default.
+    pub trusted_ancestor: Option<u32>,
+    /// Map every page of the segment now, so that no send or poll takes a page fault. Off by default.
+    pub pretouch: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { crowded: false, cross_process_copy: true, trusted_ancestor: None, pretouch: false }
+    }
+}
+
+struct Linux {
+    neighbours: Neighbours,
+    copier: Copier,
+    doorbell: Doorbell,
+}
+
+impl Host for Linux {
+    type Table<T> = Box<[T]>;
+
+    fn table<T>(len: usize, entry: impl Fn() -> T) -> Box<[T]> {
+        (0..len).map(|_| entry()).collect()
+    }
+
+    fn wake(&self, peer: Peer, bell: Bell, how: u32) {
+        self.doorbell.wake(peer, bell, how);
+    }
+
+    fn has_died(&mut self, peer: Peer) -> bool {
+        self.neighbours.has_died(peer)
+    }
+
+    fn closing(&mut self, peer: Peer) {
+        self.copier.stop(peer);
+    }
+
+    fn lost(&mut self, peer: Peer, loss: Loss) {
+        self.copier.forget(peer, loss, &mut self.neighbours);
+    }
+
+    fn is_forked(&self) -> bool {
+        self.neighbours.is_forked()
+    }
+
+    fn departing(&mut self) {
+        self.copier.stop_all(&mut self.neighbours);
+    }
+}
+
+/// One rank's [`Transport`] over a [`Segment`]. `Peer(i)` is the rank that attaches as `i`.
+///
+/// It allocates nothing after [`attach`](Self::attach). Dropping it before [`leave`](Transport::leave)
+/// looks like death to its peers.
+///
+/// ```
+/// use dunlin_core::transport::{Peer, Sent, Transport};
+/// use dunlin_shm::{Options, Segment, Shm};
+///
+/// let segment = Segment::create(2)?;
+/// let mut first = Shm::attach(segment.clone(), 0, Options::default())?;
+/// assert_eq!(first.send(Peer(1), 5, |frame| frame.copy_from_slice(b"hello")), Sent::Gone);
+/// # Ok::<(), std::io::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Shm {
+    /// Its host holds the segment, and so keeps the region mapped.
+    endpoint: Endpoint<'static, Linux>,
+    by_descriptor: bool,
+}
+
+impl Shm {
+    /// Takes the place of rank `index` in the segment, which can be done once. Frames sent to it earlier
+    /// are waiting.
+    ///
+    /// Unless it is `crowded`, this takes some milliseconds in a process that already has several threads.
+    pub fn attach(segment: Segment, index: u32, options: Options) -> io::Result<Self> {
+        let (rank, layout) = (Peer(index), *segment.layout());
+        let host = Linux {
+            neighbours: Neighbours::new(segment.clone(), rank, options.cross_process_copy)?,
+            copier: Copier::new(segment.clone(), rank, options.crowded),
+            doorbell: Doorbell::new(segment.clone(), rank)?,
+        };
+        let mut endpoint = Endpoint::with_host(layout, index, host)
+            .map_err(|error| io::Error::new(io::ErrorKind::InvalidInput, error))?;
+        if let Some(ancestor) = options.trusted_ancestor.filter(|_| options.cross_process_copy) {
+            sys::allow_tracing_by(ancestor);
+        }
+        endpoint.host.neighbours.introduce()?;
+        if !options.crowded && layout.geometry.rings != 0 && sys::register_for_membarrier() {
+            endpoint.share_fences();
+        }
+        if options.pretouch {
+            segment.pretouch();
+        }
+        Ok(Self { endpoint, by_descriptor: false })
+    }
+
+    /// What this rank sleeps on.
+    pub fn doorbell(&self) -> Doorbell {
+        self.endpoint.host.doorbell.clone()
+    }
+
+    /// Chooses whether [`prepare_sleep`](Transport::prepare_sleep) gives a [`Wake::Descriptor`], to wait on
+    /// beside others, or [`Wake::Arranged`] for the faster futex of [`Doorbell::wait`]. It starts with the
+    /// futex, and may be changed between sleeps. The descriptor is always the same, and is never to be read.
+    pub fn wake_by_descriptor(&mut self, on: bool) -> io::Result<()> {
+        if on {
+            self.endpoint.host.doorbell.listen()?;
+        }
+        self.by_descriptor = on;
+        Ok(())
+    }
+}
+
+impl Transport for Shm {
+    #[inline]
+    fn frame_limit(&self, _peer: Peer) -> usize {
+        segment::FRAME_LIMIT as usize
+    }
+
+    #[inline(always)]
+    fn send(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
+        self.endpoint.send(peer, len, fill)
+    }
+
+    #[inline]
+    fn poll(&mut self, sink: &mut impl Sink) -> bool {
+        let Linux { neighbours, copier, doorbell } = &mut self.endpoint.host;
+        let copied = copier.is_busy() && copier.advance(neighbours, doorbell, sink);
+        self.endpoint.receive(sink) | copied
+    }
+
+    /// The receiver starts only when the first piece is whole, so a short message goes in short pieces.
+    #[inline]
+    fn piece_limit(&self, _peer: Peer, bytes: u64) -> usize {
+        PIECE_HEADER + if bytes <= 64 << 10 { 8 << 10 } else { 16 << 10 }
+    }
+
+    #[inline]
+    fn send_piece(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
+        self.endpoint.send_piece(peer, len, fill)
+    }
+
+    fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {
+        let open = self.endpoint.is_open(peer);
+        let Linux { neighbours, copier, .. } = &mut self.endpoint.host;
+        (open && neighbours.may_copy_with(peer)).then(|| copier.offer(peer, source))?
+    }
+
+    fn withdraw(&mut self, peer: Peer, ticket: Ticket) {
+        let Linux { neighbours, copier, .. } = &mut self.endpoint.host;
+        copier.withdraw(peer, ticket, neighbours);
+    }
+
+    fn fetch(&mut self, peer: Peer, ticket: Ticket, target: Region, transfer: Transfer) -> bool {
+        let open = self.endpoint.is_open(peer);
+        let Linux { copier, doorbell, .. } = &mut self.endpoint.host;
+        open && copier.fetch(peer, ticket, target, transfer, doorbell)
+    }
+
+    fn check(&mut self, peer: Peer) {
+        self.endpoint.host.neighbours.vouch_for_self();
+        self.endpoint.check(peer);
+    }
+
+    fn prepare_sleep(&mut self) -> Wake {
+        let (how, mut wake) = if self.by_descriptor {
+            (Bell::ON_SOCKET, Wake::Descriptor(self.endpoint.host.doorbell.drained_socket().as_raw_fd()))
+        } else {
+            (Bell::ON_FUTEX, Wake::Arranged)
+        };
+        if self.endpoint.set_bell(how) && !sys::membarrier() {
+            // A filter was installed since we attached. Senders fence from now on, but one may just not have.
+            self.endpoint.bell().0.fetch_and(!Bell::FENCES_FOR_ALL, Relaxed);
+            wake = Wake::Unknown;
+        }
+        if self.endpoint.has_work() || self.endpoint.host.copier.has_work() {
+            self.endpoint.host.doorbell.cancel();
+            return Wake::Now;
+        }
+        wake
+    }
+
+    fn disconnect(&mut self, peer: Peer) {
+        self.endpoint.disconnect(peer);
+    }
+
+    fn leave(&mut self) -> bool {
+        self.endpoint.leave()
+    }
+}

@@ -1,0 +1,264 @@
+//! Large messages, copied once by the kernel: the receiver pulls, and the sender pushes if it is polling.
+
+use core::sync::atomic::Ordering::SeqCst;
+use std::boxed::Box;
+use std::{thread, vec};
+
+use dunlin_core::transport::{Loss, Moved, Peer, Region, Sink, Ticket, Transfer};
+
+use super::doorbell::Doorbell;
+use super::identity::Neighbours;
+use super::offer::{MAX_BYTES, OFFERS, Parts, Progress, Record};
+use super::segment::Segment;
+use super::sys::{self, Remote};
+use crate::control::ones;
+use crate::memory::fence;
+
+/// Shorter messages go faster in pieces.
+const MIN_BYTES: usize = 256 << 10;
+
+/// Waking the sender to help costs more than it saves on a shorter message.
+const MIN_BYTES_TO_WAKE: usize = 512 << 10;
+
+#[derive(Clone, Copy, Debug)]
+struct Move {
+    peer: Peer,
+    record: Record,
+    buffer: Region,
+    parts: Parts,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Fetch {
+    work: Move,
+    source: u64,
+    transfer: Transfer,
+}
+
+/// Up to 64 moves, some of which are active: they need polling.
+struct Moves<T> {
+    entries: Box<[Option<T>]>,
+    active: u64,
+    /// Where searches start, so that no entry waits for ever behind newer ones.
+    oldest: usize,
+    next: usize,
+}
+
+impl<T: Copy> Moves<T> {
+    fn new() -> Self {
+        Self { entries: vec![None; OFFERS].into(), active: 0, oldest: 0, next: 0 }
+    }
+
+    fn vacancy(&self) -> Option<usize> {
+        (0..OFFERS).map(|step| (self.next + step) % OFFERS).find(|&index| self.entries[index].is_none())
+    }
+
+    fn insert(&mut self, index: usize, entry: T) {
+        if self.active == 0 {
+            self.oldest = index;
+        }
+        self.entries[index] = Some(entry);
+        self.active |= 1 << index;
+        self.next = (index + 1) % OFFERS;
+    }
+
+    fn deactivate(&mut self, index: usize) {
+        self.active &= !(1 << index);
+    }
+
+    fn remove(&mut self, index: usize) {
+        self.entries[index] = None;
+        self.deactivate(index);
+    }
+
+    fn active(&self) -> impl Iterator<Item = usize> + use<T> {
+        let oldest = self.oldest;
+        ones(self.active.rotate_right(oldest as u32)).map(move |step| (oldest + step) % OFFERS)
+    }
+}
+
+pub struct Copier {
+    segment: Segment,
+    rank: Peer,
+    crowded: bool,
+    serial: u32,
+    offers: Moves<Move>,
+    fetches: Moves<Fetch>,
+}
+
+impl Copier {
+    pub fn new(segment: Segment, rank: Peer, crowded: bool) -> Self {
+        Self { segment, rank, crowded, serial: 0, offers: Moves::new(), fetches: Moves::new() }
+    }
+
+    #[inline(always)]
+    pub fn is_busy(&self) -> bool {
+        self.offers.active | self.fetches.active != 0
+    }
+
+    /// Whether a fetch can go on without the sender.
+    pub fn has_work(&self) -> bool {
+        let mut fetches = self.fetches.active().filter_map(|index| self.fetches.entries[index]);
+        fetches.any(|fetch| fetch.work.record.progress() != Progress::Pushing)
+    }
+
+    pub fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {
+        if source.len() < MIN_BYTES || source.len() as u64 > MAX_BYTES {
+            return None;
+        }
+        let index = self.offers.vacancy()?;
+        self.serial = self.serial.wrapping_add(1);
+        let record = Record::new(self.segment.offers(self.rank), index, self.serial);
+        record.offer(peer, source);
+        self.offers
+            .insert(index, Move { peer, record, buffer: source, parts: Parts::new(0, self.rank, peer) });
+        Some(Ticket([index as u64, self.serial.into()]))
+    }
+
+    pub fn withdraw(&mut self, peer: Peer, Ticket([index, serial]): Ticket, neighbours: &mut Neighbours) {
+        if index < OFFERS as u64
+            && let Some(offer) = self.offers.entries[index as usize]
+            && (offer.peer, u64::from(offer.record.serial)) == (peer, serial)
+        {
+            if offer.record.withdraw() {
+                neighbours.bar(peer);
+            }
+            self.offers.remove(index as usize);
+        }
+    }
+
+    pub fn fetch(
+        &mut self,
+        peer: Peer,
+        ticket: Ticket,
+        target: Region,
+        transfer: Transfer,
+        bell: &Doorbell,
+    ) -> bool {
+        let Ticket([index, serial]) = ticket;
+        let (Some(vacancy), Ok(serial), true) =
+            (self.fetches.vacancy(), serial.try_into(), index < OFFERS as u64)
+        else {
+            return false;
+        };
+        let record = Record::new(self.segment.offers(peer), index as usize, serial);
+        let parts = Parts::new(target.len(), self.rank, peer);
+        let Some(source) = record.start(self.rank, target, parts.count()) else { return false };
+        self.fetches
+            .insert(vacancy, Fetch { work: Move { peer, record, buffer: target, parts }, source, transfer });
+        if !self.crowded && target.len() >= MIN_BYTES_TO_WAKE {
+            bell.ring_for(peer);
+        }
+        true
+    }
+
+    /// Copies at most one part, and reports the fetches that have ended.
+    #[inline(never)]
+    pub fn advance(
+        &mut self,
+        neighbours: &mut Neighbours,
+        doorbell: &Doorbell,
+        sink: &mut impl Sink,
+    ) -> bool {
+        let (mut pulled, mut ended) = (false, false);
+        for index in self.fetches.active() {
+            let Some(fetch) = &mut self.fetches.entries[index] else { continue };
+            if !pulled && !ended && pull(fetch, neighbours) {
+                (pulled, self.fetches.oldest) = (true, index);
+            }
+            let outcome = match fetch.work.record.progress() {
+                Progress::Open | Progress::Pushing => continue,
+                Progress::Whole => Moved::Whole,
+                Progress::Over => Moved::Refused,
+            };
+            sink.moved(fetch.transfer, outcome);
+            self.fetches.remove(index);
+            ended = true;
+        }
+        // Pushing while we have pulling of our own to do would only move work from one busy rank to another.
+        pulled || ended || self.push(neighbours, doorbell)
+    }
+
+    fn push(&mut self, neighbours: &mut Neighbours, doorbell: &Doorbell) -> bool {
+        for index in self.offers.active() {
+            let Some(Move { peer, record, buffer, parts }) = &mut self.offers.entries[index] else {
+                continue;
+            };
+            let Some([address, len]) = record.take_to_push() else { continue };
+            parts.resize(len.min(buffer.len() as u64) as usize);
+            let written = (neighbours.verified_pid(*peer).zip(parts.take()))
+                .is_some_and(|(pid, part)| sys::push(*buffer, part, Remote { pid, address }).is_ok());
+            record.end_push(written);
+            doorbell.ring_for(*peer);
+            self.offers.oldest = index;
+            if !written {
+                self.offers.deactivate(index);
+            }
+            return true;
+        }
+        false
+    }
+
+    /// Stops copying to and from the peer. It may go on until it has seen our goodbye.
+    pub fn stop(&mut self, peer: Peer) {
+        self.stop_where(|other| other == peer);
+    }
+
+    fn stop_where(&mut self, chosen: impl Fn(Peer) -> bool) {
+        for index in self.offers.active() {
+            if self.offers.entries[index].is_some_and(|offer| chosen(offer.peer)) {
+                self.offers.deactivate(index);
+            }
+        }
+        for index in self.fetches.active() {
+            if let Some(fetch) = self.fetches.entries[index].filter(|fetch| chosen(fetch.work.peer)) {
+                fetch.work.record.stop();
+                self.fetches.deactivate(index);
+            }
+        }
+    }
+
+    /// Ends the moves with a lost peer. Only one that was dropped as garbled can still be pushing.
+    pub fn forget(&mut self, peer: Peer, loss: Loss, neighbours: &mut Neighbours) {
+        self.forget_where(|other| other == peer, loss == Loss::Garbled, neighbours);
+    }
+
+    pub fn stop_all(&mut self, neighbours: &mut Neighbours) {
+        self.stop_where(|_| true);
+        self.forget_where(|_| true, true, neighbours);
+    }
+
+    fn forget_where(&mut self, chosen: impl Fn(Peer) -> bool, may_push: bool, neighbours: &mut Neighbours) {
+        for index in 0..OFFERS {
+            if let Some(offer) = self.offers.entries[index].take_if(|offer| chosen(offer.peer)) {
+                offer.record.withdraw();
+            }
+            if let Some(Fetch { work, .. }) =
+                self.fetches.entries[index].take_if(|fetch| chosen(fetch.work.peer))
+            {
+                // The target is about to go back to its owner, so the write under way has to end first.
+                while may_push
+                    && work.record.progress() == Progress::Pushing
+                    && !neighbours.is_gone(work.peer)
+                {
+                    thread::yield_now();
+                }
+            }
+        }
+    }
+}
+
+/// Copies the next part if there is one, or gives the fetch up.
+fn pull(Fetch { work, source, .. }: &mut Fetch, neighbours: &mut Neighbours) -> bool {
+    if !work.record.take_to_pull() {
+        return false;
+    }
+    let read = (neighbours.verified_pid(work.peer).zip(work.parts.take()))
+        .is_some_and(|(pid, part)| sys::pull(work.buffer, part, Remote { pid, address: *source }).is_ok());
+    if !read {
+        work.record.stop();
+    }
+    // The bytes count only if the offer still stands after they were read.
+    fence(SeqCst);
+    true
+}

@@ -1,0 +1,129 @@
+//! Sleeping and waking, on a futex or on a socket.
+
+use core::sync::atomic::Ordering::{Acquire, Relaxed};
+use core::time::Duration;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::sync::Arc;
+
+use dunlin_core::transport::Peer;
+
+use super::identity::Identity;
+use super::segment::Segment;
+use super::sys;
+use crate::control::Bell;
+
+/// The most wake-ups that are thrown away before one sleep. A stranger can send them too.
+const DRAIN_LIMIT: usize = 64;
+
+fn socket_name(number: u64) -> [u8; 23] {
+    let mut name = [0; 23];
+    let _ = write!(&mut name[..], "dunlin-{number:016x}");
+    name
+}
+
+fn unbound_socket() -> io::Result<UnixDatagram> {
+    let socket = UnixDatagram::unbound()?;
+    socket.set_nonblocking(true)?;
+    Ok(socket)
+}
+
+/// What a rank sleeps on, apart from its transport, so that other threads can use that meanwhile.
+///
+/// One thread at a time calls [`prepare_sleep`](dunlin_core::transport::Transport::prepare_sleep), polls
+/// once more, and then calls either [`wait`](Self::wait) or [`cancel`](Self::cancel).
+#[derive(Clone, Debug)]
+pub struct Doorbell {
+    segment: Segment,
+    rank: Peer,
+    /// Wakes the peers that sleep on a socket. Once it has a name, they wake us through it.
+    socket: Arc<UnixDatagram>,
+}
+
+impl Doorbell {
+    pub(super) fn new(segment: Segment, rank: Peer) -> io::Result<Self> {
+        Ok(Self { segment, rank, socket: Arc::new(unbound_socket()?) })
+    }
+
+    fn bell(&self, rank: Peer) -> Bell {
+        self.segment.layout().control(rank).bell()
+    }
+
+    /// Sleeps until there may be work, or for `timeout`. It returns at once if the bell has rung since
+    /// `prepare_sleep`, and may return early for no reason.
+    pub fn wait(&self, timeout: impl Into<Option<Duration>>) {
+        let word = self.bell(self.rank).0;
+        let value = word.load(Acquire);
+        if value & Bell::ON_SOCKET != 0 {
+            sys::wait_readable(self.socket.as_fd(), timeout.into());
+        } else if value & Bell::ON_FUTEX != 0 {
+            sys::futex_wait(word, value, timeout.into());
+        }
+        self.cancel();
+    }
+
+    /// Says that the rank is awake, which spares the next sender a system call. Call it after waiting on
+    /// the descriptor by other means, too.
+    pub fn cancel(&self) {
+        let word = self.bell(self.rank).0;
+        if word.load(Relaxed) & Bell::ASLEEP != 0 {
+            word.fetch_and(!Bell::ASLEEP, Acquire);
+        }
+    }
+
+    /// Ends the sleep that has been prepared, whether or not it has begun. Otherwise it does nothing.
+    pub fn ring(&self) {
+        self.ring_for(self.rank);
+    }
+
+    pub(super) fn ring_for(&self, rank: Peer) {
+        let bell = self.bell(rank);
+        if let Some(how) = bell.take_sleeper() {
+            self.wake(rank, bell, how);
+        }
+    }
+
+    #[cold]
+    pub(super) fn wake(&self, rank: Peer, bell: Bell, how: u32) {
+        if how & Bell::ON_FUTEX != 0 {
+            sys::futex_wake(bell.0);
+        }
+        if how & Bell::ON_SOCKET != 0 {
+            let _ = self.send_datagram(rank);
+        }
+    }
+
+    fn send_datagram(&self, rank: Peer) -> io::Result<usize> {
+        let address =
+            SocketAddr::from_abstract_name(socket_name(Identity::of(&self.segment, rank).socket.get()))?;
+        match self.socket.send_to_addr(&[0], &address) {
+            // Unread datagrams count against their sender, so a few hundred slow peers fill our socket.
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                unbound_socket()?.send_to_addr(&[0], &address)
+            }
+            result => result,
+        }
+    }
+
+    /// Names the socket, at random so that nobody can take the name first.
+    pub(super) fn listen(&self) -> io::Result<()> {
+        let published = Identity::of(&self.segment, self.rank).socket;
+        if published.get() == 0 {
+            let number = sys::random()? | 1;
+            sys::bind_abstract(self.socket.as_fd(), &socket_name(number))?;
+            published.set(number);
+        }
+        Ok(())
+    }
+
+    pub(super) fn drained_socket(&self) -> BorrowedFd<'_> {
+        for _ in 0..DRAIN_LIMIT {
+            if self.socket.recv(&mut [0]).is_err() {
+                break;
+            }
+        }
+        self.socket.as_fd()
+    }
+}

@@ -1,0 +1,189 @@
+//! The shared record through which two ranks divide one cross-process copy.
+//!
+//! The buffer is cut into parts, and one word counts those that nobody has taken. The two ranks take them
+//! from opposite ends, so each knows its own next part, and either may end up with all of them.
+
+use core::ops::Range;
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+
+use dunlin_core::transport::{Peer, Region};
+
+use super::identity::Wide;
+use crate::memory::{Area, LINE, Word};
+
+/// The most offers that a rank has open, and the most fetches.
+pub const OFFERS: usize = 64;
+pub const OFFERS_BYTES: usize = OFFERS * LINE;
+
+/// The most that one poll copies in each direction.
+const PART_BYTES: usize = 256 << 10;
+
+/// The longest buffer whose parts can be counted.
+pub const MAX_BYTES: u64 = UNTAKEN as u64 * PART_BYTES as u64;
+
+// The state word: the low bits of the serial number (7), three flags, and the untaken parts (22).
+const UNTAKEN: u32 = (1 << 22) - 1;
+/// The receiver has named its target.
+const STARTED: u32 = 1 << 22;
+/// The sender is writing to the target.
+const PUSHING: u32 = 1 << 23;
+/// The receiver has given up: no part may be taken.
+const STOPPED: u32 = 1 << 24;
+const SERIAL_SHIFT: u32 = 25;
+
+/// One rank's progress through the parts of a buffer.
+#[derive(Clone, Copy, Debug)]
+pub struct Parts {
+    len: usize,
+    taken: usize,
+    /// The lower rank works from the front whichever way the data goes. So when a buffer goes back and
+    /// forth, each half stays in one core's cache.
+    from_front: bool,
+}
+
+impl Parts {
+    pub fn new(len: usize, rank: Peer, peer: Peer) -> Self {
+        Self { len, taken: 0, from_front: rank < peer }
+    }
+
+    pub fn resize(&mut self, len: usize) {
+        self.len = len;
+    }
+
+    fn part_bytes(&self) -> usize {
+        self.len.div_ceil(2).next_multiple_of(4096).clamp(4096, PART_BYTES)
+    }
+
+    pub fn count(&self) -> usize {
+        self.len.div_ceil(self.part_bytes())
+    }
+
+    /// `None` if the shared count promised more parts than there are.
+    pub fn take(&mut self) -> Option<Range<usize>> {
+        let behind = self.count().checked_sub(self.taken + 1)?;
+        let start = self.part_bytes() * if self.from_front { self.taken } else { behind };
+        self.taken += 1;
+        Some(start..self.len.min(start + self.part_bytes()))
+    }
+}
+
+/// What the receiver sees.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    /// Some parts are untaken.
+    Open,
+    /// It depends on a write that the sender is making.
+    Pushing,
+    Whole,
+    /// Given up or withdrawn.
+    Over,
+}
+
+/// One use of a record, which lies in the sender's memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Record {
+    area: Area,
+    pub serial: u32,
+}
+
+impl Record {
+    pub fn new(offers: Area, index: usize, serial: u32) -> Self {
+        Self { area: offers.part(index * LINE, LINE), serial }
+    }
+
+    fn state(self) -> Word {
+        self.area.word(0)
+    }
+
+    /// The serial number and the receiver.
+    fn label(self) -> Wide {
+        Wide::at(self.area, 2)
+    }
+
+    fn label_for(self, receiver: Peer) -> u64 {
+        u64::from(self.serial) << 32 | u64::from(receiver.0)
+    }
+
+    /// The address and the length.
+    fn source(self) -> [Wide; 2] {
+        [4, 6].map(|index| Wide::at(self.area, index))
+    }
+
+    fn target(self) -> [Wide; 2] {
+        [8, 10].map(|index| Wide::at(self.area, index))
+    }
+
+    fn describe([address, len]: [Wide; 2], buffer: Region) {
+        address.set(buffer.start().expose_provenance() as u64);
+        len.set(buffer.len() as u64);
+    }
+
+    fn unstarted(self) -> u32 {
+        self.serial << SERIAL_SHIFT
+    }
+
+    fn is_current(self, state: u32) -> bool {
+        (state ^ self.unstarted()) >> SERIAL_SHIFT == 0
+    }
+
+    fn is_open(self, state: u32) -> bool {
+        self.is_current(state) && state & STOPPED == 0 && state & UNTAKEN != 0
+    }
+
+    fn update(self, change: impl FnMut(u32) -> Option<u32>) -> bool {
+        self.state().fetch_update(AcqRel, Acquire, change).is_ok()
+    }
+
+    pub fn offer(self, receiver: Peer, source: Region) {
+        self.label().set(self.label_for(receiver));
+        Self::describe(self.source(), source);
+        self.state().store(self.unstarted(), Release);
+    }
+
+    /// Returns whether the receiver had given up.
+    pub fn withdraw(self) -> bool {
+        self.state().swap(!self.unstarted(), AcqRel) & STOPPED != 0
+    }
+
+    /// Names the target, if this is a fresh offer to `receiver` that can fill it. Returns the source.
+    pub fn start(self, receiver: Peer, target: Region, parts: usize) -> Option<u64> {
+        let fresh =
+            self.state().load(Acquire) == self.unstarted() && self.label().get() == self.label_for(receiver);
+        let [address, len] = self.source().map(Wide::get);
+        if !fresh || target.len() as u64 > len.min(MAX_BYTES) {
+            return None;
+        }
+        Self::describe(self.target(), target);
+        let started = self.unstarted() | STARTED | parts as u32;
+        self.state().compare_exchange(self.unstarted(), started, Release, Relaxed).ok().map(|_| address)
+    }
+
+    pub fn progress(self) -> Progress {
+        match self.state().load(Acquire) {
+            state if !self.is_current(state) => Progress::Over,
+            state if self.is_open(state) => Progress::Open,
+            state if state & PUSHING != 0 => Progress::Pushing,
+            state if state & STOPPED != 0 => Progress::Over,
+            _ => Progress::Whole,
+        }
+    }
+
+    pub fn take_to_pull(self) -> bool {
+        self.update(|state| self.is_open(state).then(|| state - 1))
+    }
+
+    pub fn stop(self) {
+        self.update(|state| self.is_current(state).then_some(state | STOPPED));
+    }
+
+    /// Returns the target's address and length. `end_push` must follow.
+    pub fn take_to_push(self) -> Option<[u64; 2]> {
+        self.update(|state| self.is_open(state).then(|| (state - 1) | PUSHING))
+            .then(|| self.target().map(Wide::get))
+    }
+
+    /// A part that was not written goes back for the receiver to take.
+    pub fn end_push(self, written: bool) {
+        self.state().fetch_sub(PUSHING - u32::from(!written), Release);
+    }
+}

@@ -1,0 +1,172 @@
+//! The memory that the ranks of one host share.
+
+use core::ptr::NonNull;
+use std::fs::File;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::vec::Vec;
+use std::{format, io};
+
+use dunlin_core::transport::Peer;
+use memmap2::{Advice, MmapOptions, MmapRaw};
+
+use super::offer::OFFERS_BYTES;
+use super::sys;
+use crate::endpoint::AttachError;
+use crate::geometry::{Geometry, VERSION};
+use crate::layout::Layout;
+use crate::memory::{Area, Memory};
+
+pub(super) const FRAME_LIMIT: u32 = (16 << 10) + 64;
+
+const PAGE: usize = 4096;
+
+/// The geometries for so many ranks, fastest first.
+fn geometries(ranks: u32) -> [Geometry; 3] {
+    let least = Geometry::new(ranks, FRAME_LIMIT).with_inbox(64, 64 << 10).with_bulk(0);
+    let plain = least.with_inbox(512, 128 << 10).with_bulk(16);
+    let best = match ranks {
+        ..=64 => plain.with_rings(16, 256, 256 << 10).with_bulk(32),
+        65..=512 => plain.with_rings(8, 256, 64 << 10),
+        _ => plain.with_rings(4, 64, 64 << 10),
+    };
+    [best, plain, least]
+}
+
+/// The region, then each rank's offers.
+fn file_bytes(geometry: &Geometry) -> u64 {
+    geometry.wide_bytes() + u64::from(geometry.ranks) * OFFERS_BYTES as u64
+}
+
+/// The segments that this process has mapped. Closing any descriptor of a file drops all of the process's
+/// locks on it, so each file is mapped once and its descriptors are closed together.
+static MAPPED: Mutex<Vec<Weak<Mapped>>> = Mutex::new(Vec::new());
+
+#[derive(Debug)]
+struct Mapped {
+    layout: Layout,
+    offers: Area,
+    map: MmapRaw,
+    file: File,
+    inode: (u64, u64),
+    duplicates: Mutex<Vec<File>>,
+}
+
+/// Anonymous shared memory for the ranks of one host. A clone is another handle to the same mapping.
+///
+/// Its pages cost nothing until they are used, and it is gone when the last process lets go of it.
+///
+/// Send [`as_fd`](AsFd::as_fd) to the other processes. Once a rank is attached, its process should close no
+/// duplicate of that descriptor: this drops the lock that shows it alive to peers that cannot read its
+/// memory.
+#[derive(Clone, Debug)]
+pub struct Segment(Arc<Mapped>);
+
+impl Segment {
+    /// Makes a segment for 1 to 16,384 ranks. Under a tight `ulimit -f` or `ulimit -v` it has smaller
+    /// queues, and the error names the limit if even the smallest do not fit.
+    pub fn create(ranks: u32) -> io::Result<Self> {
+        if !(1..=Geometry::MAX_RANKS).contains(&ranks) {
+            let what = format!("1 to {} ranks can share memory, not {ranks}", Geometry::MAX_RANKS);
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, what));
+        }
+        let [file_limit, address_limit] = sys::size_limits();
+        // Most of the address space is for the program.
+        let budget = file_limit.min(address_limit.min(usize::MAX as u64) / 4);
+        let [best, plain, least] = geometries(ranks);
+        let geometry = [best, plain].into_iter().find(|it| file_bytes(it) <= budget).unwrap_or(least);
+        let bytes = file_bytes(&geometry);
+        if bytes > file_limit {
+            let what = format!(
+                "shared memory for {ranks} ranks needs {} KiB, and the file size limit is {} KiB; raise `ulimit -f`",
+                bytes.div_ceil(1024),
+                file_limit / 1024
+            );
+            return Err(io::Error::new(io::ErrorKind::FileTooLarge, what));
+        }
+        let file = sys::sealed_memfd(bytes)
+            .map_err(|error| io::Error::new(error.kind(), format!("cannot create shared memory: {error}")))?;
+        Self::map(file, |_, _| Ok(geometry))
+    }
+
+    /// Maps the segment that another process created.
+    pub fn open(fd: OwnedFd) -> io::Result<Self> {
+        Self::map(File::from(fd), |file, bytes| {
+            let foreign =
+                || io::Error::new(io::ErrorKind::InvalidData, "the descriptor is not Dunlin's shared memory");
+            let mut header = [[0; 4]; 2];
+            if !sys::cannot_shrink(file) || file.read_exact_at(header.as_flattened_mut(), 0).is_err() {
+                return Err(foreign());
+            }
+            let [version, ranks] = header.map(u32::from_ne_bytes);
+            if version != VERSION {
+                return Err(io::Error::new(io::ErrorKind::InvalidData, AttachError::OtherVersion));
+            }
+            let known = (1..=Geometry::MAX_RANKS).contains(&ranks).then(|| geometries(ranks));
+            known.into_iter().flatten().find(|it| file_bytes(it) == bytes).ok_or_else(foreign)
+        })
+    }
+
+    fn map(file: File, geometry: impl FnOnce(&File, u64) -> io::Result<Geometry>) -> io::Result<Self> {
+        sys::close_on_exec(&file)?;
+        let metadata = file.metadata()?;
+        let (inode, bytes) = ((metadata.dev(), metadata.ino()), metadata.len());
+        let mut all = MAPPED.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(mapped) = all.iter().filter_map(Weak::upgrade).find(|mapped| mapped.inode == inode) {
+            mapped.duplicates.lock().unwrap_or_else(PoisonError::into_inner).push(file);
+            return Ok(Self(mapped));
+        }
+        let geometry = geometry(&file, bytes)?;
+        let map = MmapOptions::new().map_raw(&file).map_err(|error| {
+            let (ranks, size) = (geometry.ranks, bytes.div_ceil(1024));
+            let what = format!(
+                "cannot map {size} KiB of shared memory for {ranks} ranks: {error}; check `ulimit -v`"
+            );
+            io::Error::new(error.kind(), what)
+        })?;
+        // A core dump would otherwise bring every untouched page into being.
+        let _ = map.advise(Advice::DontDump);
+        let start = NonNull::new(map.as_mut_ptr()).ok_or(io::ErrorKind::AddrNotAvailable)?;
+        // SAFETY: a memfd starts as zeros, its seal keeps every page valid, and `Mapped` keeps the mapping
+        // beside the views of it. Whoever copies a view out keeps the `Segment` too.
+        let whole = unsafe { Memory::from_raw(start, map.len()) }.area;
+        let layout = Layout::new(whole, geometry)
+            .map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?;
+        let offers = whole.part(geometry.bytes(), whole.len() - geometry.bytes());
+        let mapped = Arc::new(Mapped { layout, offers, map, file, inode, duplicates: Mutex::default() });
+        all.retain(|mapped| mapped.strong_count() != 0);
+        all.push(Arc::downgrade(&mapped));
+        Ok(Self(mapped))
+    }
+
+    /// How many ranks it has places for.
+    pub fn ranks(&self) -> u32 {
+        self.0.layout.geometry.ranks
+    }
+
+    pub(crate) fn layout(&self) -> &Layout {
+        &self.0.layout
+    }
+
+    pub(super) fn offers(&self, sender: Peer) -> Area {
+        self.0.offers.part(sender.index() * OFFERS_BYTES, OFFERS_BYTES)
+    }
+
+    pub(super) fn pretouch(&self) {
+        let map = &self.0.map;
+        if map.advise(Advice::PopulateWrite).is_err() {
+            // Linux before 5.14. A read maps a page of shared memory for writing too.
+            for offset in (0..map.len()).step_by(PAGE) {
+                // SAFETY: the byte is inside the mapping, and its value is not used.
+                unsafe { map.as_ptr().add(offset).read_volatile() };
+            }
+        }
+    }
+}
+
+impl AsFd for Segment {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.file.as_fd()
+    }
+}

@@ -1,0 +1,160 @@
+//! The queue from one busy sender to one receiver.
+//!
+//! Only the sender writes the slots: a word holds the slot's number and a length, so a short frame costs
+//! one cache line and no atomic operation. The receiver says how far it has read four times a lap, and
+//! the sender looks at that receipt only when it has used up the room that it knew of.
+
+use core::sync::atomic::Ordering::{Acquire, Release};
+
+use crate::memory::{Area, INLINE, LINE, Slot, Slots, Word};
+use crate::slot::{Place, long_frame};
+
+/// How much of a long frame is fetched into the cache ahead of its use.
+const PREFETCH_BYTES: usize = 512;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Ring {
+    pub slots: Slots,
+    pub data: Area,
+    /// The bytes in one lap of `data`.
+    pub capacity: u32,
+    pub slots_read: Word,
+    pub bytes_read: Word,
+}
+
+impl Ring {
+    #[inline]
+    fn offset(&self, bytes: u32) -> usize {
+        (bytes & (self.capacity - 1)) as usize
+    }
+}
+
+/// The high half of the word of the slot at `position`. It is not zero on the first lap.
+#[inline(always)]
+fn stamp(position: u32) -> u32 {
+    position.wrapping_add(1) << 16
+}
+
+#[inline]
+fn whole_lines(len: usize) -> u32 {
+    len.next_multiple_of(LINE) as u32
+}
+
+#[derive(Debug)]
+pub(crate) struct RingWriter {
+    ring: Ring,
+    slots: u32,
+    slots_limit: u32,
+    bytes: u32,
+    bytes_limit: u32,
+}
+
+impl RingWriter {
+    pub fn new(ring: Ring) -> Self {
+        Self { ring, slots: 0, slots_limit: ring.slots.count(), bytes: 0, bytes_limit: ring.capacity }
+    }
+
+    /// Claims a slot for a short frame, if one is known to be free.
+    #[inline(always)]
+    pub fn claim_short(&mut self, len: usize) -> Option<Place> {
+        if len > INLINE || self.slots == self.slots_limit {
+            return None;
+        }
+        Some(self.take_slot(len, self.ring.slots.at(self.slots).body(len)))
+    }
+
+    /// `len` is within the frame limit.
+    #[inline]
+    pub fn claim(&mut self, len: usize) -> Option<Place> {
+        let bytes = if len <= INLINE { 0 } else { whole_lines(len) };
+        if !self.has_room(bytes) {
+            self.slots_limit = self.ring.slots_read.load(Acquire).wrapping_add(self.ring.slots.count());
+            self.bytes_limit = self.ring.bytes_read.load(Acquire).wrapping_add(self.ring.capacity);
+            if !self.has_room(bytes) {
+                return None;
+            }
+        }
+        if bytes == 0 {
+            return self.claim_short(len);
+        }
+        let frame = long_frame(self.ring.data, self.ring.offset(self.bytes), len);
+        self.bytes = self.bytes.wrapping_add(bytes);
+        Some(self.take_slot(len, frame))
+    }
+
+    /// Takes the lines for another frame of `len` bytes out of the receiver's cache, while nobody waits.
+    #[inline]
+    pub fn prepare(&self, len: usize) {
+        let bytes = whole_lines(len.min(PREFETCH_BYTES));
+        if self.has_room(bytes) {
+            self.ring.data.part(self.ring.offset(self.bytes), bytes as usize).prefetch_to_write();
+        }
+    }
+
+    #[inline]
+    fn has_room(&self, bytes: u32) -> bool {
+        self.slots != self.slots_limit && self.bytes_limit.wrapping_sub(self.bytes) >= bytes
+    }
+
+    #[inline(always)]
+    fn take_slot(&mut self, len: usize, frame: Area) -> Place {
+        let position = self.slots;
+        self.slots = position.wrapping_add(1);
+        Place { frame, slot: self.ring.slots.at(position), ready: stamp(position) | len as u32 }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct RingReader {
+    ring: Ring,
+    slots: u32,
+    bytes: u32,
+    /// The values of `slots` and `bytes` at which the next receipt is due.
+    slots_due: u32,
+    bytes_due: u32,
+}
+
+impl RingReader {
+    pub fn new(ring: Ring) -> Self {
+        Self { ring, slots: 0, bytes: 0, slots_due: ring.slots.count() / 4, bytes_due: ring.capacity / 4 }
+    }
+
+    #[inline(always)]
+    pub fn slot(&self) -> Slot {
+        self.ring.slots.at(self.slots)
+    }
+
+    /// The length in the next slot, unchecked, if it is ready.
+    #[inline(always)]
+    pub fn peek(&self) -> Option<usize> {
+        let len = self.slot().word().load(Acquire) ^ stamp(self.slots);
+        (len < 1 << 16).then_some(len as usize)
+    }
+
+    /// Moves past the data of the next slot, and returns it. `len` is within the frame limit.
+    #[inline]
+    pub fn take_long(&mut self, len: usize) -> Area {
+        let offset = self.ring.offset(self.bytes);
+        self.ring.data.part(offset, len.min(PREFETCH_BYTES)).prefetch_to_read();
+        self.bytes = self.bytes.wrapping_add(whole_lines(len));
+        if self.bytes.wrapping_sub(self.bytes_due) as i32 >= 0 {
+            self.slots_due = self.slots.wrapping_add(1);
+        }
+        long_frame(self.ring.data, offset, len)
+    }
+
+    /// Moves past a slot. Returns whether a receipt is due.
+    #[inline(always)]
+    pub fn release(&mut self) -> bool {
+        self.slots = self.slots.wrapping_add(1);
+        self.slots == self.slots_due
+    }
+
+    /// Gives back all that was read. An empty ring thus has three quarters free, enough for any frame.
+    pub fn write_receipt(&mut self) {
+        self.ring.bytes_read.store(self.bytes, Release);
+        self.ring.slots_read.store(self.slots, Release);
+        self.slots_due = self.slots.wrapping_add(self.ring.slots.count() / 4);
+        self.bytes_due = self.bytes.wrapping_add(self.ring.capacity / 4);
+    }
+}

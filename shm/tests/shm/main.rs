@@ -1,0 +1,3 @@
+//! The transport as its users see it.
+
+mod conformance;
