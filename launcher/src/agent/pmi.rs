@@ -1,0 +1,151 @@
+//! Serves PMI-1 to this host's ranks, each over its own socket.
+//!
+//! Every `put` goes to the head, which sends it on to all hosts ahead of the barrier's release. So a
+//! `get` is always answered here.
+
+pub mod session;
+
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::rc::Rc;
+
+use super::streams::Poller;
+use crate::failure::Failure;
+use crate::job::{Job, Rank};
+use crate::link::{Outbox, Up};
+use crate::{placement, sys};
+pub use session::Phase;
+use session::{Event, Session, Space};
+
+/// Clients are numbered by local rank.
+pub struct Server {
+    pub poller: Poller,
+    job: Rc<Job>,
+    space: Space,
+    clients: Vec<Client>,
+    /// How many clients there will be.
+    ranks: u32,
+    in_barrier: u32,
+    /// Once the job is being stopped, what ranks do is a reaction and no cause.
+    pub is_stopping: bool,
+}
+
+struct Client {
+    rank: Rank,
+    socket: Option<File>,
+    session: Session,
+    unsent: Outbox,
+}
+
+impl Server {
+    pub fn new(job: &Rc<Job>, ranks: u32) -> io::Result<Self> {
+        let space =
+            Space::new(job.name.clone(), job.universe_size, placement::process_mapping(&job.placement));
+        let poller = Poller::new()?;
+        Ok(Self {
+            poller,
+            job: job.clone(),
+            space,
+            clients: Vec::new(),
+            ranks,
+            in_barrier: 0,
+            is_stopping: false,
+        })
+    }
+
+    /// Adds the next client, and gives its end of the socket.
+    pub fn connect(&mut self, rank: Rank, app: usize) -> io::Result<OwnedFd> {
+        let (ours, theirs) = UnixStream::pair()?;
+        let socket = sys::nonblocking(ours)?;
+        self.poller.add(&socket, self.clients.len())?;
+        self.clients.push(Client {
+            rank,
+            socket: Some(socket),
+            session: Session::new(app),
+            unsent: Outbox::default(),
+        });
+        Ok(theirs.into())
+    }
+
+    pub fn phase(&self, client: usize) -> Phase {
+        self.clients[client].session.phase
+    }
+
+    pub fn store(&mut self, key: String, value: String) {
+        self.space.store(key, value);
+    }
+
+    pub fn release(&mut self) {
+        self.space.commit();
+        self.in_barrier = 0;
+        for client in 0..self.clients.len() {
+            self.clients[client].session.leave_barrier();
+            self.flush(client);
+        }
+    }
+
+    pub fn serve(&mut self, messages: &mut Vec<Up>) {
+        for client in self.poller.ready::<256>() {
+            // A client that does not read its replies is not listened to.
+            if self.clients[client].unsent.is_empty() {
+                self.read(client, messages);
+            }
+            self.flush(client);
+        }
+    }
+
+    /// Takes in the last words of a rank that has ended.
+    pub fn disconnect(&mut self, client: usize, messages: &mut Vec<Up>) {
+        self.read(client, messages);
+        self.close(client);
+    }
+
+    fn close(&mut self, client: usize) {
+        self.clients[client].socket.take().into_iter().for_each(|socket| self.poller.remove(socket));
+    }
+
+    fn read(&mut self, client: usize, messages: &mut Vec<Up>) {
+        let (Client { rank, socket, session, .. }, mut buffer) = (&mut self.clients[client], [0; 4096]);
+        let Some(bytes) = socket.as_ref().and_then(|socket| sys::read_ready(socket, &mut buffer)) else {
+            return;
+        };
+        let (rank, mut events) = (*rank, Vec::new());
+        let outcome = session.receive(bytes, &mut self.space, &mut events);
+        let mut failure =
+            outcome.err().map(|fault| Failure::launch(format!("{} {fault}", self.job.who(rank))));
+        for event in events {
+            match event {
+                Event::Put { key, value } => messages.push(Up::Put { key, value }),
+                Event::Entered => messages.extend(self.enter_barrier()),
+                Event::Aborted { code, explained } => {
+                    failure = Some(Failure::aborted(&self.job.who(rank), code, explained));
+                }
+            }
+        }
+        if bytes.is_empty() || failure.is_some() {
+            self.close(client);
+        }
+        messages.extend(failure.filter(|_| !self.is_stopping).map(|failure| Up::Failed { failure }));
+    }
+
+    fn enter_barrier(&mut self) -> Option<Up> {
+        self.in_barrier += 1;
+        match self.in_barrier {
+            1 => Some(Up::Entered { ranks: 1 }),
+            all if all == self.ranks => Some(Up::Entered { ranks: all - 1 }),
+            _ => None,
+        }
+    }
+
+    fn flush(&mut self, client: usize) {
+        let Client { socket: Some(socket), session, unsent, .. } = &mut self.clients[client] else { return };
+        let was_blocked = !unsent.is_empty();
+        unsent.push(std::mem::take(&mut session.replies).as_bytes());
+        unsent.flush(socket);
+        if was_blocked == unsent.is_empty() {
+            self.poller.await_room(socket, client, !was_blocked);
+        }
+    }
+}

@@ -1,0 +1,291 @@
+//! This host's ranks, from their start to their end.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
+use std::io::{self, IsTerminal};
+use std::os::fd::{AsFd, OwnedFd};
+use std::process::ExitStatus;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use nix::sys::resource::{Resource, getrlimit};
+use nix::sys::signal::{Signal, kill, killpg};
+use nix::unistd::Pid;
+
+use super::cpus::{self, Binder};
+use super::pmi::{Phase, Server};
+use super::program::{Program, Site, rank_variables};
+use super::streams::{Input, Output};
+use crate::failure::{Blame, Failure};
+use crate::job::{HostId, Job, Rank};
+use crate::link::{Stream, Up};
+use crate::sys::{self, Group, Process, Spawn, Spawner, Watch};
+
+/// The time between the signal that asks ranks to end and the one that kills them.
+const KILL_GRACE: Duration = Duration::from_secs(1);
+/// How long ranks are started for before the agent attends to those that run.
+const START_SLICE: Duration = Duration::from_millis(10);
+/// Standard output, standard error and PMI.
+const DESCRIPTORS_PER_RANK: u64 = 3;
+const DESCRIPTORS_SPARE: u64 = 32;
+
+pub struct Ranks {
+    pub pmi: Server,
+    pub output: Output,
+    pub stdin: Input,
+    job: Rc<Job>,
+    host: HostId,
+    /// Each rank with its app, by local rank.
+    planned: Vec<(Rank, usize)>,
+    /// How many of `planned` have been started, or never will be.
+    started: usize,
+    running: HashMap<Pid, Running>,
+    programs: BTreeMap<usize, Program>,
+    spawner: Spawner,
+    binder: Option<Binder>,
+    /// Set if the head is on this host.
+    head_group: Option<Pid>,
+    nothing: File,
+    kill_at: Option<Instant>,
+    has_reported_leaver: bool,
+}
+
+struct Running {
+    local_rank: usize,
+    /// It is in the head's process group, to read the terminal. Any other rank leads a group of its own.
+    shares_terminal: bool,
+    /// We have asked it to end, so its status means nothing.
+    was_stopped: bool,
+}
+
+impl Ranks {
+    pub fn new(
+        job: &Rc<Job>,
+        host: HostId,
+        head_group: Option<Pid>,
+        messages: &mut Vec<Up>,
+    ) -> Result<Self, Failure> {
+        let planned: Vec<_> =
+            job.ranks().filter(|&(_, on, _)| on == host).map(|(rank, _, app)| (rank, app)).collect();
+        let on_host = |error: io::Error| Failure::launch(format!("on host {}: {error}", job.host(host)));
+        let spawner = Spawner::new().map_err(on_host)?;
+        if descriptors_needed(planned.len()) > spawner.open_files_max() {
+            return Err(descriptor_limit(job, host, planned.len(), &spawner));
+        }
+        let cpus = cpus::allowed();
+        let cargo = job.cargo.as_ref().filter(|_| head_group.is_none());
+        let staged = cargo.map(|cargo| cargo.unpack()).transpose().map_err(on_host)?;
+        let site = Site { job, host, ranks: planned.len(), cpus: cpus.len(), staged };
+        let apps = planned.chunk_by(|a, b| a.1 == b.1).map(|ranks| ranks[0].1);
+        let programs =
+            apps.map(|app| Ok((app, site.prepare(app, messages)?))).collect::<Result<_, Failure>>()?;
+        Ok(Self {
+            pmi: Server::new(job, planned.len() as u32).map_err(on_host)?,
+            output: Output::new(job.terminal_output).map_err(on_host)?,
+            stdin: Input::default(),
+            job: job.clone(),
+            host,
+            planned,
+            started: 0,
+            running: HashMap::new(),
+            programs,
+            spawner,
+            binder: (job.cpus_per_rank > 0).then(|| Binder::new(&cpus, job.cpus_per_rank as usize)),
+            head_group,
+            nothing: File::open("/dev/null").map_err(on_host)?,
+            kill_at: None,
+            has_reported_leaver: false,
+        })
+    }
+
+    pub fn all_ended(&self) -> bool {
+        self.started == self.planned.len() && self.running.is_empty()
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.pmi.is_stopping
+    }
+
+    /// When [`Self::advance`] next has something to do.
+    pub fn deadline(&self) -> Option<Instant> {
+        if self.started < self.planned.len() { Some(Instant::now()) } else { self.kill_at }
+    }
+
+    pub fn watch(&self, watch: &mut Watch, may_read_output: bool) {
+        watch.readable(&self.pmi.poller);
+        self.stdin.watch(watch);
+        if may_read_output {
+            watch.readable(&self.output.poller);
+        }
+    }
+
+    pub fn serve(&mut self, watch: &Watch, messages: &mut Vec<Up>) {
+        if watch.found(&self.pmi.poller) {
+            self.pmi.serve(messages);
+        }
+        if watch.found(&self.output.poller) {
+            self.output.read(messages);
+        }
+    }
+
+    /// Starts some more ranks, feeds rank 0, and kills what is overdue.
+    pub fn advance(&mut self, messages: &mut Vec<Up>) {
+        let now = Instant::now();
+        while self.started < self.planned.len() && now.elapsed() < START_SLICE {
+            match self.start(self.started) {
+                Ok(()) => self.started += 1,
+                Err(error) => {
+                    messages.push(Up::Failed { failure: self.explain_start(&error) });
+                    self.started = self.planned.len();
+                }
+            }
+        }
+        self.stdin.flush(messages);
+        if self.kill_at.take_if(|at| *at <= now).is_some() {
+            self.signal(Signal::SIGKILL);
+        }
+    }
+
+    fn start(&mut self, local_rank: usize) -> io::Result<()> {
+        let (rank, app) = self.planned[local_rank];
+        let stdin: Option<OwnedFd> = match self.head_group {
+            _ if rank != Rank::FIRST => None,
+            Some(_) => Some(sys::duplicate(io::stdin())?.into()),
+            None => Some(self.stdin.open()?),
+        };
+        let terminal_group = self.head_group.filter(|_| stdin.as_ref().is_some_and(OwnedFd::is_terminal));
+        let (stdout, stderr) =
+            (self.output.open(rank, Stream::Stdout)?, self.output.open(rank, Stream::Stderr)?);
+        let (pmi, program) = (self.pmi.connect(rank, app)?, &self.programs[&app]);
+        let stdin = stdin.as_ref().map_or(self.nothing.as_fd(), OwnedFd::as_fd);
+        let process = self.spawner.spawn(&Spawn {
+            program: &program.path,
+            arguments: &program.arguments,
+            environment: &[&program.environment, &rank_variables(rank, local_rank)],
+            directory: Some(&program.directory),
+            descriptors: &[stdin, stdout.as_fd(), stderr.as_fd(), pmi.as_fd()],
+            group: terminal_group.map_or(Group::Own, Group::Join),
+            cpus: self.binder.as_ref().map(|binder| binder.cpus(local_rank)),
+        })?;
+        let running = Running { local_rank, shares_terminal: terminal_group.is_some(), was_stopped: false };
+        self.running.insert(process, running);
+        Ok(())
+    }
+
+    fn explain_start(&self, error: &io::Error) -> Failure {
+        let ((rank, app), ranks) = (self.planned[self.started], self.planned.len());
+        let errno = Errno::from_raw(error.raw_os_error().unwrap_or(0));
+        let (status, advice) = match errno {
+            Errno::EMFILE => return descriptor_limit(&self.job, self.host, ranks, &self.spawner),
+            Errno::ENOENT => (127, "; the interpreter or loader that it names is missing".to_owned()),
+            Errno::EAGAIN => (1, process_limits(ranks - self.started)),
+            Errno::ENFILE => {
+                (1, format!("; raise fs.file-max by {}", 2 * descriptors_needed(ranks - self.started)))
+            }
+            Errno::ENOMEM | Errno::ENOSPC => (1, String::new()),
+            _ => (126, String::new()),
+        };
+        let (program, who) = (self.job.apps[app].command[0].display(), self.job.who(rank));
+        Failure::new(status, format!("cannot run {program} as {who}: {}{advice}", errno.desc()))
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        self.running.iter().for_each(|(&process, running)| running.signal(process, signal));
+    }
+
+    /// Asks the ranks to end, and starts no more.
+    pub fn stop(&mut self, signal: Signal, from_terminal: bool, messages: &mut Vec<Up>) {
+        self.pmi.serve(messages);
+        self.pmi.is_stopping = true;
+        (self.started, self.kill_at) = (self.planned.len(), Some(Instant::now() + KILL_GRACE));
+        // Frozen first, no rank sees another die of our signal and reports that as an error.
+        self.signal(Signal::SIGSTOP);
+        for (&process, running) in &mut self.running {
+            // A rank that was dying already may be what the reported failure was a reaction to.
+            running.was_stopped = !Process::inspect(process).is_some_and(|process| process.exiting);
+            // One that aborted is on its way out, and may still have output to flush.
+            let is_told = self.pmi.phase(running.local_rank) == Phase::Aborted
+                || from_terminal && running.shares_terminal;
+            if !is_told {
+                running.signal(process, signal);
+            }
+        }
+        self.signal(Signal::SIGCONT);
+    }
+
+    /// Takes note of a child process that has ended, if it is a rank.
+    pub fn reaped(&mut self, process: Pid, status: ExitStatus, messages: &mut Vec<Up>) {
+        let Some(Running { local_rank, was_stopped, .. }) = self.running.remove(&process) else { return };
+        self.pmi.disconnect(local_rank, messages);
+        let (rank, phase) = (self.planned[local_rank].0, self.pmi.phase(local_rank));
+        let failure = match phase {
+            _ if was_stopped => return,
+            Phase::Aborted => return,
+            Phase::Finalized if !status.success() => Failure {
+                blame: Blame::Certain,
+                after_finalize: true,
+                ..Failure::ended(&self.job.who(rank), status)
+            },
+            _ if !status.success() => Failure::ended(&self.job.who(rank), status),
+            Phase::Initialized | Phase::InBarrier => {
+                let line = format!("{} exited without calling MPI_Finalize", self.job.who(rank));
+                Failure { blame: Blame::Exit, ..Failure::launch(line) }
+            }
+            Phase::Outside | Phase::Finalized => {
+                if !std::mem::replace(&mut self.has_reported_leaver, true) {
+                    messages.push(Up::Left { rank, finalized: phase == Phase::Finalized });
+                }
+                return;
+            }
+        };
+        messages.push(Up::Failed { failure });
+    }
+}
+
+impl Running {
+    /// Signals the whole group where possible, since the rank may be a script around the real program.
+    fn signal(&self, process: Pid, signal: Signal) {
+        // A rank may also have moved to another group.
+        if self.shares_terminal || killpg(process, signal).is_err() || signal == Signal::SIGKILL {
+            let _ = kill(process, signal);
+        }
+    }
+}
+
+fn descriptors_needed(ranks: usize) -> u64 {
+    ranks as u64 * DESCRIPTORS_PER_RANK + DESCRIPTORS_SPARE
+}
+
+fn descriptor_limit(job: &Job, host: HostId, ranks: usize, spawner: &Spawner) -> Failure {
+    let (host, limit) = (job.host(host), spawner.open_files_max());
+    // Two more for each agent that this one may start.
+    let needed = descriptors_needed(ranks) + 2 * u64::from(job.fanout).min(job.hosts.len() as u64 - 1);
+    Failure::launch(format!(
+        "{ranks} ranks on {host} need {needed} open files, and the hard limit is {limit}; raise `ulimit -Hn` to {needed}"
+    ))
+}
+
+/// The kernel does not say which of its limits on processes was reached, so this names the lowest.
+fn process_limits(missing: usize) -> String {
+    let read = |path: &str| std::fs::read_to_string(path).ok()?.trim().parse::<u64>().ok();
+    let groups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let group = groups.lines().find_map(|line| line.strip_prefix("0::")).unwrap_or_default();
+    let group_limits = std::path::Path::new(group).ancestors();
+    let limits = [
+        ("`ulimit -u`", getrlimit(Resource::RLIMIT_NPROC).ok().map(|(soft, _)| soft)),
+        (
+            "the cgroup's pids.max",
+            group_limits.filter_map(|g| read(&format!("/sys/fs/cgroup{}/pids.max", g.display()))).min(),
+        ),
+        ("kernel.pid_max", read("/proc/sys/kernel/pid_max")),
+        ("kernel.threads-max", read("/proc/sys/kernel/threads-max")),
+    ];
+    match limits.into_iter().filter_map(|(name, limit)| Some((limit?, name))).min() {
+        Some((limit, name)) => {
+            let needed = limit.saturating_add(missing as u64);
+            format!("; the lowest limit on processes is {name}, at {limit}: raise it to {needed} or more")
+        }
+        None => String::new(),
+    }
+}

@@ -1,0 +1,152 @@
+//! The ranks' standard streams.
+
+use std::collections::VecDeque;
+use std::fs::{File, OpenOptions};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::OpenOptionsExt;
+
+use nix::fcntl::OFlag;
+use nix::pty;
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+use nix::sys::termios::{self, OutputFlags, SetArg};
+
+use crate::job::Rank;
+use crate::link::{Outbox, Stream, Up};
+use crate::sys::{self, Watch};
+
+/// Pseudo-terminals are few, and shared with everyone who wants to log in.
+const TERMINALS_MAX: usize = 256;
+
+/// Many descriptors behind one, each known by a number.
+pub struct Poller(Epoll);
+
+impl Poller {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self(Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?))
+    }
+
+    pub fn add(&self, file: &File, number: usize) -> io::Result<()> {
+        Ok(self.0.add(file, EpollEvent::new(EpollFlags::EPOLLIN, number as u64))?)
+    }
+
+    /// Waits for room to write in `file` instead of for data, or for data again.
+    pub fn await_room(&self, file: &File, number: usize, room: bool) {
+        let flags = if room { EpollFlags::EPOLLOUT } else { EpollFlags::EPOLLIN };
+        let _ = self.0.modify(file, &mut EpollEvent::new(flags, number as u64));
+    }
+
+    /// Closing is not enough, while a child that is just starting still has a copy.
+    pub fn remove(&self, file: File) {
+        let _ = self.0.delete(&file);
+    }
+
+    /// Up to `N` numbers that are ready. The kernel takes turns among them.
+    pub fn ready<const N: usize>(&self) -> impl Iterator<Item = usize> + use<N> {
+        let mut events = [EpollEvent::empty(); N];
+        let count = self.0.wait(&mut events, EpollTimeout::ZERO).unwrap_or(0);
+        events.into_iter().take(count).map(|event| event.data() as usize)
+    }
+}
+
+impl AsFd for Poller {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.0.as_fd()
+    }
+}
+
+/// The reading ends of all ranks' output.
+pub struct Output {
+    pub poller: Poller,
+    sources: Vec<(Rank, Stream, Option<File>)>,
+    terminals_left: usize,
+    scratch: Vec<u8>,
+}
+
+impl Output {
+    pub fn new(use_terminals: bool) -> io::Result<Self> {
+        let terminals_left = if use_terminals { TERMINALS_MAX } else { 0 };
+        Ok(Self { poller: Poller::new()?, sources: Vec::new(), terminals_left, scratch: vec![0; 1 << 16] })
+    }
+
+    /// Opens a stream, and gives the end that the rank writes to.
+    pub fn open(&mut self, rank: Rank, stream: Stream) -> io::Result<OwnedFd> {
+        let terminal =
+            (stream == Stream::Stdout && self.terminals_left > 0).then(open_terminal).and_then(Result::ok);
+        self.terminals_left -= usize::from(terminal.is_some());
+        let (ours, theirs) =
+            terminal.map_or_else(|| io::pipe().map(|(ours, theirs)| (ours.into(), theirs.into())), Ok)?;
+        let ours = sys::nonblocking(ours)?;
+        self.poller.add(&ours, self.sources.len())?;
+        self.sources.push((rank, stream, Some(ours)));
+        Ok(theirs)
+    }
+
+    /// Reads a bounded amount, and tells whether there was anything.
+    pub fn read(&mut self, messages: &mut Vec<Up>) -> bool {
+        let before = messages.len();
+        for number in self.poller.ready::<16>() {
+            let (rank, stream, file) = &mut self.sources[number];
+            if let Some(bytes) = file.as_ref().and_then(|file| sys::read_ready(file, &mut self.scratch)) {
+                messages.push(Up::Output { rank: *rank, stream: *stream, bytes: bytes.into() });
+                file.take_if(|_| bytes.is_empty()).into_iter().for_each(|file| self.poller.remove(file));
+            }
+        }
+        messages.len() > before
+    }
+}
+
+/// A pseudo-terminal that changes no byte. The C library writes each line to it at once.
+fn open_terminal() -> io::Result<(OwnedFd, OwnedFd)> {
+    let ours = pty::posix_openpt(OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC)?;
+    pty::unlockpt(&ours)?;
+    let theirs = OpenOptions::new().write(true).custom_flags(libc::O_NOCTTY).open(pty::ptsname_r(&ours)?)?;
+    let mut settings = termios::tcgetattr(&theirs)?;
+    settings.output_flags.remove(OutputFlags::OPOST);
+    termios::tcsetattr(&theirs, SetArg::TCSANOW, &settings)?;
+    Ok((ours.into(), theirs.into()))
+}
+
+/// Input on its way from a head on another host to rank 0.
+#[derive(Default)]
+pub struct Input {
+    pipe: Option<File>,
+    pieces: VecDeque<Box<[u8]>>,
+    current: Outbox,
+}
+
+impl Input {
+    /// Gives the end that the rank reads from.
+    pub fn open(&mut self) -> io::Result<OwnedFd> {
+        let (theirs, ours) = io::pipe()?;
+        self.pipe = Some(sys::nonblocking(ours)?);
+        Ok(theirs.into())
+    }
+
+    pub fn push(&mut self, piece: Box<[u8]>) {
+        self.pieces.push_back(piece);
+    }
+
+    pub fn watch(&self, watch: &mut Watch) {
+        self.pipe.iter().for_each(|pipe| self.current.watch(pipe, watch));
+    }
+
+    pub fn flush(&mut self, messages: &mut Vec<Up>) {
+        while let Some(pipe) = &self.pipe {
+            if !self.current.is_empty() {
+                let progress = self.current.flush(pipe);
+                match (self.current.is_empty(), progress) {
+                    (false, _) => return,
+                    (true, true) => messages.push(Up::StdinTaken),
+                    // The rank has closed its input, so the head need not read any more.
+                    (true, false) => return self.pipe = None,
+                }
+            }
+            match self.pieces.pop_front() {
+                Some(piece) if piece.is_empty() => self.pipe = None,
+                Some(piece) => self.current.push(&piece),
+                None => return,
+            }
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! Compiles and links C programs against Dunlin.
+
+fn main() -> std::process::ExitCode {
+    dunlin_launcher::mpicc()
+}

@@ -1,0 +1,5 @@
+//! Starts an MPI job.
+
+fn main() -> std::process::ExitCode {
+    dunlin_launcher::mpirun()
+}

@@ -1,0 +1,318 @@
+//! The agents directly below the head or another agent: starting them, talking to them, losing them.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::process::ExitStatus;
+use std::rc::Rc;
+
+use nix::sys::signal::{Signal, kill};
+use nix::sys::socket::{Shutdown, shutdown};
+use nix::unistd::Pid;
+
+use crate::agent::{self, program};
+use crate::failure::{self, Failure};
+use crate::job::{HostId, Job};
+use crate::link::{self, Down, Inbox, OUTPUT_WINDOW, Outbox, Up};
+use crate::stage;
+use crate::sys::{self, Group, Spawn, Spawner, Watch, c_string};
+
+/// Once the job is ending, a link may be silent for only this many seconds.
+const STOPPING_SILENCE: u32 = 5;
+const COMPLAINT_BYTES_MAX: usize = 1024;
+
+pub struct Branches {
+    job: Rc<Job>,
+    branches: Vec<Branch>,
+    silence_max: u32,
+    scratch: Vec<u8>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Connecting,
+    Running,
+    /// The agent is done, or has been given up on, and only its process remains to be collected.
+    Over,
+}
+
+struct Branch {
+    host: HostId,
+    /// The remote shell, or the local keeper.
+    process: Pid,
+    state: State,
+    socket: File,
+    inbox: Inbox,
+    /// The staged agent, which is all that may be sent before the greeting.
+    upload: Outbox,
+    outbox: Outbox,
+    /// Output received and not yet credited.
+    owed: u32,
+    stderr: Option<File>,
+    /// The end of what the process wrote to `stderr`, which explains a loss.
+    complaint: Vec<u8>,
+}
+
+impl Branches {
+    /// Starts agents for `hosts`, all at once. The local one is forked, so there must be no threads yet.
+    pub fn start(job: &Rc<Job>, hosts: &[HostId]) -> Result<Self, Failure> {
+        let mut this = Self {
+            job: job.clone(),
+            branches: Vec::new(),
+            silence_max: job.link_timeout,
+            scratch: vec![0; 1 << 17],
+        };
+        if hosts.is_empty() {
+            return Ok(this);
+        }
+        // The job may be large, so it is encoded once for all links.
+        let mut frame = Vec::new();
+        link::frame(&Down::Job { job: job.clone() }, &mut frame);
+        let frame = Rc::new(frame);
+        let (local, remote): (Vec<HostId>, Vec<HostId>) =
+            hosts.iter().partition(|&&host| job.host(host).is_local);
+        for host in local {
+            let (mut branch, theirs) = Branch::new(host, &[], frame.clone())?;
+            match sys::fork()? {
+                Some(keeper) => branch.process = keeper,
+                None => {
+                    drop(branch);
+                    std::process::exit(agent::serve_local(theirs.link, theirs.stderr).into());
+                }
+            }
+            this.branches.push(branch);
+        }
+        if remote.is_empty() {
+            return Ok(this);
+        }
+        let mut spawner = Spawner::new()?;
+        let upload = job.cargo.as_ref().map(|_| stage::agent().map(Rc::new)).transpose()?;
+        let environment: Vec<_> = job.starter.environment().map(program::variable).collect();
+        for group in split(&remote, job.fanout as usize) {
+            let (host, starter) = (job.host(group[0]), job.starter.name());
+            let cannot = |error| Failure::launch(format!("cannot run {starter} to reach {host}: {error}"));
+            let (mut branch, theirs) = Branch::new(group[0], &group[1..], frame.clone()).map_err(cannot)?;
+            upload.iter().for_each(|agent| branch.upload.push_shared(agent.clone()));
+            let command: Vec<_> =
+                job.starter.command(host, job.cargo.as_ref()).iter().map(c_string).collect();
+            let spawned = spawner.spawn(&Spawn {
+                program: &command[0],
+                arguments: &command,
+                environment: &[&environment],
+                directory: None,
+                descriptors: &[theirs.link.as_fd(), theirs.link.as_fd(), theirs.stderr.as_fd()],
+                // `srun` would act on Ctrl-C whatever it inherits, and never prompts.
+                group: if job.starter.use_srun { Group::Own } else { Group::Sheltered },
+                cpus: None,
+            });
+            branch.process = spawned.map_err(|errno| cannot(errno.into()))?;
+            this.branches.push(branch);
+        }
+        Ok(this)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.branches.is_empty()
+    }
+
+    pub fn all_connected(&self) -> bool {
+        self.branches.iter().all(|branch| branch.state != State::Connecting)
+    }
+
+    pub fn broadcast(&mut self, message: &Down) {
+        let listening = self.branches.iter_mut().filter(|branch| branch.state != State::Over);
+        listening.for_each(|branch| branch.outbox.send(message));
+        if let Down::Stop { .. } = message {
+            self.silence_max = self.silence_max.min(STOPPING_SILENCE);
+            for branch in &mut self.branches {
+                if branch.state == State::Connecting && !self.job.host(branch.host).is_local {
+                    branch.abandon();
+                }
+            }
+        }
+    }
+
+    /// Sends to the agent of rank 0, whose host comes first and so is never below another.
+    pub fn send_to_first(&mut self, message: &Down) {
+        let first =
+            self.branches.iter_mut().find(|branch| branch.host.index == 0 && branch.state != State::Over);
+        first.into_iter().for_each(|branch| branch.outbox.send(message));
+    }
+
+    /// Lets the agents send more output.
+    pub fn grant_credit(&mut self) {
+        for branch in self.branches.iter_mut().filter(|branch| i64::from(branch.owed) >= OUTPUT_WINDOW / 2) {
+            branch.outbox.send(&Down::Credit { bytes: std::mem::take(&mut branch.owed) });
+        }
+    }
+
+    pub fn flush(&mut self) {
+        for branch in &mut self.branches {
+            match branch.state {
+                State::Connecting if branch.upload.flush(&branch.socket) => branch.inbox.silence = 0,
+                State::Running => _ = branch.outbox.flush(&branch.socket),
+                _ => {}
+            }
+        }
+    }
+
+    pub fn watch(&self, watch: &mut Watch) {
+        for branch in &self.branches {
+            branch.stderr.iter().for_each(|stderr| watch.readable(stderr));
+            if branch.state != State::Over && !branch.inbox.closed {
+                watch.readable(&branch.socket);
+                let outbox = if branch.state == State::Connecting { &branch.upload } else { &branch.outbox };
+                outbox.watch(&branch.socket, watch);
+            }
+        }
+    }
+
+    /// Adds to `messages` what the agents have sent for the head.
+    pub fn receive(&mut self, watch: &Watch, messages: &mut Vec<Up>) {
+        for branch in &mut self.branches {
+            if branch.stderr.as_ref().is_some_and(|stderr| watch.found(stderr)) {
+                branch.read_stderr(&mut self.scratch);
+            }
+            if watch.found(&branch.socket) {
+                branch.read(&self.job, &mut self.scratch, messages);
+            }
+        }
+    }
+
+    /// Sends heartbeats, and gives up on agents whose own have stopped.
+    pub fn tick(&mut self, messages: &mut Vec<Up>) {
+        for branch in self.branches.iter_mut().filter(|branch| !self.job.host(branch.host).is_local) {
+            branch.inbox.silence += 1;
+            if branch.state == State::Over || branch.inbox.closed {
+                if branch.inbox.silence > 1 {
+                    let _ = kill(branch.process, Signal::SIGKILL);
+                }
+            } else if branch.inbox.silence > self.silence_max {
+                let cause = format!("no answer for {} s (see --link-timeout)", self.silence_max);
+                messages.push(branch.lose(&self.job, &cause));
+            } else if branch.state == State::Running {
+                branch.outbox.send(&Down::Heartbeat);
+            }
+        }
+    }
+
+    /// Takes note of a child process that has ended, if it is a branch's.
+    pub fn reaped(&mut self, process: Pid, status: ExitStatus, messages: &mut Vec<Up>) {
+        let Some(place) = self.branches.iter().position(|branch| branch.process == process) else { return };
+        let mut branch = self.branches.swap_remove(place);
+        // Its id is free for reuse now, and must get no signal.
+        branch.process = Branch::NO_PROCESS;
+        while branch.read(&self.job, &mut self.scratch, messages) {}
+        branch.read_stderr(&mut self.scratch);
+        if branch.state == State::Over {
+            return;
+        }
+        let complaint = String::from_utf8_lossy(&branch.complaint);
+        let mut parts: Vec<String> = complaint.lines().map(|line| line.trim().to_owned()).collect();
+        parts.retain(|line| !line.is_empty());
+        if parts.is_empty() {
+            let who = if self.job.host(branch.host).is_local {
+                "its keeper".into()
+            } else {
+                self.job.starter.name()
+            };
+            parts.push(format!("{who} {}", failure::describe(status)));
+        }
+        if branch.state == State::Connecting && status.code() == Some(127) && self.job.cargo.is_none() {
+            parts.push("install Dunlin at the same path there, or use --prefix or --stage".into());
+        }
+        messages.push(branch.lose(&self.job, &parts.join("; ")));
+    }
+}
+
+/// The ends of a branch's streams that its process gets.
+struct TheirEnds {
+    link: OwnedFd,
+    stderr: OwnedFd,
+}
+
+impl Branch {
+    const NO_PROCESS: Pid = Pid::from_raw(0);
+
+    fn new(host: HostId, below: &[HostId], job: Rc<Vec<u8>>) -> io::Result<(Self, TheirEnds)> {
+        let ((socket, link), (our_stderr, stderr)) = (UnixStream::pair()?, io::pipe()?);
+        let mut outbox = Outbox::default();
+        outbox.push_shared(job);
+        outbox.send(&Down::Start { host, below: below.to_vec() });
+        let branch = Self {
+            host,
+            process: Self::NO_PROCESS,
+            state: State::Connecting,
+            socket: sys::nonblocking(socket)?,
+            inbox: Inbox::default(),
+            upload: Outbox::default(),
+            outbox,
+            owed: 0,
+            stderr: Some(sys::nonblocking(our_stderr)?),
+            complaint: Vec::new(),
+        };
+        Ok((branch, TheirEnds { link: link.into(), stderr: stderr.into() }))
+    }
+
+    /// Reads once, and tells whether there may be more.
+    fn read(&mut self, job: &Job, scratch: &mut [u8], messages: &mut Vec<Up>) -> bool {
+        let more = self.state != State::Over && self.inbox.fill(&self.socket, scratch);
+        if more && let Err(cause) = self.take_messages(messages) {
+            messages.push(self.lose(job, &cause));
+        }
+        more
+    }
+
+    fn take_messages(&mut self, messages: &mut Vec<Up>) -> Result<(), String> {
+        if self.state == State::Connecting && self.inbox.take_greeting()? {
+            self.state = State::Running;
+            self.complaint.clear();
+        }
+        while self.state == State::Running {
+            match self.inbox.next()? {
+                None => break,
+                Some(Up::Heartbeat) => {}
+                Some(Up::Done) => self.state = State::Over,
+                Some(message) => {
+                    self.owed += message.cost();
+                    messages.push(message);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn read_stderr(&mut self, scratch: &mut [u8]) {
+        match self.stderr.as_ref().and_then(|stderr| sys::read_ready(stderr, scratch)) {
+            Some([]) => self.stderr = None,
+            Some(bytes) => {
+                self.complaint.extend(bytes);
+                self.complaint.drain(..self.complaint.len().saturating_sub(COMPLAINT_BYTES_MAX));
+            }
+            None => {}
+        }
+    }
+
+    fn lose(&mut self, job: &Job, cause: &str) -> Up {
+        let what = if self.state == State::Connecting { "cannot start on" } else { "lost" };
+        self.abandon();
+        Up::Failed { failure: Failure::launch(format!("{what} host {}: {cause}", job.host(self.host))) }
+    }
+
+    fn abandon(&mut self) {
+        (self.state, self.inbox.silence) = (State::Over, 0);
+        if self.process != Self::NO_PROCESS {
+            // Not SIGKILL yet: an `ssh` that is asking for a password must restore the terminal.
+            let _ = kill(self.process, Signal::SIGTERM);
+        }
+        // An agent that can still hear takes the end of its link as the end of the job.
+        let _ = shutdown(self.socket.as_raw_fd(), Shutdown::Both);
+    }
+}
+
+/// Divides `hosts` into at most `fanout` groups of nearly equal size. The first of each starts the rest.
+fn split(hosts: &[HostId], fanout: usize) -> impl Iterator<Item = &[HostId]> {
+    let groups = hosts.len().min(fanout);
+    (0..groups).map(move |group| &hosts[group * hosts.len() / groups..(group + 1) * hosts.len() / groups])
+}

@@ -1,0 +1,239 @@
+//! Merges what the ranks write into whole lines.
+//!
+//! An unfinished line is held back until its end comes, with two exceptions: a likely prompt, and a line
+//! too long to hold. Such a line is shown as it grows and has the file to itself meanwhile. If that makes
+//! others wait too long, it is cut with a newline. So two ranks never share a line, and what a single
+//! rank writes comes out byte for byte.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io::Write;
+use std::time::{Duration, Instant};
+
+use crate::job::Rank;
+use crate::link::Stream;
+use crate::options::Label;
+
+const PROMPT_DELAY: Duration = Duration::from_millis(50);
+/// A write of this size is the C library emptying a full buffer in the middle of a line, not a prompt.
+const STDIO_BUFFER_BYTES: usize = 4096;
+const LONG_LINE_BYTES: usize = 64 * 1024;
+const HELD_BYTES_MAX: usize = 16 << 20;
+/// How long other output waits for a line that is partly shown.
+const PATIENCE: Duration = Duration::from_secs(3);
+const TERMINAL_PATIENCE: Duration = Duration::from_millis(500);
+
+/// Where standard output and standard error lead.
+#[derive(Clone, Copy, Default)]
+pub struct Layout {
+    pub is_one_file: bool,
+    pub is_terminal: [bool; 2],
+}
+
+/// Bytes that are ready to be written.
+pub struct Piece {
+    pub stream: Stream,
+    pub bytes: Vec<u8>,
+}
+
+type Source = (Rank, Stream);
+
+pub struct Lines {
+    /// By stream, unless both are one file.
+    files: [Merger; 2],
+    is_one_file: bool,
+}
+
+impl Lines {
+    pub fn new(label: Label, layout: Layout, ranks: u32) -> Self {
+        let merger = |is_terminal| Merger { label, is_terminal, is_alone: ranks == 1, ..Merger::default() };
+        Self { files: layout.is_terminal.map(merger), is_one_file: layout.is_one_file }
+    }
+
+    fn file(&mut self, stream: Stream) -> &mut Merger {
+        &mut self.files[if self.is_one_file { 0 } else { stream as usize }]
+    }
+
+    /// Takes what a rank wrote; nothing, when it closes the stream.
+    pub fn push(&mut self, rank: Rank, stream: Stream, bytes: &[u8], now: Instant) {
+        self.file(stream).push((rank, stream), bytes, now);
+    }
+
+    /// Adds a line from `mpirun` itself.
+    pub fn announce(&mut self, line: &str) {
+        let line = self.last_line(line);
+        self.file(Stream::Stderr).out(Stream::Stderr).extend(line);
+    }
+
+    /// A line from `mpirun` itself, for the caller to write after everything taken so far.
+    pub fn last_line(&mut self, line: &str) -> Vec<u8> {
+        let start = if self.file(Stream::Stderr).open.take().is_some() { "\n" } else { "" };
+        format!("{start}mpirun: {line}\n").into()
+    }
+
+    /// Shows what is due by `now`, or everything if the job `is_over`.
+    pub fn advance(&mut self, now: Instant, is_over: bool) {
+        self.files.iter_mut().for_each(|file| file.advance(now, is_over));
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.files.iter().filter_map(Merger::deadline).min()
+    }
+
+    pub fn take(&mut self) -> Vec<Piece> {
+        self.files.iter_mut().flat_map(|file| file.ready.drain(..)).collect()
+    }
+}
+
+#[derive(Default)]
+struct Held {
+    bytes: Vec<u8>,
+    is_closed: bool,
+    is_queued: bool,
+    /// The unfinished line at the end is to be shown too.
+    is_urgent: bool,
+}
+
+/// The line that the file ends in the middle of.
+struct OpenLine {
+    source: Source,
+    /// Its source is closed, so there is no point in waiting for the rest.
+    is_abandoned: bool,
+}
+
+/// The output of all ranks to one file.
+#[derive(Default)]
+struct Merger {
+    label: Label,
+    is_terminal: bool,
+    is_alone: bool,
+    held: BTreeMap<Source, Held>,
+    held_bytes: usize,
+    /// Sources that have something to show, and since when.
+    queue: VecDeque<(Source, Instant)>,
+    /// When an unfinished line is taken for a prompt.
+    prompts: BTreeMap<Source, Instant>,
+    open: Option<OpenLine>,
+    ready: Vec<Piece>,
+}
+
+impl Merger {
+    fn push(&mut self, source: Source, bytes: &[u8], now: Instant) {
+        let held = self.held.entry(source).or_default();
+        held.bytes.extend(bytes);
+        held.is_closed = bytes.is_empty();
+        self.held_bytes += bytes.len();
+        // Only rank 0 has input to prompt for, but on a terminal any rank may be drawing a progress bar.
+        let may_prompt =
+            self.is_alone || self.is_terminal || source.0 == Rank::FIRST && bytes.len() < STDIO_BUFFER_BYTES;
+        if may_prompt && !bytes.ends_with(b"\n") && !held.is_closed {
+            let due = self.prompts.entry(source).or_insert(now + PROMPT_DELAY);
+            if bytes.contains(&b'\n') {
+                *due = now + PROMPT_DELAY;
+            }
+        } else {
+            self.prompts.remove(&source);
+        }
+        if self.open.as_ref().is_some_and(|open| open.source == source) {
+            self.continue_open_line(source);
+        }
+        let held = &self.held[&source];
+        if bytes.contains(&b'\n') || held.is_closed || held.bytes.len() >= LONG_LINE_BYTES {
+            self.enqueue(source, now);
+        }
+        self.show_queued(now, false);
+    }
+
+    fn continue_open_line(&mut self, source: Source) {
+        let held = &self.held[&source];
+        let end = held.bytes.iter().position(|&byte| byte == b'\n').map_or(held.bytes.len(), |at| at + 1);
+        self.show(source, end);
+    }
+
+    fn enqueue(&mut self, source: Source, now: Instant) {
+        let held = self.held.entry(source).or_default();
+        if !held.bytes.is_empty() && !std::mem::replace(&mut held.is_queued, true) {
+            self.queue.push_back((source, now));
+        }
+    }
+
+    fn advance(&mut self, now: Instant, is_over: bool) {
+        let urgent: Vec<Source> = if is_over || self.held_bytes > HELD_BYTES_MAX {
+            self.held.keys().copied().collect()
+        } else {
+            self.prompts.iter().filter(|&(_, &due)| due <= now).map(|(&source, _)| source).collect()
+        };
+        for source in urgent {
+            self.prompts.remove(&source);
+            self.held.entry(source).and_modify(|held| held.is_urgent = !held.bytes.is_empty());
+            self.enqueue(source, now);
+        }
+        self.show_queued(now, is_over);
+    }
+
+    fn patience(&self) -> Duration {
+        if self.is_terminal { TERMINAL_PATIENCE } else { PATIENCE }
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        let cut = self.queue.front().map(|&(_, since)| since + self.patience());
+        self.prompts.values().copied().chain(cut).min()
+    }
+
+    fn show_queued(&mut self, now: Instant, is_over: bool) {
+        while let Some(&(source, since)) = self.queue.front() {
+            let can_wait = !is_over && now < since + self.patience() && self.held_bytes <= HELD_BYTES_MAX;
+            // A rank's own two streams mix as they would without a launcher between, apart from the cut.
+            let blocks = |open: &OpenLine| !open.is_abandoned && open.source.0 != source.0;
+            if can_wait && self.open.as_ref().is_some_and(blocks) {
+                return;
+            }
+            self.queue.pop_front();
+            let held = self.held.entry(source).or_default();
+            held.is_queued = false;
+            let whole = held.bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1);
+            let show_rest = std::mem::take(&mut held.is_urgent)
+                || held.is_closed
+                || held.bytes.len() - whole >= LONG_LINE_BYTES;
+            let end = if show_rest { held.bytes.len() } else { whole };
+            self.show(source, end);
+        }
+    }
+
+    /// Moves the first `count` bytes that `source` holds to the output.
+    fn show(&mut self, source: Source, count: usize) {
+        let held = self.held.entry(source).or_default();
+        let rest = held.bytes.split_off(count);
+        let (bytes, is_closed) = (std::mem::replace(&mut held.bytes, rest), held.is_closed);
+        held.is_urgent &= !held.bytes.is_empty() && !bytes.ends_with(b"\n");
+        self.held_bytes -= count;
+        let continues = self.open.as_ref().is_some_and(|open| open.source == source);
+        if bytes.is_empty() && !continues {
+            return;
+        }
+        let (must_cut, label, (rank, stream)) = (self.open.is_some() && !continues, self.label, source);
+        let out = self.out(stream);
+        out.extend(must_cut.then_some(b'\n'));
+        if label == Label::None {
+            out.extend(&bytes);
+        } else {
+            for (index, line) in bytes.split_inclusive(|&byte| byte == b'\n').enumerate() {
+                let _ = match (label, stream) {
+                    _ if index == 0 && continues => Ok(()),
+                    (Label::RankAndStream, Stream::Stdout) => write!(out, "[1,{rank}]<stdout>:"),
+                    (Label::RankAndStream, Stream::Stderr) => write!(out, "[1,{rank}]<stderr>:"),
+                    _ => write!(out, "[{rank}] "),
+                };
+                out.extend(line);
+            }
+        }
+        self.open = (!bytes.ends_with(b"\n")).then_some(OpenLine { source, is_abandoned: is_closed });
+    }
+
+    fn out(&mut self, stream: Stream) -> &mut Vec<u8> {
+        if self.ready.last().is_none_or(|piece| piece.stream != stream) {
+            self.ready.push(Piece { stream, bytes: Vec::new() });
+        }
+        let last = self.ready.len() - 1;
+        &mut self.ready[last].bytes
+    }
+}

@@ -1,0 +1,90 @@
+//! Hostfiles and `-host` lists, in the dialects of Open MPI (`a slots=4`), MPICH (`a:4`) and PBS.
+
+use std::fs::File;
+use std::io::Read;
+use std::net::Ipv6Addr;
+use std::path::Path;
+
+use super::{Host, Slots, excerpt, parse_count};
+
+const FILE_BYTES_MAX: u64 = 64 << 20;
+
+pub fn read(path: &Path) -> Result<Vec<Slots>, String> {
+    let (name, mut bytes) = (path.display().to_string(), Vec::new());
+    File::open(path)
+        .and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes))
+        .map_err(|error| format!("cannot read the hostfile {name}: {error}"))?;
+    if bytes.len() as u64 > FILE_BYTES_MAX {
+        return Err(format!("{name}: a hostfile may have at most {} MiB", FILE_BYTES_MAX >> 20));
+    }
+    parse(&name, &bytes)
+}
+
+/// Reads the contents of the file called `name`.
+pub fn parse(name: &str, bytes: &[u8]) -> Result<Vec<Slots>, String> {
+    if bytes.starts_with(b"\xff\xfe") || bytes.starts_with(b"\xfe\xff") || bytes.contains(&0) {
+        return Err(format!("{name}:1: this is UTF-16 or binary data; save the hostfile as UTF-8"));
+    }
+    // Only comments can hold more than ASCII, so their encoding does not matter.
+    let text = String::from_utf8_lossy(bytes).replace("\r\n", "\n");
+    let mut list = Vec::new();
+    for (number, line) in (1..).zip(text.split(['\n', '\r'])) {
+        // Files that were joined have a byte-order mark at the start of each part.
+        let entry = line.trim_start_matches('\u{feff}').split('#').next().unwrap_or_default().trim();
+        if !entry.is_empty() {
+            list.push(parse_entry(entry).map_err(|cause| format!("{name}:{number}: {cause}"))?);
+        }
+    }
+    if list.is_empty() {
+        return Err(format!("{name}: the hostfile names no host"));
+    }
+    Ok(list)
+}
+
+/// Reads `a,b:4,user@c`.
+pub fn parse_list(list: &str) -> Result<Vec<Slots>, String> {
+    // Scripts that build the list in a loop leave a comma at its end.
+    list.trim().trim_end_matches(',').split(',').map(parse_entry).collect()
+}
+
+fn parse_entry(entry: &str) -> Result<Slots, String> {
+    let spaced = entry.replace('=', " = ");
+    let mut words = spaced.split_whitespace();
+    let (host, mut count) = parse_host(words.next().unwrap_or_default())?;
+    let mut limit = None;
+    while let Some(key) = words.next() {
+        let field = match key.to_ascii_lowercase().as_str() {
+            "slots" | "cpu" | "count" => &mut count,
+            "max_slots" | "max-slots" => &mut limit,
+            _ => {
+                return Err(format!("unexpected {}; write `HOST`, `HOST:N` or `HOST slots=N`", excerpt(key)));
+            }
+        };
+        let (Some("="), Some(value)) = (words.next(), words.next()) else {
+            return Err(format!("`{key}` needs a number, as in `{key}=4`"));
+        };
+        if field.replace(parse_count(value).map_err(|cause| format!("{key}: {cause}"))?).is_some() {
+            return Err(format!("`{key}` repeats a count that the line already has"));
+        }
+    }
+    let count = count.or(limit).unwrap_or(1);
+    match limit {
+        Some(limit) if limit < count => Err(format!("max_slots={limit} is less than the {count} slots")),
+        _ => Ok(Slots { host, count, limit }),
+    }
+}
+
+/// Reads `[USER@]NAME[:COUNT]`, where an IPv6 address needs brackets if a count follows.
+fn parse_host(word: &str) -> Result<(Host, Option<u32>), String> {
+    let (user, rest) = word.split_at(word.rfind('@').map_or(0, |at| at + 1));
+    let (name, count) = match rest.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
+        Some((address, "")) => (address, None),
+        Some((address, after)) if after.starts_with(':') => (address, Some(&after[1..])),
+        _ if rest.split('%').next().is_some_and(|address| address.parse::<Ipv6Addr>().is_ok()) => {
+            (rest, None)
+        }
+        _ => rest.split_once(':').map_or((rest, None), |(name, count)| (name, Some(count))),
+    };
+    let host = Host::parse(&format!("{user}{}", name.to_ascii_lowercase()))?;
+    Ok((host, count.map(parse_count).transpose().map_err(|cause| format!("the slot count {cause}"))?))
+}

@@ -1,0 +1,105 @@
+//! The whole description of a job, which the head works out and every agent receives.
+
+use std::ffi::OsString;
+use std::fmt;
+
+use crate::hosts::Host;
+use crate::link::wire::wire;
+use crate::remote::Starter;
+use crate::stage::Cargo;
+
+pub const RANKS_MAX: u32 = 1 << 20;
+pub const LINK_TIMEOUT_DEFAULT: u32 = 25;
+
+wire! {
+    /// A rank in `MPI_COMM_WORLD`.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+    pub struct Rank {
+        pub number: u32,
+    }
+}
+
+impl Rank {
+    /// The rank that reads standard input.
+    pub const FIRST: Self = Self { number: 0 };
+}
+
+impl fmt::Display for Rank {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.number.fmt(f)
+    }
+}
+
+wire! {
+    /// A place in [`Job::hosts`]. Hosts are numbered in the order of their lowest ranks.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+    pub struct HostId {
+        pub index: u32,
+    }
+}
+
+wire! {
+    /// One of the programs between the colons of a command line. Its ranks follow the previous one's.
+    pub struct App {
+        pub ranks: u32,
+        /// The program and its arguments.
+        pub command: Vec<OsString>,
+        pub directory: OsString,
+        /// The user named the directory, so no other will do.
+        pub directory_is_required: bool,
+        /// Variables from the command line.
+        pub environment: Vec<(OsString, OsString)>,
+    }
+}
+
+wire! {
+    pub struct Job {
+        /// The name of its PMI key-value space.
+        pub name: String,
+        pub apps: Vec<App>,
+        pub hosts: Vec<Host>,
+        /// Where each rank runs.
+        pub placement: Vec<HostId>,
+        pub universe_size: u32,
+        /// What other hosts take over from `mpirun`'s environment.
+        pub environment: Vec<(OsString, OsString)>,
+        /// How many CPUs each rank is bound to; 0 for no binding.
+        pub cpus_per_rank: u32,
+        /// `mpirun` writes to a terminal, so ranks should buffer their output as they would for one.
+        pub terminal_output: bool,
+        pub starter: Starter,
+        /// How many agents one process starts.
+        pub fanout: u32,
+        /// Seconds of silence after which a link counts as cut.
+        pub link_timeout: u32,
+        pub cargo: Option<Cargo>,
+    }
+}
+
+impl Job {
+    pub fn size(&self) -> u32 {
+        self.placement.len() as u32
+    }
+
+    pub fn host(&self, id: HostId) -> &Host {
+        &self.hosts[id.index as usize]
+    }
+
+    pub fn host_ids(&self) -> impl Iterator<Item = HostId> + use<> {
+        (0..self.hosts.len() as u32).map(|index| HostId { index })
+    }
+
+    /// Every rank, with its host and its place in `apps`.
+    pub fn ranks(&self) -> impl Iterator<Item = (Rank, HostId, usize)> {
+        let apps = self.apps.iter().enumerate().flat_map(|(index, app)| (0..app.ranks).map(move |_| index));
+        (0..).zip(&self.placement).zip(apps).map(|((number, &host), app)| (Rank { number }, host, app))
+    }
+
+    /// How messages name a rank.
+    pub fn who(&self, rank: Rank) -> String {
+        match self.placement.get(rank.number as usize) {
+            Some(&host) => format!("rank {rank} on {}", self.host(host)),
+            None => format!("rank {rank}"),
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! The programs `mpirun`, `mpiexec`, `mpicc` and `mpicxx`.
+//!
+//! ```text
+//!              head ─ ssh ─ keeper ─ agent ─ ranks
+//!               │                      └─ ssh ─ keeper ─ agent ─ ranks
+//!             keeper ─ agent ─ ranks
+//! ```
+//!
+//! The *head* is the process that the user started. It owns the terminal and takes every decision about
+//! the job. Each host has one *agent*, which starts that host's ranks, serves them PMI-1 and passes on
+//! their output. Heads and agents form a tree of *links*; the local agent is forked, and speaks the same
+//! messages as the others. An agent whose link closes kills all that it started, and its *keeper* does so
+//! if the agent itself is killed.
+
+#![deny(unsafe_code)]
+
+mod agent;
+mod branches;
+mod compiler;
+mod failure;
+mod head;
+mod hosts;
+mod install;
+mod job;
+mod link;
+mod options;
+mod placement;
+mod plan;
+mod remote;
+mod shell;
+mod stage;
+#[allow(unsafe_code)]
+mod sys;
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::process::ExitCode;
+
+use failure::Failure;
+use options::Request;
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// The `main` of `mpirun` and `mpiexec`. It forks, so the process must not have started a thread.
+pub fn mpirun() -> ExitCode {
+    let arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
+    ExitCode::from(launch(arguments).unwrap_or_else(|failure| {
+        complain("mpirun", &failure.line);
+        failure.status
+    }))
+}
+
+/// The `main` of `mpicc`.
+pub fn mpicc() -> ExitCode {
+    compiler::main(&compiler::C)
+}
+
+/// The `main` of `mpicxx`.
+pub fn mpicxx() -> ExitCode {
+    compiler::main(&compiler::CXX)
+}
+
+fn launch(arguments: Vec<OsString>) -> Result<u8, Failure> {
+    match options::parse(arguments).map_err(Failure::usage)? {
+        Request::Help => print(include_str!("options/usage.txt")),
+        Request::Version => print(format!("mpirun (Dunlin) {VERSION}\n")),
+        Request::Agent => Ok(agent::serve_remote()),
+        Request::Run(options) => {
+            if !options.ignored.is_empty() {
+                complain("mpirun", &format!("ignoring {}", options.ignored.join(", ")));
+            }
+            let job = plan::job(&options)?;
+            if options.dry_run || options.show_placement {
+                print(placement::describe(&job))?;
+            }
+            if options.dry_run { Ok(0) } else { head::run(job, &options) }
+        }
+    }
+}
+
+fn print(text: impl AsRef<[u8]>) -> Result<u8, Failure> {
+    let written = std::io::stdout().write_all(text.as_ref());
+    written.map(|()| 0).map_err(|error| Failure::output(&error))
+}
+
+/// Writes one line to standard error, in one piece. An empty line stands for "nothing to add".
+fn complain(program: &str, line: &str) {
+    if !line.is_empty() {
+        // There is nowhere left to report a failure of this write.
+        let _ = std::io::stderr().write_all(format!("{program}: {line}\n").as_bytes());
+    }
+}

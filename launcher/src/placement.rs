@@ -1,0 +1,117 @@
+//! Which rank runs on which host.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt::Write;
+
+use crate::hosts::{Host, Slots};
+use crate::job::{HostId, Job};
+use crate::shell;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Mapping {
+    /// Fill each entry of the list in turn.
+    #[default]
+    BySlot,
+    /// Deal one rank to each host in turn, while it has a free slot.
+    ByNode,
+    /// This many consecutive ranks on each host, whatever its slots.
+    PerNode(u32),
+}
+
+/// Deals ranks to the slots of a host list, and starts over when all are taken.
+pub struct Dealer {
+    /// One entry for each host, with the sum of its slots. The limit counts down.
+    hosts: Vec<Slots>,
+    /// One pass over the slots, as places in `hosts`, each with a number of ranks.
+    turns: Vec<(usize, u32)>,
+    turn: usize,
+    dealt_in_turn: u32,
+}
+
+impl Dealer {
+    pub fn new(list: &[Slots], mapping: Mapping) -> Result<Self, String> {
+        let (mut hosts, mut places, mut turns) = (Vec::<Slots>::new(), HashMap::new(), Vec::new());
+        let total: u64 = list.iter().map(|entry| u64::from(entry.count)).sum();
+        if total > 16 * u64::from(crate::job::RANKS_MAX) {
+            return Err(format!(
+                "the hosts have {total} slots, and the limit is {}",
+                16 * crate::job::RANKS_MAX
+            ));
+        }
+        for entry in list {
+            let place = *places.entry(&entry.host).or_insert(hosts.len());
+            match hosts.get_mut(place) {
+                Some(host) => {
+                    host.count += entry.count;
+                    host.limit = host.limit.zip(entry.limit).map(|(a, b)| a.saturating_add(b));
+                }
+                None => hosts.push(entry.clone()),
+            }
+            turns.push((place, entry.count));
+        }
+        match mapping {
+            Mapping::BySlot => {}
+            Mapping::PerNode(count) => turns = (0..hosts.len()).map(|place| (place, count)).collect(),
+            Mapping::ByNode => {
+                turns.clear();
+                let (mut free, mut round) = (Vec::from_iter(0..hosts.len()), 0);
+                while !free.is_empty() {
+                    turns.extend(free.iter().map(|&place| (place, 1)));
+                    round += 1;
+                    free.retain(|&place| hosts[place].count > round);
+                }
+            }
+        }
+        Ok(Self { hosts, turns, turn: 0, dealt_in_turn: 0 })
+    }
+
+    /// How many ranks one pass places.
+    pub fn slots(&self) -> u32 {
+        self.turns.iter().fold(0, |sum, &(_, count)| sum.saturating_add(count))
+    }
+
+    /// The next rank's host, or `None` if every host is at its limit.
+    pub fn deal(&mut self) -> Option<&Host> {
+        for _ in 0..=self.turns.len() {
+            let (place, count) = self.turns[self.turn];
+            if self.dealt_in_turn < count && self.hosts[place].limit != Some(0) {
+                self.dealt_in_turn += 1;
+                let slots = &mut self.hosts[place];
+                slots.limit = slots.limit.map(|limit| limit - 1);
+                return Some(&slots.host);
+            }
+            (self.turn, self.dealt_in_turn) = ((self.turn + 1) % self.turns.len(), 0);
+        }
+        None
+    }
+}
+
+/// The value of `PMI_process_mapping`: blocks of (first host, hosts, consecutive ranks on each).
+pub fn process_mapping(placement: &[HostId]) -> String {
+    let runs: Vec<(u32, usize)> =
+        placement.chunk_by(|a, b| a == b).map(|run| (run[0].index, run.len())).collect();
+    let mut text = String::from("(vector");
+    for block in runs.chunk_by(|a, b| a.0 + 1 == b.0 && a.1 == b.1) {
+        let _ = write!(text, ",({},{},{})", block[0].0, block.len(), block[0].1);
+    }
+    text + ")"
+}
+
+/// What a dry run prints: a line for each host and program, such as `node1: ranks 0-3,8: ./pi`.
+pub fn describe(job: &Job) -> String {
+    let mut groups = BTreeMap::<_, Vec<u32>>::new();
+    for (rank, host, app) in job.ranks() {
+        groups.entry((host, app)).or_default().push(rank.number);
+    }
+    let mut text = String::new();
+    for ((host, app), ranks) in groups {
+        let ranges = ranks.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
+            [first, .., last] => format!("{first}-{last}"),
+            _ => run[0].to_string(),
+        });
+        let (ranges, command) = (ranges.collect::<Vec<_>>().join(","), shell::join(&job.apps[app].command));
+        let noun = if ranks.len() == 1 { "rank" } else { "ranks" };
+        let _ = writeln!(text, "{}: {noun} {ranges}: {}", job.host(host), command.display());
+    }
+    text
+}

@@ -1,0 +1,188 @@
+//! Turns the command line and the environment into a job.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use crate::agent::cpus;
+use crate::failure::Failure;
+use crate::hosts::{self, Host, Slots, ThisHost, this_host};
+use crate::job::{App, HostId, Job, RANKS_MAX};
+use crate::options::{HostSource, Launcher, Options, Segment};
+use crate::placement::Dealer;
+use crate::remote::Starter;
+use crate::{install, stage};
+
+/// Variables that describe a host, a login or a Slurm step, and so do not travel. A `*` ends a prefix.
+const HOST_VARIABLES: &str = "DBUS_SESSION_BUS_ADDRESS DISPLAY HOME HOST HOSTNAME KRB5CCNAME LOGNAME MAIL SSH_* \
+    TMPDIR USER XAUTHORITY XDG_RUNTIME_DIR XDG_SESSION_* SLURMD_NODENAME SLURM_CPUS_ON_NODE SLURM_CPU_BIND* \
+    SLURM_GTIDS SLURM_LOCALID SLURM_NODEID SLURM_PROCID SLURM_STEP* SLURM_TASK_PID SLURM_TOPOLOGY_*";
+/// These name the devices that Slurm granted on this node, which may differ on the next.
+const DEVICE_VARIABLES: &str =
+    "CUDA_VISIBLE_DEVICES GPU_DEVICE_ORDINAL ROCR_VISIBLE_DEVICES ZE_AFFINITY_MASK";
+
+pub fn job(options: &Options) -> Result<Job, Failure> {
+    let allocation = hosts::slurm::allocation();
+    let use_srun = options.launcher.map_or(allocation.is_some(), |launcher| launcher == Launcher::Srun);
+    let Layout { hosts, placement, ranks_by_app, slots } =
+        Layout::new(options, allocation, use_srun).map_err(Failure::usage)?;
+    let apps = options.segments.iter().zip(ranks_by_app).map(|(segment, ranks)| app(options, segment, ranks));
+    let apps = apps.collect::<Result<Vec<_>, _>>()?;
+
+    let is_spread = hosts.iter().any(|host| !host.is_local);
+    let mut starter = Starter { use_srun, shell: options.remote_shell(), agent: OsString::new() };
+    let (mut environment, mut cargo) = (Vec::new(), None);
+    if is_spread {
+        let named = options.prefix.as_ref().map(|prefix| prefix.join("bin/mpirun"));
+        starter.agent = named.map_or_else(install::executable, Ok)?.into();
+        environment
+            .extend(std::env::vars_os().filter(|(name, _)| travels(&name.to_string_lossy(), use_srun)));
+        if options.stage && !options.dry_run {
+            cargo = Some(stage::load(&apps)?);
+        }
+    }
+    let started = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    Ok(Job {
+        name: format!("dunlin_{}_{:x}", std::process::id(), started.as_nanos()),
+        universe_size: slots.max(placement.len() as u32),
+        apps,
+        hosts,
+        placement,
+        environment,
+        cpus_per_rank: options.cpus_per_rank(),
+        terminal_output: std::io::stdout().is_terminal(),
+        starter,
+        fanout: options.fanout,
+        link_timeout: options.link_timeout,
+        cargo,
+    })
+}
+
+fn travels(name: &str, use_srun: bool) -> bool {
+    let listed = |list: &str| {
+        list.split_whitespace()
+            .any(|item| item.strip_suffix('*').map_or(item == name, |start| name.starts_with(start)))
+    };
+    !(listed(HOST_VARIABLES) || use_srun && listed(DEVICE_VARIABLES))
+}
+
+fn app(options: &Options, segment: &Segment, ranks: u32) -> Result<App, Failure> {
+    let named = segment.directory.as_ref().or(options.segments[0].directory.as_ref());
+    let directory = match named {
+        Some(path) if path.is_absolute() => path.clone(),
+        Some(path) => current_directory()?.join(path),
+        None => current_directory()?,
+    };
+    Ok(App {
+        ranks,
+        command: segment.command.clone(),
+        directory: directory.into(),
+        directory_is_required: named.is_some(),
+        environment: [&options.environment[..], &segment.environment].concat(),
+    })
+}
+
+/// As the user spells it, since a link such as `/home` may lead elsewhere on another host.
+fn current_directory() -> Result<PathBuf, Failure> {
+    let real = std::env::current_dir()
+        .map_err(|error| Failure::launch(format!("cannot find the current directory: {error}")))?;
+    let is_same =
+        |spelt: &PathBuf| spelt.is_absolute() && spelt.canonicalize().is_ok_and(|path| path == real);
+    Ok(std::env::var_os("PWD").map(PathBuf::from).filter(is_same).unwrap_or(real))
+}
+
+#[derive(Default)]
+struct Layout {
+    hosts: Vec<Host>,
+    placement: Vec<HostId>,
+    ranks_by_app: Vec<u32>,
+    slots: u32,
+}
+
+impl Layout {
+    fn new(
+        options: &Options,
+        allocation: Option<Result<Vec<Slots>, String>>,
+        use_srun: bool,
+    ) -> Result<Self, String> {
+        let dealer = |mut list: Vec<Slots>| {
+            mark_local(&mut list, use_srun);
+            Dealer::new(&list, options.mapping)
+        };
+        // Programs without hosts of their own share the job's list, each going on where the last stopped.
+        let first_hosts = options.segments[0].hosts.as_ref();
+        let job_hosts = options.hosts.as_ref().or(first_hosts);
+        let node_file = std::env::var_os("PBS_NODEFILE").filter(|path| !path.is_empty());
+        let mut shared = match (job_hosts, allocation, node_file) {
+            (Some(source), ..) => dealer(read(source)?)?,
+            (None, Some(allocation), _) => dealer(allocation?)?,
+            (None, None, Some(path)) => dealer(
+                hosts::file::read(Path::new(&path)).map_err(|cause| format!("PBS_NODEFILE: {cause}"))?,
+            )?,
+            (None, None, None) => {
+                let count = (cpus::allowed().len() as u32 / options.cpus_per_rank().max(1)).max(1);
+                Dealer::new(&[Slots { host: this_host(), count, limit: None }], options.mapping)?
+            }
+        };
+        let (mut layout, mut ids) = (Self { slots: shared.slots(), ..Self::default() }, HashMap::new());
+        for segment in &options.segments {
+            let own = segment.hosts.as_ref().filter(|&source| Some(source) != job_hosts);
+            let mut own = own.map(|source| dealer(read(source)?)).transpose()?;
+            let dealer = own.as_mut().unwrap_or(&mut shared);
+            let ranks = segment.ranks.unwrap_or(if options.segments.len() == 1 { dealer.slots() } else { 1 });
+            layout.place(ranks, dealer, &mut ids)?;
+        }
+        Ok(layout)
+    }
+
+    fn place(
+        &mut self,
+        ranks: u32,
+        dealer: &mut Dealer,
+        ids: &mut HashMap<Host, HostId>,
+    ) -> Result<(), String> {
+        if ranks > RANKS_MAX - self.placement.len() as u32 {
+            return Err(format!("a job may have at most {RANKS_MAX} ranks"));
+        }
+        for _ in 0..ranks {
+            let placed = self.placement.len();
+            let host =
+                dealer.deal().ok_or_else(|| format!("max_slots leaves room for only {placed} ranks"))?;
+            let id = ids.get(host).copied().unwrap_or_else(|| {
+                let id = HostId { index: self.hosts.len() as u32 };
+                ids.insert(host.clone(), id);
+                self.hosts.push(host.clone());
+                id
+            });
+            self.placement.push(id);
+        }
+        self.ranks_by_app.push(ranks);
+        Ok(())
+    }
+}
+
+fn read(source: &HostSource) -> Result<Vec<Slots>, String> {
+    match source {
+        HostSource::File(path) => hosts::file::read(path),
+        HostSource::List(list) => Ok(list.clone()),
+    }
+}
+
+/// Replaces every name for this machine by one and the same host.
+fn mark_local(list: &mut [Slots], use_srun: bool) {
+    let (machine, here) = (ThisHost::discover(), this_host());
+    // Only a process that Slurm started is inside the allocation's limits; `salloc`'s shell is not.
+    let node = std::env::var("SLURMD_NODENAME").ok();
+    for Slots { host, .. } in list {
+        let is_local = match &node {
+            _ if !use_srun => machine.is(host),
+            Some(node) => host.name.eq_ignore_ascii_case(node) || machine.is(host),
+            None => false,
+        };
+        if is_local {
+            *host = here.clone();
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! `--stage`: carries the agent, the programs and the library to hosts that have none of them.
+
+use std::ffi::OsString;
+use std::fs::{self, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use crate::agent::program;
+use crate::failure::Failure;
+use crate::install::{self, SHARED_LIBRARY};
+use crate::job::App;
+use crate::link::MESSAGE_BYTES_MAX;
+use crate::link::wire::wire;
+use crate::options::AGENT_OPTION;
+
+const FILE_BYTES_MAX: usize = MESSAGE_BYTES_MAX / 2;
+
+wire! {
+    pub struct Cargo {
+        /// The size of the agent, which goes ahead of the first message.
+        pub agent_bytes: u32,
+        /// For each app, where its program is on the first host, and its contents.
+        pub programs: Vec<(OsString, Box<[u8]>)>,
+        /// Missing if only the launcher is installed, as for programs in Rust.
+        pub library: Option<Box<[u8]>>,
+    }
+}
+
+/// The running program, even if its file has been replaced since.
+pub fn agent() -> io::Result<Vec<u8>> {
+    fs::read("/proc/self/exe")
+}
+
+pub fn load(apps: &[App]) -> Result<Cargo, Failure> {
+    let mut room = FILE_BYTES_MAX as u64;
+    let mut read = |path: &Path| {
+        let cannot = |cause: String| Failure::launch(format!("cannot stage {}: {cause}", path.display()));
+        let length = path.metadata().map_err(|error| cannot(error.to_string()))?.len();
+        let too_large = || cannot(format!("the files may have {} MiB in all", FILE_BYTES_MAX >> 20));
+        room = room.checked_sub(length).ok_or_else(too_large)?;
+        fs::read(path).map(Box::from).map_err(|error| cannot(error.to_string()))
+    };
+    let mut programs = Vec::new();
+    for app in apps {
+        let named = app.environment.iter().rfind(|(name, _)| name == "PATH").map(|(_, value)| value.clone());
+        let search = named.or_else(|| std::env::var_os("PATH"));
+        let path =
+            program::find(&app.command[0], search.as_deref(), app.directory.as_ref()).ok_or_else(|| {
+                Failure::new(127, format!("cannot stage {}: no such program", app.command[0].display()))
+            })?;
+        let contents = read(&path)?;
+        programs.push((path.into(), contents));
+    }
+    let library = install::prefix()?.join("lib").join(SHARED_LIBRARY);
+    let library = library.exists().then(|| read(&library)).transpose()?;
+    Ok(Cargo { agent_bytes: fs::metadata("/proc/self/exe")?.len() as u32, programs, library })
+}
+
+impl Cargo {
+    /// A script that saves the agent from its input in a private folder, runs it, and removes the folder.
+    ///
+    /// It has no single quote, backslash or newline, so that any login shell passes it on unchanged.
+    pub fn bootstrap(&self) -> String {
+        format!(
+            "d=$(mktemp -d \"${{TMPDIR:-/tmp}}/dunlin.XXXXXX\") || exit; \
+             clean() {{ rm -rf \"$d\"; }}; trap clean EXIT; trap exit HUP INT PIPE TERM; \
+             head -c {} >\"$d/mpirun\" && chmod 700 \"$d/mpirun\" && \"$d/mpirun\" {AGENT_OPTION}",
+            self.agent_bytes
+        )
+    }
+
+    /// Writes the files beside the running agent.
+    pub fn unpack(&self) -> io::Result<Unpacked> {
+        let mut folder = install::executable()?;
+        folder.pop();
+        let mut programs = Vec::new();
+        for (index, (origin, contents)) in self.programs.iter().enumerate() {
+            let origin = Path::new(origin);
+            // A program such as `python` finds its other files from its own path, so a twin is better.
+            let same_size = origin.metadata().is_ok_and(|file| file.len() == contents.len() as u64);
+            if same_size && fs::read(origin).is_ok_and(|twin| twin[..] == contents[..]) {
+                programs.push(origin.to_owned());
+            } else {
+                let name = origin.file_name().unwrap_or_default();
+                programs.push(save(&folder.join(index.to_string()), name.as_ref(), contents)?);
+            }
+        }
+        let libraries = folder.join("lib");
+        let saved = self.library.as_ref().map(|library| save(&libraries, SHARED_LIBRARY.as_ref(), library));
+        Ok(Unpacked { programs, libraries: saved.transpose()?.map(|_| libraries) })
+    }
+}
+
+pub struct Unpacked {
+    /// One for each app.
+    pub programs: Vec<PathBuf>,
+    /// The folder that holds the library.
+    pub libraries: Option<PathBuf>,
+}
+
+fn save(folder: &Path, name: &Path, contents: &[u8]) -> io::Result<PathBuf> {
+    let path = folder.join(name);
+    fs::create_dir(folder)
+        .and_then(|()| OpenOptions::new().write(true).create_new(true).mode(0o700).open(&path))
+        .and_then(|mut file| file.write_all(contents))
+        .map_err(|error| io::Error::other(format!("cannot write {}: {error}", path.display())))?;
+    Ok(path)
+}

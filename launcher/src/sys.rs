@@ -1,0 +1,98 @@
+//! The system calls that have no safe wrapper elsewhere, and small helpers over those that do.
+
+mod events;
+mod spawn;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, FromRawFd, OwnedFd};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::unistd::{ForkResult, Pid};
+
+pub use events::{Caught, Signals, Ticker, Watch, take_default_action};
+pub use spawn::{Group, Spawn, Spawner, c_string};
+
+/// Forks, and gives the child's id to the parent and `None` to the child.
+///
+/// Only for use before the first thread is started, which the head does after it has forked its agent.
+pub fn fork() -> io::Result<Option<Pid>> {
+    // SAFETY: the process has one thread (see above), so the child inherits no lock that is held.
+    Ok(match unsafe { nix::unistd::fork() }? {
+        ForkResult::Parent { child } => Some(child),
+        ForkResult::Child => None,
+    })
+}
+
+/// What [`reap`] found among this process's children.
+pub enum Reaped {
+    Ended(Pid, ExitStatus),
+    AllRunning,
+    NoChildren,
+}
+
+/// Collects one child that has ended, without waiting.
+pub fn reap() -> Reaped {
+    let mut status = 0;
+    // SAFETY: `status` is a live integer. (The wrapper in `nix` loses deaths by real-time signals.)
+    match unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG) } {
+        0 => Reaped::AllRunning,
+        -1 => Reaped::NoChildren,
+        pid => Reaped::Ended(Pid::from_raw(pid), ExitStatus::from_raw(status)),
+    }
+}
+
+/// Prepares our end of a pipe or socket for an event loop: it will not block, and it leaves the low
+/// numbers free, which keeps [`Spawner::spawn`] cheap.
+pub fn nonblocking(fd: impl Into<OwnedFd>) -> io::Result<File> {
+    let fd = fd.into();
+    fcntl(&fd, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+    let Ok(moved) = fcntl(&fd, FcntlArg::F_DUPFD_CLOEXEC(spawn::LOW_DESCRIPTORS)) else {
+        return Ok(fd.into());
+    };
+    // SAFETY: `fcntl` has just made this descriptor, so nothing else owns it.
+    Ok(unsafe { File::from_raw_fd(moved) })
+}
+
+/// A descriptor of our own for a standard stream, free of the buffering in `std`.
+pub fn duplicate(fd: impl AsFd) -> io::Result<File> {
+    Ok(fd.as_fd().try_clone_to_owned()?.into())
+}
+
+/// Reads what a nonblocking source has: `None` if nothing yet, and an empty slice at its end.
+///
+/// An error is an end too: that is how sockets and pseudo-terminals tell of a closed peer.
+pub fn read_ready<'a>(mut source: &File, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+    match source.read(buffer) {
+        Ok(count) => Some(&buffer[..count]),
+        Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => None,
+        Err(_) => Some(&[]),
+    }
+}
+
+/// What `/proc` says of a process.
+pub struct Process {
+    pub parent: Pid,
+    /// It has begun to exit, and its status is settled.
+    pub exiting: bool,
+}
+
+impl Process {
+    pub fn inspect(pid: Pid) -> Option<Self> {
+        const PF_EXITING: u32 = 4;
+        let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+        // The name, in parentheses, may hold anything. Then come state, parent, four others and flags.
+        let after_name = stat.rsplit(|&byte| byte == b')').next()?;
+        let mut fields = std::str::from_utf8(after_name).ok()?.split_ascii_whitespace();
+        let parent = Pid::from_raw(fields.nth(1)?.parse().ok()?);
+        Some(Self { parent, exiting: fields.nth(4)?.parse::<u32>().ok()? & PF_EXITING != 0 })
+    }
+}
+
+/// The entries of a folder in `/proc` whose names are numbers.
+pub fn numbered_entries(folder: &str) -> impl Iterator<Item = i32> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten();
+    entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+}
