@@ -3,6 +3,8 @@
 #![no_std]
 
 pub mod pmi;
+pub mod router;
+pub mod stream;
 
 #[cfg(feature = "testing")]
 extern crate std;

@@ -1,6 +1,8 @@
 //! The tests of `dunlin-backends`, in one binary.
 
 mod fabric;
+mod router;
+mod stream;
 
 use dunlin_core::transport::{Flow, Loss, Moved, Peer, Sink, Transfer};
 
