@@ -8,11 +8,76 @@
 PREFIX ?= /usr/local
 CARGO ?= cargo
 CARGO_TARGET_DIR ?= target
+OBJCOPY ?= objcopy
+export CARGO_TARGET_DIR
 
-# Prints the folder of capi's generated files, given cargo's messages.
-GENERATED = sed -n '/"build-script-executed".*dunlin-capi/s/.*"out_dir":"\([^"]*\)".*/\1/p'
+BUILT := $(CARGO_TARGET_DIR)/dist
+TREE := $(BUILT)/tree
+ROOT = $(DESTDIR)$(PREFIX)
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+SONAME := libmpi_abi.so.$(shell awk '$$1 == "MPI_ABI_VERSION" { print $$3 }' capi/abi/constants.tsv)
+FEATURES := $(if $(filter 1,$(VERBS)),--features dunlin-capi/verbs)
+PROGRAMS := mpirun mpiexec mpicc mpicxx
+# Build systems ask pkg-config for an MPI by any of these names.
+PACKAGES := dunlin mpi mpi-c mpi-cxx mpi_abi
 
-.PHONY: docs
+# Cargo tells where capi's generated files are only in its JSON messages.
+JSON := --message-format=json-render-diagnostics
+GENERATED := sed -n '/"build-script-executed".*dunlin-capi/s/.*"out_dir":"\([^"]*\)".*/\1/p'
+
+# `install -C` leaves an unchanged file alone, so nothing that depends on it is rebuilt.
+COPY := install -C -m 644
+COPY_PROGRAM := install -C -m 755
+
+.PHONY: all compile demo test install bench docs clean
+.DELETE_ON_ERROR:
+
+all: compile $(TREE)/lib/libmpi_abi.a $(PACKAGES:%=$(TREE)/lib/pkgconfig/%.pc)
+
+compile:
+	@mkdir -p $(TREE)/bin $(TREE)/include $(TREE)/lib/pkgconfig
+	$(CARGO) build --locked --profile dist -p dunlin-capi -p dunlin-launcher $(FEATURES) $(JSON) >$(BUILT)/build.json
+	@$(COPY) "$$($(GENERATED) $(BUILT)/build.json)/mpi.h" $(TREE)/include
+	@$(COPY_PROGRAM) $(PROGRAMS:%=$(BUILT)/%) $(TREE)/bin
+	@$(COPY_PROGRAM) $(BUILT)/libmpi_abi.so $(TREE)/lib/$(SONAME)
+	@ln -sf $(SONAME) $(TREE)/lib/libmpi_abi.so
+
+$(BUILT)/libmpi_abi.a: compile ;
+
+# One object in which only MPI's names are global, so that it links beside other Rust archives. The
+# MPI_ names are weak, so that a profiler can define them too.
+$(TREE)/lib/libmpi_abi.a: $(BUILT)/libmpi_abi.a
+	@$(LD) -r $$(awk 'NR > 1 { print "-u", $$1, "-u", "P" $$1 }' capi/abi/functions.tsv) $< -o $(BUILT)/mpi_abi.o
+	@$(OBJCOPY) -w -G 'MPI_*' -G 'PMPI_*' -G 'MPIX_*' -W 'MPI_*' -R .group -R .llvmbc -R .llvmcmd $(BUILT)/mpi_abi.o
+	@rm -f $@
+	@$(AR) rcsD $@ $(BUILT)/mpi_abi.o
+
+$(TREE)/lib/pkgconfig/%.pc: capi/dunlin.pc.in Cargo.toml | compile
+	@sed 's/@VERSION@/$(VERSION)/' $< >$@
+
+demo: all
+	$(TREE)/bin/mpicc -O2 examples/c/pi.c -o $(BUILT)/pi -lm
+	$(TREE)/bin/mpirun -n 4 $(BUILT)/pi
+
+test:
+	$(CARGO) test --locked --workspace
+
+install: all
+	mkdir -p "$(ROOT)/bin" "$(ROOT)/include" "$(ROOT)/lib/pkgconfig"
+	$(COPY_PROGRAM) $(PROGRAMS:%=$(TREE)/bin/%) "$(ROOT)/bin"
+	$(COPY) $(TREE)/include/mpi.h "$(ROOT)/include"
+	$(COPY_PROGRAM) $(TREE)/lib/$(SONAME) "$(ROOT)/lib"
+	ln -sf $(SONAME) "$(ROOT)/lib/libmpi_abi.so"
+	$(COPY) $(TREE)/lib/libmpi_abi.a "$(ROOT)/lib"
+	$(COPY) $(PACKAGES:%=$(TREE)/lib/pkgconfig/%.pc) "$(ROOT)/lib/pkgconfig"
+
+bench: all
+	bench/compare --prefix $(TREE) $(SUITES)
 
 docs:
-	cp "$$($(CARGO) check -p dunlin-capi --message-format=json-render-diagnostics | $(GENERATED))/supported.md" docs/
+	@mkdir -p $(BUILT)
+	$(CARGO) check -p dunlin-capi $(JSON) >$(BUILT)/check.json
+	@$(COPY) "$$($(GENERATED) $(BUILT)/check.json)/supported.md" docs
+
+clean:
+	$(CARGO) clean

@@ -1,0 +1,5 @@
+//! Tests of the installed product. They are one binary, so that it is installed once.
+
+mod abi;
+mod install;
+mod local_calls;
