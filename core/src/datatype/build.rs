@@ -2,7 +2,7 @@
 
 use core::fmt;
 
-use super::layout::{Piece, Shape, Strided};
+use super::layout::{Piece, Runs, Shape, Strided};
 use super::{Block, Layout, Primitive};
 
 /// Why a layout cannot be built.
@@ -125,16 +125,20 @@ impl<'a> Layout<'a> {
 
     /// [`from_blocks`](Self::from_blocks) for constants, which cannot lend their blocks mutably.
     pub const fn from_chain(blocks: &'a [Block<'a>]) -> Result<Self, LayoutError> {
-        let (mut tally, mut flat, mut rest) = (Tally::NOTHING, true, blocks);
+        let (mut tally, mut runs, mut rest) = (Tally::NOTHING, Runs::Equal, blocks);
         while let [block, others @ ..] = rest {
             tally.add(block.displacement() as i128, 0, 1, block.piece);
             if fits(tally.size) && block.end != tally.size as u64 {
                 return Err(LayoutError::Unchained);
             }
-            flat &= block.piece.is_contiguous();
+            if !block.piece.is_contiguous() {
+                runs = Runs::Broken;
+            } else if matches!(runs, Runs::Equal) && block.piece.size() != blocks[0].end {
+                runs = Runs::Unequal;
+            }
             rest = others;
         }
-        tally.finish(Shape::Blocks { blocks, flat })
+        tally.finish(Shape::Blocks { blocks, runs })
     }
 
     /// The same data with other bounds, which every layout built from this one inherits.

@@ -5,6 +5,8 @@
 use core::mem::MaybeUninit;
 use core::ptr;
 
+use super::Block;
+
 /// Without an operating system, small code matters more than the last cycle.
 pub(super) const SMALL_CODE: bool = cfg!(target_os = "none");
 
@@ -45,19 +47,55 @@ pub(super) unsafe fn run(from: *const u8, to: *mut u8, len: usize) {
     }
 }
 
+/// Where each of many runs starts.
+pub(super) trait Addresses {
+    /// # Safety
+    ///
+    /// There must be another.
+    unsafe fn take(&mut self) -> *mut u8;
+
+    /// Whether each is known to be `len` bytes after the last.
+    fn are_adjacent(&self, len: usize) -> bool;
+}
+
 /// Addresses at a constant distance.
-#[derive(Clone, Copy)]
 pub(super) struct Steps {
     pub next: *mut u8,
     pub step: isize,
 }
 
-impl Steps {
+impl Addresses for Steps {
     #[inline(always)]
-    fn take(&mut self) -> *mut u8 {
+    unsafe fn take(&mut self) -> *mut u8 {
         let address = self.next;
         self.next = address.wrapping_offset(self.step);
         address
+    }
+
+    #[inline(always)]
+    fn are_adjacent(&self, len: usize) -> bool {
+        self.step == len as isize
+    }
+}
+
+/// The addresses of the data of consecutive blocks.
+pub(super) struct Listed<'a> {
+    pub base: *mut u8,
+    pub next: *const Block<'a>,
+}
+
+impl Addresses for Listed<'_> {
+    #[inline(always)]
+    unsafe fn take(&mut self) -> *mut u8 {
+        let block = self.next;
+        self.next = block.wrapping_add(1);
+        // SAFETY: the caller says that there is another block.
+        self.base.wrapping_offset(unsafe { (*block).data } as isize)
+    }
+
+    #[inline(always)]
+    fn are_adjacent(&self, _: usize) -> bool {
+        false
     }
 }
 
@@ -67,17 +105,20 @@ impl Steps {
 ///
 /// As for [`run`], at each of the first `count` addresses of `from` and `to`.
 #[inline(always)]
-pub(super) unsafe fn runs(from: Steps, to: Steps, len: usize, count: usize) {
+pub(super) unsafe fn runs(from: impl Addresses, to: impl Addresses, len: usize, count: usize) {
     // SAFETY: each loop touches exactly `len` bytes at each address, within the limits of `both_ends`.
     unsafe {
         match len {
             _ if SMALL_CODE => each(from, to, count, move |from, to| ptr::copy(from, to, len)),
             0 => {}
-            1 => exact::<1>(from, to, count),
-            2 => exact::<2>(from, to, count),
-            4 => exact::<4>(from, to, count),
-            8 => exact::<8>(from, to, count),
-            16 => exact::<16>(from, to, count),
+            1 => exact::<u8>(from, to, count),
+            2 => exact::<u16>(from, to, count),
+            4 => exact::<u32>(from, to, count),
+            8 => exact::<u64>(from, to, count),
+            16 => exact::<u128>(from, to, count),
+            // Three floats or three doubles are common, and faster without overlapping writes.
+            12 => each(from, to, count, |from, to| ptr::copy(from, to, 12)),
+            24 => each(from, to, count, |from, to| ptr::copy(from, to, 24)),
             3 => each(from, to, count, move |from, to| both_ends::<2>(from, to, len)),
             5..8 => each(from, to, count, move |from, to| both_ends::<4>(from, to, len)),
             9..16 => each(from, to, count, move |from, to| both_ends::<8>(from, to, len)),
@@ -90,32 +131,43 @@ pub(super) unsafe fn runs(from: Steps, to: Steps, len: usize, count: usize) {
 }
 
 #[inline(never)]
-fn each(mut from: Steps, mut to: Steps, count: usize, copy: impl Fn(*mut u8, *mut u8)) {
+unsafe fn each(
+    mut from: impl Addresses,
+    mut to: impl Addresses,
+    count: usize,
+    copy: impl Fn(*mut u8, *mut u8),
+) {
     for _ in 0..count {
-        copy(from.take(), to.take());
+        // SAFETY: the caller has `count` addresses on each side.
+        unsafe { copy(from.take(), to.take()) }
     }
 }
 
-/// [`runs`] of `N` bytes. Reading four before writing any lets adjacent writes merge into wide ones.
+/// [`runs`] of the size of `T`. Reading four before writing any lets adjacent writes merge into wide ones.
 #[inline(never)]
-unsafe fn exact<const N: usize>(mut from: Steps, mut to: Steps, count: usize) {
-    // SAFETY: there are `count` reads and `count` writes of `N` bytes, each at the next address.
+unsafe fn exact<T>(mut from: impl Addresses, mut to: impl Addresses, count: usize) {
+    // SAFETY: there are `count` reads and `count` writes of that size, each at the next address.
     unsafe {
-        let mut read = || from.take().cast::<Chunk<N>>().read();
-        if to.step == N as isize {
-            for _ in 0..count / 4 {
-                to.next.cast::<[Chunk<N>; 4]>().write([read(), read(), read(), read()]);
-                to.next = to.next.add(4 * N);
-            }
-        } else {
-            for _ in 0..count / 4 {
-                for chunk in [read(), read(), read(), read()] {
-                    to.take().cast::<Chunk<N>>().write(chunk);
-                }
+        let mut read = || from.take().cast::<MaybeUninit<T>>().read_unaligned();
+        let write = |to: *mut u8, value: MaybeUninit<T>| to.cast::<MaybeUninit<T>>().write_unaligned(value);
+        let adjacent = to.are_adjacent(size_of::<T>());
+        for _ in 0..count / 4 {
+            let (a, b, c, d) = (read(), read(), read(), read());
+            let (first, second, third, fourth) = (to.take(), to.take(), to.take(), to.take());
+            if adjacent {
+                write(first, a);
+                write(first.add(size_of::<T>()), b);
+                write(first.add(2 * size_of::<T>()), c);
+                write(first.add(3 * size_of::<T>()), d);
+            } else {
+                write(first, a);
+                write(second, b);
+                write(third, c);
+                write(fourth, d);
             }
         }
         for _ in 0..count % 4 {
-            to.take().cast::<Chunk<N>>().write(read());
+            write(to.take(), read());
         }
     }
 }

@@ -6,8 +6,8 @@
 //! Every function here asks the same of its caller: the elements' bytes that it is told to move are valid
 //! at `memory`, as many are valid at `packed`, and the side that the direction writes is writable.
 
-use super::copy::{self, Steps};
-use super::layout::{Block, Piece, Shape, Strided};
+use super::copy::{self, Listed, Steps};
+use super::layout::{Block, Piece, Runs, Shape, Strided};
 
 /// Rows of at most this many bytes are moved a column at a time, so that the inner loop is long.
 const NARROW_ROW_BYTES: u64 = 512;
@@ -39,7 +39,7 @@ struct Step {
 /// What a piece that is not contiguous consists of.
 enum Parts<'a> {
     Strided(Strided<'a>),
-    Blocks { blocks: &'a [Block<'a>], flat: bool },
+    Blocks { blocks: &'a [Block<'a>], runs: Runs },
 }
 
 impl<'a> Piece<'a> {
@@ -47,7 +47,7 @@ impl<'a> Piece<'a> {
     fn parts(self) -> Parts<'a> {
         match self.layout.shape {
             Shape::Strided(strided) if self.count == 1 => Parts::Strided(strided),
-            Shape::Blocks { blocks, flat } if self.count == 1 => Parts::Blocks { blocks, flat },
+            Shape::Blocks { blocks, runs } if self.count == 1 => Parts::Blocks { blocks, runs },
             _ => Parts::Strided(Strided {
                 displacement: 0,
                 stride: self.layout.extent,
@@ -95,7 +95,7 @@ impl Cursor {
                 Parts::Strided(Strided { displacement, stride, piece, .. }) => {
                     self.offset(displacement, 0).strided_range(direction, piece, stride, skip, len);
                 }
-                Parts::Blocks { blocks, flat } => self.blocks_range(direction, blocks, flat, skip, len),
+                Parts::Blocks { blocks, runs } => self.blocks_range(direction, blocks, runs, skip, len),
             }
         }
     }
@@ -135,30 +135,51 @@ impl Cursor {
         mut self,
         direction: Direction,
         blocks: &[Block],
-        flat: bool,
+        runs: Runs,
         skip: u64,
         len: usize,
     ) {
         let (mut position, end) = (skip, skip + len as u64);
-        let first = if skip == 0 { 0 } else { blocks.partition_point(|block| block.end <= skip) };
-        let mut blocks = blocks[first..].iter();
-        while position < end {
-            let Some(block) = blocks.next() else { return };
-            let len = (block.end.min(end) - position) as usize;
-            // SAFETY: `position` lies in this block, whose bytes end at `block.end`, and those of a flat
-            // layout's blocks are one run each.
+        let mut rest =
+            if skip == 0 { blocks } else { &blocks[blocks.partition_point(|block| block.end <= skip)..] };
+        while let [block, others @ ..] = rest
+            && position < end
+        {
+            let start = block.end - block.piece.size();
+            let (mut done, mut reached) = (1, block.end.min(end));
+            // SAFETY: `position` lies in the first block, and the others that move end within the range.
             unsafe {
-                if len > 0 {
-                    let skip = position - (block.end - block.piece.size());
-                    self.offset(block.displacement(), 0).range(direction, block.piece, skip, len);
+                if runs != Runs::Broken && !copy::SMALL_CODE && position == start && block.end < end {
+                    done += others.partition_point(|block| block.end <= end);
+                    reached = rest[done - 1].end;
+                    self.whole_runs(direction, &rest[..done], runs, start);
+                } else if reached > position {
+                    let len = (reached - position) as usize;
+                    self.offset(block.displacement(), 0).range(direction, block.piece, position - start, len);
                 }
-                (self, position) = (self.offset(0, len), position + len as u64);
-                while let Some(block) = blocks.as_slice().first().filter(|block| flat && block.end <= end) {
-                    let len = (block.end - position) as usize;
-                    self.offset(block.data, 0).run(direction, len);
-                    (self, position) = (self.offset(0, len), block.end);
-                    blocks.next();
-                }
+            }
+            (self, position, rest) = (self.offset(0, (reached - position) as usize), reached, &rest[done..]);
+        }
+    }
+
+    /// Moves some blocks that are each one run, and whose packed bytes begin at `start`.
+    #[inline(never)]
+    unsafe fn whole_runs(mut self, direction: Direction, blocks: &[Block], runs: Runs, mut start: u64) {
+        // SAFETY: each block's bytes are those from its `data` on.
+        unsafe {
+            if runs == Runs::Equal {
+                let len = (blocks[0].end - start) as usize;
+                let memory = Listed { base: self.memory, next: blocks.as_ptr() };
+                let packed = Steps { next: self.packed, step: len as isize };
+                return match direction {
+                    Direction::Pack => copy::runs(memory, packed, len, blocks.len()),
+                    Direction::Unpack => copy::runs(packed, memory, len, blocks.len()),
+                };
+            }
+            for block in blocks {
+                let len = (block.end - start) as usize;
+                self.offset(block.data, 0).run(direction, len);
+                (self, start) = (self.offset(0, len), block.end);
             }
         }
     }

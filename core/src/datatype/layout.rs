@@ -31,11 +31,18 @@ pub struct Layout<'a> {
 pub(super) enum Shape<'a> {
     Primitive(Primitive),
     Strided(Strided<'a>),
-    /// `flat` says that every block is one run of bytes.
-    Blocks {
-        blocks: &'a [Block<'a>],
-        flat: bool,
-    },
+    Blocks { blocks: &'a [Block<'a>], runs: Runs },
+}
+
+/// How simple the blocks of a layout are.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Runs {
+    /// Each is one run of bytes, and all have the same length.
+    Equal,
+    /// Each is one run of bytes.
+    Unequal,
+    /// Some have gaps.
+    Broken,
 }
 
 /// `count` copies of `piece`, `stride` bytes apart, then a shorter one of `tail` elements.

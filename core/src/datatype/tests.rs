@@ -133,14 +133,14 @@ fn random_type(random: &mut Random, depth: u64) -> (&'static Layout<'static>, Ty
             element.resized(low, extent)
         }
         4 => {
-            let (mixed, mut blocks) = (random.below(2) == 0, Vec::new());
+            let (mixed, equal, mut blocks) = (random.below(2) == 0, random.below(2) == 0, Vec::new());
             for _ in 0..count {
                 let depth = random.below(depth);
                 let (element, inner) =
                     if mixed { random_type(random, depth) } else { (element, inner.clone()) };
                 let gap = random.around_zero(300);
                 let displacement = map.true_bounds().1 - inner.true_bounds().0 + random.pick(&[0, 0, 8, gap]);
-                let len = random.below(4);
+                let len = if equal { len % 6 } else { random.below(4) };
                 map.append(displacement, len, &inner);
                 blocks.push(Block::new(displacement, len, element));
             }
