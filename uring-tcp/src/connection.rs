@@ -1,0 +1,119 @@
+//! One socket that never blocks, raises no signal and is closed on `exec`.
+
+use std::io::{self, ErrorKind, IoSlice, Read};
+use std::mem::MaybeUninit;
+use std::net::{Shutdown, SocketAddr};
+use std::os::fd::{AsRawFd, RawFd};
+use std::time::{Duration, Instant};
+
+use socket2::{Domain, Socket, TcpKeepalive, Type};
+
+use crate::fault::Fault;
+use crate::handshake::Source;
+use crate::poller::Poller;
+use crate::sys::TcpInfo;
+
+/// A caller that says hello within this time is sure not to be taken for a stranger.
+pub(crate) const PROMPT: Duration = Duration::from_secs(1);
+
+/// A socket to connect or listen with. Accepted sockets inherit its settings.
+///
+/// The kernels of both hosts probe an idle link and answer each other, whatever their processes are doing.
+/// `TCP_USER_TIMEOUT` is of no use: it also ends a link whose peer is alive but reads nothing.
+pub(crate) fn new_socket(address: SocketAddr, silence_limit: Duration) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+    socket.set_tcp_nodelay(true)?;
+    let seconds = (silence_limit.as_secs() / 4).max(1);
+    let interval = Duration::from_secs(seconds);
+    let probes = (silence_limit.as_secs() / seconds) as u32;
+    socket.set_tcp_keepalive(
+        &TcpKeepalive::new().with_time(interval).with_interval(interval).with_retries(probes),
+    )?;
+    Ok(socket)
+}
+
+fn not_yet(error: io::Error) -> Result<usize, Fault> {
+    match error.kind() {
+        ErrorKind::WouldBlock | ErrorKind::Interrupted => Ok(0),
+        _ => Err(error.into()),
+    }
+}
+
+pub(crate) struct Connection {
+    socket: Socket,
+    pub(crate) remote: SocketAddr,
+    pub(crate) made: Instant,
+    segments_in: u32,
+    heard: Instant,
+}
+
+impl Connection {
+    pub(crate) fn new(socket: Socket, remote: SocketAddr) -> Self {
+        let now = Instant::now();
+        Self { socket, remote, made: now, segments_in: 0, heard: now }
+    }
+
+    /// Until the connection is made, writes take nothing. They fail if it cannot be.
+    pub(crate) fn dial(remote: SocketAddr, silence_limit: Duration) -> Result<Self, Fault> {
+        let socket = new_socket(remote, silence_limit)?;
+        match socket.connect(&remote.into()) {
+            Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error.into()),
+            _ => Ok(Self::new(socket, remote)),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn fd(&self) -> RawFd {
+        self.socket.as_raw_fd()
+    }
+
+    /// Sends some of `head` and then `body`. 0 means that there is no room yet.
+    #[inline]
+    pub(crate) fn write(&self, head: &[u8], body: &[u8]) -> Result<usize, Fault> {
+        match (head, body) {
+            (only, []) | ([], only) => self.socket.send_with_flags(only, libc::MSG_NOSIGNAL),
+            _ => self.socket.send_vectored_with_flags(&[head, body].map(IoSlice::new), libc::MSG_NOSIGNAL),
+        }
+        .or_else(not_yet)
+    }
+
+    /// Sends a message of the handshake, for which a new socket has room unless the kernel is out of memory.
+    pub(crate) fn write_whole(&self, message: &[u8]) -> Result<(), Fault> {
+        if self.write(message, &[])? == message.len() { Ok(()) } else { Err(Fault::Os(libc::ENOBUFS)) }
+    }
+
+    pub(crate) fn stop_writing(&self) {
+        // It fails only if the connection has ended already.
+        let _ = self.socket.shutdown(Shutdown::Write);
+    }
+
+    /// How long no data has come, the wait to be accepted included.
+    pub(crate) fn quiet_time(&self) -> Duration {
+        self.made.elapsed().max(Duration::from_millis(TcpInfo::of(&self.socket).millis_since_data.into()))
+    }
+
+    /// Whether the other host has sent nothing at all for `limit`, as far as regular calls can tell.
+    pub(crate) fn is_silent(&mut self, limit: Duration) -> bool {
+        let segments_in = TcpInfo::of(&self.socket).segments_in;
+        // With data unread here, the other host may be holding back for our sake.
+        let unread = || self.socket.peek(&mut [MaybeUninit::uninit()]).is_ok_and(|len| len > 0);
+        if segments_in != self.segments_in || segments_in == 0 || unread() {
+            (self.segments_in, self.heard) = (segments_in, Instant::now());
+        }
+        self.heard.elapsed() >= limit
+    }
+
+    pub(crate) fn close(self, poller: &mut Poller) {
+        poller.forget(self.fd());
+    }
+}
+
+impl Source for Connection {
+    #[inline]
+    fn read(&mut self, space: &mut [u8]) -> Result<usize, Fault> {
+        match Read::read(&mut self.socket, space) {
+            Ok(0) => Err(Fault::Closed),
+            read => read.or_else(not_yet),
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! Finds the address at which a peer can be reached.
+//!
+//! The addresses are tried best first, each a little after the one before, and the first to prove itself wins.
+//! A peer that is computing proves nothing, so an address that is beyond doubt wins as soon as it connects.
+
+use std::hash::{BuildHasher, RandomState};
+use std::mem;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use dunlin_core::transport::Peer;
+
+use crate::Identity;
+use crate::connection::{Connection, PROMPT};
+use crate::fault::Fault;
+use crate::handshake::{Calling, HELLO_LEN};
+use crate::host::Host;
+use crate::peers::Contact;
+use crate::poller::{Owner, Poller, READ, WRITE};
+
+/// How long an address has to itself.
+const HEAD_START: Duration = Duration::from_millis(200);
+
+pub(crate) struct Call {
+    pub(crate) connection: Connection,
+    pub(crate) handshake: Calling,
+    hello_sent: usize,
+    /// This process was computing when the connection was made, so the callee may have given up on it.
+    late: bool,
+}
+
+impl Call {
+    /// Returns whether the callee has proved itself.
+    fn advance(&mut self) -> Result<bool, Fault> {
+        if self.hello_sent < HELLO_LEN {
+            self.late = self.connection.made.elapsed() > PROMPT;
+            self.hello_sent += self.connection.write(&self.handshake.hello[self.hello_sent..], &[])?;
+        }
+        Ok(self.hello_sent == HELLO_LEN && self.handshake.read_welcome(&mut self.connection)?)
+    }
+}
+
+enum Attempt {
+    Untried,
+    Calling(Box<Call>),
+    Failed(Fault),
+}
+
+pub(crate) enum Dialed {
+    NotYet,
+    /// The open has been sent.
+    Opened(Box<Call>),
+    Failed,
+}
+
+pub(crate) struct Dial {
+    me: Identity,
+    contact: Contact,
+    attempts: Vec<(SocketAddr, Attempt)>,
+    /// An address that is known to lead to the peer's host.
+    trusted: Option<IpAddr>,
+}
+
+impl Dial {
+    pub(crate) fn new(me: Identity, contact: Contact, host: &Host) -> Self {
+        let ips = contact.card.host();
+        let is_ours = |ip: &IpAddr| host.subnets.iter().any(|subnet| subnet.ip == *ip);
+        let same_host = ips.iter().all(is_ours);
+        let trusted = if same_host { ips.first() } else { host.proven.get(&ips) }.copied();
+        let plan = |&address: &SocketAddr| {
+            // Hosts often share an address, such as docker0's. From here it leads back to this host.
+            let shared = !same_host && is_ours(&address.ip()) && !address.ip().is_loopback();
+            (address, if shared { Attempt::Failed(Fault::Shared) } else { Attempt::Untried })
+        };
+        let mut attempts = Vec::from_iter(contact.card.0.iter().map(plan));
+        let is_near = |ip| host.subnets.iter().any(|subnet| subnet.contains(ip));
+        attempts.sort_by_key(|(address, _)| (Some(address.ip()) != trusted, !is_near(address.ip())));
+        Self { me, contact, attempts, trusted }
+    }
+
+    pub(crate) fn advance(&mut self, peer: Peer, host: &mut Host) -> Dialed {
+        loop {
+            let failures = self.failures().count();
+            for index in 0..self.attempts.len() {
+                if let Some(call) = self.advance_attempt(index, peer, host) {
+                    self.abandon(&mut host.poller);
+                    return Dialed::Opened(call);
+                }
+            }
+            if self.failures().count() == self.attempts.len() {
+                return Dialed::Failed;
+            }
+            // After a failure, an earlier attempt may be the only one left.
+            if !self.start_next(host) && self.failures().count() == failures {
+                return Dialed::NotYet;
+            }
+        }
+    }
+
+    fn start_next(&mut self, host: &mut Host) -> bool {
+        let Some(index) = self.attempts.iter().position(|(_, attempt)| matches!(attempt, Attempt::Untried))
+        else {
+            return false;
+        };
+        let wait = self.attempts.iter().filter_map(|(_, attempt)| match attempt {
+            Attempt::Calling(call) => HEAD_START.checked_sub(call.connection.made.elapsed()),
+            _ => None,
+        });
+        if let Some(wait) = wait.max().filter(|wait| !wait.is_zero()) {
+            host.tick_within(wait);
+            return false;
+        }
+        let (address, attempt) = &mut self.attempts[index];
+        *attempt =
+            Connection::dial(*address, host.silence_limit).map_or_else(Attempt::Failed, |connection| {
+                // A nonce need only differ from all others.
+                let nonce = RandomState::new().hash_one(connection.made);
+                let handshake = Calling::new(self.me, self.contact.identity, &self.contact.secret, nonce);
+                Attempt::Calling(Box::new(Call { connection, handshake, hello_sent: 0, late: false }))
+            });
+        true
+    }
+
+    fn advance_attempt(&mut self, index: usize, peer: Peer, host: &mut Host) -> Option<Box<Call>> {
+        let is_last = self.failures().count() + 1 == self.attempts.len();
+        let (address, attempt) = &mut self.attempts[index];
+        let Attempt::Calling(call) = attempt else { return None };
+        let beyond_doubt = is_last || self.trusted == Some(address.ip());
+        let opened = call.advance().and_then(|welcomed| {
+            let greeted = call.hello_sent == HELLO_LEN;
+            if welcomed || (greeted && beyond_doubt && !call.late) {
+                return call.connection.write_whole(&call.handshake.open).map(|()| true);
+            }
+            let patience = host.patience();
+            if call.connection.is_silent(patience) || (!greeted && call.connection.made.elapsed() >= patience)
+            {
+                return Err(Fault::Silent);
+            }
+            host.poller.watch(call.connection.fd(), Owner::Link(peer), if greeted { READ } else { WRITE });
+            Ok(false)
+        });
+        let next = match opened {
+            Ok(false) => return None,
+            Ok(true) => Attempt::Untried,
+            Err(fault) if call.late && fault.is_hang_up() => Attempt::Untried,
+            Err(fault) => Attempt::Failed(fault),
+        };
+        let Attempt::Calling(call) = mem::replace(attempt, next) else { return None };
+        if opened.is_err() {
+            call.connection.close(&mut host.poller);
+            return None;
+        }
+        if call.handshake.is_welcomed() && self.contact.card.0.len() > 1 {
+            host.proven.insert(self.contact.card.host(), address.ip());
+        }
+        Some(call)
+    }
+
+    /// Hangs up the calls under way. None has been opened, so the peer thinks nothing of it.
+    pub(crate) fn abandon(&mut self, poller: &mut Poller) {
+        for (_, attempt) in &mut self.attempts {
+            match mem::replace(attempt, Attempt::Untried) {
+                Attempt::Calling(call) => call.connection.close(poller),
+                other => *attempt = other,
+            }
+        }
+    }
+
+    pub(crate) fn failures(&self) -> impl Iterator<Item = (SocketAddr, Fault)> {
+        self.attempts.iter().filter_map(|(address, attempt)| match attempt {
+            Attempt::Failed(fault) => Some((*address, *fault)),
+            _ => None,
+        })
+    }
+}

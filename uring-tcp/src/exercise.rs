@@ -1,0 +1,261 @@
+//! Feeds any bytes to the parsers and checks what must hold. Fuzzing and the seeded tests share it.
+
+use dunlin_core::transport::{Flow, Loss, Moved, Peer, Region, Sink, Transfer};
+
+use crate::bulk::{Fetch, Offers};
+use crate::fault::Fault;
+use crate::handshake::{Answering, Calling, Source, Step};
+use crate::session::{FRAME_LIMIT, Session, Wire};
+use crate::{Card, Identity, InterfaceFilter, Secret};
+
+const CALLER: Identity = Identity { job: 7, rank: 0 };
+const CALLEE: Identity = Identity { job: 7, rank: 1 };
+const SECRET: Secret = Secret::new([3; 32]);
+const TARGET_LENS: [usize; 3] = [300, 0, 5000];
+
+/// Gives out its bytes `step` at a time, with nothing at every other call, and then ends.
+struct Script<'a> {
+    bytes: &'a [u8],
+    step: usize,
+    pause: bool,
+    written: Vec<u8>,
+}
+
+impl<'a> Script<'a> {
+    fn new(bytes: &'a [u8], step: usize) -> Self {
+        Self { bytes, step, pause: false, written: Vec::new() }
+    }
+}
+
+impl Source for Script<'_> {
+    fn read(&mut self, space: &mut [u8]) -> Result<usize, Fault> {
+        assert!(!space.is_empty(), "a socket would take this for the end of the stream");
+        self.pause = !self.pause;
+        let len = if self.pause { 0 } else { self.step.min(space.len()).min(self.bytes.len()) };
+        space[..len].copy_from_slice(&self.bytes[..len]);
+        self.bytes = &self.bytes[len..];
+        if len == 0 && !self.pause { Err(Fault::Closed) } else { Ok(len) }
+    }
+}
+
+impl Wire for Script<'_> {
+    fn write(&mut self, head: &[u8], body: &[u8]) -> usize {
+        let before = self.written.len();
+        self.written.extend(head.iter().chain(body).take(self.step.max(48)));
+        self.written.len() - before
+    }
+}
+
+#[derive(Debug, Default, PartialEq)]
+struct Findings {
+    frames: Vec<Vec<u8>>,
+    moves: Vec<(u32, Moved)>,
+    targets: Vec<Vec<u8>>,
+}
+
+impl Sink for Findings {
+    fn frame(&mut self, _: Peer, frame: &[u8]) -> Flow {
+        assert!((1..=FRAME_LIMIT).contains(&frame.len()));
+        self.frames.push(frame.to_vec());
+        Flow::More
+    }
+
+    fn drained(&mut self, _: Peer) {}
+
+    fn moved(&mut self, transfer: Transfer, outcome: Moved) {
+        assert_eq!(transfer.0 as usize, self.moves.len(), "moves end once each, in order");
+        self.moves.push((transfer.0, outcome));
+    }
+
+    fn lost(&mut self, _: Peer, _: Loss) {}
+}
+
+fn lend(buffer: &mut [u8]) -> Region {
+    // SAFETY: `read_records` leaves its buffers alone until it has dropped the session and the offers.
+    unsafe { Region::new(buffer.as_mut_ptr(), buffer.len()) }
+}
+
+/// Reads a stream with three fetches under way, one offer to its sender, and one to somebody else.
+fn read_records(bytes: &[u8], step: usize) -> (Findings, Fault) {
+    const PRIVATE: [u8; 64] = [0xee; 64];
+    let mut targets = TARGET_LENS.map(|len| vec![0; len]);
+    let (mut offered, mut private) = ([1; 100], PRIVATE);
+    let (mut wire, mut findings) = (Script::new(bytes, step), Findings::default());
+    let (mut session, mut offers) = (Session::new(Peer(0)), Offers::new());
+    offers.add(Peer(0), lend(&mut offered));
+    offers.add(Peer(1), lend(&mut private));
+    for (index, target) in (0..).zip(&mut targets) {
+        assert!(session.fetch(Some(&mut wire), Fetch::new(1, lend(target), Transfer(index))));
+    }
+    let fault = loop {
+        let flushed = session.flush(&mut wire, &offers, &mut findings);
+        if let Err(fault) = flushed.and_then(|_| session.receive(&mut wire, &mut findings)) {
+            break fault;
+        }
+    };
+    drop((session, offers));
+    assert!(!wire.written.contains(&PRIVATE[0]), "another peer's offer was sent");
+    findings.targets = targets.into();
+    (findings, fault)
+}
+
+/// The stream of records means the same however it is cut, and reaches no memory but its own.
+pub fn records(bytes: &[u8]) {
+    let (whole, fault) = read_records(bytes, usize::MAX);
+    // Whether requests pile up is a matter of timing.
+    if fault != Fault::Protocol("it fetches too many messages at once") {
+        assert_eq!(read_records(bytes, 1 + bytes.len() % 7), (whole, fault));
+    }
+}
+
+fn answer(bytes: &[u8], step: usize) -> (Vec<u8>, Option<Identity>) {
+    let (mut source, mut handshake, mut reply) = (Script::new(bytes, step), Answering::new(), Vec::new());
+    loop {
+        match handshake.read(&mut source, CALLEE, &SECRET) {
+            Ok(Step::Wait) => {}
+            Ok(Step::Welcome(welcome)) => reply.extend(welcome),
+            Ok(Step::Admit(caller)) => return (reply, Some(caller)),
+            Err(_) => return (reply, None),
+        }
+    }
+}
+
+/// Flips the bits of a good handshake where `damage` has ones. Each side accepts only what is undamaged.
+pub fn handshake(damage: &[u8]) {
+    let step = 1 + damage.len() % 50;
+    let damaged = |good: &[u8]| {
+        Vec::from_iter(good.iter().zip(damage.iter().chain([0].iter().cycle())).map(|(a, b)| a ^ b))
+    };
+    let is_intact = |len| damage.iter().take(len).all(|&bits| bits == 0);
+    let mut calling = Calling::new(CALLER, CALLEE, &SECRET, damage.len() as u64);
+    let call = [&calling.hello[..], &calling.open].concat();
+    let (welcome, admitted) = answer(&call, step);
+    assert_eq!(admitted, Some(CALLER));
+
+    let (reply, admitted) = answer(&damaged(&call), step);
+    assert_eq!(admitted.is_some(), is_intact(call.len()));
+    assert_eq!(reply.is_empty(), !is_intact(calling.hello.len()));
+    assert_eq!(answer(damage, step).1, None);
+
+    let reply = damaged(&[&welcome[..], &[0; 8]].concat());
+    let mut source = Script::new(&reply, step);
+    while calling.read_start(&mut source) == Ok(None) {}
+    assert_eq!(calling.is_welcomed(), is_intact(welcome.len()));
+}
+
+/// A card or a filter that is accepted prints as text that means the same.
+pub fn text(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    if let Ok(card) = text.parse::<Card>() {
+        let printed = card.to_string();
+        assert!(printed.len() < 600 && printed.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'='));
+        assert_eq!(printed.parse(), Ok(card));
+    }
+    if let Ok(filter) = text.parse::<InterfaceFilter>() {
+        assert_eq!(filter.to_string().parse(), Ok(filter));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use dunlin_backends::random::Random;
+    use dunlin_backends::stream::wire::{Header, Kind};
+
+    use super::*;
+    use crate::session::{DATA, FETCH, REFUSAL};
+
+    fn damage(bytes: &mut [u8], random: &mut Random) {
+        for _ in 0..random.below(4) {
+            bytes[random.below(bytes.len())] ^= 1 << random.below(8);
+        }
+    }
+
+    /// A good stream, and what it should come to.
+    fn good_records(random: &mut Random) -> (Vec<u8>, Findings) {
+        let (mut bytes, mut expected) = (Vec::new(), Findings::default());
+        let mut push =
+            |kind, body: &[u8]| bytes.extend(Header { kind, len: body.len() }.to_bytes().iter().chain(body));
+        for (index, len) in (0..).zip(TARGET_LENS) {
+            let mut target = vec![0; len];
+            let outcome = if random.chance(20) { Moved::Refused } else { Moved::Whole };
+            if outcome == Moved::Refused {
+                push(REFUSAL, &[]);
+            } else {
+                random.fill(&mut target);
+                let (first, second) = target.split_at(random.below(len.max(1)));
+                push(DATA, first);
+                let frame = vec![index as u8; 1 + random.below(20)];
+                push(Kind::FRAME, &frame);
+                expected.frames.push(frame);
+                if len > 0 {
+                    push(DATA, second);
+                }
+            }
+            let offer = [4096, 8193, 5][random.below(3)];
+            push(FETCH, &(offer | (random.below(120) as u128) << 64).to_le_bytes());
+            expected.moves.push((index, outcome));
+            expected.targets.push(target);
+        }
+        push(Kind::GOODBYE, &[]);
+        (bytes, expected)
+    }
+
+    #[test]
+    fn good_records_are_understood_and_damaged_ones_do_no_harm() {
+        for seed in 0..500 {
+            let mut random = Random::new(seed);
+            let (mut bytes, expected) = good_records(&mut random);
+            assert_eq!(read_records(&bytes, 1 + random.below(600)), (expected, Fault::Closed), "seed {seed}");
+            let near = [8, 400, bytes.len()][random.below(3)].min(bytes.len());
+            damage(&mut bytes[..near], &mut random);
+            records(&bytes);
+        }
+    }
+
+    #[test]
+    fn only_an_undamaged_handshake_is_accepted() {
+        for seed in 0..1500 {
+            let mut random = Random::new(seed);
+            let mut flips = vec![0; 1 + random.below(160)];
+            damage(&mut flips, &mut random);
+            handshake(&flips);
+        }
+    }
+
+    #[test]
+    fn a_proof_serves_for_nothing_else() {
+        let calling = Calling::new(CALLER, CALLEE, &SECRET, 1);
+        let (welcome, _) = answer(&calling.hello, 9);
+        for replayed in [&calling.hello[calling.hello.len() - 32..], &welcome[8..]] {
+            assert_eq!(answer(&[&calling.hello, replayed].concat(), 9).1, None);
+        }
+        let mut later = Calling::new(CALLER, CALLEE, &SECRET, 2);
+        let mut source = Script::new(&welcome, 99);
+        assert_eq!([(); 2].map(|()| later.read_welcome(&mut source)), [Ok(false), Err(Fault::Unproven)]);
+        let misdirected = Calling::new(CALLER, Identity { rank: 2, ..CALLEE }, &SECRET, 1);
+        assert_eq!(answer(&misdirected.hello, 9), (vec![], None));
+    }
+
+    #[test]
+    fn cards_and_filters_survive_printing() {
+        let longest = format!("tcp1{}", ",[1111:2222:3333:4444:5555:6666:7777:8888]:65535".repeat(12));
+        assert!(longest.parse::<Card>().is_ok());
+        for bad in [
+            "",
+            "tcp1",
+            "tcp2,10.0.0.1:1",
+            "tcp1,host:1",
+            "tcp1,10.0.0.1:0",
+            &format!("{longest},10.0.0.1:1"),
+        ] {
+            assert!(bad.parse::<Card>().is_err(), "{bad}");
+        }
+        for seed in 0..3000 {
+            let mut random = Random::new(seed);
+            let good = [&longest, "tcp1,10.0.0.1:4000,[fd00::1]:9", "eth0,10.0.0.0/8,fd00::/64"];
+            let mut bytes = good[random.below(3)].as_bytes().to_vec();
+            damage(&mut bytes, &mut random);
+            text(&bytes);
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! What the connections of one transport share: the poller, the timer, and what is known of the network.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::IpAddr;
+use std::os::fd::AsRawFd;
+use std::time::{Duration, Instant};
+
+use crate::Options;
+use crate::interfaces::Subnet;
+use crate::poller::{Owner, Poller, READ};
+use crate::sys::Timer;
+
+pub(crate) struct Host {
+    pub(crate) poller: Poller,
+    pub(crate) silence_limit: Duration,
+    pub(crate) subnets: Vec<Subnet>,
+    /// For the addresses of another host, the one at which it has proved itself.
+    pub(crate) proven: HashMap<Vec<IpAddr>, IpAddr>,
+    timer: Timer,
+    next_tick: Option<Instant>,
+}
+
+impl Host {
+    pub(crate) fn new(options: &Options, subnets: Vec<Subnet>) -> io::Result<Self> {
+        let (mut poller, timer) = (Poller::new(options.driver)?, Timer::new()?);
+        poller.watch(timer.0.as_raw_fd(), Owner::Timer, READ);
+        let silence_limit = options.silence_limit;
+        Ok(Self { poller, silence_limit, subnets, proven: HashMap::new(), timer, next_tick: None })
+    }
+
+    fn tick_interval(&self) -> Duration {
+        (self.silence_limit / 16).min(Duration::from_secs(1))
+    }
+
+    /// The silence to act on. Its start and its end are each seen up to a tick late.
+    pub(crate) fn patience(&self) -> Duration {
+        self.silence_limit - 2 * self.tick_interval()
+    }
+
+    pub(crate) fn keep_ticking(&mut self) {
+        self.tick_within(self.tick_interval());
+    }
+
+    /// Has [`Owner::Timer`] reported after `delay`, which is not zero, or sooner.
+    pub(crate) fn tick_within(&mut self, delay: Duration) {
+        let at = Instant::now() + delay;
+        if self.next_tick.is_none_or(|next| at < next) {
+            self.next_tick = Some(at);
+            self.timer.set(delay);
+        }
+    }
+
+    pub(crate) fn stop_ticking(&mut self) {
+        self.next_tick = None;
+        self.timer.set(Duration::ZERO);
+    }
+}

@@ -1,0 +1,187 @@
+//! This host's addresses, and which of them to listen on.
+
+use std::cmp::Reverse;
+use std::net::{IpAddr, Ipv4Addr};
+use std::str::FromStr;
+use std::{fmt, fs, io};
+
+use if_addrs::IfAddr;
+
+use crate::{Options, ParseError};
+
+const MAX_NAME_LEN: usize = 15;
+
+/// An address, and how many of its leading bits name its network.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Subnet {
+    pub(crate) ip: IpAddr,
+    prefix: u32,
+}
+
+impl Subnet {
+    pub(crate) fn contains(self, other: IpAddr) -> bool {
+        match (self.ip, other) {
+            (IpAddr::V4(a), IpAddr::V4(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros() >= self.prefix,
+            (IpAddr::V6(a), IpAddr::V6(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros() >= self.prefix,
+            _ => false,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Interface {
+    name: String,
+    pub(crate) subnet: Subnet,
+    running: bool,
+}
+
+impl Interface {
+    fn megabits(&self) -> u32 {
+        let speed = fs::read_to_string(format!("/sys/class/net/{}/speed", self.name));
+        speed.ok().and_then(|text| text.trim().parse().ok()).unwrap_or(0)
+    }
+}
+
+/// Every address of this host but the link-local ones of IPv6, which mean nothing without an interface.
+pub(crate) fn list(options: &Options) -> io::Result<Vec<Interface>> {
+    if options.loopback_only {
+        let subnet = Subnet { ip: Ipv4Addr::LOCALHOST.into(), prefix: 8 };
+        return Ok(vec![Interface { name: "lo".into(), subnet, running: true }]);
+    }
+    let found = if_addrs::get_if_addrs().map_err(|error| {
+        io::Error::new(error.kind(), format!("cannot list the network interfaces: {error}"))
+    })?;
+    let usable = found.into_iter().filter(|found| !(found.ip().is_ipv6() && found.is_link_local()));
+    let convert = |found: if_addrs::Interface| {
+        let prefix = match &found.addr {
+            IfAddr::V4(v4) => v4.prefixlen,
+            IfAddr::V6(v6) => v6.prefixlen,
+        };
+        let subnet = Subnet { ip: found.ip(), prefix: prefix.into() };
+        Interface { running: found.is_oper_up(), name: found.name, subnet }
+    };
+    Ok(usable.map(convert).collect())
+}
+
+/// The addresses to listen on, best first: in the filter's order, then by speed, then IPv4 before IPv6.
+pub(crate) fn choose(all: &[Interface], options: &Options) -> io::Result<Vec<IpAddr>> {
+    let rules = if options.loopback_only { &[][..] } else { &options.interfaces.0 };
+    let networked = all.iter().any(|interface| interface.running && !interface.subnet.ip.is_loopback());
+    let place = |interface: &Interface| match rules {
+        [] => (interface.subnet.ip.is_loopback() != networked).then_some(0),
+        _ => rules.iter().position(|rule| rule.matches(interface)),
+    };
+    let mut chosen = Vec::from_iter(all.iter().filter(|one| one.running && place(one).is_some()));
+    if chosen.len() > 1 {
+        chosen.sort_by_cached_key(|one| (place(one), Reverse(one.megabits()), one.subnet.ip.is_ipv6()));
+    }
+    if chosen.is_empty() {
+        let describe = |one: &Interface| {
+            format!("{} {}{}", one.name, one.subnet.ip, if one.running { "" } else { " (down)" })
+        };
+        let have =
+            if all.is_empty() { "none".into() } else { Vec::from_iter(all.iter().map(describe)).join(", ") };
+        let wanted =
+            if rules.is_empty() { String::new() } else { format!(" and matches {}", options.interfaces) };
+        let message = format!("no network interface is up{wanted}; this host has {have}");
+        return Err(io::Error::new(io::ErrorKind::AddrNotAvailable, message));
+    }
+    Ok(chosen.iter().map(|one| one.subnet.ip).collect())
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Rule {
+    Name(String),
+    Subnet(Subnet),
+}
+
+impl Rule {
+    fn matches(&self, interface: &Interface) -> bool {
+        match self {
+            // An alias such as `eth0:1` belongs to `eth0`.
+            Self::Name(name) => interface.name == *name || interface.name.split(':').next() == Some(name),
+            Self::Subnet(subnet) => subnet.contains(interface.subnet.ip),
+        }
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        let (address, prefix) = text.split_once('/').map_or((text, None), |(ip, bits)| (ip, Some(bits)));
+        let Ok(ip) = address.parse::<IpAddr>() else {
+            let is_name = (1..=MAX_NAME_LEN).contains(&text.len()) && !text.contains([' ', '\t', '/']);
+            return is_name.then(|| Self::Name(text.into()));
+        };
+        let bits = if ip.is_ipv4() { 32 } else { 128 };
+        let prefix = prefix.map_or(Some(bits), |text| text.parse().ok()).filter(|&prefix| prefix <= bits)?;
+        Some(Self::Subnet(Subnet { ip, prefix }))
+    }
+}
+
+/// Interface names and subnets, best first, parsed from a list such as `ib0,10.1.0.0/16,fd00::/8`.
+///
+/// The default, which is also the empty text, leaves the choice to the transport.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct InterfaceFilter(Vec<Rule>);
+
+impl FromStr for InterfaceFilter {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let parse = |item: &str| {
+            let advice = "an interface such as eth0 nor a subnet such as 10.1.0.0/16";
+            Rule::parse(item).ok_or_else(|| ParseError(format!("{item:?} is neither {advice}")))
+        };
+        text.trim().split_terminator(',').map(str::trim).map(parse).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+impl fmt::Display for InterfaceFilter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let show = |rule: &Rule| match rule {
+            Rule::Name(name) => name.clone(),
+            Rule::Subnet(Subnet { ip, prefix }) => format!("{ip}/{prefix}"),
+        };
+        f.write_str(&Vec::from_iter(self.0.iter().map(show)).join(","))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn chosen(host: &[(&str, &str, bool)], filter: &str) -> Result<String, String> {
+        let interface = |&(name, ip, running): &(&str, &str, bool)| Interface {
+            name: name.into(),
+            subnet: Subnet { ip: ip.parse().unwrap(), prefix: 24 },
+            running,
+        };
+        let options = Options { interfaces: filter.parse().unwrap(), ..Options::default() };
+        let ips = choose(&Vec::from_iter(host.iter().map(interface)), &options).map_err(|e| e.to_string())?;
+        Ok(Vec::from_iter(ips.iter().map(IpAddr::to_string)).join(" "))
+    }
+
+    #[test]
+    fn the_filter_picks_and_orders_addresses() {
+        let host = [
+            ("lo", "127.0.0.1", true),
+            ("down0", "172.17.0.1", false),
+            ("first0", "fd00::1", true),
+            ("first0:1", "10.0.0.1", true),
+            ("second0", "10.1.0.1", true),
+        ];
+        assert_eq!(chosen(&host, "").unwrap(), "10.0.0.1 10.1.0.1 fd00::1");
+        assert_eq!(chosen(&host[..2], "").unwrap(), "127.0.0.1");
+        assert_eq!(chosen(&host, "10.1.0.0/16, first0").unwrap(), "10.1.0.1 10.0.0.1 fd00::1");
+        assert_eq!(chosen(&host, "fd00::/8,127.0.0.1").unwrap(), "fd00::1 127.0.0.1");
+        assert_eq!(
+            chosen(&host[..2], "down0").unwrap_err(),
+            "no network interface is up and matches down0; this host has lo 127.0.0.1, down0 172.17.0.1 (down)"
+        );
+    }
+
+    #[test]
+    fn a_bad_filter_is_refused() {
+        for text in ["10.0.0.0/33", "10.0.0/8", "eth0,,eth1", "eth 0", "::/x", "a-name-that-is-too-long"] {
+            assert!(text.parse::<InterfaceFilter>().is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,244 @@
+//! The transport as its user sees it.
+
+use std::net::SocketAddr;
+use std::{fmt, io};
+
+use dunlin_core::transport::{Peer, Region, Sent, Sink, Ticket, Transfer, Transport, Wake};
+
+use crate::bulk::{Fetch, Offers};
+use crate::door::Door;
+use crate::host::Host;
+use crate::peers::{Contact, Peers, Slot};
+use crate::poller::{MAX_EVENTS, Owner};
+use crate::session::FRAME_LIMIT;
+use crate::{Card, Directory, Driver, Identity, Membership, Options, Secret, interfaces};
+
+mod progress;
+
+use progress::Heat;
+
+/// A shorter message costs less to copy than to fetch.
+const MIN_OFFER_LEN: usize = 32 << 10;
+
+/// A process that can be called, but has not joined its job yet. Calls wait until it has.
+pub struct Listening {
+    // First, so that the poller lets go of the sockets before they are closed.
+    host: Host,
+    door: Door,
+}
+
+impl Listening {
+    /// What other processes need to call this one.
+    pub fn card(&self) -> &Card {
+        &self.door.card
+    }
+
+    /// Becomes the transport of one member of a job.
+    pub fn join(self, membership: Membership, directory: impl Directory + 'static) -> Tcp {
+        Tcp {
+            host: self.host,
+            door: self.door,
+            peers: Peers::new(membership, Box::new(directory)),
+            offers: Offers::new(),
+            listed: Vec::new(),
+            ready: Vec::with_capacity(MAX_EVENTS),
+            heat: Heat::default(),
+            polls: 0,
+            leaving: false,
+        }
+    }
+}
+
+impl fmt::Debug for Listening {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Listening").field("card", self.card()).finish_non_exhaustive()
+    }
+}
+
+/// The TCP transport. Any thread may drive it, one at a time, and it starts none.
+///
+/// A frame that closely follows another to the same peer, with no poll between them, is
+/// [`Queued`](Sent::Queued) so that a burst shares a write. Any other leaves at once if the socket has room.
+pub struct Tcp {
+    // First, so that the poller lets go of the sockets before they are closed.
+    host: Host,
+    door: Door,
+    peers: Peers,
+    offers: Offers,
+    /// Peers that the next poll attends to, whether or not their sockets are ready.
+    listed: Vec<Peer>,
+    /// Empty between polls.
+    ready: Vec<Owner>,
+    heat: Heat,
+    polls: u64,
+    leaving: bool,
+}
+
+impl Tcp {
+    /// Listens on this host's addresses.
+    ///
+    /// # Errors
+    ///
+    /// If an option is out of range, no interface or port is to be had, or the chosen driver is refused.
+    pub fn listen(options: &Options) -> io::Result<Listening> {
+        options.validate()?;
+        let all = interfaces::list(options)?;
+        let chosen = interfaces::choose(&all, options)?;
+        let mut host = Host::new(options, all.iter().map(|interface| interface.subnet).collect())?;
+        let door = Door::open(&chosen, options, &mut host)?;
+        Ok(Listening { host, door })
+    }
+
+    /// What other processes need to call this one.
+    pub fn card(&self) -> &Card {
+        &self.door.card
+    }
+
+    /// The driver in use, which is never [`Driver::Auto`].
+    pub fn driver(&self) -> Driver {
+        self.host.poller.driver()
+    }
+
+    /// The address at the other end of the connection with a peer, once both have agreed on it.
+    pub fn remote_address(&self, peer: Peer) -> Option<SocketAddr> {
+        match self.peers.slot(peer) {
+            Slot::Live(link) => link.remote(),
+            _ => None,
+        }
+    }
+
+    /// Why a peer was lost, in one line that calls it "it": each address tried, and what went wrong there.
+    pub fn explain_loss(&self, peer: Peer) -> Option<&str> {
+        match self.peers.slot(peer) {
+            Slot::Lost(ending) => Some(&ending.explanation),
+            _ => None,
+        }
+    }
+
+    /// Gives a number to a process of another job. `secret` is that job's.
+    ///
+    /// The other process must add this one too. Its call may come first, by up to the silence limit. Tables
+    /// grow with the highest number, so use low ones, and those of lost peers again.
+    ///
+    /// # Errors
+    ///
+    /// If the process belongs to this job, or it or the number is in use and has not been lost.
+    pub fn add_peer(&mut self, peer: Peer, identity: Identity, secret: Secret, card: Card) -> io::Result<()> {
+        let taken =
+            [Some(peer), self.peers.number(identity)].into_iter().flatten().find(|&p| self.peers.is_taken(p));
+        if taken.is_some() || identity.job == self.peers.me.identity.job {
+            let clash = taken.map_or("it is of this job".into(), |taken| format!("peer {taken} is in use"));
+            let message = format!(
+                "cannot add rank {} of job {:x} as peer {peer}: {clash}",
+                identity.rank, identity.job
+            );
+            return Err(io::Error::new(io::ErrorKind::AlreadyExists, message));
+        }
+        self.remove_peer(peer);
+        self.peers.add_guest(peer, Contact { identity, secret, card });
+        self.admit_arrivals();
+        Ok(())
+    }
+
+    /// Forgets a peer that was added, and its offers and moves. Unless it has been lost, as it is after
+    /// [`disconnect`](Transport::disconnect), it sees this process die. Ranks of the job are not affected.
+    pub fn remove_peer(&mut self, peer: Peer) {
+        if peer.0 < self.peers.me.size {
+            return;
+        }
+        if !matches!(self.peers.slot(peer), Slot::Unused) {
+            self.retire(peer, Slot::Unused);
+        }
+        self.peers.remove_guest(peer);
+    }
+}
+
+impl Transport for Tcp {
+    #[inline]
+    fn frame_limit(&self, _: Peer) -> usize {
+        FRAME_LIMIT
+    }
+
+    #[inline]
+    fn send(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
+        assert!((1..=FRAME_LIMIT).contains(&len), "a frame of {len} bytes, with a limit of {FRAME_LIMIT}");
+        let polls = self.polls;
+        let Some(link) = self.reach(peer) else { return Sent::Full };
+        let sent = link.send(polls, len, fill);
+        if sent == Sent::Queued {
+            self.list(peer);
+        }
+        sent
+    }
+
+    #[inline]
+    fn poll(&mut self, sink: &mut impl Sink) -> bool {
+        self.progress(sink)
+    }
+
+    fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {
+        if source.len() < MIN_OFFER_LEN {
+            return None;
+        }
+        self.reach(peer)?;
+        self.offers.add(peer, source).map(|id| Ticket([id, 0]))
+    }
+
+    fn withdraw(&mut self, peer: Peer, Ticket([id, _]): Ticket) {
+        self.offers.remove(peer, id);
+    }
+
+    fn fetch(&mut self, peer: Peer, Ticket([id, _]): Ticket, target: Region, transfer: Transfer) -> bool {
+        let Some(link) = self.reach(peer) else { return false };
+        let started = link.fetch(Fetch::new(id, target, transfer));
+        if link.has_work() || link.is_blocked() {
+            self.list(peer);
+        }
+        started
+    }
+
+    /// A connection tells of its peer's end by itself, so this only has to make one.
+    fn check(&mut self, peer: Peer) {
+        if self.reach(peer).is_none() {
+            self.list(peer);
+        }
+    }
+
+    fn prepare_sleep(&mut self) -> Wake {
+        if !self.listed.is_empty() {
+            return Wake::Now;
+        }
+        self.cool();
+        self.host.poller.prepare_sleep()
+    }
+
+    fn disconnect(&mut self, peer: Peer) {
+        if let Some(link) = self.reach(peer) {
+            link.say_goodbye();
+        }
+        self.list(peer);
+    }
+
+    fn leave(&mut self) -> bool {
+        if !self.leaving {
+            for peer in self.peers.all() {
+                if self.peers.link(peer).is_some() {
+                    self.disconnect(peer);
+                }
+            }
+            self.leaving = true;
+        }
+        if self.peers.live() == 0 {
+            // Those who have called meanwhile are owed a goodbye too.
+            self.sweep_door();
+        }
+        self.peers.live() == 0
+    }
+}
+
+impl fmt::Debug for Tcp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (identity, links) = (self.peers.me.identity, self.peers.live());
+        f.debug_struct("Tcp").field("identity", &identity).field("links", &links).finish_non_exhaustive()
+    }
+}

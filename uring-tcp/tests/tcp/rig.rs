@@ -1,0 +1,159 @@
+//! Small jobs whose ranks record what they find.
+
+use std::io::Write;
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+use std::{env, io, thread};
+
+use dunlin_core::transport::{Flow, Loss, Moved, Peer, Sent, Sink, Transfer, Transport};
+use dunlin_uring_tcp::{Card, Driver, Identity, Listening, Membership, Options, Secret, Tcp};
+
+pub const JOB: u128 = 1;
+pub const DRIVERS: [Driver; 2] = [Driver::Auto, Driver::Epoll];
+pub const SHORT_SILENCE: Duration = Duration::from_secs(3);
+
+pub fn skip(missing: &str) {
+    assert!(env::var("CI").as_deref() != Ok("true"), "this test needs {missing}");
+    // Past the test harness, which hides what a passing test prints.
+    writeln!(io::stderr().lock(), "skipped: needs {missing}").unwrap();
+}
+
+pub fn secret(job: u128) -> Secret {
+    Secret::new([job as u8; 32])
+}
+
+pub fn loopback(driver: Driver) -> Options {
+    let mut options = Options::default();
+    (options.driver, options.loopback_only) = (driver, true);
+    options
+}
+
+pub fn listen() -> Listening {
+    Tcp::listen(&loopback(Driver::Auto)).unwrap()
+}
+
+pub fn address(card: &Card) -> SocketAddr {
+    card.to_string().split(',').nth(1).unwrap().parse().unwrap()
+}
+
+pub fn card(addresses: &[SocketAddr]) -> Card {
+    addresses.iter().fold("tcp1".to_owned(), |text, address| format!("{text},{address}")).parse().unwrap()
+}
+
+fn join(listening: Listening, job: u128, rank: u32, cards: &[Card]) -> Tcp {
+    let (cards, identity) = (cards.to_vec(), Identity { job, rank });
+    let membership = Membership { identity, size: cards.len() as u32, secret: secret(job) };
+    listening.join(membership, move |rank: u32| Ok(cards[rank as usize].clone()))
+}
+
+fn join_all(listening: Vec<Listening>) -> Vec<Tcp> {
+    let cards = Vec::from_iter(listening.iter().map(|one| one.card().clone()));
+    (0..).zip(listening).map(|(rank, one)| join(one, JOB, rank, &cards)).collect()
+}
+
+pub fn transports(ranks: usize, driver: Driver) -> Vec<Tcp> {
+    join_all((0..ranks).map(|_| Tcp::listen(&loopback(driver)).unwrap()).collect())
+}
+
+#[derive(Default)]
+pub struct Record {
+    pub frames: Vec<Vec<u8>>,
+    pub drains: usize,
+    pub moves: Vec<Moved>,
+    pub losses: Vec<(Peer, Loss)>,
+}
+
+impl Sink for Record {
+    fn frame(&mut self, _: Peer, frame: &[u8]) -> Flow {
+        self.frames.push(frame.to_vec());
+        Flow::More
+    }
+
+    fn drained(&mut self, _: Peer) {
+        self.drains += 1;
+    }
+
+    fn moved(&mut self, _: Transfer, outcome: Moved) {
+        self.moves.push(outcome);
+    }
+
+    fn lost(&mut self, peer: Peer, loss: Loss) {
+        self.losses.push((peer, loss));
+    }
+}
+
+pub struct Rank {
+    pub tcp: Tcp,
+    pub seen: Record,
+}
+
+impl Rank {
+    pub fn new(listening: Listening, job: u128, rank: u32, cards: &[Card]) -> Self {
+        Self { tcp: join(listening, job, rank, cards), seen: Record::default() }
+    }
+
+    pub fn job<const N: usize>(listening: [Listening; N]) -> [Self; N] {
+        let mut transports = join_all(listening.into()).into_iter();
+        std::array::from_fn(|_| Self { tcp: transports.next().unwrap(), seen: Record::default() })
+    }
+
+    pub fn pair(options: &Options) -> [Self; 2] {
+        Self::job([(); 2].map(|()| Tcp::listen(options).unwrap()))
+    }
+
+    pub fn send(&mut self, peer: u32, bytes: &[u8]) -> Sent {
+        self.tcp.send(Peer(peer), bytes.len(), |frame| frame.copy_from_slice(bytes))
+    }
+
+    /// Sends what the link must have room for.
+    pub fn post(&mut self, peer: u32, bytes: &[u8]) {
+        assert_ne!(self.send(peer, bytes), Sent::Full);
+    }
+
+    pub fn poll(&mut self) -> &Record {
+        self.tcp.poll(&mut self.seen);
+        &self.seen
+    }
+
+    /// Fills the link to a peer that reads nothing, and returns the number of frames.
+    pub fn flood(&mut self, peer: u32) -> usize {
+        let (mut frames, mut refusals) = (0, 0);
+        until(|| {
+            while self.send(peer, &[7; 60_000]) != Sent::Full {
+                (frames, refusals) = (frames + 1, 0);
+            }
+            self.poll();
+            refusals += 1;
+            refusals > 50
+        });
+        frames
+    }
+
+    pub fn await_loss(&mut self, peer: u32) -> (Loss, String) {
+        until(|| !self.poll().losses.is_empty());
+        assert_eq!(self.seen.losses[0].0, Peer(peer));
+        (self.seen.losses[0].1, self.tcp.explain_loss(Peer(peer)).unwrap().to_owned())
+    }
+}
+
+#[track_caller]
+pub fn until(mut done: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !done() {
+        assert!(start.elapsed() < Duration::from_secs(60), "gave up waiting");
+        thread::sleep(Duration::from_micros(if start.elapsed().as_millis() < 50 { 20 } else { 2000 }));
+    }
+}
+
+/// Passes one frame from `from` to `to`, whom it knows as `peer`.
+#[track_caller]
+pub fn pass(from: &mut Rank, peer: u32, to: &mut Rank) {
+    let before = to.seen.frames.len();
+    from.post(peer, b"passed");
+    until(|| {
+        from.poll();
+        assert_eq!(from.seen.losses, [], "{:?}", from.tcp.explain_loss(Peer(peer)));
+        to.poll().frames.len() > before
+    });
+    assert_eq!(to.seen.frames[before..], [b"passed"]);
+}

@@ -1,0 +1,145 @@
+//! Whatever else calls a rank, or listens where a rank is sought, does the job no harm.
+
+use std::io::{ErrorKind, Read, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+
+use dunlin_backends::random::Random;
+use dunlin_core::transport::{Loss, Peer, Transport};
+use dunlin_uring_tcp::{Driver, Identity, Membership, Tcp};
+use socket2::{Domain, Socket, Type};
+
+use crate::rig::{
+    DRIVERS, JOB, Rank, Record, SHORT_SILENCE, address, card, listen, loopback, pass, secret, until,
+};
+
+fn call(rank: &Rank, bytes: &[u8]) -> TcpStream {
+    let mut stream = TcpStream::connect(address(rank.tcp.card())).unwrap();
+    stream.write_all(bytes).unwrap();
+    stream
+}
+
+/// Polls until the rank hangs up, and returns what it said.
+fn await_hang_up(rank: &mut Rank, mut stream: TcpStream) -> Vec<u8> {
+    stream.set_nonblocking(true).unwrap();
+    let mut said = Vec::new();
+    until(|| {
+        rank.poll();
+        !stream.read_to_end(&mut said).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+    });
+    said
+}
+
+/// An address that is ours and refuses connections.
+fn refusing() -> (Socket, SocketAddr) {
+    let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+    socket.bind(&"127.0.0.3:0".parse::<SocketAddr>().unwrap().into()).unwrap();
+    let address = socket.local_addr().unwrap().as_socket().unwrap();
+    (socket, address)
+}
+
+/// Rank 0, which seeks rank 1 at these addresses.
+fn seeker(addresses: &[SocketAddr]) -> Rank {
+    let listening = listen();
+    let cards = [listening.card().clone(), card(addresses)];
+    Rank::new(listening, JOB, 0, &cards)
+}
+
+#[test]
+fn garbage_is_dropped_unanswered() {
+    let mut noise = [0; 500];
+    Random::new(1).fill(&mut noise);
+    for driver in DRIVERS {
+        let [mut rank, mut peer] = Rank::pair(&loopback(driver));
+        for bytes in [b"GET / HTTP/1.1\r\n\r\n", &noise[..], &[b"DUNLIN\x01\x00", &noise[..]].concat()] {
+            let stream = call(&rank, bytes);
+            assert_eq!(await_hang_up(&mut rank, stream), b"");
+        }
+        drop(call(&rank, b"DUNLIN\x01\x00half a hello"));
+        pass(&mut peer, 0, &mut rank);
+        assert_eq!(rank.seen.losses, []);
+    }
+}
+
+#[test]
+fn another_version_is_told_ours_and_is_named() {
+    let [mut rank, _] = Rank::pair(&loopback(Driver::Auto));
+    let stream = call(&rank, b"DUNLIN\x02\x00");
+    assert_eq!(await_hang_up(&mut rank, stream), b"DUNLIN\x01\x00");
+
+    let newer = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut rank = seeker(&[newer.local_addr().unwrap()]);
+    rank.post(1, b"x");
+    let (mut stream, _) = newer.accept().unwrap();
+    stream.write_all(b"DUNLIN\x02\x00").unwrap();
+    let (loss, why) = rank.await_loss(1);
+    assert!(loss == Loss::Unreachable && why.contains("it speaks version 2 of the protocol, not 1"), "{why}");
+}
+
+#[test]
+fn a_caller_with_the_wrong_secret_delivers_nothing() {
+    let [mut rank, mut peer] = Rank::pair(&loopback(Driver::Auto));
+    let membership = Membership { identity: Identity { job: JOB, rank: 1 }, size: 2, secret: secret(99) };
+    let card = rank.tcp.card().clone();
+    let mut outsider =
+        Rank { tcp: listen().join(membership, move |_| Ok(card.clone())), seen: Record::default() };
+    outsider.post(0, b"let me in");
+    until(|| {
+        rank.poll();
+        !outsider.poll().losses.is_empty()
+    });
+    let (loss, why) = outsider.await_loss(0);
+    assert!(loss == Loss::Unreachable && why.contains("belongs to another job"), "{why}");
+    assert!(rank.seen.frames.is_empty() && rank.seen.losses.is_empty());
+    pass(&mut peer, 0, &mut rank);
+}
+
+#[test]
+fn silent_connections_do_not_keep_the_job_out_and_are_dropped() {
+    let mut options = loopback(Driver::Auto);
+    options.silence_limit = SHORT_SILENCE;
+    let [mut rank, mut first, mut second] = Rank::job([(); 3].map(|()| Tcp::listen(&options).unwrap()));
+    let mut silent = vec![call(&rank, b""), call(&rank, b"DUN")];
+    pass(&mut first, 0, &mut rank);
+    silent.extend((0..100).map(|_| call(&rank, b"")));
+    pass(&mut second, 0, &mut rank);
+    for stream in silent {
+        assert_eq!(await_hang_up(&mut rank, stream), b"");
+    }
+    pass(&mut rank, 1, &mut first);
+}
+
+#[test]
+fn the_right_address_is_found_among_wrong_ones_which_learn_nothing() {
+    let (_bound, refuses) = refusing();
+    let mute = TcpListener::bind("127.0.0.2:0").unwrap();
+    let listening = listen();
+    let cards = [listening.card().clone(), listening.card().clone()];
+    let mut sought = Rank::new(listening, JOB, 1, &cards);
+    let right = address(sought.tcp.card());
+    let mut rank = seeker(&[refuses, mute.local_addr().unwrap(), right]);
+    pass(&mut rank, 1, &mut sought);
+
+    let mut overheard = Vec::new();
+    mute.accept().unwrap().0.read_to_end(&mut overheard).unwrap();
+    assert_eq!(overheard.len(), 88, "a hello and no more");
+    assert!(!overheard.windows(8).any(|bytes| bytes == [JOB as u8; 8]), "the secret was sent");
+    until(|| {
+        rank.poll();
+        rank.tcp.remote_address(Peer(1)) == Some(right)
+    });
+}
+
+#[test]
+fn a_failed_connect_lists_every_address_and_its_error() {
+    let (_bound, refuses) = refusing();
+    let impostor = TcpListener::bind("127.0.0.2:0").unwrap();
+    let at = impostor.local_addr().unwrap();
+    let mut rank = seeker(&[at, refuses]);
+    rank.tcp.check(Peer(1));
+    let (mut stream, _) = impostor.accept().unwrap();
+    stream.write_all(&[&b"DUNLIN\x01\x00"[..], &[0; 40]].concat()).unwrap();
+    let (loss, why) = rank.await_loss(1);
+    assert_eq!(loss, Loss::Unreachable);
+    assert!(why.contains(&format!("{at}: what listens there does not know the job's secret")), "{why}");
+    assert!(why.contains(&format!("{refuses}: Connection refused")), "{why}");
+}
