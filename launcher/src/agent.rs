@@ -2,7 +2,7 @@
 
 pub mod cpus;
 mod keeper;
-mod pmi;
+pub mod pmi;
 pub mod program;
 mod ranks;
 mod streams;

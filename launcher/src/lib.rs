@@ -21,6 +21,8 @@ mod failure;
 mod head;
 mod hosts;
 mod install;
+#[cfg(any(test, fuzzing))]
+pub mod invariants;
 mod job;
 mod link;
 mod options;
@@ -64,7 +66,10 @@ fn launch(arguments: Vec<OsString>) -> Result<u8, Failure> {
     match options::parse(arguments).map_err(Failure::usage)? {
         Request::Help => print(include_str!("options/usage.txt")),
         Request::Version => print(format!("mpirun (Dunlin) {VERSION}\n")),
-        Request::Agent => Ok(agent::serve_remote()),
+        Request::Agent { is_staged } => {
+            let _folder = is_staged.then(stage::Folder::adopt);
+            Ok(agent::serve_remote())
+        }
         Request::Run(options) => {
             if !options.ignored.is_empty() {
                 complain("mpirun", &format!("ignoring {}", options.ignored.join(", ")));

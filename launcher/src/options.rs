@@ -16,12 +16,14 @@ use crate::shell;
 
 /// The only argument of an `mpirun` that is started as an agent.
 pub const AGENT_OPTION: &str = "--dunlin-agent";
+/// The same for an agent that was staged into a folder of its own.
+pub const STAGED_AGENT_OPTION: &str = "--dunlin-staged-agent";
 const FANOUT_DEFAULT: u32 = 32;
 
 pub enum Request {
     Help,
     Version,
-    Agent,
+    Agent { is_staged: bool },
     Run(Box<Options>),
 }
 
@@ -83,8 +85,8 @@ pub struct Options {
 }
 
 pub fn parse(words: Vec<OsString>) -> Result<Request, String> {
-    if words == [AGENT_OPTION] {
-        return Ok(Request::Agent);
+    if words == [AGENT_OPTION] || words == [STAGED_AGENT_OPTION] {
+        return Ok(Request::Agent { is_staged: words != [AGENT_OPTION] });
     }
     let mut words = VecDeque::from(words);
     let mut options =

@@ -107,7 +107,13 @@ impl Layout {
         allocation: Option<Result<Vec<Slots>, String>>,
         use_srun: bool,
     ) -> Result<Self, String> {
+        let nodes = allocation.iter().flatten().flatten().map(|Slots { host, .. }| &host.name);
+        let spellings: HashMap<_, _> = nodes.map(|name| (name.to_ascii_lowercase(), name.clone())).collect();
         let dealer = |mut list: Vec<Slots>| {
+            // Host lists ignore letter case, and `srun` does not.
+            for Slots { host, .. } in &mut list {
+                spellings.get(&host.name).into_iter().for_each(|name| host.name.clone_from(name));
+            }
             mark_local(&mut list, use_srun);
             Dealer::new(&list, options.mapping)
         };

@@ -1,6 +1,6 @@
 //! `--stage`: carries the agent, the programs and the library to hosts that have none of them.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
@@ -12,8 +12,9 @@ use crate::install::{self, SHARED_LIBRARY};
 use crate::job::App;
 use crate::link::MESSAGE_BYTES_MAX;
 use crate::link::wire::wire;
-use crate::options::AGENT_OPTION;
+use crate::options::STAGED_AGENT_OPTION;
 
+const FOLDER_PREFIX: &str = "dunlin.";
 const FILE_BYTES_MAX: usize = MESSAGE_BYTES_MAX / 2;
 
 wire! {
@@ -63,9 +64,9 @@ impl Cargo {
     /// It has no single quote, backslash or newline, so that any login shell passes it on unchanged.
     pub fn bootstrap(&self) -> String {
         format!(
-            "d=$(mktemp -d \"${{TMPDIR:-/tmp}}/dunlin.XXXXXX\") || exit; \
+            "d=$(mktemp -d \"${{TMPDIR:-/tmp}}/{FOLDER_PREFIX}XXXXXX\") || exit; \
              clean() {{ rm -rf \"$d\"; }}; trap clean EXIT; trap exit HUP INT PIPE TERM; \
-             head -c {} >\"$d/mpirun\" && chmod 700 \"$d/mpirun\" && \"$d/mpirun\" {AGENT_OPTION}",
+             head -c {} >\"$d/mpirun\" && chmod 700 \"$d/mpirun\" && \"$d/mpirun\" {STAGED_AGENT_OPTION}",
             self.agent_bytes
         )
     }
@@ -89,6 +90,25 @@ impl Cargo {
         let libraries = folder.join("lib");
         let saved = self.library.as_ref().map(|library| save(&libraries, SHARED_LIBRARY.as_ref(), library));
         Ok(Unpacked { programs, libraries: saved.transpose()?.map(|_| libraries) })
+    }
+}
+
+/// The folder of a staged agent. The script, the keeper and the agent each remove it as they end, so it
+/// goes even if two of them are killed.
+pub struct Folder(Option<PathBuf>);
+
+impl Folder {
+    pub fn adopt() -> Self {
+        let folder = install::executable().ok().and_then(|agent| Some(agent.parent()?.to_owned()));
+        let is_ours = |name: &OsStr| name.as_encoded_bytes().starts_with(FOLDER_PREFIX.as_bytes());
+        let is_fresh = |path: &Path| fs::read_dir(path).is_ok_and(|entries| entries.count() == 1);
+        Self(folder.filter(|path| path.file_name().is_some_and(is_ours) && is_fresh(path)))
+    }
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|path| _ = fs::remove_dir_all(path));
     }
 }
 

@@ -3,7 +3,8 @@
 //! The agent runs as the child of a keeper, and both adopt their orphaned descendants. So whichever of
 //! the two survives can find every process that the ranks started, even one in a session of its own.
 
-use std::io;
+use std::collections::HashSet;
+use std::io::{self, Write};
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
@@ -21,11 +22,10 @@ const PERSISTENCE: Duration = Duration::from_secs(1);
 pub fn guard(agent: impl FnOnce() -> io::Result<()>) -> u8 {
     let outcome = split(agent);
     kill_descendants();
+    let Err(error) = outcome else { return 0 };
     // The parent quotes this in its own line.
-    outcome
-        .inspect_err(|error| _ = io::Write::write_all(&mut io::stderr(), format!("{error}\n").as_bytes()))
-        .is_err()
-        .into()
+    let _ = writeln!(io::stderr(), "{error}");
+    1
 }
 
 fn split(agent: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
@@ -78,7 +78,7 @@ pub fn has_children() -> bool {
 /// Kills one generation after another. Only our own children are signalled, whose ids cannot be reused
 /// until we collect them.
 pub fn kill_descendants() {
-    let (this, mut killed, mut progress) = (Pid::this(), std::collections::HashSet::new(), Instant::now());
+    let (this, mut killed, mut progress) = (Pid::this(), HashSet::new(), Instant::now());
     while has_children() && progress.elapsed() < PERSISTENCE {
         for process in sys::numbered_entries("/proc").map(Pid::from_raw) {
             let is_child = Process::inspect(process).is_some_and(|process| process.parent == this);

@@ -237,3 +237,56 @@ impl Merger {
         &mut self.ready[last].bytes
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shown(lines: &mut Lines) -> String {
+        String::from_utf8(lines.take().into_iter().flat_map(|piece| piece.bytes).collect()).unwrap()
+    }
+
+    #[test]
+    fn a_prompt_is_shown_and_cut_only_when_others_have_waited() {
+        let (mut lines, start) = (Lines::new(Label::Rank, Layout::default(), 2), Instant::now());
+        lines.push(Rank::FIRST, Stream::Stdout, b"size? ", start);
+        assert_eq!((shown(&mut lines).as_str(), lines.deadline()), ("", Some(start + PROMPT_DELAY)));
+        let prompted = start + PROMPT_DELAY;
+        lines.advance(prompted, false);
+        lines.push(Rank { number: 1 }, Stream::Stdout, b"ready\n", prompted);
+        assert_eq!((shown(&mut lines).as_str(), lines.deadline()), ("[0] size? ", Some(prompted + PATIENCE)));
+        lines.advance(prompted + PATIENCE, false);
+        lines.push(Rank::FIRST, Stream::Stdout, b"ok\n", prompted + PATIENCE);
+        assert_eq!((shown(&mut lines).as_str(), lines.deadline()), ("\n[1] ready\n[0] ok\n", None));
+    }
+
+    #[test]
+    fn lines_stay_whole_and_in_order_however_they_are_cut_and_mixed() {
+        for seed in 0..200 {
+            let mut random = dunlin_backends::random::Random::new(seed);
+            let layout = Layout { is_one_file: true, is_terminal: [false; 2] };
+            let (mut lines, mut now) = (Lines::new(Label::None, layout, 3), Instant::now());
+            let letters = ["a", "b", "c"];
+            let written = letters.map(|letter| {
+                let mut line = |_| letter.repeat(1 << random.below(18)) + "\n";
+                String::from_iter((0..4).map(&mut line))
+            });
+            let mut rests = written.each_ref().map(|text| text.as_bytes());
+            while rests.iter().any(|rest| !rest.is_empty()) {
+                let (number, most) = (random.below(3), 16 << random.below(13));
+                let piece = rests[number].split_off(..rests[number].len().min(most)).unwrap();
+                if !piece.is_empty() {
+                    lines.push(Rank { number: number as u32 }, Stream::Stdout, piece, now);
+                }
+                now += Duration::from_millis(random.bits() % 20);
+                lines.advance(now, false);
+            }
+            let all = shown(&mut lines);
+            assert_eq!(all.len(), written.iter().map(String::len).sum(), "seed {seed}");
+            for (letter, text) in letters.iter().zip(&written) {
+                let own = all.split_inclusive('\n').filter(|line| line.starts_with(letter));
+                assert!(String::from_iter(own) == *text, "seed {seed}");
+            }
+        }
+    }
+}

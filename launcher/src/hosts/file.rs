@@ -85,6 +85,7 @@ fn parse_host(word: &str) -> Result<(Host, Option<u32>), String> {
         }
         _ => rest.split_once(':').map_or((rest, None), |(name, count)| (name, Some(count))),
     };
-    let host = Host::parse(&format!("{user}{}", name.to_ascii_lowercase()))?;
+    let mut host = Host::parse(&format!("{user}{name}"))?;
+    host.name.make_ascii_lowercase();
     Ok((host, count.map(parse_count).transpose().map_err(|cause| format!("the slot count {cause}"))?))
 }

@@ -1,0 +1,10 @@
+//! Runs the built programs. Ranks are shell scripts that speak PMI themselves, and other hosts are this
+//! one behind a stand-in for `ssh`.
+
+mod compiler;
+mod endings;
+mod hosts;
+mod local;
+mod remote;
+mod rig;
+mod terminal;

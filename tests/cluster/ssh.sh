@@ -1,0 +1,148 @@
+# shellcheck shell=bash source-path=SCRIPTDIR disable=SC2016,SC2317
+# The cases that run on node1 of three hosts. See ./run.
+source "$(dirname "$0")/common.sh"
+
+printf '%s\n' 'node1 slots=3' 'node2:3' 'node3 slots=2' >hostfile
+
+# A rank that resists ending, with a child in a session of its own.
+stubborn='trap "" TERM INT; setsid sleep 9999 & echo "up $(hostname) $$ $PPID"; sleep 9999'
+
+start_stubborn() {
+    start mpirun -H node1,node2,node3 "$@" sh -c "$stubborn"
+    within 10000 started 3
+}
+
+# kill_on HOST rank|agent
+kill_on() {
+    local rank agent
+    read -r _ _ rank agent < <(grep "^up $1 " "$out")
+    if [[ $2 == rank ]]; then ssh -n "$1" kill -KILL "$rank"; else ssh -n "$1" kill -KILL "$agent"; fi
+}
+
+case_examples_on_three_hosts() {
+    passes mpirun -n 8 -hostfile hostfile ./pi
+    same "$(pi_placement)" 'node1:0,1,2 node2:3,4,5 node3:6,7'
+    passes mpirun -n 10 -hostfile hostfile ./scatter_sum
+    passes mpirun -n 105 -hostfile hostfile ./all_pairs
+    passes mpirun -n 12 -hostfile hostfile --map-by node ./service_threads
+}
+
+case_abort_on_another_host() {
+    start mpirun -n 10 -H node2,node3,node1 ./scatter_sum abort
+    ends 10000 7 'rank 0 on node2 called MPI_Abort with code 7'
+}
+
+case_pbs_node_file() {
+    printf '%s\n' node2 node2 node3 node1 >nodes
+    PBS_NODEFILE=$WORK/nodes passes mpirun ./pi
+    same "$(pi_placement)" 'node1:3 node2:0,1 node3:2'
+}
+
+case_named_interface() {
+    passes mpirun -hostfile hostfile --mca btl_tcp_if_include eth0 ./pi
+    passes mpirun -hostfile hostfile -iface 198.18.0.0/24 ./pi
+}
+
+case_stage_from_one_host() {
+    # Each host has a /mnt of its own.
+    cp -r "$PREFIX" /mnt/dunlin
+    mkdir /mnt/work
+    cd /mnt/work || return
+    /mnt/dunlin/bin/mpicc "$(dirname "$0")/../../examples/c/pi.c" -o pi -lm
+    start /mnt/dunlin/bin/mpirun -H node2 ./pi
+    ends 5000 1 'cannot start on host node2: .*--stage'
+    passes /mnt/dunlin/bin/mpirun --stage --fanout 1 -hostfile "$WORK/hostfile" ./pi
+    same "$(pi_placement)" 'node1:0,1,2 node2:3,4,5 node3:6,7'
+}
+
+case_staged_files_are_removed() {
+    local folder
+    start mpirun --stage -H node2 sh -c 'echo "up $(readlink /proc/$PPID/exe)"; sleep 9999'
+    within 10000 started 1
+    folder=$(dirname "$(cut -d ' ' -f 2 "$out")")
+    test -x "$folder/mpirun"
+    kill -KILL "$job"
+    within 2000 test ! -e "$folder"
+}
+
+case_tree_and_awkward_words() {
+    local word=$'it\'s "$x" `a  b`;\\*' script='echo "$(hostname) ${SSH_CLIENT%% *} $0|$VALUE|${PWD##*/}"'
+    mkdir -p "$word"
+    cd "$word" || return
+    VALUE=$word mpirun -H node2,root@node3 --fanout 1 sh -c "$script" "$word" | sort >"$out"
+    same "$(<"$out")" "node2 198.18.0.1 $word|$word|$word"$'\n'"node3 198.18.0.2 $word|$word|$word"
+}
+
+case_rank_killed() {
+    start_stubborn
+    kill_on node3 rank
+    ends 2000 137 'rank 2 on node3 was killed by signal 9'
+}
+
+case_agent_killed() {
+    start_stubborn --fanout 1
+    kill_on node2 agent
+    ends 2000 1 'lost host node2: its agent was killed by signal 9'
+}
+
+case_ctrl_c() {
+    # As from a terminal, the signal goes to the whole process group, ssh included.
+    start setsid mpirun -H node1,node2,node3 sh -c "$stubborn"
+    within 10000 started 3
+    kill -INT -- "-$job"
+    ends 2000 130 'signal 2'
+}
+
+case_mpirun_killed() {
+    start_stubborn
+    kill -KILL "$job"
+}
+
+case_unreachable_host() {
+    start mpirun -H node1,node2,node9 sleep 9999
+    ends 2000 1 'cannot start on host node9: .*resolve'
+    start mpirun -H node1,node2 --rsh 'ssh -p 23' sleep 9999
+    ends 2000 1 'cannot start on host node2: .*refused'
+}
+
+case_link_cut_in_mid_transfer() {
+    local status=0
+    # A rank that is silent for longer than the limit, on a link that stays up, must not be harmed.
+    mpirun -H node3 sleep 28 &
+    local quiet=$!
+    start mpirun -H node1,node2 sh -c 'echo up; while :; do seq 1000; sleep 0.01; done'
+    within 10000 started 2
+    ip link set to-node2 down
+    ends 30000 1 'lost host node2: no answer' || status=1
+    wait "$quiet" || status=1
+    within 2000 nothing_is_left || status=1
+    ip link set to-node2 up
+    within 10000 ssh -n node2 true
+    return "$status"
+}
+
+# flat: the peak memory that `time` wrote to ./memory, for the largest process of a launcher, is under 16 MiB.
+flat() { awk '{ print $1 " KiB"; if ($1 > 16384) exit 1 }' memory; }
+agent_peak='awk "/VmHWM/ { print \$2 }" /proc/$PPID/status >>memory'
+
+case_100_mb_of_input_to_a_slow_rank() {
+    head -c 100000000 /dev/urandom >input
+    : >memory
+    command time -a -o memory -f %M mpirun -H node2,node1 \
+        sh -c "[ \$PMI_RANK = 0 ] || exit 0; sleep 2; cksum; $agent_peak" <input >"$out"
+    same "$(<"$out")" "$(cksum <input)"
+    rm input
+    flat
+}
+
+case_a_million_lines_to_a_slow_reader() {
+    local padding='a line that is long enough to make forty megabytes'
+    : >memory
+    command time -a -o memory -f %M mpirun -H node1,node2:2,node3 --fanout 1 \
+        sh -c "seq -f \"\$PMI_RANK %.0f $padding\" 250000; $agent_peak" |
+        (sleep 2 && awk -v padding="$padding" '$0 == $1 " " ++seen[$1] " " padding { whole++ } END { print NR, whole }') >"$out"
+    same "$(<"$out")" '1000000 1000000'
+    flat
+}
+
+run_cases "$@"
