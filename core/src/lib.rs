@@ -6,6 +6,67 @@
 #[cfg(test)]
 extern crate std;
 
+mod collective;
+mod comm;
 pub mod datatype;
+mod engine;
+mod error;
+mod group;
+mod limits;
+mod matching;
+mod memory;
+mod rank;
 pub mod reduce;
+#[allow(unsafe_code)]
+mod runtime;
 pub mod transport;
+mod wire;
+
+pub use comm::{Axis, Edge, Graph, Grid, Neighbors, Topology, balance_dimensions};
+pub use engine::{Engine, SendMode};
+pub use error::{Argument, Error, Resource, Result};
+pub use group::Likeness;
+pub use limits::{Job, Limits};
+pub use rank::{Rank, Status, Tag};
+pub use runtime::Runtime;
+
+/// What the methods of an [`Engine`] take and give, for runtimes and language bindings.
+pub mod raw {
+    pub use crate::collective::{Blocks, Collective, Combiner, Reduction, Shares, UserFunction, Work};
+    pub use crate::comm::{CommId, Creation};
+    pub use crate::engine::{
+        Attachment, BUFFERED_OVERHEAD, MessageId, Outcome, PeerName, Progress, RequestId,
+    };
+    pub use crate::group::GroupId;
+}
+
+pub(crate) use raw::{GroupId, PeerName, RequestId};
+
+/// Declares the public name of a pool's entries.
+macro_rules! public_id {
+    ($(#[$doc:meta])* $name:ident($entry:ty)) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub struct $name(pub(crate) $crate::memory::Id<$entry>);
+
+        impl $name {
+            /// The id as a number from 2²³ to 2³¹ − 1, whose low 23 bits tell live ids apart.
+            #[inline(always)]
+            pub const fn bits(self) -> u32 {
+                self.0.bits()
+            }
+
+            /// The id with these [`bits`](Self::bits), if there can be one. The engine checks it when it
+            /// is used.
+            #[inline(always)]
+            pub const fn from_bits(bits: u32) -> Option<Self> {
+                match $crate::memory::Id::from_bits(bits) {
+                    Some(id) => Some(Self(id)),
+                    None => None,
+                }
+            }
+        }
+    };
+}
+
+pub(crate) use public_id;

@@ -175,6 +175,11 @@ impl<'a> Layout<'a> {
         Self { holders: Some(holders), ..self }
     }
 
+    #[inline]
+    pub(crate) const fn counts_holders(&self) -> bool {
+        self.holders.is_some()
+    }
+
     /// Counts one more holder, if the layout has such a count.
     #[inline]
     pub fn hold(&self) {

@@ -1,0 +1,426 @@
+//! Reduce, allreduce and reduce-scatter. Every algorithm combines in the order of [`Pairing`], so the
+//! bits of a result depend on nothing but the number of ranks.
+
+use super::broadcast::{broadcast_claimed, broadcast_small};
+use super::operands::{Arithmetic, Elements, ElementsMut};
+use super::schedule::Kept;
+use super::team::{Segments, claim};
+use super::tree::Pairing;
+use super::{Collective, Reduction, Role, Sides, Team, Tree, settle};
+use crate::{Argument, Error, Rank, RequestId, Result};
+
+/// Above these sizes, halving saves more in copying and arithmetic than its extra rounds cost.
+const MOST_WHOLE_BYTES: u64 = 8 << 10;
+const MOST_WHOLE_BYTES_FOR_TWO: u64 = 64 << 10;
+
+/// How the elements of a reduce-scatter's result are shared among the ranks.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub enum Shares<'a> {
+    /// The same number to each.
+    Even,
+    /// A number for each rank. All are asked for before the call returns.
+    Each(&'a dyn Fn(usize) -> u64),
+}
+
+/// One rank's part in reducing one segment after another.
+pub(super) struct Reducer {
+    pub team: Team,
+    pub arithmetic: Arithmetic,
+    pairing: Pairing,
+    /// Whether each node reduces a share of the segment, rather than all of it.
+    halves: bool,
+    pub per_segment: u64,
+    /// Where partial results from other ranks arrive.
+    pub theirs: ElementsMut,
+    /// This rank's partial result for the segment: at first its input, and then `out`.
+    pub mine: Elements,
+    pub out: ElementsMut,
+}
+
+impl Reducer {
+    pub async fn new(team: Team, root: u32, reduction: &Reduction) -> Self {
+        let (arithmetic, pairing, bytes) =
+            (reduction.arithmetic, Pairing::new(team.size, root), reduction.bytes());
+        let most_whole = if pairing.nodes == 2 { MOST_WHOLE_BYTES_FOR_TWO } else { MOST_WHOLE_BYTES };
+        let halves = !team.crowded && bytes > most_whole.min(team.segment.into());
+        let per_segment = arithmetic.per_segment(reduction.input.count, team.segment);
+        claim(bytes).await;
+        let theirs = arithmetic.scratch(per_segment).await;
+        Self { team, arithmetic, pairing, halves, per_segment, theirs, mine: reduction.input, out: theirs }
+    }
+
+    pub fn segments(&self, reduction: &Reduction) -> Segments {
+        Segments::new(reduction.input.count, self.per_segment)
+    }
+
+    /// Begins a segment, whose partial results go to the start of `out`.
+    #[inline(always)]
+    pub fn begin(&mut self, reduction: &Reduction, segment: (u64, u64), out: ElementsMut) {
+        self.mine = self.arithmetic.part(reduction.input, segment);
+        self.out = self.arithmetic.part_mut(out, (0, segment.1));
+    }
+
+    #[inline(always)]
+    fn whole(&self) -> (u64, u64) {
+        (0, self.out.0.count)
+    }
+
+    #[inline(always)]
+    fn node(&self) -> u32 {
+        self.pairing.node(self.team.me)
+    }
+
+    #[inline(always)]
+    fn rounds(&self) -> u32 {
+        self.pairing.nodes.ilog2()
+    }
+
+    #[inline(always)]
+    fn partner(&self, round: u32) -> u32 {
+        self.pairing.holder(self.node() ^ 1 << round)
+    }
+
+    #[inline(always)]
+    fn send(&self, to: u32, range: (u64, u64)) -> impl Future<Output = ()> + use<> {
+        self.team.send(to, self.arithmetic.buffer(self.arithmetic.part(self.mine, range)))
+    }
+
+    #[inline(always)]
+    fn receive_result(&self, from: u32, range: (u64, u64)) -> impl Future<Output = ()> + use<> {
+        self.team.receive(from, self.arithmetic.buffer_mut(self.arithmetic.part_mut(self.out, range)))
+    }
+
+    /// Receives another rank's partial result for a range, and combines it with this one's.
+    async fn absorb(&mut self, from: u32, range: (u64, u64)) {
+        let arithmetic = self.arithmetic;
+        let theirs = arithmetic.part_mut(self.theirs, (0, range.1));
+        self.team.receive(from, arithmetic.buffer_mut(theirs)).await;
+        settle().await;
+        let (mine, out) = (arithmetic.part(self.mine, range), arithmetic.part_mut(self.out, range));
+        arithmetic.combine(mine, theirs, from < self.team.me, out).await;
+        self.mine = self.out.0;
+    }
+
+    /// Folds twins into nodes. Returns whether this rank holds one.
+    async fn fold(&mut self) -> bool {
+        let holds = self.pairing.holder(self.node()) == self.team.me;
+        match self.pairing.twin(self.team.me) {
+            Some(twin) if holds => self.absorb(twin, self.whole()).await,
+            Some(twin) => self.send(twin, self.whole()).await,
+            None if self.team.size == 1 => {
+                self.arithmetic.copy(self.mine, self.out);
+                self.mine = self.out.0;
+            }
+            None => {}
+        }
+        holds
+    }
+
+    /// Leaves each node with its share of the result. Cost: log₂ n rounds, and one segment moved in all.
+    async fn halve(&mut self) {
+        for round in 0..self.rounds() {
+            let share = |node| Pairing::share(node, round + 1, self.out.0.count);
+            let (kept, given) = (share(self.node()), share(self.node() ^ 1 << round));
+            self.send(self.partner(round), given).await;
+            self.absorb(self.partner(round), kept).await;
+        }
+    }
+
+    /// Undoes the halving, towards all nodes or only towards `root`.
+    async fn regather(&mut self, root: Option<u32>) {
+        for round in (0..self.rounds()).rev() {
+            let share = |node| Pairing::share(node, round + 1, self.out.0.count);
+            let is_roots_side = root.map(|root| (root ^ self.node()) >> round & 1 == 0);
+            if is_roots_side != Some(true) {
+                self.send(self.partner(round), share(self.node())).await;
+            }
+            if is_roots_side == Some(false) {
+                return;
+            }
+            self.receive_result(self.partner(round), share(self.node() ^ 1 << round)).await;
+            settle().await;
+        }
+    }
+
+    /// Reduces the segment into the root's `out`.
+    async fn reduce(&mut self, root: u32) {
+        let root = self.pairing.node(root);
+        if !self.fold().await {
+        } else if self.halves {
+            self.halve().await;
+            self.regather(Some(root)).await;
+        } else {
+            // A binomial tree. Cost: log₂ n rounds of a whole segment.
+            for round in 0..self.rounds() {
+                if (self.node() ^ root) >> round & 1 == 1 {
+                    self.send(self.partner(round), self.whole()).await;
+                    break;
+                }
+                self.absorb(self.partner(round), self.whole()).await;
+            }
+        }
+        settle().await;
+    }
+
+    /// Reduces the segment into every rank's `out`.
+    async fn all_reduce(&mut self) {
+        let holds = self.fold().await;
+        if holds && self.halves {
+            self.halve().await;
+            self.regather(None).await;
+        } else if holds {
+            // Recursive doubling. Cost: log₂ n rounds of a whole segment.
+            for round in 0..self.rounds() {
+                self.send(self.partner(round), self.whole()).await;
+                self.absorb(self.partner(round), self.whole()).await;
+            }
+        }
+        if let Some(twin) = self.pairing.twin(self.team.me) {
+            // In place, a twin's input must have left before the result comes.
+            settle().await;
+            if holds {
+                self.send(twin, self.whole()).await
+            } else {
+                self.receive_result(twin, self.whole()).await
+            }
+            settle().await;
+        }
+    }
+
+    /// Reduces the segment into rank 0's `out` over a flat tree, whose inner nodes work through their
+    /// part of the pairing by themselves. `slots` has room for a segment from each child.
+    async fn reduce_flat(&mut self, slots: ElementsMut) {
+        let (arithmetic, len) = (self.arithmetic, self.out.0.count);
+        let slot = |child: u32| arithmetic.part_mut(slots, (u64::from(child) * len, len));
+        let mut stride = if self.fold().await { 1 } else { u32::MAX };
+        while stride < self.pairing.nodes {
+            let (node, width) = (self.node(), (self.pairing.nodes / stride).min(1 << Tree::FLAT_BITS));
+            if node % (stride * width) > 0 {
+                self.send(self.pairing.holder(node - node % (stride * width)), self.whole()).await;
+                break;
+            }
+            for child in 1..width {
+                self.team
+                    .receive(self.pairing.holder(node + child * stride), arithmetic.buffer_mut(slot(child)))
+                    .await;
+            }
+            settle().await;
+            for distance in (0..width.ilog2()).map(|level| 1 << level) {
+                for left in (0..width).step_by(2 * distance as usize) {
+                    let (mine, out) =
+                        if left == 0 { (self.mine, self.out) } else { (slot(left).0, slot(left)) };
+                    arithmetic.combine(mine, slot(left + distance), false, out).await;
+                    self.mine = self.out.0;
+                }
+            }
+            stride *= width;
+        }
+        settle().await;
+    }
+}
+
+async fn reduce(team: Team, root: u32, reduction: Reduction) {
+    let mut reducer = Reducer::new(team, root, &reduction).await;
+    let spare = reduction.arithmetic.scratch(if team.me == root { 0 } else { reducer.per_segment }).await;
+    for segment in reducer.segments(&reduction) {
+        let out =
+            if team.me == root { reduction.arithmetic.part_mut(reduction.output, segment) } else { spare };
+        reducer.begin(&reduction, segment, out);
+        reducer.reduce(root).await;
+    }
+}
+
+async fn all_reduce(team: Team, reduction: Reduction) {
+    let mut reducer = Reducer::new(team, 0, &reduction).await;
+    for segment in reducer.segments(&reduction) {
+        reducer.begin(&reduction, segment, reduction.arithmetic.part_mut(reduction.output, segment));
+        reducer.all_reduce().await;
+    }
+}
+
+/// A reduce and a broadcast, which wake the fewest ranks: flat trees for small data, which for large
+/// data only show that the ranks agree on the size.
+async fn crowded_all_reduce(team: Team, reduction: Reduction) {
+    let Reduction { arithmetic, input, output } = reduction;
+    let is_small = reduction.bytes() <= u64::from(team.segment >> Tree::FLAT_BITS);
+    let flat_count = if is_small { input.count } else { 0 };
+    let mut reducer = Reducer::new(team, 0, &reduction).await;
+    let has_children = reducer.node() % (1 << Tree::FLAT_BITS) == 0;
+    let slots = arithmetic.scratch(if has_children { flat_count << Tree::FLAT_BITS } else { 0 }).await;
+    reducer.begin(&reduction, (0, flat_count), output);
+    reducer.reduce_flat(slots).await;
+    let result = arithmetic.buffer_mut(arithmetic.part_mut(output, (0, input.count)));
+    if is_small {
+        return broadcast_small(team, 0, result).await;
+    }
+    for segment in reducer.segments(&reduction) {
+        reducer.begin(&reduction, segment, arithmetic.part_mut(output, segment));
+        reducer.reduce(0).await;
+    }
+    broadcast_claimed(team, 0, result).await;
+}
+
+/// Where each rank's share of a reduce-scatter ends.
+#[derive(Clone, Copy)]
+enum Ends {
+    Even(u64),
+    Each(Kept<u64>),
+}
+
+impl Ends {
+    fn share(self, rank: u32) -> (u64, u64) {
+        match self {
+            Self::Even(each) => (u64::from(rank) * each, each),
+            Self::Each(ends) => {
+                let start = rank.checked_sub(1).map_or(0, |before| ends.get(before));
+                (start, ends.get(rank) - start)
+            }
+        }
+    }
+}
+
+fn overlap((first, first_len): (u64, u64), (second, second_len): (u64, u64)) -> Option<(u64, u64)> {
+    let (start, end) = (first.max(second), (first + first_len).min(second + second_len));
+    (start < end).then(|| (start, end - start))
+}
+
+/// Halves each segment, then has each node pass its share on to the ranks that it belongs to. In place,
+/// a result never lands on input that is still to come.
+async fn reduce_scatter(team: Team, reduction: Reduction, ends: Ends) {
+    let (arithmetic, own) = (reduction.arithmetic, ends.share(team.me));
+    let mut reducer = Reducer::new(team, 0, &reduction).await;
+    let spare = arithmetic.scratch(reducer.per_segment).await;
+    for segment in reducer.segments(&reduction) {
+        reducer.begin(&reduction, segment, spare);
+        if reducer.fold().await {
+            reducer.halve().await;
+        }
+        settle().await;
+        // All ranks go through the elements in one order, so any number of steps may be under way.
+        let (rounds, mut rank) = (reducer.rounds(), 0);
+        for node in
+            (0..reducer.pairing.nodes).map(|place| place.reverse_bits().checked_shr(32 - rounds).unwrap_or(0))
+        {
+            let (holder, (start, len)) =
+                (reducer.pairing.holder(node), Pairing::share(node, rounds, segment.1));
+            let share = (segment.0 + start, len);
+            if let Some((start, len)) = overlap(share, own) {
+                let target = arithmetic.part_mut(reduction.output, (start - own.0, len));
+                team.receive(holder, arithmetic.buffer_mut(target)).await;
+            }
+            while holder == team.me && rank < team.size && ends.share(rank).0 < share.0 + share.1 {
+                if let Some((start, len)) = overlap(share, ends.share(rank)) {
+                    reducer.send(rank, (start - segment.0, len)).await;
+                }
+                rank += 1;
+            }
+        }
+        settle().await;
+    }
+}
+
+/// Across an intercommunicator, this side's result goes to `far_root`, or else each side's goes to all of
+/// the other, where a rank keeps the `own` part of it.
+async fn reduce_across(sides: Sides, reduction: Reduction, far_root: Option<u32>, own: (u64, u64)) {
+    let (Sides { local: team, targets, .. }, arithmetic) = (sides, reduction.arithmetic);
+    let mut reducer = Reducer::new(team, 0, &reduction).await;
+    let spare = arithmetic.scratch(reducer.per_segment).await;
+    for segment in reducer.segments(&reduction) {
+        reducer.begin(&reduction, segment, spare);
+        reducer.reduce(0).await;
+        let result = arithmetic.part_mut(reducer.theirs, (0, segment.1));
+        if team.me == 0 {
+            targets.send(far_root.unwrap_or(0), arithmetic.buffer(reducer.mine)).await;
+        }
+        if far_root.is_none() {
+            if team.me == 0 {
+                targets.receive(0, arithmetic.buffer_mut(result)).await;
+                settle().await;
+            }
+            broadcast_small(team, 0, arithmetic.buffer_mut(result)).await;
+            if let Some((start, len)) = overlap(segment, own) {
+                let target = arithmetic.part_mut(reduction.output, (start - own.0, len));
+                arithmetic.copy(arithmetic.part(result.0, (start - segment.0, len)), target);
+            }
+        }
+        settle().await;
+    }
+}
+
+async fn receive_across(targets: Team, Reduction { output, arithmetic, .. }: Reduction) {
+    claim(arithmetic.bytes(output.0.count)).await;
+    for segment in Segments::new(output.0.count, arithmetic.per_segment(output.0.count, targets.segment)) {
+        targets.receive(0, arithmetic.buffer_mut(arithmetic.part_mut(output, segment))).await;
+    }
+}
+
+impl Collective<'_, '_> {
+    /// Checks that the output takes `needed` elements, and returns whether it is an intercommunicator.
+    #[inline(always)]
+    pub(super) fn accept(&mut self, reduction: &Reduction, needed: u64) -> Result<bool> {
+        let is_inter = self.comm()?.side.is_some();
+        if reduction.output.0.count < needed {
+            return Err(Error::invalid(Argument::Count, "the output is shorter than this rank's result"));
+        }
+        if reduction.is_in_place() {
+            self.hold_unless_in_place::<crate::datatype::Buffer>(None, !is_inter)?;
+        }
+        self.hold_reduction(reduction).map(|()| is_inter)
+    }
+
+    /// Combines the ranks' elements into the root's output. The root of an intercommunicator has no input.
+    pub fn reduce(mut self, reduction: Reduction, root: Rank) -> Result<RequestId> {
+        let role = self.role(root)?;
+        self.accept(
+            &reduction,
+            if role == Role::Member(self.comm()?.rank.0) { reduction.input.count } else { 0 },
+        )?;
+        self.launch(move |sides| async move {
+            match role {
+                Role::Member(root) => reduce(sides.local, root, reduction).await,
+                Role::Root => receive_across(sides.targets, reduction).await,
+                Role::Idle => {}
+                Role::Across(root) => reduce_across(sides, reduction, Some(root), (0, 0)).await,
+            }
+        })
+    }
+
+    /// Combines the ranks' elements into every rank's output.
+    #[inline]
+    pub fn all_reduce(mut self, reduction: Reduction) -> Result<RequestId> {
+        let count = reduction.input.count;
+        if self.accept(&reduction, count)? {
+            self.launch(move |sides| reduce_across(sides, reduction, None, (0, count)))
+        } else if self.state.job.crowded {
+            self.wide().launch(move |sides| crowded_all_reduce(sides.local, reduction))
+        } else {
+            self.launch(move |sides| all_reduce(sides.local, reduction))
+        }
+    }
+
+    /// Combines the ranks' elements, and gives each rank its share of the result.
+    pub fn reduce_scatter(mut self, reduction: Reduction, shares: Shares) -> Result<RequestId> {
+        let (rank, size) = self.comm().map(|comm| (comm.rank.0, comm.size))?;
+        let mut total = 0u64;
+        let ends = match shares {
+            Shares::Even => Ends::Even(reduction.input.count / u64::from(size)),
+            Shares::Each(share) => Ends::Each(self.keep(size, |rank| {
+                total = total.saturating_add(share(rank));
+                total
+            })?),
+        };
+        let (last_start, last_len) = ends.share(size - 1);
+        if last_start + last_len != reduction.input.count {
+            return Err(Error::invalid(
+                Argument::Count,
+                "the ranks' shares must add up to the length of the input",
+            ));
+        }
+        if self.accept(&reduction, ends.share(rank).1)? {
+            self.launch(move |sides| reduce_across(sides, reduction, None, ends.share(rank)))
+        } else {
+            self.wide().launch(move |sides| reduce_scatter(sides.local, reduction, ends))
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! The ranks that a schedule talks to, and the steps by which it does.
+
+use super::schedule::{attempt, until, with};
+use crate::comm::Comm;
+use crate::datatype::{Buffer, BufferMut};
+use crate::engine::{Incoming, Outgoing, Request, Run};
+use crate::matching::Key;
+use crate::memory::Id;
+use crate::transport::Peer;
+use crate::wire::Envelope;
+use crate::{Error, Job, Rank};
+
+/// Members with consecutive numbers, counted from 0.
+#[derive(Clone, Copy)]
+pub struct Team {
+    first: u32,
+    pub size: u32,
+    /// This process. For the far side of an intercommunicator, its rank on its own side.
+    pub me: u32,
+    pub segment: u32,
+    pub crowded: bool,
+}
+
+/// The teams of a communicator.
+#[derive(Clone, Copy)]
+pub struct Sides {
+    pub local: Team,
+    /// Whom ranks in the arguments mean: the far side, or else the same as `local`.
+    pub targets: Team,
+    pub is_inter: bool,
+}
+
+impl Sides {
+    #[inline(always)]
+    pub fn of(comm: &Comm, job: &Job) -> Self {
+        let segment = job.segment.clamp(1, u32::MAX as usize) as u32;
+        let local = Team {
+            first: comm.first_local(),
+            size: comm.size,
+            me: comm.rank.0,
+            segment,
+            crowded: job.crowded,
+        };
+        Self {
+            local,
+            targets: Team { first: comm.first_target(), size: comm.target_size, ..local },
+            is_inter: comm.side.is_some(),
+        }
+    }
+
+    /// Both sides as one team.
+    #[inline(always)]
+    pub fn all(self) -> Team {
+        let size = if self.is_inter { self.local.size + self.targets.size } else { self.local.size };
+        Team { first: 0, size, me: self.local.first + self.local.me, ..self.local }
+    }
+}
+
+impl Run<'_, '_> {
+    /// Whether another step can be posted. If not, the task is woken when one can.
+    #[inline(always)]
+    fn has_lane(&mut self) -> bool {
+        let task = self.task();
+        task.wake_at = task.lanes - 1;
+        task.pending < task.lanes
+    }
+
+    #[inline(always)]
+    fn address(&mut self, number: u32, len: u64) -> (Id<Comm>, Peer, Envelope) {
+        let claim = self.task().claim.unwrap_or(len);
+        let Request { key, comm: Some(comm), .. } = self.state.requests[self.id] else { unreachable!() };
+        (comm, self.state.comms.peer_of_number(comm, number), Envelope { key, claim })
+    }
+
+    #[inline(never)]
+    fn try_send(&mut self, number: u32, data: &Buffer) -> Option<()> {
+        self.has_lane().then(|| {
+            let (comm, peer, envelope) = self.address(number, data.len());
+            self.send(&Outgoing { comm, peer, envelope, data: *data });
+        })
+    }
+
+    #[inline(never)]
+    fn try_receive(&mut self, number: u32, into: &BufferMut) -> Option<()> {
+        self.has_lane().then(|| {
+            let (comm, peer, Envelope { key, claim }) = self.address(number, into.len());
+            let envelope = Envelope { key: Key { source: Rank(number), ..key }, claim };
+            self.receive(Incoming { comm, peer, envelope, into: *into });
+        })
+    }
+}
+
+impl Team {
+    /// Posts a send. It has ended after the next [`settle`].
+    #[inline(always)]
+    pub fn send(self, to: u32, data: Buffer) -> impl Future<Output = ()> {
+        let number = self.first + to;
+        until(move |run| run.try_send(number, &data))
+    }
+
+    /// Posts a receive. It has ended after the next [`settle`].
+    #[inline(always)]
+    pub fn receive(self, from: u32, into: BufferMut) -> impl Future<Output = ()> {
+        let number = self.first + from;
+        until(move |run| run.try_receive(number, &into))
+    }
+
+    /// The member `distance` places after this one, round a ring.
+    #[inline(always)]
+    pub fn after(self, distance: u32) -> u32 {
+        let member = self.me + distance;
+        if member >= self.size { member - self.size } else { member }
+    }
+
+    #[inline(always)]
+    pub fn before(self, distance: u32) -> u32 {
+        self.after(self.size - distance)
+    }
+
+    /// Copies this rank's block to itself, if the two sizes agree.
+    #[inline(always)]
+    pub fn copy(self, from: Buffer, into: BufferMut) -> impl Future<Output = ()> {
+        let rank = Rank(self.me);
+        attempt(move |_| expect_same_size(rank, from.len(), into.len()).map(|()| into.copy_from(&from)))
+    }
+
+    /// Ends the collective unless this rank sends as much to itself as it expects.
+    #[inline(always)]
+    pub fn expect_own_size(self, sent: u64, expected: u64) -> impl Future<Output = ()> {
+        let rank = Rank(self.me);
+        attempt(move |_| expect_same_size(rank, sent, expected))
+    }
+}
+
+#[inline(always)]
+fn expect_same_size(rank: Rank, sent_bytes: u64, expected_bytes: u64) -> crate::Result<()> {
+    let mismatch = Error::SizeMismatch { sender: rank, receiver: rank, sent_bytes, expected_bytes };
+    if sent_bytes == expected_bytes { Ok(()) } else { Err(mismatch) }
+}
+
+/// Waits until every posted step has ended.
+#[inline(always)]
+pub fn settle() -> impl Future<Output = ()> {
+    until(|run| {
+        let task = run.task();
+        task.wake_at = 0;
+        (task.pending == 0).then_some(())
+    })
+}
+
+/// Has the following steps carry, and expect, the size that the user gave rather than their own.
+#[inline(always)]
+pub fn claim(bytes: u64) -> impl Future<Output = ()> {
+    with(move |run| run.task().claim = Some(bytes))
+}
+
+/// `0..total` in runs of at most `most`, as starts and lengths. Even nothing is one run.
+#[derive(Clone)]
+pub struct Segments {
+    next: Option<u64>,
+    total: u64,
+    most: u64,
+}
+
+impl Segments {
+    #[inline(always)]
+    pub fn new(total: u64, most: u64) -> Self {
+        Self { next: Some(0), total, most }
+    }
+}
+
+impl Iterator for Segments {
+    type Item = (u64, u64);
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<(u64, u64)> {
+        let start = self.next?;
+        let len = self.most.min(self.total - start);
+        self.next = Some(start + len).filter(|&next| next < self.total);
+        Some((start, len))
+    }
+}

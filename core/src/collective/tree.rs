@@ -1,0 +1,154 @@
+//! The shapes of collectives, as arithmetic on ranks.
+
+/// A k-nomial tree over `0..size`. Cost: ⌈log_k size⌉ rounds, in each of which a rank has k − 1 children.
+///
+/// A rank's *place* is its distance after the root; a subtree is a run of places.
+#[derive(Clone, Copy)]
+pub struct Tree {
+    size: u32,
+    root: u32,
+    /// log₂ k.
+    bits: u32,
+}
+
+impl Tree {
+    /// For ranks that share processors: nearly all are leaves, which wake only once.
+    pub const FLAT_BITS: u32 = 5;
+
+    pub fn new(size: u32, root: u32, bits: u32) -> Self {
+        Self { size, root, bits }
+    }
+
+    pub fn binomial(size: u32, root: u32) -> Self {
+        Self::new(size, root, 1)
+    }
+
+    #[inline]
+    pub fn place(self, rank: u32) -> u32 {
+        if rank >= self.root { rank - self.root } else { rank + self.size - self.root }
+    }
+
+    #[inline]
+    pub fn rank_at(self, place: u32) -> u32 {
+        if place < self.size - self.root { place + self.root } else { place + self.root - self.size }
+    }
+
+    /// log₂ of how many places a subtree would have in a tree without end.
+    #[inline]
+    fn height(self, place: u32) -> u32 {
+        match place {
+            0 => self.size.next_power_of_two().ilog2().next_multiple_of(self.bits),
+            _ => place.trailing_zeros() / self.bits * self.bits,
+        }
+    }
+
+    #[inline]
+    pub fn parent(self, rank: u32) -> Option<u32> {
+        let place = self.place(rank);
+        (place > 0).then(|| self.rank_at(place & !(((1 << self.bits) - 1) << self.height(place))))
+    }
+
+    /// How many ranks a rank's subtree has, itself included.
+    #[inline]
+    pub fn span(self, rank: u32) -> u32 {
+        let place = self.place(rank);
+        (1u64 << self.height(place)).min((self.size - place).into()) as u32
+    }
+
+    /// Farthest first: the subtrees that may be deepest get the earliest start.
+    #[inline]
+    pub fn children(self, rank: u32) -> impl Iterator<Item = u32> {
+        let (place, mut end) = (self.place(rank), self.span(rank));
+        core::iter::from_fn(move || {
+            // The last place that is left, with only its highest digit kept.
+            let shift = (end - 1).checked_ilog2()? / self.bits * self.bits;
+            end = (end - 1) >> shift << shift;
+            Some(self.rank_at(place + end))
+        })
+    }
+}
+
+/// The order in which every reduction combines, which depends on the number of ranks alone.
+///
+/// The first ranks are folded in pairs, until a power of two of *nodes* is left. Those are combined
+/// in a perfect binary tree: neighbours first, the lower always on the left.
+#[derive(Clone, Copy)]
+pub struct Pairing {
+    pub nodes: u32,
+    pairs: u32,
+    /// It holds its node; otherwise the lower of a pair does.
+    root: u32,
+}
+
+impl Pairing {
+    #[inline]
+    pub fn new(size: u32, root: u32) -> Self {
+        let nodes = 1 << size.ilog2();
+        Self { nodes, pairs: size - nodes, root }
+    }
+
+    #[inline]
+    pub fn node(self, rank: u32) -> u32 {
+        if rank < 2 * self.pairs { rank / 2 } else { rank - self.pairs }
+    }
+
+    #[inline]
+    pub fn holder(self, node: u32) -> u32 {
+        match node {
+            _ if node >= self.pairs => node + self.pairs,
+            _ if node == self.root / 2 => self.root,
+            _ => 2 * node,
+        }
+    }
+
+    /// The rank that shares this one's node.
+    #[inline]
+    pub fn twin(self, rank: u32) -> Option<u32> {
+        (rank < 2 * self.pairs).then_some(rank ^ 1)
+    }
+
+    /// The start and length of what a node is left with when `len` elements have been halved `rounds` times.
+    pub fn share(node: u32, rounds: u32, len: u64) -> (u64, u64) {
+        (0..rounds).fold((0, len), |(start, len), round| match node >> round & 1 {
+            0 => (start, len / 2),
+            _ => (start + len / 2, len - len / 2),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::vec::Vec;
+
+    use super::*;
+
+    #[test]
+    fn a_tree_reaches_every_rank_once_and_its_subtrees_are_runs() {
+        for (size, bits) in
+            (1..80).chain([1023, 1024, 1025]).flat_map(|size| [1, 2, 5].map(|bits| (size, bits)))
+        {
+            let tree = Tree::new(size, size / 3, bits);
+            assert_eq!((tree.parent(size / 3), tree.span(size / 3)), (None, size));
+            for rank in 0..size {
+                let mut end = tree.place(rank) + tree.span(rank);
+                for child in tree.children(rank) {
+                    assert_eq!((tree.parent(child), tree.place(child) + tree.span(child)), (Some(rank), end));
+                    end = tree.place(child);
+                }
+                assert_eq!(end, tree.place(rank) + 1);
+            }
+        }
+    }
+
+    #[test]
+    fn halving_shares_out_every_element() {
+        for len in 0..40 {
+            let mut shares: Vec<_> = (0..8).map(|node| Pairing::share(node, 3, len)).collect();
+            shares.sort();
+            assert_eq!(
+                shares.iter().try_fold(0, |end, &(start, len)| (start == end).then_some(end + len)),
+                Some(len)
+            );
+        }
+    }
+}

@@ -1,0 +1,462 @@
+//! Communicators: a group, or two, with a context of their own.
+//!
+//! A context is a 64-bit number that one member draws from a range that only it uses: the job's id plus
+//! its rank's share of all numbers. Within a job no two are ever alike, and nobody has to agree on
+//! anything: that member simply tells the others.
+//!
+//! Collectives address members by *number*. In an intracommunicator that is the rank; in an
+//! intercommunicator the two groups are numbered through, the low one first.
+
+mod bridge;
+mod create;
+mod graph;
+mod grid;
+mod topology;
+
+use core::mem;
+use core::ops::{Index, IndexMut};
+
+pub use create::Creation;
+pub use graph::{Edge, Graph, Neighbors};
+pub use grid::{Axis, Grid, balance_dimensions};
+pub use topology::Topology;
+
+use self::topology::Shape;
+use crate::engine::{Attached, Peers, State};
+use crate::error::Resource;
+use crate::group::{Group, Members};
+use crate::matching::{Context, Key, Lane};
+use crate::memory::{Arena, Id, Lease, Pool};
+use crate::transport::{Loss, Peer, Transport};
+use crate::{Argument, Engine, Error, GroupId, Job, Likeness, Limits, Rank, Result, Tag};
+
+crate::public_id! {
+    /// Names a communicator of one [`Engine`].
+    CommId(Comm)
+}
+
+impl CommId {
+    /// All ranks of the job.
+    pub const WORLD: Self = Self(Id::first(0));
+    /// This process alone.
+    pub const SELF: Self = Self(Id::first(1));
+}
+
+const PREDEFINED_CONTEXTS: [Context; 2] = [Context(0), Context(Context::STEP)];
+const SCATTERED: u32 = u32::MAX;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Side {
+    Low,
+    High,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Life {
+    /// Its constructor has not given it a context.
+    Unborn,
+    Open,
+    /// The user has freed it, and pending operations keep it.
+    Freed,
+}
+
+pub(crate) struct Comm {
+    context: Context,
+    pub rank: Rank,
+    pub size: u32,
+    /// How many ranks can be sent to: none unless it is open.
+    reach: u32,
+    /// The peer of target 0 if the others follow it in order, or `SCATTERED`.
+    first_peer: u32,
+    pub local: Id<Group>,
+    /// The far group of an intercommunicator, or else the same as `local`.
+    pub targets: Id<Group>,
+    pub target_size: u32,
+    /// Only for an intercommunicator.
+    pub side: Option<Side>,
+    life: Life,
+    /// The user, and each pending operation.
+    pub holders: u32,
+    /// How many collectives have been made on it.
+    sequence: u32,
+    shape: Shape,
+    pub attached: Lease<Attached>,
+    /// A member that went without a goodbye.
+    pub death: Option<(Peer, Loss)>,
+    /// Something waits for any of its members, so the next check should ask after them.
+    pub awaited: bool,
+    next_to_check: u32,
+    pub errors_are_fatal: bool,
+    pub has_failed: bool,
+    /// A rank whose failure ended all its collectives.
+    pub broken_by: Option<Rank>,
+}
+
+impl Comm {
+    fn unborn() -> Self {
+        Self {
+            context: Context(0),
+            rank: Rank(0),
+            size: 0,
+            reach: 0,
+            first_peer: SCATTERED,
+            local: GroupId::EMPTY.0,
+            targets: GroupId::EMPTY.0,
+            target_size: 0,
+            side: None,
+            life: Life::Unborn,
+            holders: 1,
+            sequence: 0,
+            shape: Shape::None,
+            attached: Lease::default(),
+            death: None,
+            awaited: false,
+            next_to_check: 0,
+            errors_are_fatal: false,
+            has_failed: false,
+            broken_by: None,
+        }
+    }
+
+    #[inline(always)]
+    pub fn context(&self, lane: Lane) -> Context {
+        self.context.lane(lane)
+    }
+
+    #[inline(always)]
+    pub fn numbers(&self) -> u32 {
+        if self.side.is_some() { self.size + self.target_size } else { self.size }
+    }
+
+    /// The number of local rank 0.
+    #[inline(always)]
+    pub fn first_local(&self) -> u32 {
+        if self.side == Some(Side::High) { self.target_size } else { 0 }
+    }
+
+    /// The number of target 0.
+    #[inline(always)]
+    pub fn first_target(&self) -> u32 {
+        if self.side == Some(Side::Low) { self.size } else { 0 }
+    }
+
+    /// A member's rank in its own group.
+    pub fn rank_of_number(&self, number: u32) -> Rank {
+        let high = self.first_local().max(self.first_target());
+        Rank(number.checked_sub(high).unwrap_or(number))
+    }
+
+    /// The tag of the next collective. Persistent ones keep theirs, so they are set apart from those that
+    /// come round again.
+    #[inline(always)]
+    pub fn next_tag(&mut self, persistent: bool) -> Tag {
+        use crate::collective::PERSISTENT_TAG;
+        let tag = self.sequence % PERSISTENT_TAG;
+        self.sequence = self.sequence.wrapping_add(1);
+        Tag(if persistent { tag | PERSISTENT_TAG } else { tag })
+    }
+
+    pub fn has_started(&self, tag: Tag) -> bool {
+        use crate::collective::PERSISTENT_TAG;
+        (1..PERSISTENT_TAG / 2).contains(&(self.sequence.wrapping_sub(tag.0) % PERSISTENT_TAG))
+    }
+}
+
+pub(crate) struct Comms<'m> {
+    comms: Pool<'m, Comm>,
+    pub groups: Pool<'m, Group>,
+    last_context: u64,
+}
+
+impl<'m> Comms<'m> {
+    const fn groups_for(limits: &Limits) -> usize {
+        limits.communicators.saturating_mul(2).saturating_add(limits.groups)
+    }
+
+    pub const fn bytes_for(limits: &Limits) -> usize {
+        Pool::<Comm>::bytes_for(limits.communicators)
+            .saturating_add(Pool::<Group>::bytes_for(Self::groups_for(limits)))
+    }
+
+    pub fn new(arena: &mut Arena<'m>, limits: &Limits, job: &Job) -> Option<Self> {
+        let share = u64::MAX / Context::STEP / u64::from(job.size);
+        let mut this = Self {
+            comms: Pool::new(arena, limits.communicators)?,
+            groups: Pool::new(arena, Self::groups_for(limits))?,
+            last_context: job.id.wrapping_add(share * u64::from(job.rank.0)).wrapping_mul(Context::STEP),
+        };
+        this.groups.insert(Group { members: Members::range(0, 0), handles: 1, holders: 0 })?;
+        for (context, (first, len)) in PREDEFINED_CONTEXTS.into_iter().zip([(0, job.size), (job.rank.0, 1)]) {
+            let group =
+                this.groups.insert(Group { members: Members::range(first, len), handles: 0, holders: 2 })?;
+            let comm = this.comms.insert(Comm::unborn())?;
+            this.seat(comm, Peer(job.rank.0), group, group);
+            this.open(comm, context);
+        }
+        Some(this)
+    }
+
+    fn fresh_context(&mut self) -> Context {
+        loop {
+            self.last_context = self.last_context.wrapping_add(Context::STEP);
+            if !PREDEFINED_CONTEXTS.contains(&Context(self.last_context)) {
+                return Context(self.last_context);
+            }
+        }
+    }
+
+    /// Gives an unborn communicator its groups, each with a hold of its own.
+    fn seat(&mut self, id: Id<Comm>, me: Peer, local: Id<Group>, targets: Id<Group>) {
+        let (comm, members, far) =
+            (&mut self.comms[id], &self.groups[local].members, &self.groups[targets].members);
+        (comm.local, comm.targets, comm.size, comm.target_size) = (local, targets, members.len(), far.len());
+        comm.rank = members.rank_of(me).unwrap_or(Rank::NULL);
+        if let Members::Range { first, step: 1, .. } = *far {
+            comm.first_peer = first;
+        }
+    }
+
+    fn open(&mut self, id: Id<Comm>, context: Context) {
+        let comm = &mut self.comms[id];
+        (comm.context, comm.life, comm.reach) = (context.lane(Lane::User), Life::Open, comm.target_size);
+    }
+
+    /// A communicator that the user has, though perhaps not yet for communication.
+    #[inline(always)]
+    pub fn get(&self, id: CommId) -> Result<&Comm> {
+        self.comms
+            .get(id.0)
+            .filter(|comm| comm.life != Life::Freed)
+            .ok_or(Error::Stale(Argument::Communicator))
+    }
+
+    #[inline(always)]
+    pub fn get_open(&self, id: CommId) -> Result<&Comm> {
+        let unborn = Error::invalid(
+            Argument::Communicator,
+            "the communicator is still being made; wait for that first",
+        );
+        self.get(id).and_then(|comm| if comm.life == Life::Open { Ok(comm) } else { Err(unborn) })
+    }
+
+    pub fn get_inter(&self, id: CommId) -> Result<&Comm> {
+        let intra = Error::invalid(Argument::Communicator, "the call needs an intercommunicator");
+        self.get(id).and_then(|comm| comm.side.map(|_| comm).ok_or(intra))
+    }
+
+    pub fn get_intra(&self, id: CommId) -> Result<&Comm> {
+        let inter = Error::invalid(Argument::Communicator, "the call does not take an intercommunicator");
+        self.get_open(id).and_then(|comm| if comm.side.is_none() { Ok(comm) } else { Err(inter) })
+    }
+
+    pub fn targets(&self, id: Id<Comm>) -> &Members {
+        &self.groups[self.comms[id].targets].members
+    }
+
+    #[inline(always)]
+    fn target(&self, comm: &Comm, rank: u32) -> Peer {
+        if comm.first_peer == SCATTERED {
+            self.groups[comm.targets].members.peer(rank)
+        } else {
+            Peer(comm.first_peer + rank)
+        }
+    }
+
+    #[inline(always)]
+    pub fn peer_of_number(&self, id: Id<Comm>, number: u32) -> Peer {
+        let comm = &self.comms[id];
+        match number.wrapping_sub(comm.first_target()) {
+            rank if rank < comm.target_size => self.target(comm, rank),
+            _ => self.groups[comm.local].members.peer(number - comm.first_local()),
+        }
+    }
+
+    /// Checks a send's arguments. `None` if it is to nobody.
+    #[inline(always)]
+    pub fn destination(&self, id: CommId, to: Rank, tag: Tag) -> Result<Option<(Peer, Key)>> {
+        match self.comms.get(id.0) {
+            Some(comm) if to.0 < comm.reach && tag <= Tag::MAX => {
+                Ok(Some((self.target(comm, to.0), Key { context: comm.context, source: comm.rank, tag })))
+            }
+            _ => self.expect_nobody(id, to, tag, tag <= Tag::MAX).map(|()| None),
+        }
+    }
+
+    /// Checks a receive's arguments. `None` if it is from nobody.
+    #[inline(always)]
+    pub fn pattern(&self, id: CommId, from: Rank, tag: Tag) -> Result<Option<(Peer, Key)>> {
+        let tag_is_valid = tag <= Tag::MAX || tag == Tag::ANY;
+        let (peer, comm) = match self.comms.get(id.0) {
+            Some(comm) if from.0 < comm.reach && tag_is_valid => (self.target(comm, from.0), comm),
+            Some(comm) if from == Rank::ANY && comm.reach > 0 && tag_is_valid => (Peer(0), comm),
+            _ => return self.expect_nobody(id, from, tag, tag_is_valid).map(|()| None),
+        };
+        Ok(Some((peer, Key { context: comm.context, source: from, tag })))
+    }
+
+    #[cold]
+    fn expect_nobody(&self, id: CommId, rank: Rank, tag: Tag, tag_is_valid: bool) -> Result<()> {
+        let size = self.get_open(id)?.target_size;
+        match rank {
+            _ if !tag_is_valid => Err(Error::BadTag(tag)),
+            Rank::NULL => Ok(()),
+            _ => Err(Error::NoSuchRank { rank, size }),
+        }
+    }
+
+    pub fn with_context(&self, context: Context) -> Option<Id<Comm>> {
+        let is_it = |comm: &Comm| comm.life != Life::Unborn && comm.context == context.lane(Lane::User);
+        self.comms.iter().find(|(_, comm)| is_it(comm)).map(|(id, _)| id)
+    }
+
+    pub fn any_group_has(&self, peer: Peer) -> bool {
+        self.groups.iter().any(|(_, group)| group.members.contains(peer))
+    }
+
+    fn note_death(&mut self, id: Id<Comm>, (peer, loss): (Peer, Loss)) {
+        let comm = &mut self.comms[id];
+        if [comm.local, comm.targets].iter().any(|&group| self.groups[group].members.contains(peer)) {
+            comm.death.get_or_insert((peer, loss));
+        }
+    }
+
+    pub fn note_deaths(&mut self, peers: &Peers) {
+        for death in peers.deaths() {
+            let mut at = None;
+            while let Some(id) = self.comms.next(at) {
+                self.note_death(id, death);
+                at = Some(id);
+            }
+        }
+    }
+
+    /// Visits up to `most` members of each awaited communicator, going on where the last visit stopped.
+    pub fn visit_awaited_members(&mut self, most: u32, mut visit: impl FnMut(Peer)) {
+        let mut at = None;
+        while let Some(id) = self.comms.next(at) {
+            at = Some(id);
+            let comm = &mut self.comms[id];
+            if mem::take(&mut comm.awaited) && comm.size > 0 {
+                // Starting from its own rank, the members of a large job cover it between them at once.
+                let (numbers, first) = (comm.numbers(), comm.next_to_check + comm.rank.0);
+                comm.next_to_check = (comm.next_to_check + most) % numbers;
+                (0..most.min(numbers))
+                    .for_each(|offset| visit(self.peer_of_number(id, (first + offset) % numbers)));
+            }
+        }
+    }
+}
+
+impl Index<Id<Comm>> for Comms<'_> {
+    type Output = Comm;
+
+    #[inline(always)]
+    fn index(&self, id: Id<Comm>) -> &Comm {
+        &self.comms[id]
+    }
+}
+
+impl IndexMut<Id<Comm>> for Comms<'_> {
+    #[inline(always)]
+    fn index_mut(&mut self, id: Id<Comm>) -> &mut Comm {
+        &mut self.comms[id]
+    }
+}
+
+impl State<'_> {
+    fn add_unborn(&mut self) -> Result<Id<Comm>> {
+        let comms = &mut self.comms.comms;
+        comms.insert(Comm::unborn()).ok_or(Error::full(Resource::Communicators, comms.capacity()))
+    }
+
+    #[inline(always)]
+    pub fn release_comm(&mut self, id: Id<Comm>) {
+        self.comms[id].holders -= 1;
+        if self.comms[id].holders == 0 {
+            self.destroy_comm(id);
+        }
+    }
+
+    #[cold]
+    fn destroy_comm(&mut self, id: Id<Comm>) {
+        let comm = mem::replace(&mut self.comms[id], Comm::unborn());
+        self.comms.comms.remove(id);
+        if comm.has_failed {
+            self.discard_collective_traffic(comm.context(Lane::Collective));
+        }
+        if comm.size > 0 {
+            self.release_group(comm.local);
+            self.release_group(comm.targets);
+        }
+        comm.shape.restore(&mut self.heap);
+        self.heap.restore(comm.attached);
+    }
+
+    fn free_comm(&mut self, id: Id<Comm>) {
+        (self.comms[id].life, self.comms[id].reach) = (Life::Freed, 0);
+        self.release_comm(id);
+    }
+}
+
+impl<T: Transport> Engine<'_, T> {
+    /// This process's rank in a communicator.
+    #[inline]
+    pub fn rank(&self, comm: CommId) -> Result<Rank> {
+        Ok(self.state.comms.get(comm)?.rank)
+    }
+
+    /// How many ranks a communicator has; for an intercommunicator, on this side.
+    #[inline]
+    pub fn size(&self, comm: CommId) -> Result<u32> {
+        Ok(self.state.comms.get(comm)?.size)
+    }
+
+    /// How many ranks the far side has, if it is an intercommunicator.
+    #[inline]
+    pub fn remote_size(&self, comm: CommId) -> Result<Option<u32>> {
+        self.state.comms.get(comm).map(|comm| comm.side.map(|_| comm.target_size))
+    }
+
+    /// The peer that a send to `rank` goes to.
+    pub fn peer(&self, comm: CommId, rank: Rank) -> Result<Peer> {
+        let no_peer = Error::NoSuchRank { rank, size: self.state.comms.get(comm)?.target_size };
+        self.state.comms.destination(comm, rank, Tag(0))?.map(|(peer, _)| peer).ok_or(no_peer)
+    }
+
+    /// Compares two communicators.
+    pub fn compare(&self, first: CommId, second: CommId) -> Result<Likeness> {
+        let comms = &self.state.comms;
+        let (one, other) = (comms.get(first)?, comms.get(second)?);
+        let likeness = |one, other| comms.groups[one].members.likeness(&comms.groups[other].members);
+        Ok(if first == second {
+            Likeness::Identical
+        } else if one.side.is_some() != other.side.is_some() {
+            Likeness::Unequal
+        } else {
+            likeness(one.local, other.local)
+                .max(likeness(one.targets, other.targets))
+                .max(Likeness::Congruent)
+        })
+    }
+
+    /// Says whether an error on this communicator ends the job. If so, a collective that fails does not
+    /// pass the failure on, and only the rank that found it reports it.
+    pub fn set_errors_are_fatal(&mut self, comm: CommId, fatal: bool) -> Result<()> {
+        self.state.comms.get(comm)?;
+        self.state.comms[comm.0].errors_are_fatal = fatal;
+        Ok(())
+    }
+
+    /// Gives a communicator up. Its pending operations go on.
+    pub fn free_comm(&mut self, comm: CommId) -> Result<()> {
+        self.state.comms.get(comm)?;
+        if [CommId::WORLD, CommId::SELF].contains(&comm) {
+            return Err(Error::invalid(
+                Argument::Communicator,
+                "the world and the self communicator cannot be freed",
+            ));
+        }
+        self.state.free_comm(comm.0);
+        Ok(())
+    }
+}

@@ -1,0 +1,208 @@
+//! The engine: one rank's whole state, driven by [`Engine::poll`].
+//!
+//! A poll has two halves. The transport hands arriving frames to `incoming`, which always consumes them
+//! and only notes what is owed in return; `outgoing` then sends what the links will take, and `task`
+//! advances the collectives whose steps have ended.
+
+#[allow(unsafe_code)]
+mod buffered;
+mod cancel;
+mod credit;
+mod incoming;
+mod leave;
+mod link;
+mod loss;
+mod outgoing;
+mod receive;
+mod request;
+mod send;
+mod store;
+mod task;
+
+use core::mem::MaybeUninit;
+
+pub use buffered::{Attachment, BUFFERED_OVERHEAD};
+pub use link::PeerName;
+pub use receive::MessageId;
+pub use request::{Outcome, Progress, RequestId};
+pub use send::SendMode;
+
+pub(crate) use buffered::Attached;
+pub(crate) use link::Peers;
+pub(crate) use receive::Incoming;
+pub(crate) use request::{Operation, Phase, Request};
+pub(crate) use send::Outgoing;
+pub(crate) use task::{Run, Task, Wire};
+
+use self::credit::Budget;
+use self::store::{Message, Store};
+use crate::comm::Comms;
+use crate::error::Resource;
+use crate::matching::{Posted, Unexpected};
+use crate::memory::{Arena, Heap, Id, Lease, List, MAX_ENTRIES, Pool};
+use crate::transport::Transport;
+use crate::{Error, Job, Limits, Rank, Result};
+
+/// One rank of an MPI job, in lent memory, over a transport.
+///
+/// It allocates nothing, takes no lock and never blocks: a call starts an operation and returns a
+/// [`RequestId`], and [`poll`](Self::poll) advances them all. This is the level for runtimes and language
+/// bindings; programs use a [`Communicator`](crate::Communicator).
+pub struct Engine<'m, T> {
+    // First, so that it stops touching buffers before anything else goes.
+    pub(crate) transport: T,
+    pub(crate) state: State<'m>,
+}
+
+/// All of an engine but its transport.
+pub(crate) struct State<'m> {
+    pub job: Job,
+    pub comms: Comms<'m>,
+    pub heap: Heap<'m>,
+    pub requests: Pool<'m, Request>,
+    /// Free requests that no running collective has set aside.
+    pub spare_requests: u32,
+    pub peers: Peers<'m>,
+    posted: Posted<'m, Request>,
+    unexpected: Unexpected<'m, Message>,
+    store: Store<'m>,
+    budget: Budget,
+    /// Whether `chores` may find something to do.
+    has_chores: bool,
+    /// Sends whose offers the transport must withdraw.
+    withdrawals: List<Request>,
+    ready_tasks: List<Request>,
+    /// Collectives that wait for a user's reduction to be run.
+    tasks_with_work: List<Request>,
+    /// Notices of failed collectives that have not started here.
+    notices: u32,
+    attached: Lease<Attached>,
+    /// Requests that were freed while pending.
+    detached: u32,
+    last_send_turn: u64,
+    leaving: bool,
+}
+
+const fn store_entries(limits: &Limits) -> usize {
+    limits.envelopes.saturating_add(Budget::units_in(limits.budget))
+}
+
+pub(crate) const fn bytes_for(limits: &Limits) -> usize {
+    Pool::<Request>::bytes_for(limits.requests)
+        .saturating_add(Posted::<Request>::bytes_for(limits.requests))
+        .saturating_add(Store::bytes_for(store_entries(limits)))
+        .saturating_add(Unexpected::<Message>::bytes_for(store_entries(limits)))
+        .saturating_add(Peers::bytes_for(limits.peers))
+        .saturating_add(Comms::bytes_for(limits))
+        .saturating_add(limits.heap)
+}
+
+impl<'m> State<'m> {
+    fn check_limits(limits: &Limits, job: &Job) -> Result<()> {
+        if job.rank.0 >= job.size {
+            return Err(Error::NoSuchRank { rank: job.rank, size: job.size });
+        }
+        let entries =
+            [limits.requests, store_entries(limits), limits.peers, limits.communicators, limits.groups];
+        if entries.iter().any(|&entries| entries > MAX_ENTRIES) {
+            return Err(Error::invalid(crate::Argument::Other, "a pool holds at most 8388607 entries"));
+        }
+        if limits.peers < job.size as usize {
+            return Err(Error::full(Resource::Peers, limits.peers));
+        }
+        if limits.communicators < 2 {
+            return Err(Error::full(Resource::Communicators, limits.communicators));
+        }
+        Ok(())
+    }
+
+    fn new(memory: &'m mut [MaybeUninit<u8>], limits: &Limits, job: Job, budget: Budget) -> Option<Self> {
+        let arena = &mut Arena::new(memory);
+        Some(Self {
+            job,
+            comms: Comms::new(arena, limits, &job)?,
+            peers: Peers::new(arena, limits.peers, job.size, budget.first_credit())?,
+            requests: Pool::new(arena, limits.requests)?,
+            spare_requests: limits.requests as u32,
+            posted: Posted::new(arena, limits.requests)?,
+            store: Store::new(arena, store_entries(limits), limits.envelopes as u32)?,
+            unexpected: Unexpected::new(arena, store_entries(limits))?,
+            heap: Heap::new(arena.take_bytes(limits.heap)?),
+            budget,
+            has_chores: false,
+            withdrawals: List::EMPTY,
+            ready_tasks: List::EMPTY,
+            tasks_with_work: List::EMPTY,
+            notices: 0,
+            attached: Lease::default(),
+            detached: 0,
+            last_send_turn: 0,
+            leaving: false,
+        })
+    }
+
+    #[cold]
+    pub fn heap_full(&self) -> Error {
+        Error::full(Resource::Heap, self.heap.capacity())
+    }
+
+    /// Calls `visit` on each request, which may remove it or others.
+    fn for_each_request(&mut self, mut visit: impl FnMut(&mut Self, Id<Request>)) {
+        let mut at = None;
+        while let Some(id) = self.requests.next(at) {
+            visit(self, id);
+            at = Some(id);
+        }
+    }
+
+    /// Does what arriving frames have left to do. Returns whether anything moved.
+    #[inline(never)]
+    fn chores(&mut self, transport: &mut impl Transport) -> bool {
+        let mut active = false;
+        if self.peers.unreaped {
+            self.reap(transport);
+            active = true;
+        }
+        if !self.ready_tasks.is_empty() {
+            active |= self.run_ready_tasks(transport);
+        }
+        if !self.withdrawals.is_empty() || !self.peers.busy.is_empty() {
+            active |= self.flush(transport);
+        }
+        self.has_chores = !self.peers.busy.is_empty() || !self.ready_tasks.is_empty();
+        active
+    }
+}
+
+impl<'m, T: Transport> Engine<'m, T> {
+    /// An engine in `memory`, which must hold [`Limits::bytes`]. It is touched only as it is needed.
+    pub fn new(memory: &'m mut [MaybeUninit<u8>], limits: Limits, job: Job, transport: T) -> Result<Self> {
+        State::check_limits(&limits, &job)?;
+        let too_small = Error::full(Resource::Memory, memory.len());
+        let state = State::new(memory, &limits, job, Budget::new(limits.budget, &job)?).ok_or(too_small)?;
+        Ok(Self { transport, state })
+    }
+
+    /// Does a bounded amount of work on all pending operations. Returns whether there was any.
+    #[inline]
+    pub fn poll(&mut self) -> bool {
+        let active = self.transport.poll(&mut self.state);
+        if self.state.has_chores { self.state.chores(&mut self.transport) | active } else { active }
+    }
+
+    /// Whether calls since the last poll have left work that no peer will wake a sleeping poller for.
+    #[inline]
+    pub fn needs_poll(&self) -> bool {
+        self.state.has_chores || !self.state.tasks_with_work.is_empty()
+    }
+
+    /// This engine's rank in the world.
+    pub fn world_rank(&self) -> Rank {
+        self.state.job.rank
+    }
+
+    /// The transport, for what is particular to it.
+    pub fn transport(&mut self) -> &mut T {
+        &mut self.transport
+    }
+}

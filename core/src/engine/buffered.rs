@@ -1,0 +1,165 @@
+//! Buffered sends: a copy in a buffer that the user attached, sent by a request that nobody waits for.
+
+use core::mem::{self, MaybeUninit};
+
+use super::request::Owner;
+use super::{Engine, Operation, Outgoing, Phase, Request, RequestId, State};
+use crate::comm::{Comm, CommId};
+use crate::datatype::Buffer;
+use crate::memory::{Heap, Id, Lease, List};
+use crate::transport::Transport;
+use crate::{Argument, Error, Result, Status};
+
+/// A buffered message takes at most this many bytes of the attached buffer beyond its own length.
+pub const BUFFERED_OVERHEAD: usize = 48;
+
+/// Where buffered sends are copied to.
+#[derive(Debug)]
+pub enum Attachment<'b> {
+    /// The user's memory.
+    Lent(&'b mut [MaybeUninit<u8>]),
+    /// The engine's heap.
+    Automatic,
+}
+
+pub(crate) struct Attached {
+    /// The user's memory, and where it was; or none, for the engine's heap.
+    lent: Option<(Heap<'static>, Region)>,
+    pending: u32,
+    flushes: List<Request>,
+}
+
+type Region = crate::transport::Region;
+
+impl<'m> State<'m> {
+    fn attached(&mut self, comm: Option<Id<Comm>>) -> (&mut Lease<Attached>, &mut Heap<'m>) {
+        (comm.map_or(&mut self.attached, |comm| &mut self.comms[comm].attached), &mut self.heap)
+    }
+
+    fn scope(&self, comm: Option<CommId>) -> Result<Option<Id<Comm>>> {
+        comm.map(|comm| self.comms.get(comm).map(|_| comm.0)).transpose()
+    }
+
+    pub(super) fn send_copy(&mut self, transport: &mut impl Transport, message: Outgoing) -> Result<()> {
+        self.expect_spare_requests(1)?;
+        let on_comm = !self.comms[message.comm].attached.is_empty();
+        let heap_full = self.heap_full();
+        let no_room =
+            |bytes| Error::BufferFull { message_bytes: message.data.len(), buffer_bytes: bytes as u64 };
+        let len = usize::try_from(message.data.len()).unwrap_or(usize::MAX);
+        let (attached, engine_heap) = self.attached(on_comm.then_some(message.comm));
+        let attached = attached.first_mut().ok_or(no_room(0))?;
+        let copy = match &mut attached.lent {
+            Some((heap, region)) => heap.lease_uninit::<u8>(len).ok_or(no_room(region.len()))?,
+            None => engine_heap.lease_uninit::<u8>(len).ok_or(heap_full)?,
+        };
+        attached.pending += 1;
+        // SAFETY: the lease holds `len` bytes, which nothing else touches. The request owns it, and gives
+        // it back only when it is removed and uses its data no more.
+        let data = unsafe { crate::datatype::BufferMut::bytes(copy.as_ptr().cast().as_ptr(), len) };
+        data.copy_from(&message.data);
+        let data: Buffer = data.as_buffer();
+        let mut request = message.request(Operation::SendCopy { data, copy, on_comm }, Owner::Nobody);
+        // The user's lane has no use for `claim`, so it orders the send among the flushes.
+        request.claim = self.next_send_turn();
+        let id = self.add_request(request);
+        self.detached += 1;
+        self.enqueue_send(transport, id);
+        Ok(())
+    }
+
+    pub(super) fn next_send_turn(&mut self) -> u64 {
+        self.last_send_turn += 1;
+        self.last_send_turn
+    }
+
+    pub(super) fn restore_copy(&mut self, id: Id<Request>, copy: Lease<MaybeUninit<u8>>, on_comm: bool) {
+        let Request { comm, claim: turn, .. } = self.requests[id];
+        let scope = comm.filter(|_| on_comm);
+        let (attached, engine_heap) = self.attached(scope);
+        let attached = &mut attached[0];
+        match &mut attached.lent {
+            Some((heap, _)) => heap.restore(copy),
+            None => engine_heap.restore(copy),
+        }
+        attached.pending -= 1;
+        let mut flushes = mem::replace(&mut attached.flushes, List::EMPTY);
+        let mut next = flushes.first();
+        while let Some(flush) = next {
+            next = List::after(&self.requests, flush);
+            let Request { operation: Operation::Flush { remaining }, claim, .. } = &mut self.requests[flush]
+            else {
+                unreachable!()
+            };
+            *remaining -= u32::from(*claim > turn);
+            if *remaining == 0 {
+                flushes.remove(&mut self.requests, flush);
+                self.complete(flush);
+            }
+        }
+        self.attached(scope).0[0].flushes = flushes;
+    }
+}
+
+impl<'m, T: Transport> Engine<'m, T> {
+    /// Attaches a buffer for the buffered sends on one communicator, or on all that have none.
+    pub fn attach(&mut self, comm: Option<CommId>, buffer: Attachment<'static>) -> Result<()> {
+        let (scope, heap_full) = (self.state.scope(comm)?, self.state.heap_full());
+        let (attached, heap) = self.state.attached(scope);
+        if !attached.is_empty() {
+            return Err(Error::invalid(Argument::Buffer, "a buffer is attached already; detach it first"));
+        }
+        let mut lent = match buffer {
+            Attachment::Lent(memory) => {
+                // SAFETY: the region is never read or written; it only remembers where the buffer is.
+                let region = unsafe { Region::new(memory.as_mut_ptr().cast(), memory.len()) };
+                // SAFETY: the same exclusive borrow, taken through the pointer that `detach` will use.
+                Some((Heap::new(unsafe { borrow(region) }), region))
+            }
+            Attachment::Automatic => None,
+        };
+        let new = |_| Attached { lent: lent.take(), pending: 0, flushes: List::EMPTY };
+        *attached = heap.lease(1, new).ok_or(heap_full)?;
+        Ok(())
+    }
+
+    /// A request that completes when all the sends that are now in an attached buffer have.
+    pub fn flush_attached(&mut self, comm: Option<CommId>) -> Result<RequestId> {
+        let state = &mut self.state;
+        let scope = state.scope(comm)?;
+        state.expect_spare_requests(1)?;
+        let remaining = state.attached(scope).0.first().map_or(0, |attached| attached.pending);
+        if remaining == 0 {
+            return Ok(state.finished(Status::EMPTY));
+        }
+        let mut request = Request::new(Phase::Flushing, Operation::Flush { remaining });
+        request.claim = state.next_send_turn();
+        let id = state.add_request(request);
+        let attached = scope.map_or(&mut state.attached, |comm| &mut state.comms[comm].attached);
+        attached[0].flushes.push(&mut state.requests, id);
+        Ok(RequestId(id))
+    }
+
+    /// Gives back an attached buffer that has been [flushed](Self::flush_attached), if there is one.
+    pub fn detach(&mut self, comm: Option<CommId>) -> Result<Option<Attachment<'static>>> {
+        let scope = self.state.scope(comm)?;
+        let (attached, heap) = self.state.attached(scope);
+        let Some(Attached { lent, pending, .. }) = attached.first_mut() else { return Ok(None) };
+        if *pending > 0 {
+            return Err(Error::invalid(Argument::Buffer, "the buffer still holds messages; flush it first"));
+        }
+        let region = lent.take().map(|(_, region)| region);
+        heap.restore(mem::take(attached));
+        // SAFETY: `attach` was given this memory for ever, and the heap that borrowed it is gone, with no
+        // lease left since nothing is pending.
+        Ok(Some(region.map_or(Attachment::Automatic, |region| Attachment::Lent(unsafe { borrow(region) }))))
+    }
+}
+
+/// # Safety
+///
+/// The region must be valid, and used through nothing else, for as long as the result is used.
+unsafe fn borrow(region: Region) -> &'static mut [MaybeUninit<u8>] {
+    // SAFETY: the caller's promise.
+    unsafe { core::slice::from_raw_parts_mut(region.start().cast(), region.len()) }
+}

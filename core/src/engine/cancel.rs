@@ -1,0 +1,78 @@
+//! Takes back sends and receives that are not matched yet.
+
+use super::request::{Fault, Owner, Revocation};
+use super::store::Message;
+use super::{Engine, Operation, Phase, Request, RequestId, State};
+use crate::memory::Id;
+use crate::transport::{Loss, Peer, Transport};
+use crate::wire::Token;
+use crate::{Argument, Error, Result};
+
+impl State<'_> {
+    /// Takes out of the queue the message for which a request of `peer` waits.
+    pub(super) fn take_unexpected_from(&mut self, peer: Peer, send: Token) -> Option<Id<Message>> {
+        let is_it =
+            |&id: &Id<Message>| send != 0 && (self.store[id].peer, self.store[id].send) == (peer, send);
+        let message = self.unexpected.iter(&self.store).find(is_it)?;
+        self.unexpected.remove(&mut self.store, message);
+        Some(message)
+    }
+
+    pub(super) fn cancel(&mut self, id: Id<Request>) {
+        let Request { peer, phase, fault, .. } = self.requests[id];
+        match phase {
+            Phase::Posted => {
+                self.posted.remove(&mut self.requests, id);
+                self.fail(id, Fault::Cancelled);
+            }
+            Phase::Unsent => {
+                let link = self.peers.member(peer);
+                self.peers[link].sends.remove(&mut self.requests, id);
+                self.wake_link(link);
+                self.fail(id, Fault::Cancelled);
+            }
+            Phase::Announced { .. } if peer == self.me() => {
+                if let Some(message) = self.take_unexpected_from(peer, id.bits()) {
+                    self.discard(message);
+                    self.fail(id, Fault::Cancelled);
+                }
+            }
+            Phase::Announced { ticket, revocation: Revocation::Unwanted } => {
+                let link = self.peers.member(peer);
+                self.requests[id].phase = Phase::Announced { ticket, revocation: Revocation::Owed };
+                self.peers[link].replies.push(&mut self.requests, id);
+                self.wake_link(link);
+            }
+            // Its receiver said goodbye without it, so it was never matched.
+            Phase::Complete if fault == Some(Fault::Lost(Loss::Left)) => {
+                self.requests[id].fault = Some(Fault::Cancelled)
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn cancel_steps(&mut self, task: Id<Request>) {
+        self.for_each_request(|state, id| {
+            if state.requests[id].owner == Owner::Task(task) {
+                state.cancel(id);
+            }
+        });
+    }
+}
+
+impl<T: Transport> Engine<'_, T> {
+    /// Asks for a send or a receive to be taken back. It still has to complete, and its status then says
+    /// whether it was. A send that has left this process waits for its receiver's answer.
+    pub fn cancel(&mut self, request: RequestId) -> Result<()> {
+        let found = self.state.users_request(request)?;
+        match found.operation {
+            Operation::Task(_) if found.key.context.is_user() => self.state.cancel_steps(request.0),
+            Operation::Task(_) => {
+                return Err(Error::invalid(Argument::Request, "a collective cannot be cancelled"));
+            }
+            _ => self.state.cancel(request.0),
+        }
+        self.state.flush_if_busy(&mut self.transport);
+        Ok(())
+    }
+}

@@ -1,0 +1,251 @@
+//! Consumes what the transport delivers. Nothing here sends, or needs a free entry to go on.
+
+use super::link::{Link, Refusal};
+use super::request::{Fault, Revocation};
+use super::store::{Body, Message, cost};
+use super::{Phase, Request, State};
+use crate::memory::Id;
+use crate::transport::{Flow, Loss, Moved, Peer, Sink, Ticket, Transfer};
+use crate::wire::{Envelope, Frame, Token};
+
+/// A frame that parses, but that a peer which keeps the protocol cannot have sent.
+struct Garbled;
+
+impl Sink for State<'_> {
+    #[inline(always)]
+    fn frame(&mut self, from: Peer, frame: &[u8]) -> Flow {
+        let Some(link) = self.peers.link(from) else { return Flow::More };
+        let flow = match Frame::parse_plain_eager(frame) {
+            Some((envelope, data)) => self.on_eager(link, from, envelope, data),
+            None => self.on_other_frame(link, from, frame),
+        };
+        flow.unwrap_or_else(|Garbled| {
+            self.cut_off(link, Loss::Garbled);
+            Flow::More
+        })
+    }
+
+    fn drained(&mut self, peer: Peer) {
+        let Some(link) = self.peers.link(peer) else { return };
+        while let Some(id) = self.peers[link].leaving.pop(&mut self.requests) {
+            self.complete(id);
+        }
+    }
+
+    fn moved(&mut self, Transfer(token): Transfer, outcome: Moved) {
+        let Some(id) = Id::from_bits(token) else { return };
+        let Some(&Request { phase: Phase::Fetching { send }, .. }) = self.requests.get(id) else { return };
+        let phase = match outcome {
+            Moved::Whole => Phase::OwesDone { send },
+            Moved::Refused => Phase::OwesGrant { send, ticket: None },
+        };
+        self.reply(id, phase);
+    }
+
+    fn lost(&mut self, peer: Peer, loss: Loss) {
+        if let Some(link) = self.peers.link(peer).filter(|&link| !self.peers[link].released) {
+            self.peers[link].released = true;
+            self.cut_off(link, loss);
+        }
+    }
+}
+
+impl State<'_> {
+    #[inline(always)]
+    fn pay(&mut self, link: Id<Link>, data: &[u8]) -> Result<u32, Garbled> {
+        let (allowance, cost) = (&mut self.peers[link].allowance, cost(data.len()));
+        if !allowance.spend(cost) {
+            return Err(Garbled);
+        }
+        if allowance.is_low() {
+            self.top_up(link);
+        }
+        Ok(cost)
+    }
+
+    #[cold]
+    fn top_up(&mut self, link: Id<Link>) {
+        if self.budget.top_up(&mut self.peers[link].allowance) {
+            self.wake_link(link);
+        }
+    }
+
+    #[inline(always)]
+    fn on_eager(
+        &mut self,
+        link: Id<Link>,
+        from: Peer,
+        envelope: Envelope,
+        data: &[u8],
+    ) -> Result<Flow, Garbled> {
+        let cost = self.pay(link, data)?;
+        let Some(id) = self.posted.take(&mut self.requests, envelope.key) else {
+            self.keep((from, envelope, 0), data);
+            return Ok(Flow::More);
+        };
+        self.fill_whole(id, from, envelope, data);
+        self.budget.put_back(cost);
+        self.complete(id);
+        Ok(if self.posted.is_empty() { Flow::Enough } else { Flow::More })
+    }
+
+    #[inline(always)]
+    fn fill_whole(&mut self, id: Id<Request>, from: Peer, envelope: Envelope, data: &[u8]) {
+        let target = self.bind(id, from, envelope, data.len() as u64);
+        target.unpack(0, &data[..target.len().min(data.len() as u64) as usize]);
+    }
+
+    #[inline(never)]
+    fn keep(&mut self, origin: (Peer, Envelope, Token), data: &[u8]) {
+        let read = |offset: usize, out: &mut [u8]| out.copy_from_slice(&data[offset..offset + out.len()]);
+        let message = self.store.add_paid(origin, data.len(), read);
+        self.unexpected.push(&mut self.store, message);
+    }
+
+    #[inline(never)]
+    fn on_other_frame(&mut self, link: Id<Link>, from: Peer, bytes: &[u8]) -> Result<Flow, Garbled> {
+        if self.peers[link].loss.is_some() {
+            return Ok(Flow::More);
+        }
+        let (frame, data) = Frame::parse(bytes).ok_or(Garbled)?;
+        match frame {
+            Frame::Eager { envelope, send: None } => return self.on_eager(link, from, envelope, data),
+            Frame::Eager { envelope, send: Some(send) } => self.on_synchronous(link, envelope, send, data)?,
+            Frame::Announce { envelope, send, len, ticket } => {
+                self.on_announce(link, envelope, send, len, ticket)
+            }
+            Frame::Piece { receive } => return self.on_piece(from, receive, data),
+            Frame::Grant { send, receive, len } => self.on_match(link, send, receive, len)?,
+            Frame::Done { send } => self.on_match(link, send, 0, 0)?,
+            Frame::Revoke { send } => self.on_revoke(link, send),
+            Frame::Revoked { send } => {
+                let id = self.announced_to(from, send)?;
+                self.end_announced(id, Some(Fault::Cancelled), 0, 0);
+            }
+            Frame::Ask { units } => {
+                self.budget.answer(&mut self.peers[link].allowance, units);
+                self.wake_link(link);
+            }
+            Frame::Credit { units, answer } => {
+                self.peers[link].credit.receive(units, answer);
+                self.wake_link(link);
+            }
+            Frame::Refuse { send, envelopes } => self.on_refuse(link, send, envelopes)?,
+            Frame::Resume => self.peers[link].refusal = Refusal::None,
+            Frame::Abandon { context, tag, cause } => self.on_abandon(from, context, tag, cause),
+            Frame::Closing => self.peers[link].closing = true,
+        }
+        Ok(Flow::More)
+    }
+
+    fn on_synchronous(
+        &mut self,
+        link: Id<Link>,
+        envelope: Envelope,
+        send: Token,
+        data: &[u8],
+    ) -> Result<(), Garbled> {
+        let (cost, from) = (self.pay(link, data)?, self.peers[link].peer);
+        if self.peers[link].refusal != Refusal::None {
+            self.budget.put_back(cost);
+        } else if let Some(id) = self.posted.take(&mut self.requests, envelope.key) {
+            self.fill_whole(id, from, envelope, data);
+            self.budget.put_back(cost);
+            self.reply(id, Phase::OwesDone { send });
+        } else {
+            self.keep((from, envelope, send), data);
+        }
+        Ok(())
+    }
+
+    fn on_announce(
+        &mut self,
+        link: Id<Link>,
+        envelope: Envelope,
+        send: Token,
+        len: u64,
+        ticket: Option<Ticket>,
+    ) {
+        let from = self.peers[link].peer;
+        if self.peers[link].refusal == Refusal::None {
+            if let Some(id) = self.posted.take(&mut self.requests, envelope.key) {
+                self.bind(id, from, envelope, len);
+                return self.reply(id, Phase::OwesGrant { send, ticket });
+            }
+            let message = Message::new(from, envelope, len, send, Body::announced(ticket));
+            if let Some(message) = self.store.add_envelope(message) {
+                return self.unexpected.push(&mut self.store, message);
+            }
+            self.peers[link].refusal = Refusal::Owed(send);
+            self.wake_link(link);
+        }
+    }
+
+    fn on_piece(&mut self, from: Peer, receive: Token, data: &[u8]) -> Result<Flow, Garbled> {
+        let id = Id::from_bits(receive).ok_or(Garbled)?;
+        let request = self.requests.get_mut(id).filter(|request| request.peer == from).ok_or(Garbled)?;
+        let (Phase::Filling { filled }, target) = (request.phase, request.target()) else {
+            return Err(Garbled);
+        };
+        let remaining = (target.len() - filled).checked_sub(data.len() as u64).ok_or(Garbled)?;
+        target.unpack(filled, data);
+        request.phase = Phase::Filling { filled: filled + data.len() as u64 };
+        if remaining > 0 {
+            return Ok(Flow::More);
+        }
+        self.complete(id);
+        Ok(Flow::Enough)
+    }
+
+    fn announced_to(&self, peer: Peer, send: Token) -> Result<Id<Request>, Garbled> {
+        let waits =
+            |request: &Request| request.peer == peer && matches!(request.phase, Phase::Announced { .. });
+        Id::from_bits(send).filter(|&id| self.requests.get(id).is_some_and(waits)).ok_or(Garbled)
+    }
+
+    fn on_match(&mut self, link: Id<Link>, send: Token, receive: Token, len: u64) -> Result<(), Garbled> {
+        let id = self.announced_to(self.peers[link].peer, send)?;
+        if len > self.requests[id].data().len() {
+            return Err(Garbled);
+        }
+        self.peers[link].credit.reconsider();
+        self.end_announced(id, None, receive, len);
+        Ok(())
+    }
+
+    /// Moves an announced send on, to stream `len` bytes to `receive` or to end.
+    fn end_announced(&mut self, id: Id<Request>, fault: Option<Fault>, receive: Token, len: u64) {
+        let request = &mut self.requests[id];
+        let Phase::Announced { ticket, revocation } = request.phase else { return };
+        request.fault = fault;
+        let link = self.peers.member(request.peer);
+        if revocation == Revocation::Owed {
+            self.peers[link].replies.remove(&mut self.requests, id);
+        }
+        let Some(ticket) = ticket else { return self.stream(link, id, receive, len) };
+        self.requests[id].phase = Phase::Withdrawing { ticket, receive, len };
+        self.withdrawals.push(&mut self.requests, id);
+        self.has_chores = true;
+    }
+
+    fn on_refuse(&mut self, link: Id<Link>, send: Token, envelopes: u32) -> Result<(), Garbled> {
+        let peer = self.peers[link].peer;
+        let first_turn = self.requests[self.announced_to(peer, send)?].turn;
+        self.for_each_request(|state, id| {
+            if state.announced_to(peer, id.bits()).is_ok() && state.requests[id].turn >= first_turn {
+                state.end_announced(id, Some(Fault::ReceiverFull { envelopes }), 0, 0);
+            }
+        });
+        self.peers[link].owes_resume = true;
+        self.wake_link(link);
+        Ok(())
+    }
+
+    /// A message that is not in the queue has been matched, and its sender will hear of that instead.
+    fn on_revoke(&mut self, link: Id<Link>, send: Token) {
+        if let Some(message) = self.take_unexpected_from(self.peers[link].peer, send) {
+            self.peers[link].revoked.push(&mut self.store, message);
+            self.wake_link(link);
+        }
+    }
+}

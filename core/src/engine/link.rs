@@ -1,0 +1,309 @@
+//! What the engine knows of each peer. A link is made at first use.
+
+use core::ops::{Index, IndexMut};
+
+use super::credit::{Allowance, Credit};
+use super::store::Message;
+use super::{Engine, Request, State};
+use crate::error::Resource;
+use crate::memory::{Arena, Id, Keyed, Linked, Links, List, Pool, Table};
+use crate::transport::{Loss, Peer, Transport};
+use crate::wire::Token;
+use crate::{Argument, Error, Rank, Result};
+
+/// Names a process in a way that every engine understands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PeerName {
+    /// Its job's [id](crate::Job::id).
+    pub job: u64,
+    /// Its rank in that job's world.
+    pub rank: Rank,
+}
+
+/// Whether messages that expect a reply are being dropped for want of an envelope.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Refusal {
+    None,
+    Owed(Token),
+    Sent,
+}
+
+pub struct Link {
+    pub peer: Peer,
+    /// For a peer of another job.
+    name: Option<PeerName>,
+    pub credit: Credit,
+    pub allowance: Allowance,
+    /// New messages, in order.
+    pub sends: List<Request>,
+    /// Requests that owe a small frame, which need not wait for `sends`.
+    pub replies: List<Request>,
+    pub streams: List<Request>,
+    pub leaving: List<Request>,
+    /// Messages that their sender took back, kept until it has been told.
+    pub revoked: List<Message>,
+    pub refusal: Refusal,
+    pub owes_resume: bool,
+    pub owes_closing: bool,
+    /// The peer will send no new message.
+    pub closing: bool,
+    pub loss: Option<Loss>,
+    /// The transport has let go of the peer, and of all buffers shared with it.
+    pub released: bool,
+    /// Something waits for this peer, so the next check should ask after it.
+    pub awaited: bool,
+    busy: bool,
+    busy_links: Links<Self>,
+    chain: Option<Id<Self>>,
+}
+
+impl Link {
+    fn new(peer: Peer, name: Option<PeerName>, first_credit: u32) -> Self {
+        Self {
+            peer,
+            name,
+            credit: Credit::new(first_credit),
+            allowance: Allowance::new(first_credit),
+            sends: List::EMPTY,
+            replies: List::EMPTY,
+            streams: List::EMPTY,
+            leaving: List::EMPTY,
+            revoked: List::EMPTY,
+            refusal: Refusal::None,
+            owes_resume: false,
+            owes_closing: false,
+            closing: false,
+            loss: None,
+            released: false,
+            awaited: false,
+            busy: false,
+            busy_links: Links::NONE,
+            chain: None,
+        }
+    }
+}
+
+impl Linked for Link {
+    fn links(&self) -> &Links<Self> {
+        &self.busy_links
+    }
+
+    fn links_mut(&mut self) -> &mut Links<Self> {
+        &mut self.busy_links
+    }
+}
+
+#[derive(Clone, Copy)]
+struct ByPeer;
+
+impl Keyed<Link> for ByPeer {
+    type Key = Peer;
+
+    #[inline(always)]
+    fn key(self, link: &Link) -> Peer {
+        link.peer
+    }
+
+    #[inline(always)]
+    fn hash(peer: Peer) -> u32 {
+        (u64::from(peer.0).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32
+    }
+
+    #[inline(always)]
+    fn chain(self, link: &Link) -> Option<Id<Link>> {
+        link.chain
+    }
+
+    #[inline(always)]
+    fn set_chain(self, link: &mut Link, next: Option<Id<Link>>) {
+        link.chain = next;
+    }
+}
+
+pub struct Peers<'m> {
+    /// The link that was last asked for.
+    last: (Peer, Id<Link>),
+    pub(super) links: Pool<'m, Link>,
+    table: Table<'m, Link>,
+    /// Links with something to send.
+    pub(super) busy: List<Link>,
+    job_size: u32,
+    added: u32,
+    first_credit: u32,
+    pub(super) any_lost: bool,
+    /// A peer was lost, and the requests that need it have not been failed yet.
+    pub(super) unreaped: bool,
+}
+
+impl<'m> Peers<'m> {
+    const NO_LAST: (Peer, Id<Link>) = (Peer(u32::MAX), Id::first(0));
+
+    pub const fn bytes_for(peers: usize) -> usize {
+        Pool::<Link>::bytes_for(peers).saturating_add(Table::<Link>::bytes_for(peers))
+    }
+
+    pub fn new(arena: &mut Arena<'m>, peers: usize, job_size: u32, first_credit: u32) -> Option<Self> {
+        Some(Self {
+            last: Self::NO_LAST,
+            links: Pool::new(arena, peers)?,
+            table: Table::new(arena, peers)?,
+            busy: List::EMPTY,
+            job_size,
+            added: 0,
+            first_credit,
+            any_lost: false,
+            unreaped: false,
+        })
+    }
+
+    /// One more than the highest number that a peer can have.
+    pub fn bound(&self) -> usize {
+        self.job_size as usize + if self.added > 0 { self.links.capacity() } else { 0 }
+    }
+
+    /// `None` for a peer that is not in the job and was not added.
+    #[inline(always)]
+    pub(super) fn link(&mut self, peer: Peer) -> Option<Id<Link>> {
+        if self.last.0 == peer { Some(self.last.1) } else { self.find_or_make(peer) }
+    }
+
+    #[inline(never)]
+    fn find_or_make(&mut self, peer: Peer) -> Option<Id<Link>> {
+        let link = match self.find(peer) {
+            Some(link) => link,
+            None if peer.0 < self.job_size => {
+                let link = self.links.insert(Link::new(peer, None, self.first_credit))?;
+                self.table.insert(&mut self.links, ByPeer, link);
+                link
+            }
+            None => return None,
+        };
+        self.last = (peer, link);
+        Some(link)
+    }
+
+    /// The link to a member of a group, which `drop_peer` never takes away.
+    #[inline(always)]
+    pub(super) fn member(&mut self, peer: Peer) -> Id<Link> {
+        self.link(peer).expect("a member is a known peer")
+    }
+
+    #[inline]
+    pub(super) fn find(&self, peer: Peer) -> Option<Id<Link>> {
+        self.table.find(&self.links, ByPeer, peer)
+    }
+
+    #[inline]
+    pub fn loss(&self, peer: Peer) -> Option<Loss> {
+        if self.any_lost { self.links[self.find(peer)?].loss } else { None }
+    }
+
+    /// The peers that went without a goodbye.
+    pub fn deaths(&self) -> impl Iterator<Item = (Peer, Loss)> {
+        let links = self.links.iter().take(if self.any_lost { usize::MAX } else { 0 });
+        links.filter_map(|(_, link)| Some((link.peer, link.loss.filter(|&loss| loss != Loss::Left)?)))
+    }
+
+    pub(super) fn mark_busy(&mut self, link: Id<Link>) {
+        if !core::mem::replace(&mut self.links[link].busy, true) {
+            self.busy.push(&mut self.links, link);
+        }
+    }
+
+    pub(super) fn mark_idle(&mut self, link: Id<Link>) {
+        if core::mem::take(&mut self.links[link].busy) {
+            self.busy.remove(&mut self.links, link);
+        }
+    }
+}
+
+impl Index<Id<Link>> for Peers<'_> {
+    type Output = Link;
+
+    #[inline(always)]
+    fn index(&self, link: Id<Link>) -> &Link {
+        &self.links[link]
+    }
+}
+
+impl IndexMut<Id<Link>> for Peers<'_> {
+    #[inline(always)]
+    fn index_mut(&mut self, link: Id<Link>) -> &mut Link {
+        &mut self.links[link]
+    }
+}
+
+impl State<'_> {
+    #[inline(always)]
+    pub fn me(&self) -> Peer {
+        Peer(self.job.rank.0)
+    }
+
+    /// Has the link looked at when the engine next sends.
+    #[inline]
+    pub(super) fn wake_link(&mut self, link: Id<Link>) {
+        self.peers.mark_busy(link);
+        self.has_chores = true;
+    }
+
+    pub fn name_of(&self, peer: Peer) -> PeerName {
+        let added = self.peers.find(peer).and_then(|link| self.peers[link].name);
+        added.unwrap_or(PeerName { job: self.job.id, rank: Rank(peer.0) })
+    }
+
+    pub fn peer_named(&self, name: PeerName) -> Option<Peer> {
+        if name.job == self.job.id {
+            return (name.rank.0 < self.job.size).then_some(Peer(name.rank.0));
+        }
+        self.peers.links.iter().find(|(_, link)| link.name == Some(name)).map(|(_, link)| link.peer)
+    }
+}
+
+impl<T: Transport> Engine<'_, T> {
+    /// The peer with this name, which is added if it is new. The transport must then learn to reach it
+    /// under that number, which is below the job's size plus [`Limits::peers`](crate::Limits::peers).
+    pub fn add_peer(&mut self, name: PeerName) -> Result<Peer> {
+        if let Some(peer) = self.state.peer_named(name) {
+            return Ok(peer);
+        }
+        if name.job == self.state.job.id {
+            return Err(Error::NoSuchRank { rank: name.rank, size: self.state.job.size });
+        }
+        let peers = &mut self.state.peers;
+        let full = Error::full(Resource::Peers, peers.links.capacity());
+        // The job's own ranks must always find a link free.
+        if (peers.job_size + peers.added) as usize >= peers.links.capacity() {
+            return Err(full);
+        }
+        let link = peers.links.insert(Link::new(Peer(0), Some(name), 0)).ok_or(full)?;
+        peers[link].peer = Peer(peers.job_size + link.slot() as u32);
+        peers.table.insert(&mut peers.links, ByPeer, link);
+        peers.added += 1;
+        Ok(peers[link].peer)
+    }
+
+    /// Says goodbye to an added peer that is in no group any more, and forgets its unmatched messages.
+    /// Call it between polls until it returns `true`; the peer's number may then be used again.
+    pub fn drop_peer(&mut self, peer: Peer) -> Result<bool> {
+        let state = &mut self.state;
+        let link = state.peers.find(peer).filter(|&link| state.peers[link].name.is_some());
+        let link = link.ok_or(Error::invalid(Argument::Rank, "only a peer that was added can be dropped"))?;
+        if state.comms.any_group_has(peer) {
+            return Err(Error::invalid(Argument::Group, "the peer is still a member of a group"));
+        }
+        if state.peers[link].loss.is_none() && !state.peers[link].busy {
+            state.cut_off(link, Loss::Left);
+        }
+        if !state.peers[link].released || state.peers.unreaped {
+            return Ok(false);
+        }
+        state.discard_unexpected(|message| message.peer == peer);
+        state.budget.close(&mut state.peers[link].allowance);
+        let peers = &mut state.peers;
+        peers.table.replace(&mut peers.links, ByPeer, link, None);
+        peers.links.remove(link);
+        peers.added -= 1;
+        peers.last = Peers::NO_LAST;
+        Ok(true)
+    }
+}

@@ -1,0 +1,222 @@
+//! What happens to pending operations when a peer goes.
+//!
+//! A death fails everything that needs the peer. A goodbye fails less: a receive from a rank that has
+//! left may still be cancelled, so it fails only when someone blocks on it; and a small send to such a
+//! rank succeeds as long as it would have if the goodbye had come a moment later.
+
+use super::link::Link;
+use super::request::{Fault, Owner, Revocation};
+use super::send::eager_cost;
+use super::{Engine, Operation, Phase, Request, RequestId, State};
+use crate::comm::{Comm, CommId};
+use crate::matching::Key;
+use crate::memory::Id;
+use crate::transport::{Loss, Peer, Transport};
+use crate::{Error, Rank, Result, Tag};
+
+/// How many members of one communicator a check asks after, taking turns.
+const MEMBERS_PER_CHECK: u32 = 64;
+
+impl State<'_> {
+    /// Stops using a link. The next `reap` deals with the requests.
+    #[cold]
+    pub(super) fn cut_off(&mut self, link: Id<Link>, loss: Loss) {
+        let cut = &mut self.peers[link];
+        if *cut.loss.get_or_insert(loss) != Loss::Left {
+            cut.credit.units = 0;
+        }
+        // With no allowance, whatever else the peer sends is dropped.
+        self.budget.close(&mut cut.allowance);
+        (self.peers.any_lost, self.peers.unreaped, self.has_chores) = (true, true, true);
+    }
+
+    #[cold]
+    pub(super) fn reap(&mut self, transport: &mut impl Transport) {
+        self.peers.unreaped = false;
+        let mut at = None;
+        while let Some(link) = self.peers.links.next(at) {
+            at = Some(link);
+            if self.peers[link].loss.is_none() {
+                continue;
+            }
+            if !self.peers[link].released {
+                transport.disconnect(self.peers[link].peer);
+            }
+            self.peers.mark_idle(link);
+            while let Some(message) = self.peers[link].revoked.pop(&mut self.store) {
+                self.discard(message);
+            }
+        }
+        self.comms.note_deaths(&self.peers);
+        self.for_each_request(|state, id| state.strand(transport, id));
+        // After the steps, whose failures are passed on to the other members.
+        self.for_each_request(|state, id| {
+            let request = &state.requests[id];
+            if matches!(request.operation, Operation::Task(_)) && !request.key.context.is_user() {
+                state.fail_task_if_member_died(id);
+            }
+        });
+    }
+
+    pub fn lost_source(&self, comm: Id<Comm>, pattern: Key, peer: Peer) -> Option<(Peer, Loss)> {
+        if pattern.source == Rank::ANY {
+            self.comms[comm].death
+        } else {
+            Some((peer, self.peers.loss(peer)?))
+        }
+    }
+
+    /// Fails a posted receive whose source is lost, if it is to fail now.
+    pub(super) fn strand_posted(&mut self, id: Id<Request>) {
+        let may_be_cancelled =
+            self.requests[id].owner == Owner::User || self.requests[id].key.context.is_user();
+        if self.loss_of_posted(id).is_some_and(|(_, loss)| loss != Loss::Left || !may_be_cancelled) {
+            self.give_up_posted(id);
+        }
+    }
+
+    fn loss_of_posted(&self, id: Id<Request>) -> Option<(Peer, Loss)> {
+        let request = self.requests.get(id).filter(|request| request.phase == Phase::Posted)?;
+        self.lost_source(request.comm?, request.key, request.peer)
+    }
+
+    fn give_up_posted(&mut self, id: Id<Request>) {
+        if let Some((peer, loss)) = self.loss_of_posted(id) {
+            self.posted.remove(&mut self.requests, id);
+            self.requests[id].peer = peer;
+            self.fail(id, Fault::Lost(loss));
+        }
+    }
+
+    /// Ends a send or a receive if its peer is lost.
+    pub(super) fn strand(&mut self, transport: &impl Transport, id: Id<Request>) {
+        let request = &self.requests[id];
+        let Request { peer, phase, .. } = *request;
+        if phase == Phase::Posted {
+            return self.strand_posted(id);
+        }
+        let Some(link) = self.peers.find(peer) else { return };
+        let link = &mut self.peers[link];
+        let Some(loss) = link.loss else { return };
+        let mut fault = Some(Fault::Lost(loss));
+        let list = match phase {
+            // The transport may still be using the buffer, and says when it has let go.
+            Phase::Announced { ticket: Some(_), .. } | Phase::Fetching { .. } if !link.released => return,
+            Phase::Unsent => {
+                if let Some(cost) = eager_cost(transport, peer, request.data())
+                    && cost <= link.credit.units
+                    && !request.is_synchronous()
+                {
+                    link.credit.units -= cost;
+                    fault = None;
+                }
+                Some(&mut link.sends)
+            }
+            Phase::Announced { revocation, .. } => {
+                if revocation != Revocation::Unwanted {
+                    fault = Some(Fault::Cancelled);
+                }
+                (revocation == Revocation::Owed).then_some(&mut link.replies)
+            }
+            Phase::Streaming { .. } => Some(&mut link.streams),
+            Phase::Leaving => {
+                if request.is_receive() || loss == Loss::Left {
+                    fault = request.fault;
+                }
+                Some(&mut link.leaving)
+            }
+            Phase::OwesDone { .. } => {
+                fault = request.fault;
+                Some(&mut link.replies)
+            }
+            Phase::OwesGrant { .. } => Some(&mut link.replies),
+            Phase::Fetching { .. } | Phase::Filling { .. } => None,
+            _ => return,
+        };
+        if let Some(list) = list {
+            list.remove(&mut self.requests, id);
+        }
+        self.requests[id].fault = fault;
+        self.complete(id);
+    }
+
+    pub(super) fn note_awaited(&mut self, comm: Id<Comm>, pattern: Key, peer: Peer) {
+        if pattern.source == Rank::ANY {
+            self.comms[comm].awaited = true;
+        } else {
+            self.await_peer(peer);
+        }
+    }
+
+    fn await_peer(&mut self, peer: Peer) {
+        if let Some(link) = self.peers.link(peer) {
+            self.peers[link].awaited = true;
+        }
+    }
+}
+
+impl<T: Transport> Engine<'_, T> {
+    /// Has the transport ask after the peers that pending operations and recent probes need. Call it
+    /// about once a second while polls find nothing; a later poll then fails what needs a dead peer.
+    #[cold]
+    pub fn check_peers(&mut self) {
+        let (me, state) = (self.state.me(), &mut self.state);
+        state.for_each_request(|state, id| match state.requests[id] {
+            Request { phase: Phase::Complete | Phase::Inactive, .. } | Request { comm: None, .. } => {}
+            Request { operation: Operation::Task(_), comm: Some(comm), key, .. } => {
+                state.comms[comm].awaited |= !key.context.is_user();
+            }
+            Request { phase: Phase::Posted, comm: Some(comm), key, peer, .. } => {
+                state.note_awaited(comm, key, peer)
+            }
+            Request { operation: Operation::Flush { .. }, .. } => {}
+            Request { peer, .. } => state.await_peer(peer),
+        });
+        let mut check = |peer| {
+            if peer != me {
+                self.transport.check(peer);
+            }
+        };
+        state.comms.visit_awaited_members(MEMBERS_PER_CHECK, &mut check);
+        let mut at = None;
+        while let Some(id) = state.peers.links.next(at) {
+            let link = &mut state.peers[id];
+            if core::mem::take(&mut link.awaited) && link.loss.is_none() {
+                check(link.peer);
+            }
+            at = Some(id);
+        }
+    }
+
+    /// Whether a pending receive can only end by being cancelled, because its source has said goodbye.
+    #[inline(always)]
+    pub fn is_hopeless(&self, request: RequestId) -> bool {
+        self.state.peers.any_lost && self.state.loss_of_posted(request.0).is_some()
+    }
+
+    /// Fails a receive that [is hopeless](Self::is_hopeless), for a caller that would block on it.
+    #[cold]
+    pub fn give_up(&mut self, request: RequestId) {
+        if self.state.users_request(request).is_ok() {
+            self.state.give_up_posted(request.0);
+        }
+    }
+
+    /// Whether a caller that blocks on the request can stop. It [gives up](Self::give_up) a hopeless one.
+    #[inline(always)]
+    pub fn is_over(&mut self, request: RequestId) -> bool {
+        if self.is_hopeless(request) {
+            self.give_up(request);
+        }
+        !self.is_pending(request)
+    }
+
+    /// An error if `from` has said goodbye, for a caller that would block on a probe.
+    pub fn expect_source(&self, comm: CommId, from: Rank) -> Result<()> {
+        let pattern = self.state.comms.pattern(comm, from, Tag::ANY)?;
+        match pattern.and_then(|(peer, pattern)| self.state.lost_source(comm.0, pattern, peer)) {
+            Some((peer, loss)) => Err(Error::PeerLost { peer, loss }),
+            None => Ok(()),
+        }
+    }
+}

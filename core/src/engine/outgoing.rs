@@ -1,0 +1,255 @@
+//! Sends what the links owe, as far as the transport has room.
+
+use super::credit::Asking;
+use super::link::{Link, Refusal};
+use super::request::Revocation;
+use super::send::{eager_cost, send_whole};
+use super::{Phase, Request, State};
+use crate::datatype::Buffer;
+use crate::memory::{Id, List};
+use crate::transport::{Peer, Sent, Transfer, Transport};
+use crate::wire::{Frame, PIECE_HEADER, Token};
+
+/// What one poll sends on one link at most, so that it also gets round to receiving.
+const FRAMES_PER_POLL: u32 = 256;
+const PIECES_PER_POLL: u32 = 8;
+
+/// The link can take no more in this poll.
+struct Blocked;
+
+/// One link's turn at sending.
+struct Turn<'t, T> {
+    transport: &'t mut T,
+    link: Id<Link>,
+    peer: Peer,
+    frames: u32,
+    active: bool,
+}
+
+impl<T: Transport> Turn<'_, T> {
+    #[inline(never)]
+    fn send(&mut self, header: Frame, data: Buffer) -> Result<Sent, Blocked> {
+        if self.frames == FRAMES_PER_POLL {
+            return Err(Blocked);
+        }
+        self.frames += 1;
+        let sent = send_whole(self.transport, self.peer, header, data);
+        self.taken(sent)
+    }
+
+    fn control(&mut self, frame: Frame) -> Result<Sent, Blocked> {
+        self.send(frame, Buffer::EMPTY)
+    }
+
+    fn taken(&mut self, sent: Sent) -> Result<Sent, Blocked> {
+        self.active |= sent != Sent::Full;
+        if sent == Sent::Full { Err(Blocked) } else { Ok(sent) }
+    }
+}
+
+impl State<'_> {
+    /// For a call that may have left a link owing something, and does not poll.
+    #[inline(always)]
+    pub fn flush_if_busy(&mut self, transport: &mut impl Transport) {
+        if self.has_chores {
+            self.flush(transport);
+        }
+    }
+
+    #[inline(never)]
+    pub(super) fn flush(&mut self, transport: &mut impl Transport) -> bool {
+        let mut active = !self.withdrawals.is_empty();
+        while let Some(id) = self.withdrawals.pop(&mut self.requests) {
+            let Request { peer, phase: Phase::Withdrawing { ticket, receive, len }, .. } = self.requests[id]
+            else {
+                unreachable!()
+            };
+            transport.withdraw(peer, ticket);
+            let link = self.peers.member(peer);
+            self.stream(link, id, receive, len);
+        }
+        let mut next = self.peers.busy.first();
+        while let Some(link) = next {
+            next = List::after(&self.peers.links, link);
+            active |= self.flush_link(transport, link);
+        }
+        active
+    }
+
+    pub(super) fn flush_link(&mut self, transport: &mut impl Transport, link: Id<Link>) -> bool {
+        let mut turn = Turn { transport, link, peer: self.peers[link].peer, frames: 0, active: false };
+        if self.peers[link].loss.is_some() || self.send_all(&mut turn).is_ok() {
+            self.peers.mark_idle(link);
+        }
+        turn.active
+    }
+
+    fn send_all(&mut self, turn: &mut Turn<impl Transport>) -> Result<(), Blocked> {
+        self.send_flags(turn)?;
+        while let Some(id) = self.peers[turn.link].replies.first() {
+            self.send_reply(turn, id)?;
+        }
+        // Pieces have room of their own, so a link that is full for messages may still take them.
+        let messages = self.send_messages(turn);
+        self.send_pieces(turn).and(messages)
+    }
+
+    /// The frames that the link itself owes. `Resume` must come before any new announcement.
+    fn send_flags(&mut self, turn: &mut Turn<impl Transport>) -> Result<(), Blocked> {
+        let link = &mut self.peers[turn.link];
+        if let Some(frame) = link.allowance.owed() {
+            let _ = turn.control(frame)?;
+            link.allowance.told();
+        }
+        if let Refusal::Owed(send) = link.refusal {
+            let _ = turn.control(Frame::Refuse { send, envelopes: self.store.envelopes })?;
+            link.refusal = Refusal::Sent;
+        }
+        if link.owes_resume {
+            let _ = turn.control(Frame::Resume)?;
+            link.owes_resume = false;
+        }
+        while let Some(message) = self.peers[turn.link].revoked.first() {
+            let _ = turn.control(Frame::Revoked { send: self.store[message].send })?;
+            self.peers[turn.link].revoked.pop(&mut self.store);
+            self.discard(message);
+        }
+        Ok(())
+    }
+
+    fn send_reply(&mut self, turn: &mut Turn<impl Transport>, id: Id<Request>) -> Result<(), Blocked> {
+        let target = self.requests[id].target();
+        let phase = match self.requests[id].phase {
+            Phase::OwesGrant { send, ticket } if !target.is_empty() => {
+                let fetch =
+                    |(ticket, region)| turn.transport.fetch(turn.peer, ticket, region, Transfer(id.bits()));
+                if ticket.zip(target.region()).is_some_and(fetch) {
+                    turn.active = true;
+                    Phase::Fetching { send }
+                } else {
+                    let _ = turn.control(Frame::Grant { send, receive: id.bits(), len: target.len() })?;
+                    Phase::Filling { filled: 0 }
+                }
+            }
+            Phase::OwesGrant { send, .. } | Phase::OwesDone { send } => {
+                let sent = turn.control(Frame::Done { send })?;
+                self.peers[turn.link].replies.pop(&mut self.requests);
+                self.end_after(sent, turn.link, id);
+                return Ok(());
+            }
+            Phase::Announced { ticket, .. } => {
+                let _ = turn.control(Frame::Revoke { send: id.bits() })?;
+                Phase::Announced { ticket, revocation: Revocation::Sent }
+            }
+            _ => unreachable!(),
+        };
+        self.peers[turn.link].replies.pop(&mut self.requests);
+        self.requests[id].phase = phase;
+        Ok(())
+    }
+
+    fn send_messages(&mut self, turn: &mut Turn<impl Transport>) -> Result<(), Blocked> {
+        while let Some(id) = self.peers[turn.link].sends.first() {
+            let credit = &mut self.peers[turn.link].credit;
+            match (eager_cost(turn.transport, turn.peer, self.requests[id].data()), credit.asking) {
+                (Some(cost), _) if cost <= credit.units => self.send_eagerly(turn, id, cost)?,
+                (Some(units), Asking::Allowed) => {
+                    let _ = turn.control(Frame::Ask { units })?;
+                    credit.asking = Asking::Asked;
+                }
+                // The answer wakes the link again.
+                (Some(_), Asking::Asked) => return Ok(()),
+                _ => self.announce(turn, id)?,
+            }
+        }
+        if self.peers[turn.link].owes_closing {
+            let _ = turn.control(Frame::Closing)?;
+            self.peers[turn.link].owes_closing = false;
+        }
+        Ok(())
+    }
+
+    fn send_eagerly(
+        &mut self,
+        turn: &mut Turn<impl Transport>,
+        id: Id<Request>,
+        cost: u32,
+    ) -> Result<(), Blocked> {
+        let request = &self.requests[id];
+        let send = request.is_synchronous().then_some(id.bits());
+        let sent = turn.send(Frame::Eager { envelope: request.envelope(), send }, request.data())?;
+        self.peers[turn.link].credit.units -= cost;
+        self.peers[turn.link].sends.pop(&mut self.requests);
+        match send {
+            Some(_) => self.await_match(id, None),
+            None => self.end_after(sent, turn.link, id),
+        }
+        Ok(())
+    }
+
+    fn announce(&mut self, turn: &mut Turn<impl Transport>, id: Id<Request>) -> Result<(), Blocked> {
+        let (envelope, data) = (self.requests[id].envelope(), self.requests[id].data());
+        let ticket = data.region().and_then(|region| turn.transport.offer(turn.peer, region));
+        if let Err(blocked) =
+            turn.control(Frame::Announce { envelope, send: id.bits(), len: data.len(), ticket })
+        {
+            if let Some(ticket) = ticket {
+                turn.transport.withdraw(turn.peer, ticket);
+            }
+            return Err(blocked);
+        }
+        self.peers[turn.link].sends.pop(&mut self.requests);
+        self.await_match(id, ticket);
+        Ok(())
+    }
+
+    fn await_match(&mut self, id: Id<Request>, ticket: Option<crate::transport::Ticket>) {
+        let turn = self.next_send_turn();
+        let request = &mut self.requests[id];
+        request.turn = turn;
+        request.phase = Phase::Announced { ticket, revocation: Revocation::Unwanted };
+    }
+
+    /// Has a matched send stream its first `len` bytes, which may be none.
+    pub(super) fn stream(&mut self, link: Id<Link>, id: Id<Request>, receive: Token, len: u64) {
+        if len == 0 {
+            return self.complete(id);
+        }
+        if let Some(loss) = self.peers[link].loss {
+            return self.fail(id, super::request::Fault::Lost(loss));
+        }
+        self.requests[id].phase = Phase::Streaming { receive, sent: 0, len };
+        self.peers[link].streams.push(&mut self.requests, id);
+        self.wake_link(link);
+    }
+
+    fn send_pieces(&mut self, turn: &mut Turn<impl Transport>) -> Result<(), Blocked> {
+        for _ in 0..PIECES_PER_POLL {
+            let Some(id) = self.peers[turn.link].streams.first() else { return Ok(()) };
+            let request = &mut self.requests[id];
+            let (Phase::Streaming { receive, sent, len }, data) = (request.phase, request.data()) else {
+                unreachable!()
+            };
+            let piece = (len - sent).min((turn.transport.piece_limit(turn.peer, len) - PIECE_HEADER) as u64);
+            let fill = |out: &mut [u8]| data.pack(sent, Frame::Piece { receive }.write(out));
+            let last = turn.transport.send_piece(turn.peer, PIECE_HEADER + piece as usize, fill);
+            let last = turn.taken(last)?;
+            request.phase = Phase::Streaming { receive, sent: sent + piece, len };
+            if sent + piece == len {
+                self.peers[turn.link].streams.pop(&mut self.requests);
+                self.end_after(last, turn.link, id);
+            }
+        }
+        if self.peers[turn.link].streams.is_empty() { Ok(()) } else { Err(Blocked) }
+    }
+
+    /// Completes a request once its last frame needs no more polls: the caller may never poll again.
+    pub(super) fn end_after(&mut self, last_frame: Sent, link: Id<Link>, id: Id<Request>) {
+        if last_frame == Sent::Gone {
+            return self.complete(id);
+        }
+        self.has_chores = true;
+        self.requests[id].phase = Phase::Leaving;
+        self.peers[link].leaving.push(&mut self.requests, id);
+    }
+}

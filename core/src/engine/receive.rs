@@ -1,0 +1,275 @@
+//! Starts receives and probes, and joins a receive to its message.
+
+use super::request::{Fault, Owner};
+use super::store::Message;
+use super::{Engine, Operation, Phase, Request, RequestId, State};
+use crate::comm::{Comm, CommId};
+use crate::datatype::BufferMut;
+use crate::matching::Key;
+use crate::memory::Id;
+use crate::transport::{Loss, Peer, Transport};
+use crate::wire::{Envelope, Token};
+use crate::{Argument, Error, Rank, Result, Status, Tag};
+
+crate::public_id! {
+    /// Names a message that [`Engine::claim`] has set aside.
+    MessageId(Message)
+}
+
+/// A receive that is about to be posted.
+#[derive(Clone, Copy)]
+pub(crate) struct Incoming {
+    pub comm: Id<Comm>,
+    /// Meaningless if the source is a wildcard.
+    pub peer: Peer,
+    pub envelope: Envelope,
+    pub into: BufferMut,
+}
+
+impl Incoming {
+    #[inline(always)]
+    pub(super) fn request(self, phase: Phase, owner: Owner) -> Request {
+        let Key { source, tag, .. } = self.envelope.key;
+        let operation = Operation::Receive { into: self.into, source, tag, len: 0 };
+        let mut request = Request::new(phase, operation).on(self.comm, self.envelope.key);
+        (request.peer, request.claim, request.owner) = (self.peer, self.envelope.claim, owner);
+        request
+    }
+}
+
+impl State<'_> {
+    /// Checks a user's receive. `None` if it is from nobody.
+    #[inline(always)]
+    pub fn incoming(&self, comm: CommId, from: Rank, tag: Tag, into: BufferMut) -> Result<Option<Incoming>> {
+        let pattern = self.comms.pattern(comm, from, tag)?;
+        Ok(pattern.map(|(peer, key)| Incoming {
+            comm: comm.0,
+            peer,
+            envelope: Envelope { key, claim: 0 },
+            into,
+        }))
+    }
+
+    /// Matches a new receive with a waiting message, or posts it.
+    #[inline(always)]
+    pub(super) fn post(&mut self, id: Id<Request>) {
+        if self.unexpected.is_empty() && !self.peers.any_lost {
+            self.posted.push(&mut self.requests, id);
+        } else {
+            self.match_or_post(id);
+        }
+    }
+
+    #[inline(never)]
+    fn match_or_post(&mut self, id: Id<Request>) {
+        if let Some(message) = self.unexpected.find(&mut self.store, self.requests[id].key) {
+            self.unexpected.remove(&mut self.store, message);
+            return self.deliver(id, message);
+        }
+        self.posted.push(&mut self.requests, id);
+        if self.peers.any_lost {
+            self.strand_posted(id);
+        }
+    }
+
+    /// Records in a receive which message it has matched, and returns where the data goes.
+    #[inline(always)]
+    pub(super) fn bind(
+        &mut self,
+        id: Id<Request>,
+        peer: Peer,
+        envelope: Envelope,
+        message_len: u64,
+    ) -> BufferMut {
+        let request = &mut self.requests[id];
+        let Operation::Receive { into, source, tag, len } = &mut request.operation else { unreachable!() };
+        (request.peer, *source, *tag, *len) = (peer, envelope.key.source, envelope.key.tag, message_len);
+        if envelope.key.context.is_user() {
+            if message_len > into.len() {
+                request.fault = Some(Fault::Truncated);
+            }
+        } else if envelope.claim != request.claim || message_len != into.len() {
+            // Report the sizes that the user gave, unless only this part of them differs.
+            (*len, request.claim) = if envelope.claim == request.claim {
+                (message_len, into.len())
+            } else {
+                (envelope.claim, request.claim)
+            };
+            request.fault = Some(Fault::Mismatch);
+            return BufferMut::EMPTY;
+        }
+        *into
+    }
+
+    /// Gives a stored message, which is in no queue, to a receive.
+    #[inline]
+    fn deliver(&mut self, id: Id<Request>, message: Id<Message>) {
+        let Message { peer, envelope, len, send, body, .. } = self.store[message];
+        let target = self.bind(id, peer, envelope, len);
+        let freed = self.store.remove(message, target);
+        self.budget.put_back(freed);
+        if body.has_data() {
+            if send == 0 { self.complete(id) } else { self.reply(id, Phase::OwesDone { send }) }
+        } else if peer == self.me() {
+            self.copy_from_own_send(id, target, send);
+        } else {
+            self.reply(id, Phase::OwesGrant { send, ticket: body.ticket() });
+        }
+    }
+
+    fn copy_from_own_send(&mut self, id: Id<Request>, target: BufferMut, send: Token) {
+        if let Some(send) = Id::from_bits(send) {
+            target.copy_from(&self.requests[send].data());
+            self.complete(send);
+        }
+        self.complete(id);
+    }
+
+    /// Queues a matched receive's answer to the sender.
+    #[inline(never)]
+    pub(super) fn reply(&mut self, id: Id<Request>, phase: Phase) {
+        let link = self.peers.member(self.requests[id].peer);
+        match (self.peers[link].loss, phase) {
+            (Some(_), Phase::OwesDone { .. }) => self.complete(id),
+            (Some(loss), _) => self.fail(id, Fault::Lost(loss)),
+            (None, _) => {
+                self.requests[id].phase = phase;
+                self.peers[link].replies.push(&mut self.requests, id);
+                self.wake_link(link);
+            }
+        }
+    }
+
+    pub(super) fn restart_receive(&mut self, transport: &mut impl Transport, id: Id<Request>) {
+        let request = &mut self.requests[id];
+        if let Operation::Receive { len, .. } = &mut request.operation {
+            *len = 0;
+        }
+        request.phase = Phase::Posted;
+        self.post(id);
+        self.flush_if_busy(transport);
+    }
+
+    /// Frees the unexpected messages that are `unwanted`, without a word to their senders.
+    pub(super) fn discard_unexpected(&mut self, unwanted: impl Fn(&Message) -> bool) {
+        let mut next = self.unexpected.iter(&self.store).next();
+        while let Some(message) = next {
+            next = self.unexpected.after(&self.store, message);
+            if unwanted(&self.store[message]) {
+                self.unexpected.remove(&mut self.store, message);
+                self.discard(message);
+            }
+        }
+    }
+
+    pub(super) fn discard(&mut self, message: Id<Message>) {
+        let freed = self.store.remove(message, BufferMut::EMPTY);
+        self.budget.put_back(freed);
+    }
+
+    /// The message that a receive would match. Not finding one from a dead peer is an error.
+    fn look(&mut self, comm: CommId, peer: Peer, pattern: Key) -> Result<Option<Id<Message>>> {
+        let found = self.unexpected.find(&mut self.store, pattern);
+        if found.is_none() {
+            self.note_awaited(comm.0, pattern, peer);
+            if let Some((peer, loss)) =
+                self.lost_source(comm.0, pattern, peer).filter(|lost| lost.1 != Loss::Left)
+            {
+                return Err(Error::PeerLost { peer, loss });
+            }
+        }
+        Ok(found)
+    }
+
+    fn status_of(&self, message: Id<Message>) -> Status {
+        let Message { envelope: Envelope { key, .. }, len, .. } = self.store[message];
+        Status { source: key.source, tag: key.tag, bytes: len, cancelled: false }
+    }
+}
+
+impl<T: Transport> Engine<'_, T> {
+    /// Starts to receive a message of at most the buffer's length.
+    #[inline(always)]
+    pub fn start_receive(
+        &mut self,
+        comm: CommId,
+        from: Rank,
+        tag: Tag,
+        into: BufferMut,
+    ) -> Result<RequestId> {
+        let state = &mut self.state;
+        let receive = state.incoming(comm, from, tag, into)?;
+        state.expect_spare_requests(1)?;
+        let Some(receive) = receive else { return Ok(state.finished(Status::FROM_NULL)) };
+        let id = state.add_request(receive.request(Phase::Posted, Owner::User));
+        state.post(id);
+        state.flush_if_busy(&mut self.transport);
+        Ok(RequestId(id))
+    }
+
+    /// An inactive persistent receive.
+    pub fn prepare_receive(
+        &mut self,
+        comm: CommId,
+        from: Rank,
+        tag: Tag,
+        into: BufferMut,
+    ) -> Result<RequestId> {
+        let mut request = match self.state.incoming(comm, from, tag, into)? {
+            Some(receive) => receive.request(Phase::Inactive, Owner::User),
+            None => Request::new(Phase::Inactive, Operation::Finished(Status::FROM_NULL)),
+        };
+        request.persistent = true;
+        self.state.expect_spare_requests(1)?;
+        Ok(RequestId(self.state.add_request(request)))
+    }
+
+    /// Describes the message that a receive would match now, if there is one. It does not poll.
+    pub fn probe(&mut self, comm: CommId, from: Rank, tag: Tag) -> Result<Option<Status>> {
+        let Some((peer, pattern)) = self.state.comms.pattern(comm, from, tag)? else {
+            return Ok(Some(Status::FROM_NULL));
+        };
+        Ok(self.state.look(comm, peer, pattern)?.map(|message| self.state.status_of(message)))
+    }
+
+    /// Like [`probe`](Self::probe), and sets the message aside for
+    /// [`start_receive_claimed`](Self::start_receive_claimed). There is no id for [`Rank::NULL`].
+    pub fn claim(
+        &mut self,
+        comm: CommId,
+        from: Rank,
+        tag: Tag,
+    ) -> Result<Option<(Option<MessageId>, Status)>> {
+        let state = &mut self.state;
+        let Some((peer, pattern)) = state.comms.pattern(comm, from, tag)? else {
+            return Ok(Some((None, Status::FROM_NULL)));
+        };
+        let Some(message) = state.look(comm, peer, pattern)? else { return Ok(None) };
+        state.unexpected.remove(&mut state.store, message);
+        // The user's lane has no use for `claim`, so it remembers the communicator.
+        (state.store[message].probed, state.store[message].envelope.claim) = (true, comm.bits().into());
+        state.comms[comm.0].holders += 1;
+        Ok(Some((Some(MessageId(message)), state.status_of(message))))
+    }
+
+    /// Starts to receive a message that was [claimed](Self::claim).
+    pub fn start_receive_claimed(
+        &mut self,
+        message: Option<MessageId>,
+        into: BufferMut,
+    ) -> Result<RequestId> {
+        let state = &mut self.state;
+        state.expect_spare_requests(1)?;
+        let Some(MessageId(message)) = message else { return Ok(state.finished(Status::FROM_NULL)) };
+        let stale = Error::Stale(Argument::Message);
+        let &Message { peer, envelope, .. } =
+            state.store.get(message).filter(|found| found.probed).ok_or(stale)?;
+        let comm = Id::from_bits(envelope.claim as u32).ok_or(stale)?;
+        let id =
+            state.add_request(Incoming { comm, peer, envelope, into }.request(Phase::Waiting, Owner::User));
+        state.release_comm(comm);
+        state.deliver(id, message);
+        state.flush_if_busy(&mut self.transport);
+        Ok(RequestId(id))
+    }
+}

@@ -1,0 +1,543 @@
+//! A request: one operation, from its start until its owner has taken the outcome.
+
+use super::{Engine, State, Task};
+use crate::comm::{Comm, CommId};
+use crate::datatype::{Buffer, BufferMut};
+use crate::error::Resource;
+use crate::matching::{Context, Hook, Key, Receive};
+use crate::memory::{Id, Lease, Linked, Links};
+use crate::transport::{Loss, Peer, Ticket, Transport};
+use crate::wire::Token;
+use crate::{Argument, Error, Rank, Result, SendMode, Status, Tag};
+
+crate::public_id! {
+    /// Names a request of one [`Engine`].
+    RequestId(Request)
+}
+
+/// How far a request has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    /// It is persistent, and has not been started.
+    Inactive,
+    /// It needs more polls.
+    Pending,
+    /// Its buffers are free, and [`Engine::finish`] gives its outcome.
+    Complete,
+}
+
+/// How a request ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// What it received, even if it failed.
+    pub status: Status,
+    /// Why it failed.
+    pub error: Option<Error>,
+    /// The communicator that it failed on.
+    pub comm: Option<CommId>,
+}
+
+impl Outcome {
+    /// The status, unless there is an error.
+    #[inline(always)]
+    pub fn result(self) -> Result<Status> {
+        self.error.map_or(Ok(self.status), Err)
+    }
+}
+
+pub(crate) enum Operation {
+    /// It was over when it started.
+    Finished(Status),
+    Send {
+        data: Buffer,
+        mode: SendMode,
+    },
+    /// A send from a copy in the attached buffer: the communicator's, or else the process's.
+    SendCopy {
+        data: Buffer,
+        copy: Lease<core::mem::MaybeUninit<u8>>,
+        on_comm: bool,
+    },
+    /// `source`, `tag` and `len` describe the matched message.
+    Receive {
+        into: BufferMut,
+        source: Rank,
+        tag: Tag,
+        len: u64,
+    },
+    Task(Lease<Task>),
+    /// Waits for this many buffered sends that are older than itself.
+    Flush {
+        remaining: u32,
+    },
+    /// The user completes it.
+    General {
+        user_data: usize,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Revocation {
+    Unwanted,
+    /// On its link's `replies`.
+    Owed,
+    Sent,
+}
+
+/// Each phase that names a list is on that list, and no other is on any.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Phase {
+    Complete,
+    Inactive,
+    /// A send on its link's `sends`.
+    Unsent,
+    /// A send that waits to be matched.
+    Announced {
+        ticket: Option<Ticket>,
+        revocation: Revocation,
+    },
+    /// A send on `withdrawals`, which then streams `len` bytes to `receive`, or ends if that is zero.
+    Withdrawing {
+        ticket: Ticket,
+        receive: Token,
+        len: u64,
+    },
+    /// A send on its link's `streams`.
+    Streaming {
+        receive: Token,
+        sent: u64,
+        len: u64,
+    },
+    /// On its link's `leaving`: its last frame is queued in the transport.
+    Leaving,
+    /// A receive in `posted`.
+    Posted,
+    /// A matched receive on its link's `replies`.
+    OwesGrant {
+        send: Token,
+        ticket: Option<Ticket>,
+    },
+    /// A receive that the transport is filling.
+    Fetching {
+        send: Token,
+    },
+    /// A receive that pieces are filling.
+    Filling {
+        filled: u64,
+    },
+    /// A filled receive on its link's `replies`.
+    OwesDone {
+        send: Token,
+    },
+    /// A task that waits for its steps, or a request that someone else completes.
+    Waiting,
+    /// A task on `ready_tasks`.
+    Ready,
+    /// A task whose schedule or reduction is being run.
+    Running,
+    /// A task on `tasks_with_work`.
+    HasWork,
+    /// A flush on its buffer's `flushes`.
+    Flushing,
+}
+
+/// Why a send or a receive did not simply succeed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Fault {
+    Cancelled,
+    Truncated,
+    /// A collective's message, whose size is in `len`, disagrees with `claim`.
+    Mismatch,
+    Lost(Loss),
+    ReceiverFull {
+        envelopes: u32,
+    },
+}
+
+/// Who takes the outcome.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Owner {
+    User,
+    /// The user has freed it.
+    Nobody,
+    /// It is a step of this task, which holds its communicator and buffer for it.
+    Task(Id<Request>),
+}
+
+pub(crate) struct Request {
+    pub phase: Phase,
+    pub operation: Operation,
+    pub(super) owner: Owner,
+    pub(super) fault: Option<Fault>,
+    pub persistent: bool,
+    pub comm: Option<Id<Comm>>,
+    /// Meaningless for a wildcard receive until it is matched.
+    pub(super) peer: Peer,
+    /// A receive's pattern; for a send or a task, what its messages carry.
+    pub key: Key,
+    /// The size given to the collective that this is a step of.
+    pub(super) claim: u64,
+    /// Orders receives in `posted`, and sends among announced or buffered ones.
+    pub(super) turn: u64,
+    links: Links<Self>,
+    hook: Hook<Self>,
+}
+
+impl Request {
+    #[inline(always)]
+    pub fn new(phase: Phase, operation: Operation) -> Self {
+        Self {
+            phase,
+            operation,
+            owner: Owner::User,
+            fault: None,
+            persistent: false,
+            comm: None,
+            peer: Peer(0),
+            key: Key { context: Context(0), source: Rank(0), tag: Tag(0) },
+            claim: 0,
+            turn: 0,
+            links: Links::NONE,
+            hook: Hook::NONE,
+        }
+    }
+
+    /// The same request, on a communicator.
+    #[inline(always)]
+    pub fn on(self, comm: Id<Comm>, key: Key) -> Self {
+        Self { comm: Some(comm), key, ..self }
+    }
+
+    /// What a send sends, or where a receive receives.
+    #[inline(always)]
+    pub(super) fn data(&self) -> Buffer {
+        match self.operation {
+            Operation::Send { data, .. } | Operation::SendCopy { data, .. } => data,
+            Operation::Receive { into, .. } => into.as_buffer(),
+            _ => Buffer::EMPTY,
+        }
+    }
+
+    /// The part of a matched receive's buffer that the message fills.
+    #[inline]
+    pub(super) fn target(&self) -> BufferMut {
+        match self.operation {
+            Operation::Receive { into, len, .. } if self.fault != Some(Fault::Mismatch) => {
+                into.window(0, len)
+            }
+            _ => BufferMut::EMPTY,
+        }
+    }
+
+    pub(super) fn is_receive(&self) -> bool {
+        matches!(self.operation, Operation::Receive { .. })
+    }
+
+    #[inline(always)]
+    pub(super) fn status(&self) -> Status {
+        let status = match &self.operation {
+            &Operation::Receive { into, source, tag, len } => {
+                Status { source, tag, bytes: len.min(into.len()), cancelled: false }
+            }
+            Operation::Finished(status) => *status,
+            Operation::Task(task) => task[0].status,
+            _ => Status::EMPTY,
+        };
+        if self.fault == Some(Fault::Cancelled) {
+            Status { cancelled: true, ..Status::EMPTY }
+        } else {
+            status
+        }
+    }
+}
+
+impl Linked for Request {
+    #[inline(always)]
+    fn links(&self) -> &Links<Self> {
+        &self.links
+    }
+
+    #[inline(always)]
+    fn links_mut(&mut self) -> &mut Links<Self> {
+        &mut self.links
+    }
+}
+
+impl Receive for Request {
+    #[inline(always)]
+    fn pattern(&self) -> Key {
+        self.key
+    }
+
+    #[inline(always)]
+    fn turn(&self) -> u64 {
+        self.turn
+    }
+
+    #[inline(always)]
+    fn set_turn(&mut self, turn: u64) {
+        self.turn = turn;
+    }
+
+    #[inline(always)]
+    fn hook(&self) -> &Hook<Self> {
+        &self.hook
+    }
+
+    #[inline(always)]
+    fn hook_mut(&mut self) -> &mut Hook<Self> {
+        &mut self.hook
+    }
+}
+
+impl State<'_> {
+    #[cold]
+    pub fn requests_full(&self) -> Error {
+        Error::full(Resource::Requests, self.requests.capacity())
+    }
+
+    /// Checked before an operation has any effect, so that [`add_request`](Self::add_request) cannot fail.
+    #[inline(always)]
+    pub fn expect_spare_requests(&self, count: u32) -> Result<()> {
+        if self.spare_requests < count { Err(self.requests_full()) } else { Ok(()) }
+    }
+
+    /// A step takes one of the requests that its task has set aside.
+    #[inline(always)]
+    pub fn add_request(&mut self, request: Request) -> Id<Request> {
+        if let Owner::Task(task) = request.owner {
+            self.task(task).pending += 1;
+        } else {
+            self.spare_requests -= 1;
+            request.data().hold();
+            if let Some(comm) = request.comm {
+                self.comms[comm].holders += 1;
+            }
+        }
+        self.requests.insert(request).expect("a request was spare")
+    }
+
+    #[inline(always)]
+    pub(super) fn remove_request(&mut self, id: Id<Request>) {
+        let request = &self.requests[id];
+        let comm = request.comm;
+        request.data().release();
+        if matches!(request.operation, Operation::Task(_) | Operation::SendCopy { .. }) {
+            self.drop_leases(id);
+        }
+        self.requests.remove(id);
+        self.spare_requests += 1;
+        if let Some(comm) = comm {
+            self.release_comm(comm);
+        }
+    }
+
+    #[inline(never)]
+    fn drop_leases(&mut self, id: Id<Request>) {
+        match core::mem::replace(&mut self.requests[id].operation, Operation::Finished(Status::EMPTY)) {
+            Operation::Task(mut task) => {
+                task[0].holdings.release(&mut self.heap);
+                self.heap.restore(task);
+            }
+            Operation::SendCopy { copy, on_comm, .. } => self.restore_copy(id, copy, on_comm),
+            _ => {}
+        }
+    }
+
+    /// The request must be on no list.
+    #[inline(always)]
+    pub(super) fn complete(&mut self, id: Id<Request>) {
+        let request = &mut self.requests[id];
+        request.phase = Phase::Complete;
+        match request.owner {
+            Owner::User => {}
+            Owner::Nobody => self.forget(id),
+            Owner::Task(task) => self.end_step(task, id),
+        }
+    }
+
+    #[cold]
+    pub(super) fn fail(&mut self, id: Id<Request>, fault: Fault) {
+        self.requests[id].fault = Some(fault);
+        self.complete(id);
+    }
+
+    #[inline(never)]
+    fn forget(&mut self, id: Id<Request>) {
+        self.detached -= 1;
+        self.remove_request(id);
+    }
+
+    #[inline(always)]
+    pub(super) fn error_of(&self, request: &Request) -> Option<Error> {
+        match &request.operation {
+            Operation::Task(task) => task[0].error,
+            _ => self.explain(request, request.fault?),
+        }
+    }
+
+    #[cold]
+    fn explain(&self, request: &Request, fault: Fault) -> Option<Error> {
+        let Request { peer, claim, .. } = *request;
+        Some(match (fault, &request.operation) {
+            (Fault::Lost(loss), _) => Error::PeerLost { peer, loss },
+            (Fault::ReceiverFull { envelopes }, _) => Error::ReceiverFull { peer, envelopes },
+            (Fault::Truncated, &Operation::Receive { into, source, tag, len }) => {
+                Error::Truncated { source, tag, message_bytes: len, buffer_bytes: into.len() }
+            }
+            (Fault::Mismatch, &Operation::Receive { source, len, .. }) => {
+                let comm = &self.comms[request.comm?];
+                let sender = comm.rank_of_number(source.0);
+                Error::SizeMismatch { sender, receiver: comm.rank, sent_bytes: len, expected_bytes: claim }
+            }
+            _ => return None,
+        })
+    }
+
+    /// Ids from outside never name a step or a request that was freed.
+    #[inline(always)]
+    pub(super) fn users_request(&self, id: RequestId) -> Result<&Request> {
+        self.requests
+            .get(id.0)
+            .filter(|request| request.owner == Owner::User)
+            .ok_or(Error::Stale(Argument::Request))
+    }
+
+    pub(super) fn detach(&mut self, id: Id<Request>) {
+        let request = &mut self.requests[id];
+        if matches!(request.phase, Phase::Complete | Phase::Inactive) {
+            return self.remove_request(id);
+        }
+        request.owner = Owner::Nobody;
+        self.detached += 1;
+    }
+
+    #[inline(always)]
+    pub(super) fn finished(&mut self, status: Status) -> RequestId {
+        RequestId(self.add_request(Request::new(Phase::Complete, Operation::Finished(status))))
+    }
+}
+
+impl<T: Transport> Engine<'_, T> {
+    /// How far a request has come.
+    #[inline(always)]
+    pub fn progress(&self, request: RequestId) -> Result<Progress> {
+        Ok(match self.state.users_request(request)?.phase {
+            Phase::Complete => Progress::Complete,
+            Phase::Inactive => Progress::Inactive,
+            _ => Progress::Pending,
+        })
+    }
+
+    /// Whether waiting for the request makes sense. It does not for a stale id.
+    #[inline(always)]
+    pub fn is_pending(&self, request: RequestId) -> bool {
+        self.progress(request) == Ok(Progress::Pending)
+    }
+
+    /// The outcome of a request that is not pending, which stays as it is.
+    #[inline(always)]
+    pub fn outcome(&self, request: RequestId) -> Result<Outcome> {
+        let request = self.state.users_request(request)?;
+        match request.phase {
+            Phase::Complete => {
+                let error = self.state.error_of(request);
+                Ok(Outcome { status: request.status(), error, comm: error.and(request.comm).map(CommId) })
+            }
+            Phase::Inactive => Ok(Outcome { status: Status::EMPTY, error: None, comm: None }),
+            _ => Err(Error::invalid(Argument::Request, "the request is still pending")),
+        }
+    }
+
+    /// Takes the outcome of a request that is not pending. A persistent request becomes inactive, and
+    /// any other is freed.
+    #[inline(always)]
+    pub fn finish(&mut self, request: RequestId) -> Result<Outcome> {
+        let outcome = self.outcome(request)?;
+        match &mut self.state.requests[request.0] {
+            Request { persistent: true, phase, .. } => *phase = Phase::Inactive,
+            _ => self.state.remove_request(request.0),
+        }
+        Ok(outcome)
+    }
+
+    /// Whether the request outlives [`finish`](Self::finish).
+    #[inline(always)]
+    pub fn is_persistent(&self, request: RequestId) -> bool {
+        self.state.users_request(request).is_ok_and(|request| request.persistent)
+    }
+
+    /// The communicator that a request is for, unless it was over when it started.
+    pub fn request_comm(&self, request: RequestId) -> Option<CommId> {
+        self.state.users_request(request).ok()?.comm.map(CommId)
+    }
+
+    /// Starts an inactive persistent request.
+    pub fn start(&mut self, request: RequestId) -> Result<()> {
+        let found = self.state.users_request(request)?;
+        if !found.persistent {
+            return Err(Error::invalid(Argument::Request, "only a persistent request can be started"));
+        }
+        if found.phase != Phase::Inactive {
+            return Err(Error::invalid(
+                Argument::Request,
+                "the request is active; wait for it before the next start",
+            ));
+        }
+        let (state, id) = (&mut self.state, request.0);
+        state.requests[id].fault = None;
+        match state.requests[id].operation {
+            Operation::Send { .. } => state.restart_send(&mut self.transport, id)?,
+            Operation::Receive { .. } => state.restart_receive(&mut self.transport, id),
+            Operation::Task(_) => state.start_task(&mut self.transport, id)?,
+            _ => state.complete(id),
+        }
+        Ok(())
+    }
+
+    /// Gives a request up. One that is pending goes on, and its buffer must stay valid until it ends,
+    /// at the latest when [`leave`](Self::leave) succeeds.
+    pub fn free_request(&mut self, request: RequestId) -> Result<()> {
+        let found = self.state.users_request(request)?;
+        if self.is_pending(request)
+            && matches!(found.operation, Operation::Task(_))
+            && !found.key.context.is_user()
+        {
+            return Err(Error::invalid(
+                Argument::Request,
+                "a pending collective cannot be freed; wait for it",
+            ));
+        }
+        self.state.detach(request.0);
+        Ok(())
+    }
+
+    /// A request that stays pending until [`complete_general`](Self::complete_general).
+    pub fn start_general(&mut self, user_data: usize) -> Result<RequestId> {
+        self.state.expect_spare_requests(1)?;
+        Ok(RequestId(self.state.add_request(Request::new(Phase::Waiting, Operation::General { user_data }))))
+    }
+
+    /// What a request was [started](Self::start_general) with, if it is a general one.
+    #[inline(always)]
+    pub fn general_data(&self, request: RequestId) -> Option<usize> {
+        match self.state.users_request(request).ok()?.operation {
+            Operation::General { user_data } => Some(user_data),
+            _ => None,
+        }
+    }
+
+    /// Completes a general request.
+    pub fn complete_general(&mut self, request: RequestId) -> Result<()> {
+        let found = self.state.requests.get(request.0).ok_or(Error::Stale(Argument::Request))?;
+        if !matches!((&found.operation, found.phase), (Operation::General { .. }, Phase::Waiting)) {
+            return Err(Error::invalid(
+                Argument::Request,
+                "only a pending generalized request can be completed",
+            ));
+        }
+        self.state.complete(request.0);
+        Ok(())
+    }
+}

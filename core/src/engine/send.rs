@@ -1,0 +1,249 @@
+//! Starts sends.
+
+use super::request::{Fault, Owner, Revocation};
+use super::store::{Body, Message, cost};
+use super::{Engine, Operation, Phase, Request, RequestId, State};
+use crate::comm::{Comm, CommId};
+use crate::datatype::Buffer;
+use crate::memory::Id;
+use crate::transport::{Peer, Sent, Transport};
+use crate::wire::{Envelope, Frame, LONGEST_EAGER_HEADER};
+use crate::{Rank, Result, Status, Tag};
+
+/// A longer message to this process itself waits for its receive, which saves a copy.
+const LONGEST_STORED_SELF_SEND: u64 = 64 << 10;
+
+/// When a send may complete.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum SendMode {
+    /// A small message at once, if its receiver has room; any other once it is received.
+    #[default]
+    Standard,
+    /// Once a receive has matched it.
+    Synchronous,
+    /// At once: it is copied to the attached buffer.
+    Buffered,
+    /// The receive is known to be posted. It is sent like a standard one.
+    Ready,
+}
+
+/// A message on its way out.
+#[derive(Clone, Copy)]
+pub(crate) struct Outgoing {
+    pub comm: Id<Comm>,
+    pub peer: Peer,
+    pub envelope: Envelope,
+    pub data: Buffer,
+}
+
+impl Outgoing {
+    #[inline(always)]
+    pub(super) fn request(self, operation: Operation, owner: Owner) -> Request {
+        let mut request = Request::new(Phase::Inactive, operation).on(self.comm, self.envelope.key);
+        (request.peer, request.claim, request.owner) = (self.peer, self.envelope.claim, owner);
+        request
+    }
+}
+
+impl Request {
+    pub(super) fn envelope(&self) -> Envelope {
+        Envelope { key: self.key, claim: self.claim }
+    }
+
+    pub(super) fn is_synchronous(&self) -> bool {
+        matches!(self.operation, Operation::Send { mode: SendMode::Synchronous, .. })
+    }
+}
+
+/// The credit that `data` costs, if it fits in one frame.
+#[inline(always)]
+pub(super) fn eager_cost(transport: &impl Transport, peer: Peer, data: Buffer) -> Option<u32> {
+    let fits = data.len() <= transport.frame_limit(peer).saturating_sub(LONGEST_EAGER_HEADER) as u64;
+    fits.then(|| cost(data.len() as usize))
+}
+
+#[inline(always)]
+pub(super) fn send_whole(transport: &mut impl Transport, peer: Peer, header: Frame, data: Buffer) -> Sent {
+    transport.send(
+        peer,
+        header.len() + data.len() as usize,
+        #[inline(always)]
+        |out| data.pack(0, header.write(out)),
+    )
+}
+
+impl State<'_> {
+    /// Checks a user's send. `None` if it is to nobody.
+    #[inline(always)]
+    pub fn outgoing(&self, comm: CommId, to: Rank, tag: Tag, data: Buffer) -> Result<Option<Outgoing>> {
+        let destination = self.comms.destination(comm, to, tag)?;
+        Ok(destination.map(|(peer, key)| Outgoing {
+            comm: comm.0,
+            peer,
+            envelope: Envelope { key, claim: 0 },
+            data,
+        }))
+    }
+
+    /// Sends a message, and returns a request unless it is already complete.
+    #[inline(always)]
+    pub(super) fn send(
+        &mut self,
+        transport: &mut impl Transport,
+        message: Outgoing,
+        mode: SendMode,
+        owner: Owner,
+    ) -> Option<Id<Request>> {
+        let Outgoing { peer, envelope, data, .. } = message;
+        let mut sent = Sent::Full;
+        if mode != SendMode::Synchronous && peer != self.me() {
+            let link = self.peers.member(peer);
+            let link = &mut self.peers[link];
+            if let Some(cost) = eager_cost(transport, peer, data)
+                && cost <= link.credit.units
+                && link.sends.is_empty()
+            {
+                sent = send_whole(transport, peer, Frame::Eager { envelope, send: None }, data);
+                if sent != Sent::Full {
+                    link.credit.units -= cost;
+                }
+                if sent == Sent::Gone {
+                    return None;
+                }
+            }
+        }
+        Some(self.send_later(transport, &message, mode, owner, sent))
+    }
+
+    #[inline(never)]
+    fn send_later(
+        &mut self,
+        transport: &mut impl Transport,
+        message: &Outgoing,
+        mode: SendMode,
+        owner: Owner,
+        sent: Sent,
+    ) -> Id<Request> {
+        let id = self.add_request(message.request(Operation::Send { data: message.data, mode }, owner));
+        if sent == Sent::Queued {
+            let link = self.peers.member(message.peer);
+            self.end_after(sent, link, id);
+        } else {
+            self.enqueue_send(transport, id);
+        }
+        id
+    }
+
+    pub(super) fn enqueue_send(&mut self, transport: &mut impl Transport, id: Id<Request>) {
+        let peer = self.requests[id].peer;
+        if peer == self.me() {
+            return self.send_to_self(id);
+        }
+        let link = self.peers.member(peer);
+        let is_first = self.peers[link].sends.is_empty();
+        self.requests[id].phase = Phase::Unsent;
+        self.peers[link].sends.push(&mut self.requests, id);
+        if self.peers[link].loss.is_some() {
+            self.strand(transport, id);
+        } else if is_first {
+            self.wake_link(link);
+            self.flush_link(transport, link);
+        }
+    }
+
+    fn send_to_self(&mut self, id: Id<Request>) {
+        let request = &self.requests[id];
+        let (me, envelope, data) = (self.me(), request.envelope(), request.data());
+        let may_store = !request.is_synchronous() && data.len() <= LONGEST_STORED_SELF_SEND;
+        if let Some(receive) = self.posted.take(&mut self.requests, envelope.key) {
+            self.bind(receive, me, envelope, data.len()).copy_from(&data);
+            self.complete(receive);
+            return self.complete(id);
+        }
+        if may_store && self.budget.take(cost(data.len() as usize)) {
+            let message = self.store.add_copy(me, envelope, data);
+            self.unexpected.push(&mut self.store, message);
+            return self.complete(id);
+        }
+        match self.store.add_envelope(Message::new(me, envelope, data.len(), id.bits(), Body::Announced)) {
+            Some(message) => {
+                self.unexpected.push(&mut self.store, message);
+                self.requests[id].phase = Phase::Announced { ticket: None, revocation: Revocation::Unwanted };
+            }
+            None => self.fail(id, Fault::ReceiverFull { envelopes: self.store.envelopes }),
+        }
+    }
+
+    pub(super) fn restart_send(&mut self, transport: &mut impl Transport, id: Id<Request>) -> Result<()> {
+        let request = &self.requests[id];
+        match (&request.operation, request.comm) {
+            (&Operation::Send { data, mode: SendMode::Buffered }, Some(comm)) => {
+                self.send_copy(
+                    transport,
+                    Outgoing { comm, peer: request.peer, envelope: request.envelope(), data },
+                )?;
+                self.complete(id);
+            }
+            _ => self.enqueue_send(transport, id),
+        }
+        Ok(())
+    }
+}
+
+impl<T: Transport> Engine<'_, T> {
+    /// Sends `data`, and returns a request only if that takes more polls.
+    #[inline(always)]
+    pub fn send(
+        &mut self,
+        comm: CommId,
+        to: Rank,
+        tag: Tag,
+        data: Buffer,
+        mode: SendMode,
+    ) -> Result<Option<RequestId>> {
+        let message = self.state.outgoing(comm, to, tag, data)?;
+        self.state.expect_spare_requests(1)?;
+        let Some(message) = message else { return Ok(None) };
+        if mode == SendMode::Buffered {
+            return self.state.send_copy(&mut self.transport, message).map(|()| None);
+        }
+        Ok(self.state.send(&mut self.transport, message, mode, Owner::User).map(RequestId))
+    }
+
+    /// Like [`send`](Self::send), with a request in any case.
+    #[inline(always)]
+    pub fn start_send(
+        &mut self,
+        comm: CommId,
+        to: Rank,
+        tag: Tag,
+        data: Buffer,
+        mode: SendMode,
+    ) -> Result<RequestId> {
+        if mode == SendMode::Buffered {
+            self.state.expect_spare_requests(2)?;
+        }
+        Ok(match self.send(comm, to, tag, data, mode)? {
+            Some(request) => request,
+            None => self.state.finished(Status::EMPTY),
+        })
+    }
+
+    /// An inactive persistent send.
+    pub fn prepare_send(
+        &mut self,
+        comm: CommId,
+        to: Rank,
+        tag: Tag,
+        data: Buffer,
+        mode: SendMode,
+    ) -> Result<RequestId> {
+        let mut request = match self.state.outgoing(comm, to, tag, data)? {
+            Some(message) => message.request(Operation::Send { data, mode }, Owner::User),
+            None => Request::new(Phase::Inactive, Operation::Finished(Status::EMPTY)),
+        };
+        request.persistent = true;
+        self.state.expect_spare_requests(1)?;
+        Ok(RequestId(self.state.add_request(request)))
+    }
+}

@@ -1,0 +1,232 @@
+//! Unexpected messages and their data.
+//!
+//! Envelopes and chunks of data are cells of one pool, and a unit of credit is one cell. So credit is an
+//! exact promise, nothing fragments, and a flood of any mix of sizes touches no more than the budget.
+
+use core::ops::{Index, IndexMut};
+
+use crate::datatype::{Buffer, BufferMut};
+use crate::matching::{Arrival, Hook, Key};
+use crate::memory::{Arena, Id, Linked, Links, Pool};
+use crate::transport::{Peer, Ticket};
+use crate::wire::{Envelope, Token};
+
+// Both sides of a link count credit by these, so they are part of the wire format.
+const INLINE_BYTES: usize = 16;
+const CHUNK_BYTES: usize = 112;
+
+/// The units of credit that a message of `len` bytes costs.
+#[inline(always)]
+pub fn cost(len: usize) -> u32 {
+    if len <= INLINE_BYTES { 1 } else { 1 + len.div_ceil(CHUNK_BYTES) as u32 }
+}
+
+#[derive(Clone, Copy)]
+pub enum Body {
+    Inline([u8; INLINE_BYTES]),
+    Chunks(Id<Cell>),
+    /// The data is with the sender.
+    Announced,
+    /// The same, with the bytes of a ticket.
+    Offered([[u8; 8]; 2]),
+    /// A failed collective, whose cause is these bytes, `len` and `claim`.
+    Notice([u8; 8]),
+}
+
+impl Body {
+    pub fn announced(ticket: Option<Ticket>) -> Self {
+        ticket.map_or(Self::Announced, |Ticket(words)| Self::Offered(words.map(u64::to_ne_bytes)))
+    }
+
+    pub fn ticket(self) -> Option<Ticket> {
+        match self {
+            Self::Offered(words) => Some(Ticket(words.map(u64::from_ne_bytes))),
+            _ => None,
+        }
+    }
+
+    #[inline(always)]
+    pub fn has_data(self) -> bool {
+        matches!(self, Self::Inline(_) | Self::Chunks(_))
+    }
+}
+
+pub struct Message {
+    pub envelope: Envelope,
+    pub len: u64,
+    pub peer: Peer,
+    /// The sender's request, if it waits for the match. Zero is no request's id.
+    pub send: Token,
+    pub body: Body,
+    /// A matched probe has taken it out of the queue for the user.
+    pub probed: bool,
+    indexed: bool,
+    links: Links<Self>,
+    hooks: [Hook<Self>; 4],
+}
+
+impl Message {
+    #[inline(always)]
+    pub fn new(peer: Peer, envelope: Envelope, len: u64, send: Token, body: Body) -> Self {
+        let (links, hooks) = (Links::NONE, [Hook::NONE; 4]);
+        Self { envelope, len, peer, send, body, probed: false, indexed: false, links, hooks }
+    }
+}
+
+pub enum Cell {
+    Message(Message),
+    Chunk { next: Option<Id<Cell>>, bytes: [u8; CHUNK_BYTES] },
+}
+
+pub struct Store<'m> {
+    cells: Pool<'m, Cell>,
+    /// Cells that the budget does not cover, for messages that come without data.
+    pub envelopes: u32,
+    spare_envelopes: u32,
+}
+
+impl<'m> Store<'m> {
+    /// The memory that a unit of credit stands for: a cell, and a bucket for each kind of key.
+    pub const UNIT_BYTES: usize = 144;
+
+    pub const fn bytes_for(cells: usize) -> usize {
+        const { assert!(Pool::<Cell>::ENTRY_BYTES + 4 * size_of::<Id<Cell>>() <= Self::UNIT_BYTES) };
+        Pool::<Cell>::bytes_for(cells)
+    }
+
+    pub fn new(arena: &mut Arena<'m>, cells: usize, envelopes: u32) -> Option<Self> {
+        Some(Self { cells: Pool::new(arena, cells)?, envelopes, spare_envelopes: envelopes })
+    }
+
+    pub fn get(&self, id: Id<Message>) -> Option<&Message> {
+        match self.cells.get(id.cast())? {
+            Cell::Message(message) => Some(message),
+            Cell::Chunk { .. } => None,
+        }
+    }
+
+    /// Keeps a message that comes without data, if an envelope is free.
+    pub fn add_envelope(&mut self, message: Message) -> Option<Id<Message>> {
+        self.spare_envelopes = self.spare_envelopes.checked_sub(1)?;
+        self.cells.insert(Cell::Message(message)).map(Id::cast)
+    }
+
+    /// Keeps a message whose [`cost`] has been paid. `read` fills a slice from an offset in the message.
+    #[inline]
+    pub fn add_paid(
+        &mut self,
+        (peer, envelope, send): (Peer, Envelope, Token),
+        len: usize,
+        read: impl Fn(usize, &mut [u8]),
+    ) -> Id<Message> {
+        let body = if len <= INLINE_BYTES {
+            let mut bytes = [0; INLINE_BYTES];
+            read(0, &mut bytes[..len]);
+            Body::Inline(bytes)
+        } else {
+            let mut next = None;
+            for start in (0..len).step_by(CHUNK_BYTES).rev() {
+                let mut bytes = [0; CHUNK_BYTES];
+                read(start, &mut bytes[..CHUNK_BYTES.min(len - start)]);
+                next = Some(self.paid_cell(Cell::Chunk { next, bytes }));
+            }
+            next.map_or(Body::Inline([0; INLINE_BYTES]), Body::Chunks)
+        };
+        self.paid_cell(Cell::Message(Message::new(peer, envelope, len as u64, send, body))).cast()
+    }
+
+    pub fn add_copy(&mut self, peer: Peer, envelope: Envelope, data: Buffer) -> Id<Message> {
+        self.add_paid((peer, envelope, 0), data.len() as usize, |offset, out| data.pack(offset as u64, out))
+    }
+
+    #[inline(always)]
+    fn paid_cell(&mut self, cell: Cell) -> Id<Cell> {
+        self.cells.insert(cell).expect("credit never exceeds the free cells")
+    }
+
+    /// Frees a message, after copying as much of its data as `target` takes. Returns the credit freed.
+    #[inline]
+    pub fn remove(&mut self, id: Id<Message>, target: BufferMut) -> u32 {
+        let Message { body, len, .. } = self[id];
+        self.cells.remove(id.cast());
+        let wanted = len.min(target.len()) as usize;
+        match body {
+            Body::Inline(bytes) => target.unpack(0, &bytes[..wanted]),
+            Body::Chunks(first) => self.remove_chunks(first, target, wanted),
+            _ => {
+                self.spare_envelopes += 1;
+                return 0;
+            }
+        }
+        cost(len as usize)
+    }
+
+    fn remove_chunks(&mut self, first: Id<Cell>, target: BufferMut, wanted: usize) {
+        let (mut at, mut offset) = (Some(first), 0);
+        while let Some(id) = at {
+            let Cell::Chunk { next, bytes } = &self.cells[id] else { unreachable!() };
+            if offset < wanted {
+                target.unpack(offset as u64, &bytes[..CHUNK_BYTES.min(wanted - offset)]);
+            }
+            (at, offset) = (*next, offset + CHUNK_BYTES);
+            self.cells.remove(id);
+        }
+    }
+}
+
+impl Index<Id<Message>> for Store<'_> {
+    type Output = Message;
+
+    #[inline(always)]
+    fn index(&self, id: Id<Message>) -> &Message {
+        let Cell::Message(message) = &self.cells[id.cast()] else { unreachable!() };
+        message
+    }
+}
+
+impl IndexMut<Id<Message>> for Store<'_> {
+    #[inline(always)]
+    fn index_mut(&mut self, id: Id<Message>) -> &mut Message {
+        let Cell::Message(message) = &mut self.cells[id.cast()] else { unreachable!() };
+        message
+    }
+}
+
+impl Linked for Message {
+    #[inline(always)]
+    fn links(&self) -> &Links<Self> {
+        &self.links
+    }
+
+    #[inline(always)]
+    fn links_mut(&mut self) -> &mut Links<Self> {
+        &mut self.links
+    }
+}
+
+impl Arrival for Message {
+    #[inline(always)]
+    fn key(&self) -> Key {
+        self.envelope.key
+    }
+
+    #[inline(always)]
+    fn is_indexed(&self) -> bool {
+        self.indexed
+    }
+
+    #[inline(always)]
+    fn set_indexed(&mut self, indexed: bool) {
+        self.indexed = indexed;
+    }
+
+    #[inline(always)]
+    fn hooks(&self) -> &[Hook<Self>; 4] {
+        &self.hooks
+    }
+
+    #[inline(always)]
+    fn hooks_mut(&mut self) -> &mut [Hook<Self>; 4] {
+        &mut self.hooks
+    }
+}

@@ -1,0 +1,359 @@
+//! Runs collectives. A task is a request with a schedule, whose sends and receives are its steps.
+//!
+//! A schedule has no error handling. At the first failure it is never polled again: the task takes back
+//! its unmatched steps, tells the other members, and ends once nothing touches its buffers.
+
+use core::task::Poll;
+
+use super::request::{Fault, Owner};
+use super::store::{Body, Message};
+use super::{Engine, Incoming, Operation, Outgoing, Phase, Request, RequestId, SendMode, State};
+use crate::collective::{Holdings, PERSISTENT_TAG, Piece, Work};
+use crate::datatype::Buffer;
+use crate::matching::{Context, Key, Lane};
+use crate::memory::{Chain, Id};
+use crate::transport::{Peer, Sent, Transport};
+use crate::wire::{Cause, Envelope, Frame};
+use crate::{Error, Rank, Result, Status, Tag};
+
+/// The source under which a notice of failure waits among the unexpected messages.
+const NOTICE: Rank = Rank::ROOT;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Fresh,
+    Polling,
+    /// The schedule has ended, or has failed and everyone who should be has been told.
+    Draining,
+    /// It has failed, and its steps have not been taken back yet.
+    Failed {
+        tell: bool,
+    },
+    /// The members from this number on have not been told.
+    Telling(u32),
+}
+
+pub(crate) struct Task {
+    pub holdings: Holdings,
+    /// Returned at the end of each run.
+    pub scratch: Chain,
+    stage: Stage,
+    /// How many steps it needs, and can use, at a time.
+    least_lanes: u32,
+    most_lanes: u32,
+    /// How many requests it has set aside for them.
+    pub lanes: u32,
+    pub pending: u32,
+    /// It is polled again when no more than this many steps are pending.
+    pub wake_at: u32,
+    /// The size that all ranks must have given. With `None`, each message speaks for itself.
+    pub claim: Option<u64>,
+    pub work: Option<Piece>,
+    pub error: Option<Error>,
+    pub status: Status,
+}
+
+impl Task {
+    #[inline(always)]
+    pub fn new(holdings: Holdings, least_lanes: u32, most_lanes: u32) -> Self {
+        Self {
+            holdings,
+            scratch: Chain::EMPTY,
+            stage: Stage::Fresh,
+            least_lanes,
+            most_lanes,
+            lanes: 0,
+            pending: 0,
+            wake_at: 0,
+            claim: None,
+            work: None,
+            error: None,
+            status: Status::EMPTY,
+        }
+    }
+}
+
+/// What schedules need of a transport, so that they are compiled once for all transports.
+pub(crate) trait Wire {
+    fn send_step(&mut self, state: &mut State, task: Id<Request>, message: &Outgoing);
+    fn send_control(&mut self, peer: Peer, frame: Frame) -> Sent;
+    fn flush(&mut self, state: &mut State);
+}
+
+impl<T: Transport> Wire for T {
+    fn send_step(&mut self, state: &mut State, task: Id<Request>, message: &Outgoing) {
+        state.send(self, *message, SendMode::Standard, Owner::Task(task));
+    }
+
+    fn send_control(&mut self, peer: Peer, frame: Frame) -> Sent {
+        super::send::send_whole(self, peer, frame, Buffer::EMPTY)
+    }
+
+    fn flush(&mut self, state: &mut State) {
+        state.flush(self);
+    }
+}
+
+/// The engine, as a schedule sees it while it is polled.
+pub(crate) struct Run<'r, 'm> {
+    pub state: &'r mut State<'m>,
+    wire: &'r mut dyn Wire,
+    pub id: Id<Request>,
+}
+
+impl Run<'_, '_> {
+    #[inline(always)]
+    pub fn task(&mut self) -> &mut Task {
+        self.state.task(self.id)
+    }
+
+    #[inline(always)]
+    pub fn send(&mut self, message: &Outgoing) {
+        self.wire.send_step(self.state, self.id, message);
+    }
+
+    #[inline(always)]
+    pub fn receive(&mut self, receive: Incoming) {
+        let step = self.state.add_request(receive.request(Phase::Posted, Owner::Task(self.id)));
+        self.state.post(step);
+    }
+
+    /// Ends the collective here and on the other members.
+    pub fn fail(&mut self, error: Error) {
+        self.state.fail_task(self.id, error, true);
+    }
+}
+
+impl State<'_> {
+    #[inline(always)]
+    pub fn task(&mut self, id: Id<Request>) -> &mut Task {
+        let Operation::Task(task) = &mut self.requests[id].operation else { unreachable!() };
+        &mut task[0]
+    }
+
+    #[inline]
+    pub fn start_task(&mut self, wire: &mut dyn Wire, id: Id<Request>) -> Result<()> {
+        let (spare, requests_full) = (self.spare_requests, self.requests.capacity());
+        let task = self.task(id);
+        if spare < task.least_lanes {
+            return Err(Error::full(crate::Resource::Requests, requests_full));
+        }
+        // Leave most of a small pool to others.
+        task.lanes = task.most_lanes.min(spare / 4).max(task.least_lanes);
+        (task.stage, task.claim, task.error, task.status) = (Stage::Fresh, None, None, Status::EMPTY);
+        self.spare_requests -= task.lanes;
+        self.requests[id].phase = Phase::Running;
+        if self.notices > 0 || self.peers.any_lost {
+            self.fail_task_if_doomed(id);
+        }
+        self.run_task(wire, id);
+        if self.has_chores {
+            wire.flush(self);
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn fail_task_if_doomed(&mut self, id: Id<Request>) {
+        let Request { key, comm: Some(comm), .. } = self.requests[id] else { return };
+        if key.context.is_user() {
+            return;
+        }
+        while let Some(notice) = self.unexpected.find(&mut self.store, Key { source: NOTICE, ..key }) {
+            let Message { body: Body::Notice(ranks), len, envelope, peer, .. } = self.store[notice] else {
+                break;
+            };
+            let cause = Cause([u64::from_ne_bytes(ranks), len, envelope.claim]);
+            self.fail_task(id, cause.error(peer.0 < self.job.size), false);
+            self.unexpected.remove(&mut self.store, notice);
+            self.discard(notice);
+            self.notices -= 1;
+        }
+        if let Some(rank) = self.comms[comm].broken_by {
+            self.fail_task(id, Error::Abandoned { rank }, true);
+        }
+        self.fail_task_if_member_died(id);
+    }
+
+    pub(super) fn fail_task_if_member_died(&mut self, id: Id<Request>) {
+        let request = &self.requests[id];
+        if let Some((peer, loss)) = request.comm.and_then(|comm| self.comms[comm].death)
+            && !matches!(request.phase, Phase::Complete | Phase::Inactive)
+        {
+            self.fail_task(id, Error::PeerLost { peer, loss }, false);
+        }
+    }
+
+    #[cold]
+    fn fail_task(&mut self, id: Id<Request>, error: Error, tell: bool) {
+        // The two halves of a user's exchange are independent, so the other one goes on.
+        let goes_on = self.requests[id].key.context.is_user();
+        let task = self.task(id);
+        if task.error.is_none() {
+            (task.error, task.wake_at) = (Some(error), 0);
+            task.stage = if goes_on { Stage::Draining } else { Stage::Failed { tell } };
+            self.wake_task(id);
+        }
+    }
+
+    #[inline(always)]
+    fn wake_task(&mut self, id: Id<Request>) {
+        if self.requests[id].phase == Phase::Waiting {
+            self.requests[id].phase = Phase::Ready;
+            self.ready_tasks.push(&mut self.requests, id);
+            self.has_chores = true;
+        }
+    }
+
+    #[inline(never)]
+    pub(super) fn end_step(&mut self, id: Id<Request>, step: Id<Request>) {
+        let ended = &self.requests[step];
+        if ended.fault.is_some() || ended.key.context.is_user() {
+            let (status, error) = (ended.status(), self.error_of(ended));
+            if ended.key.context.is_user() && (ended.is_receive() || ended.fault == Some(Fault::Cancelled)) {
+                self.task(id).status = status;
+            }
+            if let Some(error) = error {
+                self.fail_task(id, error, true);
+            }
+        }
+        self.requests.remove(step);
+        let task = self.task(id);
+        task.pending -= 1;
+        if task.pending <= task.wake_at {
+            self.wake_task(id);
+        }
+    }
+
+    /// Runs the tasks that are ready now, but not those that this makes ready.
+    pub(super) fn run_ready_tasks(&mut self, wire: &mut dyn Wire) -> bool {
+        let mut ready = core::mem::replace(&mut self.ready_tasks, crate::memory::List::EMPTY);
+        let mut active = false;
+        while let Some(id) = ready.pop(&mut self.requests) {
+            self.requests[id].phase = Phase::Running;
+            active |= self.run_task(wire, id);
+        }
+        active
+    }
+
+    /// Returns whether it moved.
+    fn run_task(&mut self, wire: &mut dyn Wire, id: Id<Request>) -> bool {
+        let task = self.task(id);
+        if let stage @ (Stage::Fresh | Stage::Polling) = task.stage {
+            task.stage = Stage::Polling;
+            let schedule = task.holdings.schedule();
+            let poll = schedule.poll(stage == Stage::Fresh, &mut Run { state: self, wire, id });
+            let task = self.task(id);
+            if poll == Poll::Ready(()) && task.stage == Stage::Polling {
+                (task.stage, task.wake_at) = (Stage::Draining, 0);
+            }
+        }
+        if matches!(self.task(id).stage, Stage::Failed { .. } | Stage::Telling(_)) && !self.abandon(wire, id)
+        {
+            self.requests[id].phase = Phase::Waiting;
+            self.wake_task(id);
+            return false;
+        }
+        let task = self.task(id);
+        if task.stage == Stage::Draining && task.pending == 0 {
+            let (lanes, mut scratch) = (task.lanes, core::mem::replace(&mut task.scratch, Chain::EMPTY));
+            self.heap.restore_chain(&mut scratch);
+            self.spare_requests += lanes;
+            self.complete(id);
+        } else if task.work.is_some() {
+            self.requests[id].phase = Phase::HasWork;
+            self.tasks_with_work.push(&mut self.requests, id);
+        } else {
+            self.requests[id].phase = Phase::Waiting;
+        }
+        true
+    }
+
+    /// Returns `false` while a link is too full for its notice.
+    #[cold]
+    fn abandon(&mut self, wire: &mut dyn Wire, id: Id<Request>) -> bool {
+        let Request { key, comm: Some(comm), .. } = self.requests[id] else { unreachable!() };
+        if let Stage::Failed { tell } = self.task(id).stage {
+            self.cancel_steps(id);
+            self.comms[comm].has_failed = true;
+            let tell = tell
+                && !self.comms[comm].errors_are_fatal
+                && key.context == key.context.lane(Lane::Collective);
+            self.task(id).stage = if tell { Stage::Telling(0) } else { Stage::Draining };
+        }
+        while let Task { stage: Stage::Telling(number), error: Some(error), .. } = *self.task(id) {
+            if number == self.comms[comm].numbers() {
+                self.task(id).stage = Stage::Draining;
+                break;
+            }
+            let peer = self.comms.peer_of_number(comm, number);
+            let cause = Cause::new(error, self.comms[comm].rank, self.job.size);
+            if peer != self.me()
+                && self.peers.loss(peer).is_none()
+                && wire.send_control(peer, Frame::Abandon { context: key.context, tag: key.tag, cause })
+                    == Sent::Full
+            {
+                return false;
+            }
+            self.task(id).stage = Stage::Telling(number + 1);
+        }
+        true
+    }
+
+    #[cold]
+    pub(super) fn on_abandon(&mut self, from: Peer, context: Context, tag: Tag, cause: Cause) {
+        let error = cause.error(from.0 < self.job.size);
+        let is_it = |request: &Request| {
+            matches!(request.operation, Operation::Task(_))
+                && (request.key.context, request.key.tag) == (context, tag)
+                && !matches!(request.phase, Phase::Complete | Phase::Inactive)
+        };
+        let running = self.requests.iter().find(|(_, request)| is_it(request)).map(|(id, _)| id);
+        if let Some(id) = running {
+            return self.fail_task(id, error, false);
+        }
+        let comm = self.comms.with_context(context);
+        if context.is_user()
+            || tag.0 & PERSISTENT_TAG == 0 && comm.is_some_and(|comm| self.comms[comm].has_started(tag))
+        {
+            return;
+        }
+        let Cause([ranks, len, claim]) = cause;
+        let envelope = Envelope { key: Key { context, source: NOTICE, tag }, claim };
+        self.notices += 1;
+        match self.store.add_envelope(Message::new(from, envelope, len, 0, Body::Notice(ranks.to_ne_bytes())))
+        {
+            Some(notice) => self.unexpected.push(&mut self.store, notice),
+            // With no room to remember which collective failed, all that follow have to.
+            None => comm.into_iter().for_each(|comm| self.comms[comm].broken_by = Some(Rank(ranks as u32))),
+        }
+    }
+
+    /// Frees what the failed collectives of a communicator left in the queue.
+    pub fn discard_collective_traffic(&mut self, context: Context) {
+        self.discard_unexpected(|message| message.envelope.key.context == context && message.body.has_data());
+    }
+}
+
+impl<T: Transport> Engine<'_, T> {
+    /// A user's reduction that a collective waits for. Run it while the engine is not borrowed, since it
+    /// may call the engine, and then give it to [`finish_work`](Self::finish_work).
+    #[inline(always)]
+    pub fn take_work(&mut self) -> Option<Work> {
+        let state = &mut self.state;
+        let id = state.tasks_with_work.pop(&mut state.requests)?;
+        state.requests[id].phase = Phase::Running;
+        state.task(id).work.take().map(|piece| Work::new(RequestId(id), piece))
+    }
+
+    /// Lets a collective go on after its [work](Self::take_work) has been run.
+    pub fn finish_work(&mut self, work: Work) {
+        let RequestId(id) = work.request();
+        if let Some(request) =
+            self.state.requests.get_mut(id).filter(|request| request.phase == Phase::Running)
+        {
+            request.phase = Phase::Waiting;
+            self.state.wake_task(id);
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! What can go wrong. An error is plain data until it is printed.
+
+use core::fmt;
+
+use crate::transport::{Loss, Peer};
+use crate::{Rank, Tag};
+
+/// The result of a call that can fail.
+pub type Result<T, E = Error> = core::result::Result<T, E>;
+
+/// Why a call failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Error {
+    /// A rank that its communicator or group does not have.
+    NoSuchRank {
+        /// The rank given.
+        rank: Rank,
+        /// How many ranks there are.
+        size: u32,
+    },
+    /// A root that the communicator does not have.
+    NoSuchRoot {
+        /// The root given.
+        root: Rank,
+        /// How many ranks there are.
+        size: u32,
+    },
+    /// A tag above [`Tag::MAX`], or a wildcard in a send.
+    BadTag(Tag),
+    /// An id whose object was freed or never made.
+    Stale(Argument),
+    /// An argument breaks a rule of MPI.
+    Invalid {
+        /// What sort of argument it is.
+        argument: Argument,
+        /// The offending number, if there is one.
+        value: Option<i32>,
+        /// The rule.
+        rule: &'static str,
+    },
+    /// A message was longer than the buffer, which holds its beginning.
+    Truncated {
+        /// The sender.
+        source: Rank,
+        /// The message's tag.
+        tag: Tag,
+        /// The message's length.
+        message_bytes: u64,
+        /// The buffer's length.
+        buffer_bytes: u64,
+    },
+    /// Two ranks called a collective with sizes that disagree. They are the same rank if its own send
+    /// and receive sizes do.
+    SizeMismatch {
+        /// The rank that sends.
+        sender: Rank,
+        /// The rank that receives.
+        receiver: Rank,
+        /// The size that the sender gave.
+        sent_bytes: u64,
+        /// The size that the receiver gave.
+        expected_bytes: u64,
+    },
+    /// Another rank had to give the collective up.
+    Abandoned {
+        /// That rank.
+        rank: Rank,
+    },
+    /// A process that the call needs is gone.
+    PeerLost {
+        /// The process; in its own job, its rank in the world.
+        peer: Peer,
+        /// How it went.
+        loss: Loss,
+    },
+    /// A pool of this engine is full.
+    PoolFull {
+        /// Which one.
+        pool: Resource,
+        /// Its size, in the unit of its [limit](crate::Limits).
+        size: u64,
+    },
+    /// The receiver could not keep one more unmatched message, so this one was not sent.
+    ReceiverFull {
+        /// The receiver; in its own job, its rank in the world.
+        peer: Peer,
+        /// Its [`Limits::envelopes`](crate::Limits::envelopes).
+        envelopes: u32,
+    },
+    /// A buffered send does not fit in the attached buffer.
+    BufferFull {
+        /// The message's length.
+        message_bytes: u64,
+        /// The buffer's size; zero if none is attached.
+        buffer_bytes: u64,
+    },
+}
+
+/// The sorts of argument that MPI has error classes for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Argument {
+    Buffer,
+    Communicator,
+    Count,
+    Dimensions,
+    Group,
+    Message,
+    Rank,
+    Request,
+    Topology,
+    Other,
+}
+
+/// The pools that [`Limits`](crate::Limits) sizes, by the names of its fields.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Resource {
+    Requests,
+    Envelopes,
+    Budget,
+    Peers,
+    Communicators,
+    Groups,
+    Heap,
+    /// The memory lent for all of them.
+    Memory,
+}
+
+impl Error {
+    pub(crate) const fn invalid(argument: Argument, rule: &'static str) -> Self {
+        Self::Invalid { argument, value: None, rule }
+    }
+
+    pub(crate) const fn invalid_value(argument: Argument, value: i32, rule: &'static str) -> Self {
+        Self::Invalid { argument, value: Some(value), rule }
+    }
+
+    pub(crate) const fn full(pool: Resource, size: usize) -> Self {
+        Self::PoolFull { pool, size: size as u64 }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::NoSuchRank { rank, size: 0 } => write!(f, "there is no rank {rank} in an empty group"),
+            Self::NoSuchRank { rank, size } => {
+                write!(f, "there is no rank {rank}; ranks go from 0 to {}", size - 1)
+            }
+            Self::NoSuchRoot { root, size } => {
+                write!(f, "the root cannot be {root}; ranks go from 0 to {}", size.saturating_sub(1))
+            }
+            Self::BadTag(tag) => write!(f, "the tag cannot be {tag}; tags go from 0 to {}", Tag::MAX),
+            Self::Stale(argument) => {
+                let noun = match argument {
+                    Argument::Communicator => "communicator",
+                    Argument::Group => "group",
+                    Argument::Message => "message",
+                    _ => "request",
+                };
+                write!(f, "the {noun} has been freed, or was never made")
+            }
+            Self::Invalid { value: None, rule, .. } => f.write_str(rule),
+            Self::Invalid { value: Some(value), rule, .. } => write!(f, "{rule} (got {value})"),
+            Self::Truncated { source, tag, message_bytes, buffer_bytes } => write!(
+                f,
+                "rank {source} sent {message_bytes} bytes (tag {tag}) to a {buffer_bytes}-byte buffer; \
+                 raise the receive count, or probe for the size first"
+            ),
+            Self::SizeMismatch { sender, receiver, sent_bytes, expected_bytes } => write!(
+                f,
+                "rank {sender} sends {sent_bytes} bytes where rank {receiver} expects {expected_bytes}; \
+                 counts and types must agree on both sides"
+            ),
+            Self::Abandoned { rank } => write!(f, "the collective failed on rank {rank}"),
+            Self::PeerLost { peer, loss } => {
+                let fate = match loss {
+                    Loss::Left => "has finalized or disconnected, so this call can never complete",
+                    Loss::Died => "has died",
+                    Loss::Unreachable => "cannot be reached",
+                    Loss::Garbled => "broke the protocol; all ranks must run the same Dunlin and settings",
+                };
+                write!(f, "rank {peer} {fate}")
+            }
+            Self::PoolFull { pool, size } => {
+                let (name, cure) = match pool {
+                    Resource::Requests => ("pool of requests", "complete some first"),
+                    Resource::Envelopes => ("pool of envelopes", "receive some messages first"),
+                    Resource::Budget => ("budget, in bytes,", "lower the first credit"),
+                    Resource::Peers => ("pool of peers", "disconnect some first"),
+                    Resource::Communicators => ("pool of communicators", "free some first"),
+                    Resource::Groups => ("pool of groups", "free some first"),
+                    Resource::Heap => ("heap, in bytes,", "complete some collectives first"),
+                    Resource::Memory => ("lent memory, in bytes,", "lower the limits"),
+                };
+                write!(f, "the {name} is too small at {size}; {cure}, or enlarge it")
+            }
+            Self::ReceiverFull { peer, envelopes } => write!(
+                f,
+                "rank {peer}'s pool of envelopes is full at {envelopes} unmatched messages; \
+                 let it receive some first, or enlarge the pool"
+            ),
+            Self::BufferFull { message_bytes, buffer_bytes: 0 } => {
+                write!(f, "a buffered send of {message_bytes} bytes needs a buffer; attach one first")
+            }
+            Self::BufferFull { message_bytes, buffer_bytes } => write!(
+                f,
+                "the attached buffer of {buffer_bytes} bytes has no room for {message_bytes} more; attach a larger one"
+            ),
+        }
+    }
+}
+
+impl core::error::Error for Error {}

@@ -1,0 +1,318 @@
+//! Groups: ordered sets of peers.
+
+use core::mem;
+
+use crate::comm::CommId;
+use crate::engine::State;
+use crate::error::Resource;
+use crate::memory::{Heap, Id, Lease};
+use crate::transport::{Peer, Transport};
+use crate::{Argument, Engine, Error, Rank, Result};
+
+crate::public_id! {
+    /// Names a group of one [`Engine`]. Each call that returns one must be paired with
+    /// [`Engine::free_group`].
+    GroupId(Group)
+}
+
+impl GroupId {
+    /// The group with no members, which need not be freed.
+    pub const EMPTY: Self = Self(Id::first(0));
+}
+
+/// How alike two groups or communicators are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Likeness {
+    /// One communicator; or groups with the same members in the same order.
+    Identical,
+    /// Two communicators with identical groups.
+    Congruent,
+    /// The same members in another order.
+    Similar,
+    /// Other members.
+    Unequal,
+}
+
+/// Peers in rank order. Evenly spaced ones, like the world's, take no memory.
+pub(crate) enum Members {
+    Range {
+        first: u32,
+        step: i32,
+        len: u32,
+    },
+    /// The peers, then their ranks in the order of the peers' numbers.
+    List(Lease<u32>),
+}
+
+impl Members {
+    pub const fn range(first: u32, len: u32) -> Self {
+        Self::Range { first, step: 1, len }
+    }
+
+    /// `None` if the heap is full.
+    pub fn collect(heap: &mut Heap, peers: impl Iterator<Item = Peer> + Clone) -> Option<Self> {
+        let (mut first, mut step, mut len, mut is_even) = (0, 1, 0u32, true);
+        for Peer(peer) in peers.clone() {
+            match len {
+                0 => first = peer,
+                1 => step = peer.wrapping_sub(first) as i32,
+                _ => is_even &= peer == first.wrapping_add(len.wrapping_mul(step as u32)),
+            }
+            len += 1;
+        }
+        if is_even && step != 0 {
+            return Some(Self::Range { first, step, len });
+        }
+        let mut items = peers.map(|peer| peer.0).chain(0..len);
+        Some(Self::sorted(heap.lease(2 * len as usize, |_| items.next().unwrap_or(0))?))
+    }
+
+    fn sorted(mut list: Lease<u32>) -> Self {
+        let len = list.len() / 2;
+        let (peers, ranks) = list.split_at_mut(len);
+        ranks.sort_unstable_by_key(|&rank| peers[rank as usize]);
+        Self::List(list)
+    }
+
+    pub fn len(&self) -> u32 {
+        match self {
+            Self::Range { len, .. } => *len,
+            Self::List(list) => (list.len() / 2) as u32,
+        }
+    }
+
+    /// The rank must be below the length.
+    #[inline]
+    pub fn peer(&self, rank: u32) -> Peer {
+        Peer(match self {
+            Self::Range { first, step, .. } => first.wrapping_add(rank.wrapping_mul(*step as u32)),
+            Self::List(list) => list[rank as usize],
+        })
+    }
+
+    fn checked_peer(&self, rank: Rank) -> Result<Peer> {
+        if rank.0 < self.len() {
+            Ok(self.peer(rank.0))
+        } else {
+            Err(Error::NoSuchRank { rank, size: self.len() })
+        }
+    }
+
+    pub fn rank_of(&self, Peer(peer): Peer) -> Option<Rank> {
+        match self {
+            &Self::Range { first, step, len } => {
+                let distance = peer.wrapping_sub(first) as i32;
+                (distance % step == 0 && ((distance / step) as u32) < len)
+                    .then(|| Rank((distance / step) as u32))
+            }
+            Self::List(list) => {
+                let (peers, ranks) = list.split_at(list.len() / 2);
+                Some(Rank(ranks[ranks.binary_search_by_key(&peer, |&rank| peers[rank as usize]).ok()?]))
+            }
+        }
+    }
+
+    pub fn contains(&self, peer: Peer) -> bool {
+        self.rank_of(peer).is_some()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Peer> + Clone {
+        (0..self.len()).map(|rank| self.peer(rank))
+    }
+
+    /// A peer that is in it twice.
+    fn repeated(&self) -> Option<Peer> {
+        let Self::List(list) = self else { return None };
+        let (peers, ranks) = list.split_at(list.len() / 2);
+        let pair = ranks.windows(2).find(|pair| peers[pair[0] as usize] == peers[pair[1] as usize])?;
+        Some(Peer(peers[pair[0] as usize]))
+    }
+
+    pub fn likeness(&self, other: &Self) -> Likeness {
+        if self.len() != other.len() || !self.iter().all(|peer| other.contains(peer)) {
+            Likeness::Unequal
+        } else if self.iter().eq(other.iter()) {
+            Likeness::Identical
+        } else {
+            Likeness::Similar
+        }
+    }
+
+    pub fn restore(self, heap: &mut Heap) {
+        if let Self::List(list) = self {
+            heap.restore(list);
+        }
+    }
+}
+
+pub(crate) struct Group {
+    pub members: Members,
+    /// How many times the user has been given its id.
+    pub handles: u32,
+    /// Communicators, and constructors at work.
+    pub holders: u32,
+}
+
+impl State<'_> {
+    pub fn group(&self, group: GroupId) -> Result<&Members> {
+        let found = self.comms.groups.get(group.0).filter(|found| found.handles > 0);
+        found.map(|found| &found.members).ok_or(Error::Stale(Argument::Group))
+    }
+
+    /// A new group with one holder. `None` stands for a full heap.
+    pub fn add_group(&mut self, members: Option<Members>) -> Result<Id<Group>> {
+        let members = members.ok_or(self.heap_full())?;
+        let groups = &mut self.comms.groups;
+        if members.len() == 0 {
+            return Ok(self.hold_group(GroupId::EMPTY.0));
+        }
+        match groups.insert(Group { members: Members::range(0, 0), handles: 0, holders: 1 }) {
+            Some(id) => {
+                groups[id].members = members;
+                Ok(id)
+            }
+            None => {
+                members.restore(&mut self.heap);
+                Err(Error::full(Resource::Groups, groups.capacity()))
+            }
+        }
+    }
+
+    pub fn hold_group(&mut self, id: Id<Group>) -> Id<Group> {
+        self.comms.groups[id].holders += 1;
+        id
+    }
+
+    pub fn release_group(&mut self, id: Id<Group>) {
+        let group = &mut self.comms.groups[id];
+        group.holders -= 1;
+        if group.holders == 0 && group.handles == 0 {
+            mem::replace(&mut group.members, Members::range(0, 0)).restore(&mut self.heap);
+            self.comms.groups.remove(id);
+        }
+    }
+
+    /// Turns a holder into a user's handle.
+    fn hand_out(&mut self, id: Id<Group>) -> GroupId {
+        let group = &mut self.comms.groups[id];
+        group.holders -= 1;
+        group.handles += u32::from(id != GroupId::EMPTY.0);
+        GroupId(id)
+    }
+
+    /// The listed ranks of a group, which must be distinct.
+    fn pick(&mut self, group: GroupId, ranks: impl Iterator<Item = Rank> + Clone) -> Result<Members> {
+        // One more than the group has is enough to find a repeat, however many there are.
+        let ranks = ranks.take(self.group(group)?.len() as usize + 1);
+        let all = &self.comms.groups[group.0].members;
+        ranks.clone().try_for_each(|rank| all.checked_peer(rank).map(drop))?;
+        let picked =
+            Members::collect(&mut self.heap, ranks.map(|rank| all.peer(rank.0))).ok_or(self.heap_full())?;
+        let Some(rank) = picked.repeated().and_then(|peer| all.rank_of(peer)) else { return Ok(picked) };
+        picked.restore(&mut self.heap);
+        Err(Error::invalid_value(Argument::Rank, rank.0 as i32, "a rank may be listed only once"))
+    }
+
+    fn new_users_group(&mut self, members: Option<Members>) -> Result<GroupId> {
+        self.add_group(members).map(|id| self.hand_out(id))
+    }
+
+    /// The members of `first` that `keep` accepts given whether they are in `second`, and then perhaps
+    /// those of `second` that are not in `first`.
+    fn combine(
+        &mut self,
+        [first, second]: [GroupId; 2],
+        keep: fn(bool) -> bool,
+        join: bool,
+    ) -> Result<GroupId> {
+        self.group(first).and(self.group(second))?;
+        let [first, second] = [first, second].map(|group| &self.comms.groups[group.0].members);
+        let kept = first.iter().filter(|&peer| keep(second.contains(peer)));
+        let joined = second.iter().filter(|&peer| join && !first.contains(peer));
+        let members = Members::collect(&mut self.heap, kept.chain(joined));
+        self.new_users_group(members)
+    }
+}
+
+impl<T: Transport> Engine<'_, T> {
+    /// The communicator's own group.
+    pub fn comm_group(&mut self, comm: CommId) -> Result<GroupId> {
+        let group = self.state.hold_group(self.state.comms.get(comm)?.local);
+        Ok(self.state.hand_out(group))
+    }
+
+    /// The far group of an intercommunicator.
+    pub fn remote_group(&mut self, comm: CommId) -> Result<GroupId> {
+        let group = self.state.hold_group(self.state.comms.get_inter(comm)?.targets);
+        Ok(self.state.hand_out(group))
+    }
+
+    /// Gives a group's id back. Communicators that were made from it go on.
+    pub fn free_group(&mut self, group: GroupId) -> Result<()> {
+        self.state.group(group)?;
+        self.state.hold_group(group.0);
+        self.state.comms.groups[group.0].handles -= u32::from(group != GroupId::EMPTY);
+        self.state.release_group(group.0);
+        Ok(())
+    }
+
+    /// How many members a group has.
+    pub fn group_size(&self, group: GroupId) -> Result<u32> {
+        Ok(self.state.group(group)?.len())
+    }
+
+    /// This process's rank in a group, if it is a member.
+    pub fn group_rank(&self, group: GroupId) -> Result<Option<Rank>> {
+        Ok(self.state.group(group)?.rank_of(self.state.me()))
+    }
+
+    /// The rank in `to` of the process that has `rank` in `from`, if it is a member.
+    pub fn translate_rank(&self, from: GroupId, rank: Rank, to: GroupId) -> Result<Option<Rank>> {
+        let (from, to) = (self.state.group(from)?, self.state.group(to)?);
+        Ok(if rank == Rank::NULL { Some(rank) } else { to.rank_of(from.checked_peer(rank)?) })
+    }
+
+    /// Compares the members of two groups.
+    pub fn compare_groups(&self, first: GroupId, second: GroupId) -> Result<Likeness> {
+        Ok(self.state.group(first)?.likeness(self.state.group(second)?))
+    }
+
+    /// A group of the listed ranks, in that order.
+    pub fn group_including(
+        &mut self,
+        group: GroupId,
+        ranks: impl Iterator<Item = Rank> + Clone,
+    ) -> Result<GroupId> {
+        let picked = self.state.pick(group, ranks)?;
+        self.state.new_users_group(Some(picked))
+    }
+
+    /// A group of all but the listed ranks.
+    pub fn group_excluding(
+        &mut self,
+        group: GroupId,
+        ranks: impl Iterator<Item = Rank> + Clone,
+    ) -> Result<GroupId> {
+        let state = &mut self.state;
+        let picked = state.pick(group, ranks)?;
+        let kept = state.comms.groups[group.0].members.iter().filter(|&peer| !picked.contains(peer));
+        let members = Members::collect(&mut state.heap, kept);
+        picked.restore(&mut state.heap);
+        state.new_users_group(members)
+    }
+
+    /// The members of `first`, then those that only `second` has.
+    pub fn group_union(&mut self, first: GroupId, second: GroupId) -> Result<GroupId> {
+        self.state.combine([first, second], |_| true, true)
+    }
+
+    /// The members of `first` that are also in `second`.
+    pub fn group_intersection(&mut self, first: GroupId, second: GroupId) -> Result<GroupId> {
+        self.state.combine([first, second], |in_second| in_second, false)
+    }
+
+    /// The members of `first` that are not in `second`.
+    pub fn group_difference(&mut self, first: GroupId, second: GroupId) -> Result<GroupId> {
+        self.state.combine([first, second], |in_second| !in_second, false)
+    }
+}

@@ -1,0 +1,105 @@
+//! Pairs receives with messages in MPI's order, in constant time, wildcards included.
+//!
+//! Each side keeps its newest entries in a plain list and the rest in hash tables. Traffic that matches
+//! in order only ever looks at the head of the list. An entry moves to the tables when a search has to
+//! pass over it in a list that is not shallow, or when the list grows too long; so each entry moves at
+//! most once, and no search passes over more than [`LONGEST_LIST`] of them.
+
+mod index;
+mod posted;
+#[cfg(test)]
+mod tests;
+mod unexpected;
+
+pub(crate) use index::Hook;
+pub(crate) use posted::{Posted, Receive};
+pub(crate) use unexpected::{Arrival, Unexpected};
+
+use crate::{Rank, Tag};
+
+const SHALLOW_LIST: u32 = 4;
+const LONGEST_LIST: u32 = 128;
+
+/// Keeps one communicator's traffic apart from all others', and its own lanes apart from each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Context(pub u64);
+
+/// The low bits of a [`Context`].
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Lane {
+    /// Point-to-point messages: the only lane with wildcards.
+    User,
+    /// Collectives, each under its sequence number.
+    Collective,
+    /// Communicators made by a subgroup, under the user's tag.
+    Subgroup,
+    /// The leaders of two groups that make an intercommunicator, under the user's tag.
+    Bridge,
+}
+
+impl Context {
+    /// How far apart two communicators' contexts are.
+    pub const STEP: u64 = 4;
+
+    #[inline(always)]
+    pub fn lane(self, lane: Lane) -> Self {
+        Self(self.0 & !(Self::STEP - 1) | lane as u64)
+    }
+
+    #[inline(always)]
+    pub fn is_user(self) -> bool {
+        self.0 % Self::STEP == Lane::User as u64
+    }
+}
+
+/// What a message is matched by. In a receive, the source and the tag may be wildcards.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Key {
+    pub context: Context,
+    pub source: Rank,
+    pub tag: Tag,
+}
+
+/// Which parts of a key are wildcards: bit 0 for the source, bit 1 for the tag.
+#[derive(Clone, Copy)]
+struct Kind(usize);
+
+impl Kind {
+    const COUNT: usize = 4;
+
+    fn all() -> impl Iterator<Item = Self> {
+        (0..Self::COUNT).map(Self)
+    }
+}
+
+impl Key {
+    #[inline(always)]
+    fn kind(self) -> Kind {
+        Kind(usize::from(self.source == Rank::ANY) | usize::from(self.tag == Tag::ANY) << 1)
+    }
+
+    /// The pattern of that kind which accepts this message.
+    #[inline(always)]
+    fn widened(self, kind: Kind) -> Self {
+        Self {
+            context: self.context,
+            source: if kind.0 & 1 == 0 { self.source } else { Rank::ANY },
+            tag: if kind.0 & 2 == 0 { self.tag } else { Tag::ANY },
+        }
+    }
+
+    #[inline(always)]
+    fn accepts(self, message: Self) -> bool {
+        self.context == message.context
+            && (self.source == message.source || self.source == Rank::ANY)
+            && (self.tag == message.tag || self.tag == Tag::ANY)
+    }
+
+    #[inline(always)]
+    fn hash(self) -> u32 {
+        // Odd multipliers with well-mixed bits; the product's high half depends on the tag's every bit.
+        let spread = self.context.0.wrapping_add(self.source.0.into()).wrapping_mul(0xd6e8_feb8_6659_fd93);
+        let mixed = (spread ^ spread >> 32).wrapping_add(self.tag.0.into());
+        (mixed.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32
+    }
+}

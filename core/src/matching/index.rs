@@ -1,0 +1,90 @@
+//! A queue for each key: the table finds a queue's head, and the queue is a ring through its entries.
+
+use super::Key;
+use crate::memory::{Arena, Id, Keyed, Slots, Table};
+
+/// An entry's place in one [`Index`].
+pub(crate) struct Hook<T> {
+    previous: Option<Id<T>>,
+    next: Option<Id<T>>,
+    /// For a queue's head, the next head in its bucket.
+    chain: Option<Id<T>>,
+}
+
+impl<T> Hook<T> {
+    pub const NONE: Self = Self { previous: None, next: None, chain: None };
+}
+
+/// Says under which key, and by which hook, an entry goes into an index.
+pub(super) trait View<T>: Copy {
+    fn key(self, entry: &T) -> Key;
+    fn hook(self, entry: &T) -> &Hook<T>;
+    fn hook_mut(self, entry: &mut T) -> &mut Hook<T>;
+}
+
+#[derive(Clone, Copy)]
+struct Heads<V>(V);
+
+impl<T, V: View<T>> Keyed<T> for Heads<V> {
+    type Key = Key;
+
+    #[inline(always)]
+    fn key(self, entry: &T) -> Key {
+        self.0.key(entry)
+    }
+
+    #[inline(always)]
+    fn hash(key: Key) -> u32 {
+        key.hash()
+    }
+
+    #[inline(always)]
+    fn chain(self, entry: &T) -> Option<Id<T>> {
+        self.0.hook(entry).chain
+    }
+
+    #[inline(always)]
+    fn set_chain(self, entry: &mut T, next: Option<Id<T>>) {
+        self.0.hook_mut(entry).chain = next;
+    }
+}
+
+pub(super) struct Index<'m, T>(Table<'m, T>);
+
+impl<'m, T> Index<'m, T> {
+    pub const fn bytes_for(entries: usize) -> usize {
+        Table::<T>::bytes_for(entries)
+    }
+
+    pub fn new(arena: &mut Arena<'m>, entries: usize) -> Option<Self> {
+        Table::new(arena, entries).map(Self)
+    }
+
+    #[inline]
+    pub fn oldest(&self, slots: &impl Slots<T>, view: impl View<T>, key: Key) -> Option<Id<T>> {
+        self.0.find(slots, Heads(view), key)
+    }
+
+    #[inline]
+    pub fn push(&mut self, slots: &mut impl Slots<T>, view: impl View<T>, id: Id<T>) {
+        let Some(head) = self.oldest(slots, view, view.key(&slots[id])) else {
+            *view.hook_mut(&mut slots[id]) = Hook::NONE;
+            return self.0.insert(slots, Heads(view), id);
+        };
+        // An entry that is alone in its queue has no neighbours.
+        let tail = view.hook_mut(&mut slots[head]).previous.replace(id).unwrap_or(head);
+        view.hook_mut(&mut slots[tail]).next = Some(id);
+        *view.hook_mut(&mut slots[id]) = Hook { previous: Some(tail), next: Some(head), chain: None };
+    }
+
+    #[inline]
+    pub fn remove(&mut self, slots: &mut impl Slots<T>, view: impl View<T>, id: Id<T>) {
+        let Hook { previous, next, .. } = *view.hook(&slots[id]);
+        if let (Some(previous), Some(next)) = (previous, next) {
+            let two_remain = previous != next;
+            view.hook_mut(&mut slots[previous]).next = two_remain.then_some(next);
+            view.hook_mut(&mut slots[next]).previous = two_remain.then_some(previous);
+        }
+        self.0.replace(slots, Heads(view), id, next);
+    }
+}

@@ -1,0 +1,128 @@
+//! Messages that wait for a receive. Each is linked under every kind of key that receives have used, so
+//! any receive finds its message with one look-up. The first use of a kind links the backlog under it.
+
+use super::index::{Hook, Index, View};
+use super::{Key, Kind, LONGEST_LIST, SHALLOW_LIST};
+use crate::memory::{Arena, Id, Linked, List, Slots};
+
+pub(crate) trait Arrival: Linked {
+    fn key(&self) -> Key;
+    fn is_indexed(&self) -> bool;
+    fn set_indexed(&mut self, indexed: bool);
+    fn hooks(&self) -> &[Hook<Self>; 4];
+    fn hooks_mut(&mut self) -> &mut [Hook<Self>; 4];
+}
+
+impl<T: Arrival> View<T> for Kind {
+    #[inline(always)]
+    fn key(self, entry: &T) -> Key {
+        entry.key().widened(self)
+    }
+
+    #[inline(always)]
+    fn hook(self, entry: &T) -> &Hook<T> {
+        &entry.hooks()[self.0]
+    }
+
+    #[inline(always)]
+    fn hook_mut(self, entry: &mut T) -> &mut Hook<T> {
+        &mut entry.hooks_mut()[self.0]
+    }
+}
+
+pub(crate) struct Unexpected<'m, T> {
+    /// All newer than any that is indexed.
+    recent: List<T>,
+    recent_len: u32,
+    indexed: List<T>,
+    in_use: [bool; Kind::COUNT],
+    indexes: [Index<'m, T>; Kind::COUNT],
+}
+
+impl<'m, T: Arrival> Unexpected<'m, T> {
+    pub const fn bytes_for(entries: usize) -> usize {
+        Index::<T>::bytes_for(entries).saturating_mul(Kind::COUNT)
+    }
+
+    pub fn new(arena: &mut Arena<'m>, entries: usize) -> Option<Self> {
+        let mut index = || Index::new(arena, entries);
+        let indexes = [index()?, index()?, index()?, index()?];
+        Some(Self { recent: List::EMPTY, recent_len: 0, indexed: List::EMPTY, in_use: [false; 4], indexes })
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.recent.is_empty() && self.indexed.is_empty()
+    }
+
+    /// Oldest first.
+    pub fn iter<'s, S: Slots<T>>(&self, slots: &'s S) -> impl Iterator<Item = Id<T>> + use<'s, S, T> {
+        self.indexed.iter(slots).chain(self.recent.iter(slots))
+    }
+
+    /// The message that arrived next after `id`.
+    pub fn after(&self, slots: &impl Slots<T>, id: Id<T>) -> Option<Id<T>> {
+        List::after(slots, id).or(self.recent.first().filter(|_| slots[id].is_indexed()))
+    }
+
+    #[inline]
+    pub fn push(&mut self, slots: &mut impl Slots<T>, id: Id<T>) {
+        slots[id].set_indexed(false);
+        self.recent.push(slots, id);
+        self.recent_len += 1;
+        if self.recent_len > LONGEST_LIST {
+            self.index_oldest(slots);
+        }
+    }
+
+    /// The oldest message that `pattern` accepts.
+    #[inline]
+    pub fn find(&mut self, slots: &mut impl Slots<T>, pattern: Key) -> Option<Id<T>> {
+        if !self.indexed.is_empty() {
+            let kind = pattern.kind();
+            if !self.in_use[kind.0] {
+                self.start_using(slots, kind);
+            }
+            if let Some(id) = self.indexes[kind.0].oldest(slots, kind, pattern) {
+                return Some(id);
+            }
+        }
+        while self.recent_len > SHALLOW_LIST && !pattern.accepts(slots[self.recent.first()?].key()) {
+            self.index_oldest(slots);
+        }
+        self.recent.iter(slots).find(|&id| pattern.accepts(slots[id].key()))
+    }
+
+    #[inline]
+    pub fn remove(&mut self, slots: &mut impl Slots<T>, id: Id<T>) {
+        if !slots[id].is_indexed() {
+            self.recent_len -= 1;
+            return self.recent.remove(slots, id);
+        }
+        self.indexed.remove(slots, id);
+        for kind in Kind::all().filter(|kind| self.in_use[kind.0]) {
+            self.indexes[kind.0].remove(slots, kind, id);
+        }
+    }
+
+    #[inline(never)]
+    fn index_oldest(&mut self, slots: &mut impl Slots<T>) {
+        let Some(id) = self.recent.pop(slots) else { return };
+        self.recent_len -= 1;
+        self.indexed.push(slots, id);
+        slots[id].set_indexed(true);
+        for kind in Kind::all().filter(|kind| self.in_use[kind.0]) {
+            self.indexes[kind.0].push(slots, kind, id);
+        }
+    }
+
+    #[cold]
+    fn start_using(&mut self, slots: &mut impl Slots<T>, kind: Kind) {
+        self.in_use[kind.0] = true;
+        let mut next = self.indexed.first();
+        while let Some(id) = next {
+            self.indexes[kind.0].push(slots, kind, id);
+            next = List::after(slots, id);
+        }
+    }
+}

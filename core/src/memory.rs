@@ -1,0 +1,15 @@
+//! Containers over memory that the embedder lends. None of them touches a byte before it needs it.
+
+#[allow(unsafe_code)]
+mod arena;
+#[allow(unsafe_code)]
+mod heap;
+mod list;
+mod pool;
+mod table;
+
+pub(crate) use arena::{Arena, Prefix};
+pub(crate) use heap::{Chain, Heap, Lease};
+pub(crate) use list::{Linked, Links, List};
+pub(crate) use pool::{Id, MAX_ENTRIES, Pool, Slots};
+pub(crate) use table::{Keyed, Table};

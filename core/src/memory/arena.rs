@@ -1,0 +1,71 @@
+//! Cuts the lent bytes into typed slices.
+
+use core::mem::{self, MaybeUninit};
+use core::ops::{Deref, DerefMut};
+use core::slice;
+
+/// What is left of the lent bytes.
+pub struct Arena<'m>(&'m mut [MaybeUninit<u8>]);
+
+impl<'m> Arena<'m> {
+    pub fn new(memory: &'m mut [MaybeUninit<u8>]) -> Self {
+        Self(memory)
+    }
+
+    /// The most that [`take`](Self::take) uses up, wherever the arena starts.
+    pub const fn bytes_for<T>(count: usize) -> usize {
+        count.saturating_mul(size_of::<T>()).saturating_add(align_of::<T>() - 1)
+    }
+
+    pub fn take_bytes(&mut self, len: usize) -> Option<&'m mut [MaybeUninit<u8>]> {
+        let (taken, rest) = mem::take(&mut self.0).split_at_mut_checked(len)?;
+        self.0 = rest;
+        Some(taken)
+    }
+
+    pub fn take<T>(&mut self, count: usize) -> Option<Prefix<'m, T>> {
+        self.take_bytes(self.0.as_ptr().align_offset(align_of::<T>()))?;
+        let bytes = self.take_bytes(count.checked_mul(size_of::<T>())?)?;
+        // SAFETY: `bytes` is ours alone for 'm, was aligned for `T` just above and holds `count` of
+        // them. `MaybeUninit` asks nothing of their contents.
+        let items = unsafe { slice::from_raw_parts_mut(bytes.as_mut_ptr().cast(), count) };
+        Some(Prefix { items, len: 0 })
+    }
+}
+
+/// The part of a slice that has been written so far. It only grows, and drops nothing.
+pub struct Prefix<'m, T> {
+    items: &'m mut [MaybeUninit<T>],
+    len: usize,
+}
+
+impl<T> Prefix<'_, T> {
+    pub fn capacity(&self) -> usize {
+        self.items.len()
+    }
+
+    /// `None` when it is full.
+    pub fn push(&mut self, item: T) -> Option<()> {
+        self.items.get_mut(self.len)?.write(item);
+        self.len += 1;
+        Some(())
+    }
+}
+
+impl<T> Deref for Prefix<'_, T> {
+    type Target = [T];
+
+    #[inline(always)]
+    fn deref(&self) -> &[T] {
+        // SAFETY: only `push` raises `len`, after it has written that item.
+        unsafe { slice::from_raw_parts(self.items.as_ptr().cast(), self.len) }
+    }
+}
+
+impl<T> DerefMut for Prefix<'_, T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut [T] {
+        // SAFETY: as in `deref`, and `self` is borrowed mutably.
+        unsafe { slice::from_raw_parts_mut(self.items.as_mut_ptr().cast(), self.len) }
+    }
+}

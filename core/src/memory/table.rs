@@ -1,0 +1,101 @@
+//! A chained hash table of pool entries that grows by one bucket at a time (linear hashing), so no
+//! insertion is slow and a small table touches little of its slice.
+
+use super::{Arena, Id, Prefix, Slots};
+
+/// Says where an entry keeps its key and its chain, since one entry can be in several tables.
+pub trait Keyed<T>: Copy {
+    type Key: Copy + PartialEq;
+
+    fn key(self, entry: &T) -> Self::Key;
+    fn hash(key: Self::Key) -> u32;
+    fn chain(self, entry: &T) -> Option<Id<T>>;
+    fn set_chain(self, entry: &mut T, next: Option<Id<T>>);
+}
+
+pub struct Table<'m, T> {
+    buckets: Prefix<'m, Option<Id<T>>>,
+    /// One less than the power of two at or above the number of buckets.
+    mask: u32,
+    len: u32,
+}
+
+impl<'m, T> Table<'m, T> {
+    pub const fn bytes_for(entries: usize) -> usize {
+        Arena::bytes_for::<Option<Id<T>>>(entries)
+    }
+
+    pub fn new(arena: &mut Arena<'m>, entries: usize) -> Option<Self> {
+        Some(Self { buckets: arena.take(entries)?, mask: 0, len: 0 })
+    }
+
+    #[inline(always)]
+    fn bucket(&self, hash: u32) -> usize {
+        let bucket = (hash & self.mask) as usize;
+        if bucket < self.buckets.len() { bucket } else { (hash & (self.mask >> 1)) as usize }
+    }
+
+    #[inline]
+    pub fn find<K: Keyed<T>>(&self, slots: &impl Slots<T>, keyed: K, key: K::Key) -> Option<Id<T>> {
+        let mut id = (*self.buckets.get(self.bucket(K::hash(key)))?)?;
+        while keyed.key(&slots[id]) != key {
+            id = keyed.chain(&slots[id])?;
+        }
+        Some(id)
+    }
+
+    #[inline]
+    pub fn insert<K: Keyed<T>>(&mut self, slots: &mut impl Slots<T>, keyed: K, id: Id<T>) {
+        self.len += 1;
+        if self.len as usize > self.buckets.len() {
+            self.split(slots, keyed);
+        }
+        self.link(slots, keyed, id);
+    }
+
+    /// Takes `old` out, if it is in, and puts in its place an `heir` with the same key.
+    #[inline]
+    pub fn replace<K: Keyed<T>>(
+        &mut self,
+        slots: &mut impl Slots<T>,
+        keyed: K,
+        old: Id<T>,
+        heir: Option<Id<T>>,
+    ) {
+        let bucket = self.bucket(K::hash(keyed.key(&slots[old])));
+        let (mut before, mut at) = (None, self.buckets[bucket]);
+        while at != Some(old) {
+            let Some(id) = at else { return };
+            (before, at) = (at, keyed.chain(&slots[id]));
+        }
+        let mut rest = keyed.chain(&slots[old]);
+        match heir {
+            Some(heir) => keyed.set_chain(&mut slots[heir], rest.replace(heir)),
+            None => self.len -= 1,
+        }
+        match before {
+            Some(before) => keyed.set_chain(&mut slots[before], rest),
+            None => self.buckets[bucket] = rest,
+        }
+    }
+
+    #[inline(always)]
+    fn link<K: Keyed<T>>(&mut self, slots: &mut impl Slots<T>, keyed: K, id: Id<T>) {
+        let bucket = self.bucket(K::hash(keyed.key(&slots[id])));
+        keyed.set_chain(&mut slots[id], self.buckets[bucket].replace(id));
+    }
+
+    #[cold]
+    fn split<K: Keyed<T>>(&mut self, slots: &mut impl Slots<T>, keyed: K) {
+        let new = self.buckets.len();
+        if self.buckets.push(None).is_none() {
+            return;
+        }
+        self.mask = (new as u32 + 1).next_power_of_two() - 1;
+        let mut rest = self.buckets[new & (self.mask >> 1) as usize].take();
+        while let Some(id) = rest {
+            rest = keyed.chain(&slots[id]);
+            self.link(slots, keyed, id);
+        }
+    }
+}

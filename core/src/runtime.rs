@@ -1,0 +1,37 @@
+//! What turns an engine into something that a program can block on.
+
+use crate::Engine;
+use crate::transport::Transport;
+
+/// Owns one [`Engine`], lends it out, and knows how to wait.
+///
+/// # Safety
+///
+/// Every method must lend the same engine, to one caller at a time, and the runtime must not itself
+/// finish or free anything that a caller made. [`wait`](Self::wait) may return only what `done` gave.
+pub unsafe trait Runtime {
+    /// What the engine sends through.
+    type Transport: Transport;
+
+    /// Lends the engine, without polling it. It panics if `action` calls the runtime.
+    ///
+    /// # Safety
+    ///
+    /// `action` must not finish, free or start requests that are not the caller's, since their owners
+    /// count on them to know when a buffer is free.
+    unsafe fn with<R>(&self, action: impl FnOnce(&mut Engine<'_, Self::Transport>) -> R) -> R;
+
+    /// Polls once, and runs the users' reductions that are due. Returns whether anything moved.
+    fn poll(&self) -> bool;
+
+    /// Polls, or sleeps, until `done` gives a value. It is asked first, and again after whatever could
+    /// change its answer, perhaps by another thread.
+    ///
+    /// # Safety
+    ///
+    /// As for [`with`](Self::with).
+    unsafe fn wait<R: Send>(
+        &self,
+        done: impl FnMut(&mut Engine<'_, Self::Transport>) -> Option<R> + Send,
+    ) -> R;
+}

@@ -1,0 +1,333 @@
+//! The frames that engines exchange. `docs/protocol.md` says when each is sent.
+//!
+//! Numbers are little-endian and of fixed width. A frame begins with a 32-bit word that holds its kind
+//! and the format's version; a frame that does not parse ends the link.
+
+use crate::matching::{Context, Key};
+use crate::transport::{Loss, Peer, Ticket};
+use crate::{Error, Rank, Tag};
+
+const VERSION: u32 = 1;
+
+const fn word(kind: u32) -> u32 {
+    VERSION << 8 | kind
+}
+
+const EAGER: u32 = word(1);
+const SYNCHRONOUS: u32 = word(2);
+const ANNOUNCE: u32 = word(3);
+const OFFER: u32 = word(4);
+const GRANT: u32 = word(5);
+const PIECE: u32 = word(6);
+const DONE: u32 = word(7);
+const REVOKE: u32 = word(8);
+const REVOKED: u32 = word(9);
+const ASK: u32 = word(10);
+const CREDIT: u32 = word(11);
+const ANSWER: u32 = word(12);
+const REFUSE: u32 = word(13);
+const RESUME: u32 = word(14);
+const ABANDON: u32 = word(15);
+const CLOSING: u32 = word(16);
+
+/// The longest header that is followed by a whole message.
+pub const LONGEST_EAGER_HEADER: usize = 32;
+pub const PIECE_HEADER: usize = 8;
+
+/// A request's id in the engine that made it.
+pub type Token = u32;
+
+/// What a message is matched and checked by.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Envelope {
+    pub key: Key,
+    /// The size that the sender gave to its collective. Not sent on the user's lane.
+    pub claim: u64,
+}
+
+impl Envelope {
+    #[inline(always)]
+    fn len(self) -> usize {
+        if self.key.context.is_user() { 16 } else { 24 }
+    }
+}
+
+/// A frame's header. `Eager` and `Piece` are followed by data.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Frame {
+    /// A whole message, paid for with credit. With a token, the sender waits for `Done`.
+    Eager {
+        envelope: Envelope,
+        send: Option<Token>,
+    },
+    /// A message whose data stays with the sender until it is matched.
+    Announce {
+        envelope: Envelope,
+        send: Token,
+        len: u64,
+        ticket: Option<Ticket>,
+    },
+    /// Asks for the first `len` bytes of an announced message.
+    Grant {
+        send: Token,
+        receive: Token,
+        len: u64,
+    },
+    Piece {
+        receive: Token,
+    },
+    /// The message is matched, and the receiver needs nothing more.
+    Done {
+        send: Token,
+    },
+    /// Takes a message back, unless it is matched.
+    Revoke {
+        send: Token,
+    },
+    Revoked {
+        send: Token,
+    },
+    /// The sender lacks the credit for its next message.
+    Ask {
+        units: u32,
+    },
+    /// As an `answer` to `Ask`, no units means that the budget is spent.
+    Credit {
+        units: u32,
+        answer: bool,
+    },
+    /// No envelope was free: this message, and all that expect a reply until `Resume`, are dropped.
+    Refuse {
+        send: Token,
+        envelopes: u32,
+    },
+    Resume,
+    /// A collective has failed.
+    Abandon {
+        context: Context,
+        tag: Tag,
+        cause: Cause,
+    },
+    /// No new message will follow.
+    Closing,
+}
+
+/// Why a collective failed, as far as other ranks can use it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Cause(pub [u64; 3]);
+
+impl Cause {
+    const NOBODY: u64 = u32::MAX as u64;
+    const LOSSES: [Loss; 4] = [Loss::Left, Loss::Died, Loss::Unreachable, Loss::Garbled];
+
+    /// `rank` is the one that failed, and `job_size` bounds the peers that all members number alike.
+    pub fn new(error: Error, rank: Rank, job_size: u32) -> Self {
+        Self(match error {
+            Error::SizeMismatch { sender, receiver, sent_bytes, expected_bytes } => {
+                [u64::from(sender.0) << 32 | u64::from(receiver.0), sent_bytes, expected_bytes]
+            }
+            Error::PeerLost { peer, loss } if peer.0 < job_size => {
+                let loss = Self::LOSSES.iter().position(|&known| known == loss).map_or(0, |at| at + 1);
+                [Self::NOBODY << 32 | u64::from(rank.0), loss as u64, peer.0.into()]
+            }
+            _ => [Self::NOBODY << 32 | u64::from(rank.0), 0, 0],
+        })
+    }
+
+    /// The error for a rank that is told by a process of its own job, or of another.
+    pub fn error(self, same_job: bool) -> Error {
+        let Self([ranks, first, second]) = self;
+        let rank = Rank(ranks as u32);
+        if ranks >> 32 != Self::NOBODY {
+            let sender = Rank((ranks >> 32) as u32);
+            return Error::SizeMismatch { sender, receiver: rank, sent_bytes: first, expected_bytes: second };
+        }
+        match Self::LOSSES.get((first as usize).wrapping_sub(1)) {
+            Some(&loss) if same_job => Error::PeerLost { peer: Peer(second as u32), loss },
+            _ => Error::Abandoned { rank },
+        }
+    }
+}
+
+impl Frame {
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        4 + match *self {
+            Self::Eager { envelope, send } => envelope.len() + if send.is_some() { 4 } else { 0 },
+            Self::Announce { envelope, ticket, .. } => {
+                envelope.len() + 12 + if ticket.is_some() { 16 } else { 0 }
+            }
+            Self::Grant { .. } => 16,
+            Self::Piece { .. } | Self::Done { .. } | Self::Revoke { .. } | Self::Revoked { .. } => 4,
+            Self::Ask { .. } | Self::Credit { .. } => 4,
+            Self::Refuse { .. } => 8,
+            Self::Resume | Self::Closing => 0,
+            Self::Abandon { .. } => 36,
+        }
+    }
+
+    /// Writes the header, and returns the room after it.
+    #[inline(always)]
+    pub fn write<'a>(&self, out: &'a mut [u8]) -> &'a mut [u8] {
+        let (header, rest) = out.split_at_mut(self.len());
+        let out = Writer(header);
+        match *self {
+            Self::Eager { envelope, send: None } => out.u32(EAGER).envelope(envelope),
+            Self::Eager { envelope, send: Some(send) } => out.u32(SYNCHRONOUS).envelope(envelope).u32(send),
+            Self::Announce { envelope, send, len, ticket: None } => {
+                out.u32(ANNOUNCE).envelope(envelope).u32(send).u64(len)
+            }
+            Self::Announce { envelope, send, len, ticket: Some(Ticket([first, second])) } => {
+                out.u32(OFFER).envelope(envelope).u32(send).u64(len).u64(first).u64(second)
+            }
+            Self::Grant { send, receive, len } => out.u32(GRANT).u32(send).u32(receive).u64(len),
+            Self::Piece { receive } => out.u32(PIECE).u32(receive),
+            Self::Done { send } => out.u32(DONE).u32(send),
+            Self::Revoke { send } => out.u32(REVOKE).u32(send),
+            Self::Revoked { send } => out.u32(REVOKED).u32(send),
+            Self::Ask { units } => out.u32(ASK).u32(units),
+            Self::Credit { units, answer } => out.u32(if answer { ANSWER } else { CREDIT }).u32(units),
+            Self::Refuse { send, envelopes } => out.u32(REFUSE).u32(send).u32(envelopes),
+            Self::Resume => out.u32(RESUME),
+            Self::Abandon { context, tag, cause: Cause([ranks, first, second]) } => {
+                out.u32(ABANDON).u64(context.0).u32(tag.0).u64(ranks).u64(first).u64(second)
+            }
+            Self::Closing => out.u32(CLOSING),
+        };
+        rest
+    }
+
+    /// The envelope and data of the commonest frame, an `Eager` with no token.
+    #[inline(always)]
+    pub fn parse_plain_eager(bytes: &[u8]) -> Option<(Envelope, &[u8])> {
+        let mut bytes = Reader(bytes);
+        if bytes.u32()? != EAGER {
+            return None;
+        }
+        Some((bytes.envelope()?, bytes.0))
+    }
+
+    /// The header and the data after it.
+    pub fn parse(bytes: &[u8]) -> Option<(Self, &[u8])> {
+        let mut bytes = Reader(bytes);
+        let frame = match bytes.u32()? {
+            EAGER => Self::Eager { envelope: bytes.envelope()?, send: None },
+            SYNCHRONOUS => Self::Eager { envelope: bytes.envelope()?, send: Some(bytes.u32()?) },
+            kind @ (ANNOUNCE | OFFER) => Self::Announce {
+                envelope: bytes.envelope()?,
+                send: bytes.u32()?,
+                len: bytes.u64()?,
+                ticket: if kind == OFFER { Some(Ticket([bytes.u64()?, bytes.u64()?])) } else { None },
+            },
+            GRANT => Self::Grant { send: bytes.u32()?, receive: bytes.u32()?, len: bytes.u64()? },
+            PIECE => Self::Piece { receive: bytes.u32()? },
+            DONE => Self::Done { send: bytes.u32()? },
+            REVOKE => Self::Revoke { send: bytes.u32()? },
+            REVOKED => Self::Revoked { send: bytes.u32()? },
+            ASK => Self::Ask { units: bytes.u32()? },
+            kind @ (CREDIT | ANSWER) => Self::Credit { units: bytes.u32()?, answer: kind == ANSWER },
+            REFUSE => Self::Refuse { send: bytes.u32()?, envelopes: bytes.u32()? },
+            RESUME => Self::Resume,
+            ABANDON => Self::Abandon {
+                context: Context(bytes.u64()?),
+                tag: Tag(bytes.u32().filter(|&tag| tag <= Tag::MAX.0)?),
+                cause: Cause([bytes.u64()?, bytes.u64()?, bytes.u64()?]),
+            },
+            CLOSING => Self::Closing,
+            _ => return None,
+        };
+        (bytes.0.is_empty() || matches!(frame, Self::Eager { .. } | Self::Piece { .. }))
+            .then_some((frame, bytes.0))
+    }
+}
+
+struct Writer<'a>(&'a mut [u8]);
+
+impl Writer<'_> {
+    #[inline(always)]
+    fn bytes<const N: usize>(self, bytes: [u8; N]) -> Self {
+        let (field, rest) = self.0.split_at_mut(N);
+        field.copy_from_slice(&bytes);
+        Self(rest)
+    }
+
+    #[inline(always)]
+    fn u32(self, value: u32) -> Self {
+        self.bytes(value.to_le_bytes())
+    }
+
+    #[inline(always)]
+    fn u64(self, value: u64) -> Self {
+        self.bytes(value.to_le_bytes())
+    }
+
+    #[inline(always)]
+    fn envelope(self, Envelope { key, claim }: Envelope) -> Self {
+        let rest = self.u64(key.context.0).u32(key.source.0).u32(key.tag.0);
+        if key.context.is_user() { rest } else { rest.u64(claim) }
+    }
+}
+
+struct Reader<'a>(&'a [u8]);
+
+impl Reader<'_> {
+    #[inline(always)]
+    fn bytes<const N: usize>(&mut self) -> Option<[u8; N]> {
+        let (field, rest) = self.0.split_first_chunk()?;
+        self.0 = rest;
+        Some(*field)
+    }
+
+    #[inline(always)]
+    fn u32(&mut self) -> Option<u32> {
+        self.bytes().map(u32::from_le_bytes)
+    }
+
+    #[inline(always)]
+    fn u64(&mut self) -> Option<u64> {
+        self.bytes().map(u64::from_le_bytes)
+    }
+
+    #[inline(always)]
+    fn envelope(&mut self) -> Option<Envelope> {
+        let key = Key { context: Context(self.u64()?), source: Rank(self.u32()?), tag: Tag(self.u32()?) };
+        let claim = if key.context.is_user() { 0 } else { self.u64()? };
+        // Wildcards and the other special values all have the top bit set.
+        (key.source.0 | key.tag.0 <= Tag::MAX.0).then_some(Envelope { key, claim })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::vec;
+
+    use super::*;
+
+    #[test]
+    fn whatever_parses_is_written_back_the_same() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut parsed_by_kind = [0; 17];
+        for _ in 0..200_000 {
+            let kind = random.u32(..20);
+            let mut bytes = word(kind).to_le_bytes().to_vec();
+            bytes.extend((0..random.usize(..60)).map(|_| random.u8(..)));
+            let Some((frame, data)) = Frame::parse(&bytes) else { continue };
+            parsed_by_kind[kind as usize] += 1;
+            let mut again = vec![0; frame.len() + data.len()];
+            frame.write(&mut again).copy_from_slice(data);
+            assert_eq!(again, bytes);
+            assert!(frame.len() <= crate::transport::MIN_FRAME_LIMIT);
+        }
+        assert!(parsed_by_kind[1..].iter().all(|&parsed| parsed > 0));
+    }
+
+    #[test]
+    fn the_format_is_the_same_on_every_machine() {
+        let key = Key { context: Context(0x0102_0304_0506_0708), source: Rank(9), tag: Tag(0x0a0b) };
+        let mut bytes = [0; 20];
+        Frame::Eager { envelope: Envelope { key, claim: 0 }, send: None }.write(&mut bytes);
+        assert_eq!(bytes, [1, 1, 0, 0, 8, 7, 6, 5, 4, 3, 2, 1, 9, 0, 0, 0, 0x0b, 0x0a, 0, 0]);
+        bytes[1] += 1;
+        assert_eq!(Frame::parse(&bytes), None, "another version");
+    }
+}
