@@ -11,6 +11,7 @@ use dunlin_core::transport::{Flow, Loss, Moved, Peer, Region, Sent, Sink, Ticket
 use dunlin_uring_tcp::{Identity, Membership, Options, Secret, Tcp};
 
 const HEADER_LEN: usize = 20;
+const PAGE_LEN: usize = 4096;
 const SAMPLES: usize = 21;
 
 /// Name, message length, messages in a window, and rounds in a sample. A window of 1 is echoed.
@@ -170,7 +171,7 @@ impl Messenger for End {
 }
 
 /// The time for each message, one way.
-fn sample(ends: &mut [impl Messenger; 2], buffers: &mut [Vec<u8>; 2], len: usize, rounds: u32) -> Duration {
+fn sample(ends: &mut [impl Messenger; 2], buffers: &mut [&mut [u8]; 2], len: usize, rounds: u32) -> Duration {
     let ([first, second], [ours, theirs]) = (ends, buffers);
     let window = ours.len() / len;
     let reply_len = if window == 1 { len } else { 1 };
@@ -218,7 +219,11 @@ fn main() -> io::Result<()> {
 
     println!("{:18} {:>10} {:>10}   nanoseconds a message", "", "bare", ends[0].tcp.driver().to_string());
     for (name, len, window, rounds) in CASES {
-        let buffers = &mut [(); 2].map(|()| vec![1; len * window]);
+        let mut memory = [(); 2].map(|()| vec![1; len * window + PAGE_LEN]);
+        let buffers = &mut memory.each_mut().map(|bytes| {
+            let start = bytes.as_ptr().align_offset(PAGE_LEN);
+            &mut bytes[start..][..len * window]
+        });
         let mut times = [Vec::new(), Vec::new()];
         for _ in 0..SAMPLES {
             times[0].push(sample(&mut sockets, buffers, len, rounds));

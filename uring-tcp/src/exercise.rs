@@ -159,10 +159,10 @@ pub fn text(bytes: &[u8]) {
 #[cfg(test)]
 mod tests {
     use dunlin_backends::random::Random;
-    use dunlin_backends::stream::wire::{Header, Kind};
+    use dunlin_backends::stream::wire::{HEADER_LEN, Header, Kind};
 
     use super::*;
-    use crate::session::{DATA, FETCH, REFUSAL};
+    use crate::session::{DATA, DATA_HEADER_LEN, FETCH, REFUSAL};
 
     fn damage(bytes: &mut [u8], random: &mut Random) {
         for _ in 0..random.below(4) {
@@ -173,8 +173,12 @@ mod tests {
     /// A good stream, and what it should come to.
     fn good_records(random: &mut Random) -> (Vec<u8>, Findings) {
         let (mut bytes, mut expected) = (Vec::new(), Findings::default());
-        let mut push =
-            |kind, body: &[u8]| bytes.extend(Header { kind, len: body.len() }.to_bytes().iter().chain(body));
+        let mut push = |kind, body: &[u8]| {
+            let end = bytes.len() + if kind == DATA { DATA_HEADER_LEN } else { HEADER_LEN };
+            bytes.extend(Header { kind, len: body.len() }.to_bytes());
+            bytes.resize(end, 0);
+            bytes.extend(body);
+        };
         for (index, len) in (0..).zip(TARGET_LENS) {
             let mut target = vec![0; len];
             let outcome = if random.chance(20) { Moved::Refused } else { Moved::Whole };

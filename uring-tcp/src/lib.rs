@@ -20,6 +20,7 @@
 
 #![deny(unsafe_code)]
 
+mod buffer;
 #[allow(unsafe_code)]
 mod bulk;
 mod card;

@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 use dunlin_backends::stream::wire::{Garbled, HEADER_LEN, Header, Inbox, Kind, Outbox};
 use dunlin_core::transport::{Flow, Moved, Peer, Sent, Sink};
 
+use crate::buffer::Buffer;
 use crate::bulk::{Fetch, Offers};
 use crate::fault::Fault;
 use crate::handshake::Source;
@@ -18,7 +19,7 @@ pub(crate) const FRAME_LIMIT: usize = (64 << 10) + 64;
 const BATCH_LEN: usize = 60 << 10;
 const BUFFER_LEN: usize = 2 * (HEADER_LEN + FRAME_LIMIT);
 /// The most bulk data that a frame waits behind, and that one poll moves on a link.
-const CHUNK_LEN: usize = 1 << 20;
+const CHUNK_LEN: usize = 4 << 20;
 /// The most bulk data that is read along with its header, and so has to be copied.
 const GLIMPSE_LEN: usize = 4096;
 /// Beyond this many at once from one peer, messages come in frames.
@@ -27,7 +28,10 @@ const MAX_FETCHES: usize = 256;
 /// An offer's id and the number of bytes wanted, in eight little-endian bytes each.
 pub(crate) const FETCH: Kind = Kind(128);
 const FETCH_LEN: usize = 16;
+/// Its header is padded, and its length counts only the data that follows.
 pub(crate) const DATA: Kind = Kind(129);
+/// A cache line. Data just 4 bytes out of step with the users' buffers is copied at half speed: see [`Buffer`].
+pub(crate) const DATA_HEADER_LEN: usize = 64;
 pub(crate) const REFUSAL: Kind = Kind(130);
 
 /// A byte stream in each direction.
@@ -45,14 +49,14 @@ struct Request {
 
 /// What is left to write of a `DATA` record.
 struct Chunk {
-    header: [u8; HEADER_LEN],
+    header: [u8; DATA_HEADER_LEN],
     header_sent: usize,
     body_left: usize,
 }
 
 pub(crate) struct Session {
     peer: Peer,
-    inbox: Inbox<Box<[u8]>>,
+    inbox: Inbox<Buffer>,
     fetches: VecDeque<Fetch>,
     /// How many of `fetches` the peer has been asked for.
     asked: usize,
@@ -60,7 +64,7 @@ pub(crate) struct Session {
     arriving: usize,
     heard_goodbye: bool,
 
-    outbox: Outbox<Box<[u8]>>,
+    outbox: Outbox<Buffer>,
     requests: VecDeque<Request>,
     chunk: Option<Chunk>,
     /// The wire did not take all of the last write.
@@ -72,16 +76,14 @@ pub(crate) struct Session {
 
 impl Session {
     pub(crate) fn new(peer: Peer) -> Self {
-        // Large and zeroed, so their pages cost nothing until they are used.
-        let buffer = || vec![0; BUFFER_LEN].into_boxed_slice();
         Self {
             peer,
-            inbox: Inbox::new(buffer()),
+            inbox: Inbox::new(Buffer::new(BUFFER_LEN)),
             fetches: VecDeque::with_capacity(MAX_FETCHES),
             asked: 0,
             arriving: 0,
             heard_goodbye: false,
-            outbox: Outbox::new(buffer()),
+            outbox: Outbox::new(Buffer::new(BUFFER_LEN)),
             requests: VecDeque::with_capacity(MAX_FETCHES),
             chunk: None,
             blocked: false,
@@ -207,8 +209,9 @@ impl Session {
             self.requests.clear();
         } else if offered.is_some_and(|offered| request.len <= offered) {
             let len = (request.len as usize - request.sent).min(CHUNK_LEN);
-            self.chunk =
-                Some(Chunk { header: Header { kind: DATA, len }.to_bytes(), header_sent: 0, body_left: len });
+            let mut header = [0; DATA_HEADER_LEN];
+            header[..HEADER_LEN].copy_from_slice(&Header { kind: DATA, len }.to_bytes());
+            self.chunk = Some(Chunk { header, header_sent: 0, body_left: len });
         } else if self.outbox.push(REFUSAL, 0, |_| ()) {
             self.requests.pop_front();
         }
@@ -226,7 +229,7 @@ impl Session {
         chunk.header_sent += written - of_body;
         chunk.body_left -= of_body;
         request.sent += of_body;
-        self.blocked = chunk.header_sent < HEADER_LEN || chunk.body_left > 0;
+        self.blocked = chunk.header_sent < DATA_HEADER_LEN || chunk.body_left > 0;
         if !self.blocked {
             self.chunk = None;
             if request.sent as u64 == request.len {
@@ -265,6 +268,9 @@ impl Session {
                 return Err(Fault::Protocol("it went on after its goodbye"));
             }
             if header.kind == DATA {
+                if self.inbox.unread().len() < DATA_HEADER_LEN {
+                    break;
+                }
                 enough |= self.start_data(header, sink)? == Flow::Enough;
                 continue;
             }
@@ -297,7 +303,7 @@ impl Session {
         let fetch = self.fetches.front_mut().filter(|_| self.asked > 0);
         let target = fetch.and_then(|fetch| fetch.unfilled().get_mut(..header.len));
         let target = target.ok_or(Fault::Protocol("it sent more data than was asked for"))?;
-        self.inbox.take(HEADER_LEN);
+        self.inbox.take(DATA_HEADER_LEN);
         let glimpse = self.inbox.take(header.len);
         let len = glimpse.len();
         target[..len].copy_from_slice(glimpse);

@@ -59,6 +59,8 @@ impl fmt::Debug for Listening {
 ///
 /// A frame that closely follows another to the same peer, with no poll between them, is
 /// [`Queued`](Sent::Queued) so that a burst shares a write. Any other leaves at once if the socket has room.
+///
+/// Under io_uring, an event can end an `epoll_wait` with `EINTR` in a thread that has driven the transport.
 pub struct Tcp {
     // First, so that the poller lets go of the sockets before they are closed.
     host: Host,
