@@ -1,7 +1,7 @@
 //! Times the transport alone, between two processes: `cargo run --release --example bare [CASE:BYTES...]`.
 //!
-//! A case is `pingpong` or `stream`, then `-pieces` or `-copy` for the two ways of a large message. Frames
-//! have the engine's headers and handshakes, but there is no matching.
+//! A case is `pingpong`, `stream` or `exchange`, then `-pieces` or `-copy` for the two ways of a large
+//! message. Frames have the engine's headers and handshakes, but there is no matching.
 
 use std::hint::spin_loop;
 use std::os::fd::AsFd;
@@ -79,6 +79,16 @@ enum Way {
     Copy,
 }
 
+#[derive(Clone, Copy)]
+struct Case {
+    way: Way,
+    size: usize,
+    /// The messages that are in flight at once.
+    window: usize,
+    /// Messages arrive at the start of the buffer, and are sent from this many messages further on.
+    source: usize,
+}
+
 struct Rank {
     shm: Shm,
     peer: Peer,
@@ -140,11 +150,10 @@ impl Rank {
         self.arrivals.buffer.as_ptr().align_offset(4096)
     }
 
-    fn send(&mut self, way: Way, size: usize, window: usize) {
-        let start = self.start();
-        for index in 0..window {
+    fn announce(&mut self, Case { way, size, window, source }: Case) {
+        for index in source..source + window {
             match way {
-                Way::Eager => self.send_data(EAGER, start + index * size, size),
+                Way::Eager => self.send_data(EAGER, self.start() + index * size, size),
                 Way::Pieces => self.signal(ANNOUNCE, Ticket([0; 2])),
                 Way::Copy => {
                     let source = self.region(index, size);
@@ -154,25 +163,11 @@ impl Rank {
                 }
             }
         }
-        for index in 0..if way == Way::Eager { 0 } else { window } {
-            if way == Way::Copy {
-                self.take(|arrivals| &mut arrivals.dones);
-                continue;
-            }
-            self.take(|arrivals| &mut arrivals.grants);
-            let piece = self.shm.piece_limit(self.peer, size as u64) - PIECE_HEADER;
-            for offset in (0..size).step_by(piece) {
-                self.send_data(PIECE, start + index * size + offset, piece.min(size - offset));
-            }
-        }
-        while let Some(ticket) = self.offers.pop() {
-            self.shm.withdraw(self.peer, ticket);
-        }
     }
 
-    fn receive(&mut self, way: Way, size: usize, window: usize) {
+    fn accept(&mut self, Case { way, size, window, .. }: Case) {
         self.arrivals.wanted = self.start() + size * window;
-        for index in 0..if way == Way::Eager { 0 } else { window } {
+        for index in (0..window).take_while(|_| way != Way::Eager) {
             while self.arrivals.tickets.is_empty() {
                 self.poll();
             }
@@ -182,7 +177,20 @@ impl Rank {
                 _ => self.signal(GRANT, ticket),
             }
         }
-        for _ in 0..if way == Way::Copy { window } else { 0 } {
+    }
+
+    fn send_pieces(&mut self, Case { way, size, window, source }: Case) {
+        for index in (source..source + window).take_while(|_| way == Way::Pieces) {
+            self.take(|arrivals| &mut arrivals.grants);
+            let piece = self.shm.piece_limit(self.peer, size as u64) - PIECE_HEADER;
+            for offset in (0..size).step_by(piece) {
+                self.send_data(PIECE, self.start() + index * size + offset, piece.min(size - offset));
+            }
+        }
+    }
+
+    fn finish_receiving(&mut self, Case { way, window, .. }: Case) {
+        for _ in (0..window).take_while(|_| way == Way::Copy) {
             self.take(|arrivals| &mut arrivals.moved);
             self.signal(DONE, Ticket([0; 2]));
         }
@@ -192,30 +200,60 @@ impl Rank {
         self.arrivals.filled = self.start();
     }
 
-    fn round(&mut self, way: Way, size: usize, window: usize) {
-        match (self.peer, window) {
-            (Peer(1), 1) => (self.send(way, size, 1), self.receive(way, size, 1)),
-            (_, 1) => (self.receive(way, size, 1), self.send(way, size, 1)),
-            (Peer(1), _) => (self.send(way, size, window), self.take(|arrivals| &mut arrivals.dones)),
-            _ => (self.receive(way, size, window), self.signal(DONE, Ticket([0; 2]))),
-        };
+    fn finish_sending(&mut self) {
+        (0..self.offers.len()).for_each(|_| self.take(|arrivals| &mut arrivals.dones));
+        while let Some(ticket) = self.offers.pop() {
+            self.shm.withdraw(self.peer, ticket);
+        }
     }
 
-    /// The median nanoseconds for each message.
+    /// Sends, receives or both, and returns when that is over.
+    #[inline(always)]
+    fn step(&mut self, case: Case, sends: bool, receives: bool) {
+        sends.then(|| self.announce(case));
+        receives.then(|| self.accept(case));
+        sends.then(|| self.send_pieces(case));
+        receives.then(|| self.finish_receiving(case));
+        sends.then(|| self.finish_sending());
+    }
+
+    fn round(&mut self, case: Case) {
+        let first = self.peer == Peer(1);
+        if case.source != 0 {
+            return self.step(case, true, true);
+        }
+        self.step(case, first, !first);
+        match (case.window, first) {
+            (1, _) => self.step(case, !first, first),
+            (_, true) => self.take(|arrivals| &mut arrivals.dones),
+            (_, false) => self.signal(DONE, Ticket([0; 2])),
+        }
+    }
+
+    /// The median nanoseconds for each message, or for each exchange.
     fn time(&mut self, name: &str, size: usize) -> f64 {
-        let way = match name.split_once('-') {
-            None => Way::Eager,
-            Some((_, "pieces")) => Way::Pieces,
-            Some(_) => Way::Copy,
+        let (pattern, way) = match name.split_once('-') {
+            None => (name, Way::Eager),
+            Some((pattern, "pieces")) => (pattern, Way::Pieces),
+            Some((pattern, "copy")) => (pattern, Way::Copy),
+            Some(_) => panic!("no case {name}"),
         };
-        let window = if name.starts_with("stream") { if size <= 65536 { 64 } else { 4 } } else { 1 };
-        self.arrivals.buffer = vec![1; size * window + 4096];
+        let (window, source, messages) = match pattern {
+            "pingpong" => (1, 0, 2),
+            "stream" if size <= 65536 => (64, 0, 64),
+            "stream" => (4, 0, 4),
+            "exchange" if way != Way::Eager => (1, 1, 1),
+            _ => panic!("no case {name}"),
+        };
+        self.arrivals.buffer = vec![1; size * (source + window) + 4096];
         self.arrivals.filled = self.start();
-        let rounds = ((100 << 20) / ((size + 512) * window.max(2))).max(3);
+        self.signal(DONE, Ticket([0; 2]));
+        self.take(|arrivals| &mut arrivals.dones);
+        let rounds = ((100 << 20) / ((size + 512) * messages)).max(3);
         let mut samples = [0; 9].map(|_| {
             let began = Instant::now();
-            (0..rounds).for_each(|_| self.round(way, size, window));
-            began.elapsed().as_nanos() as f64 / (rounds * window.max(2)) as f64
+            (0..rounds).for_each(|_| self.round(Case { way, size, window, source }));
+            began.elapsed().as_nanos() as f64 / (rounds * messages) as f64
         });
         samples.sort_by(f64::total_cmp);
         samples[samples.len() / 2]
@@ -238,7 +276,6 @@ fn main() -> io::Result<()> {
     let index = u32::from(child.is_none());
     let shm = Shm::attach(segment, index, Options::default())?;
     let mut rank = Rank { shm, peer: Peer(1 - index), arrivals: Arrivals::default(), offers: Vec::new() };
-    rank.time("pingpong", 8); // Both have attached after this.
     for case in &cases {
         let (name, size) = case.split_once(':').expect("a case is NAME:BYTES");
         let size: usize = size.parse().expect("a case is NAME:BYTES");
