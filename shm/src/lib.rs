@@ -35,6 +35,9 @@ mod layout;
 mod linux;
 #[allow(unsafe_code)]
 mod memory;
+#[cfg(all(test, loom))]
+#[allow(unsafe_code)]
+mod models;
 mod ring;
 mod slot;
 

@@ -10,6 +10,7 @@ use dunlin_core::transport::{Loss, Peer, Region, Sent, Sink, Ticket, Transfer, T
 use crate::control::Bell;
 use crate::endpoint::Endpoint;
 use crate::host::Host;
+use crate::memory::LINE;
 
 mod copy;
 mod doorbell;
@@ -172,10 +173,10 @@ impl Transport for Shm {
         self.endpoint.receive(sink) | copied
     }
 
-    /// The receiver starts only when the first piece is whole, so a short message goes in short pieces.
+    /// The receiver starts only when the first piece is whole, so a short message goes in equal halves.
     #[inline]
     fn piece_limit(&self, _peer: Peer, bytes: u64) -> usize {
-        PIECE_HEADER + if bytes <= 64 << 10 { 8 << 10 } else { 16 << 10 }
+        PIECE_HEADER + (bytes.div_ceil(2).clamp(8 << 10, 16 << 10) as usize).next_multiple_of(LINE)
     }
 
     #[inline]

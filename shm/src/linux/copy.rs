@@ -14,8 +14,9 @@ use super::sys::{self, Remote};
 use crate::control::ones;
 use crate::memory::fence;
 
-/// Shorter messages go faster in pieces.
-const MIN_BYTES: usize = 256 << 10;
+/// From here on a copy is about as fast as pieces between cores that share a cache, and much faster
+/// between cores that do not.
+const MIN_BYTES: usize = 64 << 10;
 
 /// Waking the sender to help costs more than it saves on a shorter message.
 const MIN_BYTES_TO_WAKE: usize = 512 << 10;

@@ -15,8 +15,8 @@ use crate::memory::{Area, LINE, Word};
 pub const OFFERS: usize = 64;
 pub const OFFERS_BYTES: usize = OFFERS * LINE;
 
-/// The most that one poll copies in each direction.
-const PART_BYTES: usize = 256 << 10;
+/// The most that one poll copies.
+const PART_BYTES: usize = 512 << 10;
 
 /// The longest buffer whose parts can be counted.
 pub const MAX_BYTES: u64 = UNTAKEN as u64 * PART_BYTES as u64;

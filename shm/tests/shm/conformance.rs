@@ -1,22 +1,14 @@
 //! The conformance suite, over both layers and over geometries that are full most of the time.
 
 use dunlin_backends::conformance_tests;
-use dunlin_shm::{Endpoint, Geometry, Options, Polled, Segment, Shm, StaticMemory};
+use dunlin_shm::{Endpoint, Geometry, Polled, StaticMemory};
+
+use crate::rig::attach_all;
 
 fn bare(ranks: usize, shape: fn(u32) -> Geometry) -> Vec<Endpoint<'static, Polled<32>>> {
     let memory = Box::leak(Box::new(StaticMemory::<{ 256 << 10 }>::new()));
     let ranks = ranks as u32;
     (0..ranks).map(|rank| Endpoint::attach(memory.share(), shape(ranks), rank).unwrap()).collect()
-}
-
-pub fn attach_all(ranks: usize, choose: fn(u32, &mut Options)) -> Vec<Shm> {
-    let segment = Segment::create(ranks as u32).unwrap();
-    let attach = |rank| {
-        let mut options = Options::default();
-        choose(rank, &mut options);
-        Shm::attach(segment.clone(), rank, options).unwrap()
-    };
-    (0..segment.ranks()).map(attach).collect()
 }
 
 mod firmware {

@@ -1,0 +1,161 @@
+//! Cross-process copy, where it works and where it is refused.
+
+use std::thread;
+
+use dunlin_core::transport::{Loss, Moved, Peer, Region, Ticket, Transfer, Transport};
+use dunlin_shm::Segment;
+
+use crate::rig::{REFUSE, Rank, Second, filter};
+
+const BYTES: usize = (5 << 20) + 123;
+
+fn pattern() -> Vec<u8> {
+    (0..BYTES).map(|index| (index % 251) as u8).collect()
+}
+
+fn region(buffer: &mut [u8]) -> Region {
+    // SAFETY: each test leaves its buffers alone until their moves have ended.
+    unsafe { Region::new(buffer.as_mut_ptr(), buffer.len()) }
+}
+
+/// Offers a buffer to rank 0 and polls, which lets it push, until it is told that the move has ended.
+fn serve(rank: &mut Rank) {
+    let mut source = pattern();
+    rank.receive();
+    let ticket = rank.shm.offer(Peer(0), region(&mut source)).unwrap();
+    rank.send(0, ticket.0.map(u64::to_ne_bytes).as_flattened());
+    rank.receive();
+    rank.shm.withdraw(Peer(0), ticket);
+}
+
+fn start_fetch(rank: &mut Rank, target: &mut [u8]) {
+    rank.send(1, b"ready");
+    let ticket = Ticket([0, 1].map({
+        let frame = rank.receive();
+        move |index| u64::from_ne_bytes(frame.as_chunks().0[index])
+    }));
+    assert!(rank.shm.fetch(Peer(1), ticket, region(target), Transfer(7)));
+}
+
+fn outcome(rank: &mut Rank) -> Moved {
+    rank.until(|rank| !rank.log.moves.is_empty());
+    rank.log.moves.remove(0)
+}
+
+fn fetch_whole(segment: &Segment, second: Second) {
+    let (mut rank, mut target) = (Rank::new(segment, 0), vec![0; BYTES]);
+    start_fetch(&mut rank, &mut target);
+    assert_eq!(outcome(&mut rank), Moved::Whole);
+    assert!(target == pattern());
+    rank.send(1, b"done");
+    second.succeeds();
+}
+
+#[test]
+fn a_buffer_moves_between_processes() {
+    let (segment, second) = Second::start(2, |segment| serve(&mut Rank::new(&segment, 1)));
+    fetch_whole(&segment, second);
+}
+
+/// Two ranks on this thread, and a fetch by the first that has started.
+fn started_move(source: &mut [u8], target: &mut [u8]) -> [Rank; 2] {
+    let segment = Segment::create(2).unwrap();
+    let [mut receiver, mut sender] = [0, 1].map(|index| Rank::new(&segment, index));
+    let ticket = sender.shm.offer(Peer(0), region(source)).unwrap();
+    assert!(receiver.shm.fetch(Peer(1), ticket, region(target), Transfer(7)));
+    [receiver, sender]
+}
+
+#[test]
+fn either_rank_can_do_any_share_of_the_work() {
+    for pushes in [0, 1, 4, 100] {
+        let (mut source, mut target) = (pattern(), vec![0; BYTES]);
+        let [mut receiver, mut sender] = started_move(&mut source, &mut target);
+        let pushed = (0..pushes).filter(|_| sender.poll()).count();
+        assert_eq!(pushed, pushes.min(11), "a poll copies one part of 512 KiB");
+        assert_eq!(outcome(&mut receiver), Moved::Whole);
+        assert!(target == source);
+    }
+}
+
+#[test]
+fn the_receiver_takes_back_a_part_that_the_sender_may_not_write() {
+    let test = || {
+        filter(libc::SYS_process_vm_writev, REFUSE);
+        let (mut source, mut target) = (pattern(), vec![0; BYTES]);
+        let [mut receiver, mut sender] = started_move(&mut source, &mut target);
+        assert_eq!([sender.poll(), sender.poll()], [true, false]);
+        assert_eq!(outcome(&mut receiver), Moved::Whole);
+        assert!(target == source);
+    };
+    thread::spawn(test).join().unwrap();
+}
+
+#[test]
+fn a_refused_read_ends_the_offers() {
+    let (segment, second) = Second::start(2, |segment| {
+        filter(libc::SYS_process_vm_readv, REFUSE);
+        let mut rank = Rank::new(&segment, 1);
+        serve(&mut rank);
+        assert_eq!(rank.shm.offer(Peer(0), region(&mut pattern())), None);
+        assert_eq!(rank.check(0), None);
+    });
+    let test = move || {
+        filter(libc::SYS_process_vm_readv, REFUSE);
+        let (mut rank, mut target) = (Rank::new(&segment, 0), vec![0; BYTES]);
+        start_fetch(&mut rank, &mut target);
+        assert_eq!(outcome(&mut rank), Moved::Refused);
+        assert_eq!(rank.check(1), None);
+        rank.send(1, b"done");
+        second.succeeds();
+    };
+    thread::spawn(test).join().unwrap();
+}
+
+#[test]
+fn a_rank_with_copying_off_never_tries_it() {
+    let (segment, second) = Second::start(2, |segment| {
+        filter(libc::SYS_process_vm_readv, libc::SECCOMP_RET_KILL_PROCESS);
+        let mut rank = Rank::with(&segment, 1, |it| it.cross_process_copy = false);
+        rank.send(0, b"here");
+        rank.receive();
+        assert_eq!(rank.shm.offer(Peer(0), region(&mut pattern())), None);
+        assert_eq!(rank.check(0), None);
+    });
+    let mut rank = Rank::new(&segment, 0);
+    rank.receive();
+    assert_eq!(rank.shm.offer(Peer(1), region(&mut pattern())), None);
+    rank.send(1, b"go on");
+    second.succeeds();
+}
+
+#[test]
+fn a_dropped_receiver_is_not_written_to() {
+    let (mut source, mut target) = (pattern(), vec![0; BYTES]);
+    let [receiver, mut sender] = started_move(&mut source, &mut target);
+    drop(receiver);
+    assert_eq!(sender.check(0), Some(Loss::Died));
+    assert!(target.iter().all(|&byte| byte == 0));
+}
+
+#[test]
+fn a_dropped_sender_is_not_read_from() {
+    let (mut source, mut target) = (pattern(), vec![0; BYTES]);
+    let [mut receiver, sender] = started_move(&mut source, &mut target);
+    drop(sender);
+    assert_eq!(outcome(&mut receiver), Moved::Refused);
+    assert!(target.iter().all(|&byte| byte == 0));
+}
+
+#[test]
+fn a_move_from_a_killed_sender_is_not_whole() {
+    let (segment, mut second) = Second::start(2, |segment| {
+        filter(libc::SYS_process_vm_writev, REFUSE);
+        serve(&mut Rank::new(&segment, 1));
+    });
+    let (mut rank, mut target) = (Rank::new(&segment, 0), vec![0; BYTES]);
+    start_fetch(&mut rank, &mut target);
+    second.kill();
+    assert_eq!(rank.check(1), Some(Loss::Died));
+    assert!(!rank.log.moves.contains(&Moved::Whole));
+}
