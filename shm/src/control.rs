@@ -83,6 +83,7 @@ pub struct Bell(pub(crate) Word);
 
 impl Bell {
     /// The rank fences on its senders' behalf before it sleeps.
+    #[cfg(feature = "linux")]
     pub(crate) const FENCES_FOR_ALL: u32 = 1;
     pub(crate) const ON_FUTEX: u32 = 2;
     pub(crate) const ON_SOCKET: u32 = 4;

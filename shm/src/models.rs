@@ -180,6 +180,15 @@ fn a_ring_goes_round() {
 }
 
 #[test]
+fn a_single_receipt_wakes_a_held_up_sender() {
+    let fill = |ranks: &mut [Rank]| {
+        take_a_ring(ranks);
+        ranks[1].send(&[SHORT; 4]);
+    };
+    model(3, tiny(2, 1), fill, &[|it| it.receive([0, 3, 0]), |it| it.send(&[SHORT])]);
+}
+
+#[test]
 fn the_switch_to_a_ring_keeps_the_order() {
     model(2, tiny(2, 1), |_| {}, &[|it| it.receive([0, 3, 0]), |it| it.send(&[SHORT, SHORT, LONG])]);
 }
