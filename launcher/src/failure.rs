@@ -69,6 +69,10 @@ impl Failure {
     pub fn ended(who: &str, status: ExitStatus) -> Self {
         let line = format!("{who} {}", describe(status));
         match status.signal() {
+            // A program brings these on itself, as it gives up or writes to a peer that is gone.
+            Some(number @ (libc::SIGABRT | libc::SIGPIPE)) => {
+                Self { blame: Blame::Exit, ..Self::signal(number, line) }
+            }
             Some(number) => Self::signal(number, line),
             None => Self { blame: Blame::Exit, ..Self::new(status.code().unwrap_or(1) as u8, line) },
         }

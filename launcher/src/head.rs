@@ -25,6 +25,8 @@ struct Head {
     branches: Branches,
     console: Console,
     lines: Lines,
+    /// Set while the ranks' output is held up for a slow reader.
+    throttled_since: Option<Instant>,
     in_barrier: u32,
     /// A rank that has ended well, and whether it had called `MPI_Finalize`.
     left: Option<(Rank, bool)>,
@@ -47,6 +49,7 @@ pub fn run(job: Job, options: &Options) -> Result<u8, Failure> {
         job,
         branches,
         console,
+        throttled_since: None,
         in_barrier: 0,
         left: None,
         failure: None,
@@ -78,6 +81,7 @@ impl Head {
                 }
             }
             let now = Instant::now();
+            self.lines.postpone(self.throttled_since.map_or(Duration::ZERO, |since| now - since));
             messages.drain(..).for_each(|message| self.handle(message, now));
             self.keep_time(now);
             self.exchange_with_console(now, &watch);
@@ -90,7 +94,8 @@ impl Head {
         watch.readable(signals);
         watch.readable(&self.console);
         self.branches.watch(&mut watch);
-        for deadline in [Some(tick), self.timeout.map(|(at, _)| at), self.stop_at, self.lines.deadline()] {
+        let lines_due = self.lines.deadline().filter(|_| self.throttled_since.is_none());
+        for deadline in [Some(tick), self.timeout.map(|(at, _)| at), self.stop_at, lines_due] {
             watch.until(deadline);
         }
         watch.wait();
@@ -193,7 +198,8 @@ impl Head {
         }
         self.lines.advance(now, self.branches.is_empty());
         self.console.write(self.lines.take());
-        if self.console.has_room() {
+        self.throttled_since = (!self.console.has_room()).then_some(now);
+        if self.throttled_since.is_none() {
             self.branches.grant_credit();
         }
         if let Some(failure) = self.console.take_failure() {

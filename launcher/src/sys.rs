@@ -20,10 +20,13 @@ pub use spawn::{Group, Spawn, Spawner, c_string};
 /// Only for use before the first thread is started, which the head does after it has forked its agent.
 pub fn fork() -> io::Result<Option<Pid>> {
     // SAFETY: the process has one thread (see above), so the child inherits no lock that is held.
-    Ok(match unsafe { nix::unistd::fork() }? {
-        ForkResult::Parent { child } => Some(child),
-        ForkResult::Child => None,
-    })
+    match unsafe { nix::unistd::fork() } {
+        Ok(ForkResult::Parent { child }) => Ok(Some(child)),
+        Ok(ForkResult::Child) => Ok(None),
+        Err(errno) => {
+            Err(io::Error::other(format!("cannot start a process: {}; see `ulimit -u`", errno.desc())))
+        }
+    }
 }
 
 /// What [`reap`] found among this process's children.

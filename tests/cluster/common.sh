@@ -16,6 +16,9 @@ within() {
     done
 }
 
+# skip REASON: end the case for want of a tool.
+skip() { echo "$1" && exit 77; }
+
 # same GOT EXPECTED
 same() { [[ $1 == "$2" ]] || { printf 'got:\n%s\nexpected:\n%s\n' "$1" "$2" && return 1; }; }
 
@@ -68,6 +71,8 @@ run_cases() {
         status=$?
         if ((status == 0)); then
             echo "ok      $name ($(($(now_ms) - start)) ms)"
+        elif ((status == 77)) && [[ ${CI:-} != true ]]; then
+            echo "skipped $name: $(<"$WORK/log")"
         else
             echo "FAILED  $name" && tail -n 20 "$WORK/log" "$out"
             failed=1

@@ -12,6 +12,13 @@ case_srun_starts_programs_directly() {
     passes srun --mpi=pmi2 --overcommit -n 4 ./service_threads
 }
 
+case_srun_without_pmi_is_refused() {
+    start srun --mpi=none --overcommit -n 2 ./pi
+    within 10000 job_is_over
+    if wait "$job" || grep -q '^rank . of' "$out"; then return 1; fi
+    says pmi2
+}
+
 case_agents_start_through_srun() {
     passes "${allocate[@]}" mpirun ./pi
     same "$(pi_placement)" 'localhost:0,1,2,3'

@@ -32,10 +32,28 @@ case_abort_on_another_host() {
     ends 10000 7 'rank 0 on node2 called MPI_Abort with code 7'
 }
 
+case_mpi_rank_killed_in_mid_transfer() {
+    start mpirun -H node1,node2,node3 sh -c 'echo "up $(hostname) $$ $PPID"; exec ./service_threads 100000000'
+    within 10000 started 3
+    sleep 1
+    kill_on node2 rank
+    ends 2000 137 'mpirun: rank 1 on node2 was killed by signal 9'
+}
+
 case_pbs_node_file() {
     printf '%s\n' node2 node2 node3 node1 >nodes
     PBS_NODEFILE=$WORK/nodes passes mpirun ./pi
     same "$(pi_placement)" 'node1:3 node2:0,1 node3:2'
+}
+
+case_hydra_starts_programs_directly() {
+    local hydra=${MPI_PEERS:-$HOME/.cache/mpi-peers}/mpich/bin/mpiexec.hydra
+    [[ -x $hydra ]] || hydra=$(command -v mpiexec.hydra) || skip "needs MPICH's mpiexec.hydra"
+    passes "$hydra" -iface eth0 -hosts node1:3,node2:3,node3:2 -n 8 ./pi
+    same "$(pi_placement)" 'node1:0,1,2 node2:3,4,5 node3:6,7'
+    passes "$hydra" -iface eth0 -hosts node1,node2,node3 -n 10 ./scatter_sum
+    passes "$hydra" -iface eth0 -hosts node1,node2,node3 -n 105 ./all_pairs
+    passes "$hydra" -iface eth0 -hosts node1,node2,node3 -n 6 ./service_threads
 }
 
 case_named_interface() {

@@ -75,6 +75,17 @@ impl Lines {
         self.files.iter_mut().for_each(|file| file.advance(now, is_over));
     }
 
+    /// Discounts a time in which ranks could not finish their lines, because their output was held up.
+    pub fn postpone(&mut self, pause: Duration) {
+        for Merger { queue, prompts, .. } in &mut self.files {
+            queue
+                .iter_mut()
+                .map(|(_, since)| since)
+                .chain(prompts.values_mut())
+                .for_each(|time| *time += pause);
+        }
+    }
+
     pub fn deadline(&self) -> Option<Instant> {
         self.files.iter().filter_map(Merger::deadline).min()
     }

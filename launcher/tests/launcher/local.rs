@@ -75,6 +75,12 @@ fn lines_written_in_pieces_stay_whole() {
 }
 
 #[test]
+fn a_reader_that_pauses_does_not_get_long_lines_cut() {
+    let line = r"$MPIRUN -n 2 sh -c 'head -c 4000000 /dev/zero; echo' | { sleep 3.5; wc -lc; }";
+    assert_eq!(Vec::from_iter(Rig::new().shell(line).lines()[0].split_whitespace()), ["2", "8000002"]);
+}
+
+#[test]
 fn one_ranks_binary_output_is_unchanged() {
     let line = "head -c 3000000 /dev/urandom >in; $MPIRUN -n 2 cat <in | cmp - in && echo same";
     assert_eq!(Rig::new().shell(line).lines(), ["same"]);
