@@ -1,6 +1,8 @@
 //! What a body returns when it fails.
 
-use crate::abi::MPI_Comm;
+use crate::abi::*;
+use dunlin_core::transport::Loss;
+use dunlin_core::{Argument, Error};
 use std::{ffi::c_int, fmt};
 
 pub type Result<T = ()> = std::result::Result<T, Failure>;
@@ -16,6 +18,8 @@ struct Details {
     code: c_int,
     message: String,
     comm: Option<MPI_Comm>,
+    /// The engine's error, which the platform may know more about.
+    cause: Option<Error>,
 }
 
 impl Failure {
@@ -23,7 +27,7 @@ impl Failure {
     #[cold]
     #[inline(never)]
     pub fn new(code: c_int, message: impl FnOnce() -> String) -> Self {
-        Self(Box::new(Details { code, message: message(), comm: None }))
+        Self(Box::new(Details { code, message: message(), comm: None, cause: None }))
     }
 
     /// Raises the failure on the error handler of `comm`, whatever the call's arguments are.
@@ -40,6 +44,49 @@ impl Failure {
 
     pub fn comm(&self) -> Option<MPI_Comm> {
         self.0.comm
+    }
+}
+
+impl Failure {
+    /// The message, with all that is known of the cause. The engine must not be borrowed.
+    pub fn explain(&self) -> String {
+        match self.0.cause.zip(crate::runtime::running()) {
+            Some((cause, mpi)) => mpi.explain(cause),
+            None => self.to_string(),
+        }
+    }
+}
+
+impl From<Error> for Failure {
+    #[cold]
+    #[inline(never)]
+    fn from(error: Error) -> Self {
+        let code = match error {
+            Error::NoSuchRank { .. } => MPI_ERR_RANK,
+            Error::NoSuchRoot { .. } => MPI_ERR_ROOT,
+            Error::BadTag(_) => MPI_ERR_TAG,
+            Error::Stale(argument) | Error::Invalid { argument, .. } => match argument {
+                Argument::Buffer => MPI_ERR_BUFFER,
+                Argument::Communicator => MPI_ERR_COMM,
+                Argument::Count => MPI_ERR_COUNT,
+                Argument::Dimensions => MPI_ERR_DIMS,
+                Argument::Group => MPI_ERR_GROUP,
+                Argument::Rank => MPI_ERR_RANK,
+                Argument::Message | Argument::Request => MPI_ERR_REQUEST,
+                Argument::Topology => MPI_ERR_TOPOLOGY,
+                _ => MPI_ERR_ARG,
+            },
+            Error::Truncated { .. } => MPI_ERR_TRUNCATE,
+            Error::SizeMismatch { sent_bytes, expected_bytes, .. } if sent_bytes > expected_bytes => {
+                MPI_ERR_TRUNCATE
+            }
+            Error::SizeMismatch { .. } => MPI_ERR_COUNT,
+            Error::PeerLost { loss, .. } if loss != Loss::Left => MPI_ERR_PROC_ABORTED,
+            Error::PoolFull { .. } | Error::ReceiverFull { .. } => MPI_ERR_NO_MEM,
+            Error::BufferFull { .. } => MPI_ERR_BUFFER,
+            _ => MPI_ERR_OTHER,
+        };
+        Self(Box::new(Details { code, message: error.to_string(), comm: None, cause: Some(error) }))
     }
 }
 

@@ -32,6 +32,12 @@ pub trait Handle: Copy + Eq + Send + Sync + 'static {
         u32::try_from(self.bits()).unwrap_or(0)
     }
 
+    /// The handle as an id in one of the engine's pools, if it can be one.
+    #[inline(always)]
+    fn engine_id(self) -> Option<u32> {
+        (1 << SLOT_BITS..1 << 31).contains(&self.bits()).then_some(self.bits() as u32)
+    }
+
     /// The failure for a handle that names no object which the call can use.
     #[cold]
     #[inline(never)]
@@ -42,7 +48,7 @@ pub trait Handle: Copy + Eq + Send + Sync + 'static {
                 failure!(Self::CLASS, "the {noun} is {name}; pass one that was created and is not yet freed")
             }
             Some(name) => failure!(Self::CLASS, "the {noun} {name} is predefined; pass one that you created"),
-            None if (1 << SLOT_BITS..1 << 31).contains(&bits) => {
+            None if self.engine_id().is_some() => {
                 failure!(Self::CLASS, "the {noun} {bits:#x} does not exist; check whether it was freed")
             }
             None => failure!(Self::CLASS, "{bits:#x} is no {noun}; check that the variable was set"),

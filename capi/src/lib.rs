@@ -37,18 +37,23 @@
 
 mod abi;
 mod argument;
+mod buffered;
 mod cache;
 mod comm_record;
 mod datatype;
+mod engine;
 mod environment;
 mod errhandler;
 mod error_code;
 mod exports;
 mod failure;
+mod general;
 mod handle;
 mod info;
+mod message;
 mod op;
 mod raise;
+mod request;
 mod runtime;
 mod status;
 mod table;

@@ -19,7 +19,7 @@ pub enum Scope {
 #[cold]
 #[inline(never)]
 pub fn failed(failure: Failure, call: &'static str, scope: Scope) -> c_int {
-    let (code, text) = (failure.code(), format!("{call}: {failure}"));
+    let (code, text) = (failure.code(), format!("{call}: {}", failure.explain()));
     error_code::remember(code, &text);
     match failure.comm().map_or(scope, Scope::Comm) {
         Scope::Comm(comm) => {
@@ -56,8 +56,7 @@ pub fn not_running(call: &'static str) -> c_int {
 }
 
 pub fn fatal(code: c_int, text: &str) -> ! {
-    say(text);
-    runtime::abort(code)
+    runtime::end_job(code, Some(text))
 }
 
 /// Prints one line that names this rank, in one write so that it stays whole.

@@ -1,9 +1,13 @@
-//! The state of this process.
+//! The state of this process: its start, its end, and its part in the job in between.
 
 use crate::prelude::*;
-use crate::{comm_record, info};
-use std::sync::OnceLock;
+use crate::{comm_record, engine, info, raise};
+use dunlin::raw::CommId;
+use dunlin::{Mpi, Setting, Settings};
+use std::cell::UnsafeCell;
+use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::{Mutex, OnceLock};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
@@ -12,15 +16,23 @@ pub enum Phase {
     Finalized,
 }
 
-/// A `DUNLIN_*` setting, which `MPI_T` shows as a control variable.
-pub struct Setting {
-    pub name: &'static str,
-    pub description: &'static str,
-    pub value: String,
+/// What stays true after `MPI_Finalize`.
+struct Start {
+    world_rank: c_int,
+    thread_level: c_int,
+    main_thread: libc::pthread_t,
 }
 
+/// Holds the job while the phase is `Running`. It is not behind a pointer, which saves every call a load.
+struct Job(UnsafeCell<MaybeUninit<Mpi>>);
+
+// SAFETY: it is written before `Running` is released, and taken only by `MPI_Finalize`, which the standard
+// lets a program call only when no other thread is in MPI. In between it is a shared `Mpi`, which is `Sync`.
+unsafe impl Sync for Job {}
+
+static JOB: Job = Job(UnsafeCell::new(MaybeUninit::uninit()));
 static PHASE: AtomicU8 = AtomicU8::new(Phase::BeforeInit as u8);
-static WORLD_RANK: OnceLock<c_int> = OnceLock::new();
+static START: OnceLock<Start> = OnceLock::new();
 
 #[inline(always)]
 pub fn is_running() -> bool {
@@ -31,35 +43,60 @@ pub fn phase() -> Phase {
     [Phase::BeforeInit, Phase::Running, Phase::Finalized][usize::from(PHASE.load(Ordering::Acquire))]
 }
 
+/// The job, for a body whose export has checked that MPI is running.
+#[inline(always)]
+pub fn mpi() -> &'static Mpi {
+    debug_assert!(is_running());
+    // SAFETY: only the bodies of calls that need a running MPI come here, behind their export's check.
+    unsafe { (*JOB.0.get()).assume_init_ref() }
+}
+
+/// The job, for code that can run at any time.
+pub fn running() -> Option<&'static Mpi> {
+    is_running().then(mpi)
+}
+
 /// `None` until the process has joined its job.
 pub fn world_rank() -> Option<c_int> {
-    WORLD_RANK.get().copied()
+    START.get().map(|start| start.world_rank)
+}
+
+/// Whether other threads may be in MPI at the same time.
+#[inline]
+pub fn is_threaded() -> bool {
+    START.get().is_some_and(|start| start.thread_level == MPI_THREAD_MULTIPLE)
 }
 
 /// Which of the launcher's commands this process runs, if the launcher says.
 pub fn appnum() -> Option<c_int> {
-    None
+    running()?.application()?.try_into().ok()
 }
 
 /// How many processes could usefully run, if the launcher says.
 pub fn universe_size() -> Option<c_int> {
-    None
+    running()?.universe_size()?.try_into().ok()
 }
 
-/// The settings in force: the same list at any time, even before `MPI_Init`.
+/// The settings in force: the same list at any time, even before `MPI_Init`, which reports a bad value.
 pub fn settings() -> &'static [Setting] {
-    &[]
+    static SETTINGS: OnceLock<Vec<Setting>> = OnceLock::new();
+    SETTINGS.get_or_init(|| Settings::from_env().unwrap_or_default().describe())
 }
 
-/// Ends the job after a fatal error.
-pub fn abort(code: c_int) -> ! {
-    // An exit status has 8 bits, and a failure must not read as success.
-    let status = if code & 0xff == 0 { 1 } else { code };
-    // SAFETY: both calls are valid at any time; a null stream means all of them.
-    unsafe {
-        libc::fflush(std::ptr::null_mut());
-        libc::_exit(status)
+/// Ends the job, with one line that gives the reason if there is one.
+pub fn end_job(status: c_int, reason: Option<&str>) -> ! {
+    // SAFETY: valid at any time; a null stream means all of them.
+    unsafe { libc::fflush(std::ptr::null_mut()) };
+    if let Some(mpi) = running() {
+        mpi.abort(status, reason);
     }
+    reason.inspect(|reason| raise::say(reason));
+    // SAFETY: valid at any time. An exit status has 8 bits, and a failure must not read as success.
+    unsafe { libc::_exit(if status != 0 && status & 0xff == 0 { 1 } else { status }) }
+}
+
+pub fn abort(_: MPI_Comm, status: c_int) -> Result {
+    end_job(status, None)
 }
 
 pub fn init(_argc: Out<c_int>, _argv: Out<*mut *mut c_char>) -> Result {
@@ -67,21 +104,49 @@ pub fn init(_argc: Out<c_int>, _argv: Out<*mut *mut c_char>) -> Result {
 }
 
 pub fn init_thread(_: Out<c_int>, _: Out<*mut *mut c_char>, required: c_int, provided: Out<c_int>) -> Result {
-    provided.set_with(|| start(required).map(|()| required))
+    // All levels are there. One that is none of them gets the next above it, or else the highest.
+    let levels = [MPI_THREAD_SINGLE, MPI_THREAD_FUNNELED, MPI_THREAD_SERIALIZED];
+    let level = levels.into_iter().find(|&level| level >= required).unwrap_or(MPI_THREAD_MULTIPLE);
+    provided.set_with(|| start(level).map(|()| level))
 }
 
-/// Starts a job of one rank.
 fn start(thread_level: c_int) -> Result {
+    static STARTING: Mutex<()> = Mutex::new(());
+    let _alone = lock(&STARTING);
     ensure!(phase() == Phase::BeforeInit, MPI_ERR_OTHER, "MPI was initialised before; do it only once");
-    info::describe_job(1, thread_level);
-    WORLD_RANK.get_or_init(|| 0);
+    let mpi = dunlin::init().map_err(|error| failure!(MPI_ERR_OTHER, "{error}"))?;
+    // SAFETY: nothing reads it before the phase is `Running`, and `STARTING` keeps out other writers.
+    let mpi = unsafe { (*JOB.0.get()).write(mpi) };
+    let (rank, size) = engine::with_job(mpi, |engine| {
+        [CommId::WORLD, CommId::SELF]
+            .into_iter()
+            .try_for_each(|comm| engine.set_errors_are_fatal(comm, true))?;
+        Ok::<_, Failure>((engine.world_rank(), engine.size(CommId::WORLD)?))
+    })?;
+    info::describe_job(size.cast_signed(), thread_level);
+    START.get_or_init(|| Start {
+        world_rank: rank.0.cast_signed(),
+        thread_level,
+        main_thread: this_thread(),
+    });
     PHASE.store(Phase::Running as u8, Ordering::Release);
     Ok(())
 }
 
+fn this_thread() -> libc::pthread_t {
+    // SAFETY: it has no preconditions.
+    unsafe { libc::pthread_self() }
+}
+
 pub fn finalize() -> Result {
     comm_record::finalize()?;
-    PHASE.store(Phase::Finalized as u8, Ordering::Release);
+    ensure!(
+        PHASE.swap(Phase::Finalized as u8, Ordering::AcqRel) == Phase::Running as u8,
+        MPI_ERR_OTHER,
+        "MPI was finalised before; do it only once"
+    );
+    // SAFETY: the phase was `Running`, so the job is there, and no call will reach it any more.
+    unsafe { (*JOB.0.get()).assume_init_drop() };
     Ok(())
 }
 
@@ -91,4 +156,12 @@ pub fn initialized(flag: Out<c_int>) -> Result {
 
 pub fn finalized(flag: Out<c_int>) -> Result {
     flag.set((phase() == Phase::Finalized).into())
+}
+
+pub fn query_thread(provided: Out<c_int>) -> Result {
+    provided.set(START.get().map_or(MPI_THREAD_SINGLE, |start| start.thread_level))
+}
+
+pub fn is_thread_main(flag: Out<c_int>) -> Result {
+    flag.set(START.get().is_some_and(|start| start.main_thread == this_thread()).into())
 }

@@ -2,8 +2,9 @@
 //! written. There are no performance variables, events, sources, enumerations or categories.
 
 use crate::prelude::*;
-use crate::runtime::{self, Setting};
+use crate::runtime;
 use crate::table::Table;
+use dunlin::Setting;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// How many more times `MPI_T_init_thread` was called than `MPI_T_finalize`.

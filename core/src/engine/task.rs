@@ -336,6 +336,12 @@ impl State<'_> {
 }
 
 impl<T: Transport> Engine<'_, T> {
+    /// Whether [`take_work`](Self::take_work) has any.
+    #[inline(always)]
+    pub fn has_work(&self) -> bool {
+        !self.state.tasks_with_work.is_empty()
+    }
+
     /// A user's reduction that a collective waits for. Run it while the engine is not borrowed, since it
     /// may call the engine, and then give it to [`finish_work`](Self::finish_work).
     #[inline(always)]

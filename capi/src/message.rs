@@ -1,0 +1,174 @@
+//! Sends and receives.
+//!
+//! Every body here is unsafe for one reason: the program must keep its buffer, as the standard requires,
+//! until the operation is complete. The engine holds the buffer's layout until then.
+
+#![allow(clippy::too_many_arguments, reason = "the standard fixes them")]
+
+pub mod probe;
+
+use crate::datatype::{buffer, buffer_mut};
+use crate::engine::{self, rank, tag};
+use crate::prelude::*;
+use crate::request;
+use dunlin::SendMode;
+use dunlin::datatype::{Buffer, BufferMut};
+use dunlin::raw::RequestId;
+
+/// The blocking, nonblocking and persistent call of one send mode.
+macro_rules! sends {
+    ($mode:ident: $send:ident, $isend:ident, $send_init:ident) => {
+        #[inline(always)]
+        pub unsafe fn $send(
+            buf: *const c_void,
+            count: MPI_Count,
+            datatype: MPI_Datatype,
+            dest: c_int,
+            label: c_int,
+            comm: MPI_Comm,
+        ) -> Result {
+            // SAFETY: see the top of the file.
+            let (comm, data) = (engine::comm(comm)?, unsafe { buffer(buf, count, datatype) }?);
+            match engine::with(
+                #[inline(always)]
+                |engine| engine.send(comm, rank(dest), tag(label), data, SendMode::$mode),
+            )? {
+                None => Ok(()),
+                Some(pending) => request::block_out_of_line(pending),
+            }
+        }
+
+        sends!($mode: $isend by start_send);
+        sends!($mode: $send_init by prepare_send);
+    };
+    ($mode:ident: $name:ident by $method:ident) => {
+        #[inline(always)]
+        pub unsafe fn $name(
+            buf: *const c_void,
+            count: MPI_Count,
+            datatype: MPI_Datatype,
+            dest: c_int,
+            label: c_int,
+            comm: MPI_Comm,
+            request: Out<MPI_Request>,
+        ) -> Result {
+            // SAFETY: see the top of the file.
+            let (comm, data) = (engine::comm(comm)?, unsafe { buffer(buf, count, datatype) }?);
+            request::make(
+                request,
+                #[inline(always)]
+                |engine| engine.$method(comm, rank(dest), tag(label), data, SendMode::$mode),
+            )
+        }
+    };
+}
+
+// A ready send is a standard one.
+sends!(Standard: send, isend, send_init);
+sends!(Synchronous: ssend, issend, ssend_init);
+sends!(Buffered: bsend, ibsend, bsend_init);
+
+#[inline(always)]
+pub unsafe fn recv(
+    buf: *mut c_void,
+    count: MPI_Count,
+    datatype: MPI_Datatype,
+    source: c_int,
+    label: c_int,
+    comm: MPI_Comm,
+    status: Out<MPI_Status>,
+) -> Result {
+    // SAFETY: see the top of the file.
+    let (comm, into) = (engine::comm(comm)?, unsafe { buffer_mut(buf, count, datatype) }?);
+    let pending = engine::with(
+        #[inline(always)]
+        |engine| engine.start_receive(comm, rank(source), tag(label), into),
+    )?;
+    request::block_with_status(pending, status)
+}
+
+macro_rules! receives {
+    ($($name:ident by $method:ident),*) => {$(
+        #[inline(always)]
+        pub unsafe fn $name(
+            buf: *mut c_void,
+            count: MPI_Count,
+            datatype: MPI_Datatype,
+            source: c_int,
+            label: c_int,
+            comm: MPI_Comm,
+            request: Out<MPI_Request>,
+        ) -> Result {
+            // SAFETY: see the top of the file.
+            let (comm, into) = (engine::comm(comm)?, unsafe { buffer_mut(buf, count, datatype) }?);
+            request::make(
+                request,
+                #[inline(always)]
+                |engine| engine.$method(comm, rank(source), tag(label), into),
+            )
+        }
+    )*};
+}
+
+receives!(irecv by start_receive, recv_init by prepare_receive);
+
+fn start_exchange(
+    comm: MPI_Comm,
+    (dest, send_tag, data): (c_int, c_int, Option<Buffer>),
+    (source, receive_tag, into): (c_int, c_int, BufferMut),
+) -> Result<RequestId> {
+    let (send, receive) = ((rank(dest), tag(send_tag), data), (rank(source), tag(receive_tag), into));
+    let comm = engine::comm(comm)?;
+    Ok(engine::with(|engine| engine.start_exchange(comm, send, receive))?)
+}
+
+/// The two forms of an exchange, which differ in their last argument and what they do with the request.
+macro_rules! exchanges {
+    ($name:ident, $replace:ident, |$last:ident: $type:ty, $start:ident| $finish:expr) => {
+        pub unsafe fn $name(
+            sendbuf: *const c_void,
+            sendcount: MPI_Count,
+            sendtype: MPI_Datatype,
+            dest: c_int,
+            sendtag: c_int,
+            recvbuf: *mut c_void,
+            recvcount: MPI_Count,
+            recvtype: MPI_Datatype,
+            source: c_int,
+            recvtag: c_int,
+            comm: MPI_Comm,
+            $last: $type,
+        ) -> Result {
+            // SAFETY: see the top of the file.
+            let data = unsafe { buffer(sendbuf, sendcount, sendtype) }?;
+            // SAFETY: likewise.
+            let into = unsafe { buffer_mut(recvbuf, recvcount, recvtype) }?;
+            let $start = || start_exchange(comm, (dest, sendtag, Some(data)), (source, recvtag, into));
+            $finish
+        }
+
+        pub unsafe fn $replace(
+            buf: *mut c_void,
+            count: MPI_Count,
+            datatype: MPI_Datatype,
+            dest: c_int,
+            sendtag: c_int,
+            source: c_int,
+            recvtag: c_int,
+            comm: MPI_Comm,
+            $last: $type,
+        ) -> Result {
+            // SAFETY: see the top of the file.
+            let into = unsafe { buffer_mut(buf, count, datatype) }?;
+            let $start = || start_exchange(comm, (dest, sendtag, None), (source, recvtag, into));
+            $finish
+        }
+    };
+}
+
+exchanges!(sendrecv, sendrecv_replace, |status: Out<MPI_Status>, start| request::block_with_status(
+    start()?,
+    status
+));
+exchanges!(isendrecv, isendrecv_replace, |request: Out<MPI_Request>, start| request
+    .set_with(|| start().map(request::handle)));

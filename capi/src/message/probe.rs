@@ -1,0 +1,134 @@
+//! Probes, and the receives of messages that a matched probe has set aside.
+
+use crate::datatype::buffer_mut;
+use crate::engine::{self, Engine, rank, tag};
+use crate::prelude::*;
+use crate::request;
+use dunlin::raw::{CommId, MessageId, RequestId};
+use dunlin::{Rank, Status, Tag};
+
+/// [`Engine::probe`] or [`Engine::claim`].
+trait Look<R>: Fn(&mut Engine, CommId, Rank, Tag) -> dunlin::Result<Option<R>> + Sync {}
+
+impl<R, F: Fn(&mut Engine, CommId, Rank, Tag) -> dunlin::Result<Option<R>> + Sync> Look<R> for F {}
+
+fn wait_for<R: Send>(source: c_int, label: c_int, comm: MPI_Comm, look: impl Look<R>) -> Result<R> {
+    let comm = engine::comm(comm)?;
+    Ok(engine::wait(|engine| {
+        let found = look(engine, comm, rank(source), tag(label)).transpose();
+        found.or_else(|| engine.expect_source(comm, rank(source)).err().map(Err))
+    })?)
+}
+
+fn test_for<R>(
+    source: c_int,
+    label: c_int,
+    comm: MPI_Comm,
+    flag: Out<c_int>,
+    look: impl Look<R>,
+) -> Result<Option<R>> {
+    let (comm, flag) = (engine::comm(comm)?, flag.checked()?);
+    let found =
+        engine::test(|engine| look(engine, comm, rank(source), tag(label)).transpose()).transpose()?;
+    flag.set(found.is_some().into());
+    Ok(found)
+}
+
+fn peek(engine: &mut Engine, comm: CommId, source: Rank, label: Tag) -> dunlin::Result<Option<Status>> {
+    engine.probe(comm, source, label)
+}
+
+fn claim(
+    engine: &mut Engine,
+    comm: CommId,
+    source: Rank,
+    label: Tag,
+) -> dunlin::Result<Option<(MPI_Message, Status)>> {
+    let handle = |id: Option<MessageId>| id.map_or(MPI_MESSAGE_NO_PROC, |id| MPI_Message::from_id(id.bits()));
+    Ok(engine.claim(comm, source, label)?.map(|(id, status)| (handle(id), status)))
+}
+
+pub fn probe(source: c_int, label: c_int, comm: MPI_Comm, status: Out<MPI_Status>) -> Result {
+    wait_for(source, label, comm, peek).map(|found| status.report(found.into()))
+}
+
+pub fn iprobe(
+    source: c_int,
+    label: c_int,
+    comm: MPI_Comm,
+    flag: Out<c_int>,
+    status: Out<MPI_Status>,
+) -> Result {
+    if let Some(found) = test_for(source, label, comm, flag, peek)? {
+        status.report(found.into());
+    }
+    Ok(())
+}
+
+pub fn mprobe(
+    source: c_int,
+    label: c_int,
+    comm: MPI_Comm,
+    message: Out<MPI_Message>,
+    status: Out<MPI_Status>,
+) -> Result {
+    message.set_with(|| {
+        let (handle, found) = wait_for(source, label, comm, claim)?;
+        status.report(found.into());
+        Ok(handle)
+    })
+}
+
+pub fn improbe(
+    source: c_int,
+    label: c_int,
+    comm: MPI_Comm,
+    flag: Out<c_int>,
+    message: Out<MPI_Message>,
+    status: Out<MPI_Status>,
+) -> Result {
+    message.set_with(|| {
+        let found = test_for(source, label, comm, flag, claim)?;
+        Ok(found
+            .inspect(|&(_, found)| status.report(found.into()))
+            .map_or(MPI_MESSAGE_NULL, |(handle, _)| handle))
+    })
+}
+
+unsafe fn start(
+    buf: *mut c_void,
+    count: MPI_Count,
+    datatype: MPI_Datatype,
+    message: Out<MPI_Message>,
+) -> Result<RequestId> {
+    let id = match message.get()? {
+        MPI_MESSAGE_NO_PROC => None,
+        handle => Some(handle.engine_id().and_then(MessageId::from_bits).ok_or_else(|| handle.invalid())?),
+    };
+    // SAFETY: the program keeps its buffer until the receive is complete.
+    let into = unsafe { buffer_mut(buf, count, datatype) }?;
+    let pending = engine::with(|engine| engine.start_receive_claimed(id, into))?;
+    message.set(MPI_MESSAGE_NULL).map(|()| pending)
+}
+
+pub unsafe fn mrecv(
+    buf: *mut c_void,
+    count: MPI_Count,
+    datatype: MPI_Datatype,
+    message: Out<MPI_Message>,
+    status: Out<MPI_Status>,
+) -> Result {
+    // SAFETY: the caller's promise.
+    request::block_with_status(unsafe { start(buf, count, datatype, message) }?, status)
+}
+
+pub unsafe fn imrecv(
+    buf: *mut c_void,
+    count: MPI_Count,
+    datatype: MPI_Datatype,
+    message: Out<MPI_Message>,
+    request: Out<MPI_Request>,
+) -> Result {
+    // SAFETY: the caller's promise.
+    request.set_with(|| unsafe { start(buf, count, datatype, message) }.map(request::handle))
+}

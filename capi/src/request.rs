@@ -1,0 +1,238 @@
+//! Requests, one at a time.
+
+pub mod many;
+
+use crate::engine::{self, Engine};
+use crate::general::Callbacks;
+use crate::prelude::*;
+use crate::runtime;
+use dunlin::Status;
+use dunlin::raw::{Outcome, RequestId};
+use std::sync::Arc;
+
+#[inline(always)]
+pub fn handle(id: RequestId) -> MPI_Request {
+    MPI_Request::from_id(id.bits())
+}
+
+/// The engine finds out whether it is stale.
+#[inline(always)]
+pub fn id(handle: MPI_Request) -> Result<RequestId> {
+    try_id(handle).ok_or_else(|| handle.invalid())
+}
+
+#[inline(always)]
+fn try_id(handle: MPI_Request) -> Option<RequestId> {
+    RequestId::from_bits(handle.engine_id()?)
+}
+
+/// Has the engine make a request, if there is somewhere to put it.
+#[inline(always)]
+pub fn make(
+    request: Out<MPI_Request>,
+    make: impl FnOnce(&mut Engine) -> dunlin::Result<RequestId>,
+) -> Result {
+    let place = request.checked()?;
+    place.set(handle(engine::with(make)?));
+    Ok(())
+}
+
+/// What became of a request, as far as it can be learnt under the engine's lock.
+enum Ending {
+    Succeeded(Status),
+    Other(Box<Other>),
+}
+
+enum Other {
+    Failed(Status, Failure),
+    /// The status is the callback's to give. With `true`, the request is gone and must be told so.
+    General(Arc<Callbacks>, bool),
+}
+
+impl Ending {
+    #[inline(always)]
+    fn of(outcome: dunlin::Result<Outcome>) -> Self {
+        match outcome {
+            Ok(Outcome { status, error: None, .. }) => Self::Succeeded(status),
+            _ => Self::failed(outcome),
+        }
+    }
+
+    #[cold]
+    fn failed(outcome: dunlin::Result<Outcome>) -> Self {
+        let (status, comm) = outcome.map_or((Status::EMPTY, None), |outcome| (outcome.status, outcome.comm));
+        let Err(failure) = outcome.and_then(Outcome::result).map_err(Failure::from) else {
+            return Self::Succeeded(status);
+        };
+        let failure = comm.map(engine::comm_handle).into_iter().fold(failure, Failure::on);
+        Self::Other(Box::new(Other::Failed(status, failure)))
+    }
+
+    /// Ends a request that is not pending, and gives its handle the value that it has afterwards.
+    #[inline(always)]
+    fn take(engine: &mut Engine, id: RequestId, handle: &mut MPI_Request) -> Self {
+        if engine.progress(id).is_ok() && !engine.is_persistent(id) {
+            *handle = MPI_REQUEST_NULL;
+        }
+        if engine.general_data(id).is_some()
+            && let Some(callbacks) = Callbacks::take(engine, id)
+        {
+            return Self::Other(Box::new(Other::General(callbacks, true)));
+        }
+        Self::of(engine.finish(id))
+    }
+
+    /// The same, leaving the request as it is.
+    fn peek(engine: &mut Engine, id: RequestId) -> Self {
+        match Callbacks::of(engine, id) {
+            Some(callbacks) => Self::Other(Box::new(Other::General(callbacks, false))),
+            None => Self::of(engine.outcome(id)),
+        }
+    }
+
+    /// The engine must not be borrowed.
+    #[inline(always)]
+    fn report(self, status: Out<MPI_Status>) -> Result {
+        match self {
+            Self::Succeeded(found) => {
+                status.report(found.into());
+                Ok(())
+            }
+            Self::Other(other) => other.report(status),
+        }
+    }
+}
+
+impl Other {
+    #[cold]
+    fn report(self, status: Out<MPI_Status>) -> Result {
+        match self {
+            Self::Failed(found, failure) => {
+                status.report(found.into());
+                Err(failure)
+            }
+            Self::General(callbacks, false) => callbacks.query(status),
+            Self::General(callbacks, true) => callbacks.query(status).and(callbacks.free()),
+        }
+    }
+}
+
+#[inline(always)]
+fn wait_for_own(id: RequestId) -> Ending {
+    engine::wait(
+        #[inline(always)]
+        |engine| engine.is_over(id).then(|| Ending::of(engine.finish(id))),
+    )
+}
+
+/// Waits for, and ends, the request of a blocking call.
+#[inline(always)]
+pub fn block_with_status(id: RequestId, status: Out<MPI_Status>) -> Result {
+    wait_for_own(id).report(status)
+}
+
+#[inline(always)]
+pub fn block(id: RequestId) -> Result<Status> {
+    match wait_for_own(id) {
+        Ending::Succeeded(status) => Ok(status),
+        // SAFETY: a null status is never written.
+        other => other.report(unsafe { Out::new(std::ptr::null_mut(), &"status") }).map(|()| Status::EMPTY),
+    }
+}
+
+/// For a call that seldom has to wait.
+#[inline(never)]
+pub fn block_out_of_line(id: RequestId) -> Result {
+    block(id).map(drop)
+}
+
+/// Whether a wait for the program's request can end. A receive from a rank that has left fails then,
+/// unless another thread might still cancel it.
+#[inline(always)]
+fn is_over(engine: &mut Engine, id: RequestId) -> bool {
+    if engine.is_hopeless(id) && !runtime::is_threaded() {
+        engine.give_up(id);
+    }
+    !engine.is_pending(id)
+}
+
+pub fn wait(request: Out<MPI_Request>, status: Out<MPI_Status>) -> Result {
+    let place = request.checked()?;
+    let mut handle = place.get();
+    if handle == MPI_REQUEST_NULL {
+        status.offer(MPI_Status::EMPTY);
+        return Ok(());
+    }
+    let id = id(handle)?;
+    let ending = engine::wait(|engine| is_over(engine, id).then(|| Ending::take(engine, id, &mut handle)));
+    place.set(handle);
+    ending.report(status)
+}
+
+/// A test of one request, which `end` ends or only looks at.
+fn test_with(
+    handle: MPI_Request,
+    flag: Out<c_int>,
+    status: Out<MPI_Status>,
+    mut end: impl FnMut(&mut Engine, RequestId) -> Ending,
+) -> Result {
+    let flag = flag.checked()?;
+    if handle == MPI_REQUEST_NULL {
+        flag.set(1);
+        status.offer(MPI_Status::EMPTY);
+        return Ok(());
+    }
+    let id = id(handle)?;
+    let ending = engine::test(|engine| (!engine.is_pending(id)).then(|| end(engine, id)));
+    flag.set(ending.is_some().into());
+    ending.map_or(Ok(()), |ending| ending.report(status))
+}
+
+pub fn test(request: Out<MPI_Request>, flag: Out<c_int>, status: Out<MPI_Status>) -> Result {
+    let place = request.checked()?;
+    test_with(place.get(), flag, status, |engine, id| {
+        let mut handle = place.get();
+        let ending = Ending::take(engine, id, &mut handle);
+        place.set(handle);
+        ending
+    })
+}
+
+pub fn get_status(request: MPI_Request, flag: Out<c_int>, status: Out<MPI_Status>) -> Result {
+    test_with(request, flag, status, Ending::peek)
+}
+
+/// Runs a call on a request, whose failure goes to the handler of the request's communicator.
+fn act<R>(
+    engine: &mut Engine,
+    id: RequestId,
+    action: impl FnOnce(&mut Engine) -> dunlin::Result<R>,
+) -> Result<R> {
+    action(engine).map_err(|error| {
+        engine.request_comm(id).map(engine::comm_handle).into_iter().fold(error.into(), Failure::on)
+    })
+}
+
+pub fn start(request: Out<MPI_Request>) -> Result {
+    let id = id(request.get()?)?;
+    engine::with(|engine| act(engine, id, |engine| engine.start(id)))
+}
+
+pub fn cancel(request: Out<MPI_Request>) -> Result {
+    let id = id(request.get()?)?;
+    let general = engine::with(|engine| match Callbacks::of(engine, id) {
+        Some(callbacks) => Ok(Some((callbacks, !engine.is_pending(id)))),
+        None => act(engine, id, |engine| engine.cancel(id)).map(|()| None),
+    })?;
+    general.map_or(Ok(()), |(callbacks, is_complete)| callbacks.cancel(is_complete))
+}
+
+pub fn free(request: Out<MPI_Request>) -> Result {
+    let id = id(request.get()?)?;
+    let ended = engine::with(|engine| match Callbacks::of(engine, id) {
+        Some(callbacks) => Ok(Some(callbacks).filter(|callbacks| callbacks.free_request(engine, id))),
+        None => act(engine, id, |engine| engine.free_request(id)).map(|()| None),
+    })?;
+    request.set(MPI_REQUEST_NULL)?;
+    ended.map_or(Ok(()), |callbacks| callbacks.free())
+}

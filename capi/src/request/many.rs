@@ -1,0 +1,262 @@
+//! Arrays of requests.
+//!
+//! Every body here is unsafe because `count` must be the length of its arrays.
+
+use super::{Ending, act, id, is_over, try_id};
+use crate::engine::{self, Engine};
+use crate::prelude::*;
+use crate::{error_code, runtime};
+use dunlin::raw::{Progress, RequestId};
+
+/// The program's array. The `MPI_Request_get_status_*` calls only look at it.
+enum Requests<'a> {
+    Ending(&'a mut [MPI_Request]),
+    Looking(&'a [MPI_Request]),
+}
+
+impl Requests<'_> {
+    #[inline(always)]
+    fn handles(&self) -> &[MPI_Request] {
+        match self {
+            Self::Ending(handles) => handles,
+            Self::Looking(handles) => handles,
+        }
+    }
+
+    /// The request at `index` must not be pending.
+    #[inline(always)]
+    fn end(&mut self, engine: &mut Engine, index: usize) -> Ending {
+        match (try_id(self.handles()[index]), self) {
+            (None, _) => Ending::Succeeded(dunlin::Status::EMPTY),
+            (Some(id), Self::Ending(handles)) => Ending::take(engine, id, &mut handles[index]),
+            (Some(id), Self::Looking(_)) => Ending::peek(engine, id),
+        }
+    }
+
+    /// Refuses a bad handle before anything has been done to the others.
+    #[inline(always)]
+    fn checked(self) -> Result<Self> {
+        let bad = engine::with(|engine| {
+            let is_live = |handle| try_id(handle).is_some_and(|id| engine.progress(id).is_ok());
+            self.handles().iter().copied().find(|&handle| handle != MPI_REQUEST_NULL && !is_live(handle))
+        });
+        bad.map_or(Ok(self), |handle| Err(handle.invalid()))
+    }
+
+    #[inline(always)]
+    fn ids(&self) -> impl Iterator<Item = (usize, RequestId)> {
+        self.handles().iter().enumerate().filter_map(|(index, &handle)| Some((index, try_id(handle)?)))
+    }
+
+    /// The first that is complete; or `Some(None)` if none is active.
+    fn first_complete(&self, engine: &Engine) -> Option<Option<usize>> {
+        let mut any_pending = false;
+        for (index, id) in self.ids() {
+            match engine.progress(id) {
+                Ok(Progress::Pending) => any_pending = true,
+                Ok(Progress::Inactive) => {}
+                _ => return Some(Some(index)),
+            }
+        }
+        (!any_pending).then_some(None)
+    }
+
+    fn wait_for_first(&self) -> Option<usize> {
+        engine::wait(|engine| {
+            self.first_complete(engine).or_else(|| {
+                let mut pending = self.ids().filter(|&(_, id)| engine.is_pending(id)).peekable();
+                let &(index, id) = pending.peek()?;
+                let are_hopeless = pending.all(|(_, id)| engine.is_hopeless(id));
+                (are_hopeless && is_over(engine, id)).then_some(Some(index))
+            })
+        })
+    }
+
+    fn end_one(mut self, found: Option<usize>, index: Out<c_int>, status: Out<MPI_Status>) -> Result {
+        index.set(found.map_or(MPI_UNDEFINED, |found| found as c_int))?;
+        let Some(found) = found else {
+            status.offer(MPI_Status::EMPTY);
+            return Ok(());
+        };
+        engine::with(|engine| self.end(engine, found)).report(status)
+    }
+
+    /// Ends the requests that `pick` accepts, in order, into consecutive statuses. Returns how many.
+    #[inline(always)]
+    unsafe fn end_each(
+        &mut self,
+        statuses: Out<MPI_Status>,
+        mut pick: impl FnMut(&Engine, usize, MPI_Request) -> bool,
+    ) -> (usize, Result) {
+        let (mut next, mut ended, mut first_failure) = (0, 0, None);
+        // SAFETY: there is a status for each request, and `ended` never passes `next`.
+        let status = |index| unsafe { statuses.at(index) };
+        // The lock is let go only for a request that needs more than its status written.
+        while let Some(other) = engine::with(|engine| {
+            while let Some(&handle) = self.handles().get(next) {
+                next += 1;
+                if pick(engine, next - 1, handle) {
+                    ended += 1;
+                    match self.end(engine, next - 1) {
+                        Ending::Succeeded(found) => status(ended - 1).offer(found.into()),
+                        other => return Some(other),
+                    }
+                }
+            }
+            None
+        }) {
+            status(ended - 1).offer(MPI_Status::EMPTY);
+            if let Err(failure) = other.report(status(ended - 1)) {
+                error_code::remember(failure.code(), &failure.to_string());
+                let _ = crate::status::set_error(status(ended - 1), failure.code());
+                first_failure.get_or_insert((next - 1, failure));
+            }
+        }
+        (ended, first_failure.map_or(Ok(()), |(index, failure)| Err(in_status(index, failure))))
+    }
+
+    #[inline(always)]
+    unsafe fn end_all(mut self, statuses: Out<MPI_Status>) -> Result {
+        // SAFETY: the caller's promise.
+        unsafe { self.end_each(statuses, |_, _, _| true) }.1
+    }
+
+    unsafe fn test_all(self, flag: Out<c_int>, statuses: Out<MPI_Status>) -> Result {
+        let all_ended =
+            engine::test(|engine| self.ids().all(|(_, id)| !engine.is_pending(id)).then_some(())).is_some();
+        flag.set(all_ended.into())?;
+        // SAFETY: the caller's promise.
+        if all_ended { unsafe { self.end_all(statuses) } } else { Ok(()) }
+    }
+
+    fn test_any(self, index: Out<c_int>, flag: Out<c_int>, status: Out<MPI_Status>) -> Result {
+        let found = engine::test(|engine| self.first_complete(engine));
+        flag.set(found.is_some().into())?;
+        found.map_or_else(|| index.set(MPI_UNDEFINED), |found| self.end_one(found, index, status))
+    }
+
+    unsafe fn end_some(
+        mut self,
+        any_active: bool,
+        count: Out<c_int>,
+        indices: Out<c_int>,
+        statuses: Out<MPI_Status>,
+    ) -> Result {
+        let count = count.checked()?;
+        if !any_active {
+            count.set(MPI_UNDEFINED);
+            return Ok(());
+        }
+        // SAFETY: the caller's promise.
+        let mut indices = unsafe { indices.slice(self.handles().len() as i64) }?.iter_mut();
+        let pick = |engine: &Engine, index, handle| {
+            try_id(handle).is_some_and(|id| engine.progress(id) == Ok(Progress::Complete))
+                && indices.next().map(|place| *place = index as c_int).is_some()
+        };
+        // SAFETY: the caller's promise.
+        let (ended, result) = unsafe { self.end_each(statuses, pick) };
+        count.set(ended as c_int);
+        result
+    }
+
+    unsafe fn test_some(self, count: Out<c_int>, indices: Out<c_int>, statuses: Out<MPI_Status>) -> Result {
+        dunlin::Runtime::poll(runtime::mpi());
+        let any_active = engine::with(|engine| self.first_complete(engine)) != Some(None);
+        // SAFETY: the caller's promise.
+        unsafe { self.end_some(any_active, count, indices, statuses) }
+    }
+}
+
+#[cold]
+fn in_status(index: usize, failure: Failure) -> Failure {
+    let (comm, text) = (failure.comm(), failure.explain());
+    comm.into_iter().fold(failure!(MPI_ERR_IN_STATUS, "request {index}: {text}"), Failure::on)
+}
+
+#[inline(always)]
+unsafe fn ending<'a>(count: c_int, requests: Out<MPI_Request>) -> Result<Requests<'a>> {
+    // SAFETY: the caller's promise.
+    Requests::Ending(unsafe { requests.slice(count) }?).checked()
+}
+
+unsafe fn looking<'a>(count: c_int, requests: In<MPI_Request>) -> Result<Requests<'a>> {
+    // SAFETY: the caller's promise.
+    Requests::Looking(unsafe { requests.slice(count) }?).checked()
+}
+
+pub unsafe fn startall(count: c_int, requests: Out<MPI_Request>) -> Result {
+    // SAFETY: the caller's promise.
+    let requests = unsafe { ending(count, requests) }?;
+    engine::with(|engine| {
+        requests
+            .handles()
+            .iter()
+            .try_for_each(|&handle| id(handle).and_then(|id| act(engine, id, |engine| engine.start(id))))
+    })
+}
+
+pub unsafe fn waitall(count: c_int, requests: Out<MPI_Request>, statuses: Out<MPI_Status>) -> Result {
+    // SAFETY: the caller's promise.
+    let requests = unsafe { ending(count, requests) }?;
+    let mut rest = requests.handles();
+    engine::wait(|engine| {
+        while let [first, others @ ..] = rest {
+            if try_id(*first).is_some_and(|id| !is_over(engine, id)) {
+                return None;
+            }
+            rest = others;
+        }
+        Some(())
+    });
+    // SAFETY: the caller's promise.
+    unsafe { requests.end_all(statuses) }
+}
+
+pub unsafe fn waitany(
+    count: c_int,
+    requests: Out<MPI_Request>,
+    index: Out<c_int>,
+    status: Out<MPI_Status>,
+) -> Result {
+    // SAFETY: the caller's promise.
+    let requests = unsafe { ending(count, requests) }?;
+    index.checked()?;
+    let found = requests.wait_for_first();
+    requests.end_one(found, index, status)
+}
+
+pub unsafe fn waitsome(
+    count: c_int,
+    requests: Out<MPI_Request>,
+    ended: Out<c_int>,
+    indices: Out<c_int>,
+    statuses: Out<MPI_Status>,
+) -> Result {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let requests = ending(count, requests)?;
+        let any_active = requests.wait_for_first().is_some();
+        requests.end_some(any_active, ended, indices, statuses)
+    }
+}
+
+/// A family of tests, and the same for an array that is only looked at.
+macro_rules! tests {
+    ($($method:ident: $test:ident, $look:ident($($name:ident: $type:ty),*);)*) => {$(
+        pub unsafe fn $test(count: c_int, requests: Out<MPI_Request>, $($name: $type),*) -> Result {
+            // SAFETY: the caller's promise.
+            unsafe { ending(count, requests)?.$method($($name),*) }
+        }
+
+        pub unsafe fn $look(count: c_int, requests: In<MPI_Request>, $($name: $type),*) -> Result {
+            // SAFETY: the caller's promise.
+            unsafe { looking(count, requests)?.$method($($name),*) }
+        }
+    )*};
+}
+
+tests! {
+    test_all: testall, get_status_all(flag: Out<c_int>, statuses: Out<MPI_Status>);
+    test_any: testany, get_status_any(index: Out<c_int>, flag: Out<c_int>, status: Out<MPI_Status>);
+    test_some: testsome, get_status_some(ended: Out<c_int>, indices: Out<c_int>, statuses: Out<MPI_Status>);
+}

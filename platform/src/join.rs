@@ -1,0 +1,213 @@
+//! Joins the job: finds the other ranks, and sets up the transports that reach them.
+//!
+//! Every rank publishes what the others need of it, and all meet in one barrier. After that the ranks of
+//! a host fetch their shared memory from the lowest among them, and TCP addresses are looked up at
+//! first use.
+
+mod handover;
+mod hosts;
+#[allow(unsafe_code)]
+mod launcher;
+mod terms;
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::{io, process};
+
+use dunlin_shm::{Segment, Shm};
+use dunlin_uring_tcp::{Identity, Listening, Secret, Tcp};
+
+pub(crate) use launcher::Launcher;
+
+use self::handover::Handover;
+use self::hosts::Hosts;
+use self::terms::Terms;
+use crate::error::{Doing, say};
+use crate::network::Neighbours;
+use crate::{InitError, Job, Mpi, Network, Rank, Settings, TransportChoice};
+
+/// How much a collective moves at a time: two segments fit in a core's own cache.
+const SEGMENT: usize = 256 << 10;
+
+/// What a process knows of its place in the job, beyond what the engine does.
+pub(crate) struct Membership {
+    pub rank: u32,
+    pub host: u32,
+    /// How many ranks share each core of this host, if more than one.
+    pub crowding: Option<u32>,
+    pub launcher: Option<Arc<Mutex<Launcher>>>,
+    /// A child that is forked from this process is no member.
+    pub process: u32,
+}
+
+impl Membership {
+    pub fn alone() -> Self {
+        Self { rank: 0, host: 0, crowding: None, launcher: None, process: process::id() }
+    }
+}
+
+/// Joins the job, with the settings in the `DUNLIN_*` variables. Under a launcher it works only once.
+pub fn init() -> Result<Mpi, InitError> {
+    init_with(&Settings::from_env()?)
+}
+
+/// Joins the job with these settings, whatever the `DUNLIN_*` variables say.
+pub fn init_with(settings: &Settings) -> Result<Mpi, InitError> {
+    if settings.transport == TransportChoice::Verbs {
+        return Err(InitError::new(
+            "DUNLIN_TRANSPORT is verbs, which this build does not have; use auto, shm or tcp",
+        ));
+    }
+    let launcher = Launcher::connect()?;
+    if launcher.as_ref().is_none_or(|launcher| launcher.rank == 0) {
+        settings.warn_of_unknown();
+    }
+    match launcher {
+        Some(launcher) => join(settings, launcher),
+        None => {
+            let job = Terms::propose(settings, 1, false)?.job(0, 1);
+            Mpi::new(
+                settings,
+                job,
+                Network::new(None, Neighbours::new(Vec::new()), None),
+                None,
+                Membership::alone(),
+            )
+        }
+    }
+}
+
+impl Terms {
+    fn job(&self, rank: u32, size: u32) -> Job {
+        let mut job = Job::new(Rank(rank), size);
+        (job.id, job.first_credit, job.segment, job.crowded) =
+            (self.id, Some(self.first_credit), SEGMENT, self.crowded);
+        job
+    }
+}
+
+fn join(settings: &Settings, mut launcher: Launcher) -> Result<Mpi, InitError> {
+    let (rank, size) = (launcher.rank, launcher.size);
+    let hosts = Hosts::find(&mut launcher)?;
+    let local = hosts.ranks_beside(rank);
+    let (host, is_one_host) = (local[0], local.len() == size as usize);
+    let crowding = hosts::crowding(local.len());
+    if settings.transport == TransportChoice::Shm && !is_one_host {
+        return Err(InitError::new(
+            "DUNLIN_TRANSPORT is shm, but the job has several hosts; use auto or tcp",
+        ));
+    }
+    let neighbours =
+        if settings.transport != TransportChoice::Tcp && local.len() > 1 { local } else { Vec::new() };
+
+    if rank == 0 {
+        let is_crowded = hosts::crowding(hosts.most_ranks()).is_some();
+        launcher.put(Terms::KEY, &Terms::propose(settings, size, is_crowded)?.to_string())?;
+    }
+    let handover = (neighbours.first() == Some(&rank)).then(Handover::open).transpose()?;
+    if let Some(handover) = &handover {
+        launcher.put(&Handover::key(host), handover.name())?;
+    }
+    let listening =
+        (size > 1 && neighbours.len() < size as usize).then(|| listen(settings, is_one_host)).transpose()?;
+    if let Some(listening) = &listening {
+        launcher.put(&card_key(rank), &listening.card().to_string())?;
+    }
+    launcher.barrier()?;
+
+    let terms = Terms::accept(&launcher.get(Terms::KEY)?, settings, size)?;
+    let segment = match handover {
+        Some(handover) => {
+            let segment = Segment::create(neighbours.len() as u32).doing("make this host's shared memory")?;
+            handover.serve(&segment, &terms.secret, neighbours.len() - 1)?;
+            Some(segment)
+        }
+        None if neighbours.is_empty() => None,
+        None => Some(handover::fetch(&launcher.get(&Handover::key(host))?, &terms.secret)?),
+    };
+    let index = neighbours.partition_point(|&neighbour| neighbour < rank) as u32;
+    let shm = segment
+        .map(|segment| attach(settings, segment, index, crowding.is_some(), listening.is_some()))
+        .transpose()?;
+
+    let launcher = Arc::new(Mutex::new(launcher));
+    let tcp = listening.map(|listening| join_tcp(listening, &terms, rank, size, launcher.clone()));
+    if settings.verbose {
+        explain_ways(settings, rank, size, &neighbours, tcp.as_ref());
+    }
+    let doorbell = shm.as_ref().map(Shm::doorbell);
+    let membership = Membership { rank, host, crowding, launcher: Some(launcher), process: process::id() };
+    Mpi::new(
+        settings,
+        terms.job(rank, size),
+        Network::new(shm, Neighbours::new(neighbours), tcp),
+        doorbell,
+        membership,
+    )
+}
+
+fn attach(
+    settings: &Settings,
+    segment: Segment,
+    index: u32,
+    crowded: bool,
+    has_tcp: bool,
+) -> Result<Shm, InitError> {
+    let mut options = dunlin_shm::Options::default();
+    options.crowded = crowded || settings.wait == crate::Wait::Sleep;
+    options.cross_process_copy = settings.cross_process_copy;
+    options.trusted_ancestor = Some(std::os::unix::process::parent_id()).filter(|&parent| parent > 1);
+    let mut shm = Shm::attach(segment, index, options).doing("attach to this host's shared memory")?;
+    shm.wake_by_descriptor(has_tcp).doing("make a socket to be woken through")?;
+    Ok(shm)
+}
+
+fn listen(settings: &Settings, is_one_host: bool) -> Result<Listening, InitError> {
+    let mut options = settings.tcp.clone();
+    options.loopback_only |= is_one_host && options.interfaces == Default::default();
+    Tcp::listen(&options).doing("listen for TCP connections")
+}
+
+fn card_key(rank: u32) -> String {
+    format!("dunlin-tcp-{rank}")
+}
+
+fn join_tcp(
+    listening: Listening,
+    terms: &Terms,
+    rank: u32,
+    size: u32,
+    launcher: Arc<Mutex<Launcher>>,
+) -> Tcp {
+    let identity = Identity { job: terms.id.into(), rank };
+    let membership = dunlin_uring_tcp::Membership { identity, size, secret: Secret::new(terms.secret) };
+    listening.join(membership, move |rank: u32| {
+        let card = launcher.lock().unwrap_or_else(PoisonError::into_inner).get(&card_key(rank));
+        Ok(card.map_err(io::Error::other)?.parse()?)
+    })
+}
+
+fn explain_ways(settings: &Settings, rank: u32, size: u32, neighbours: &[u32], tcp: Option<&Tcp>) {
+    let others = |is_near: bool| {
+        let ranks =
+            (0..size).filter(|&other| other != rank && neighbours.binary_search(&other).is_ok() == is_near);
+        hosts::in_ranges(&ranks.collect::<Vec<_>>())
+    };
+    if !neighbours.is_empty() {
+        say(rank, format_args!("shared memory reaches ranks {}, which are on this host", others(true)));
+    }
+    if let Some(tcp) = tcp {
+        let why = if settings.transport == TransportChoice::Tcp {
+            "as DUNLIN_TRANSPORT asks"
+        } else {
+            "which are on other hosts"
+        };
+        let (driver, card) = (tcp.driver(), tcp.card());
+        say(
+            rank,
+            format_args!(
+                "TCP reaches ranks {}, {why}; it is driven by {driver} and listens at {card}",
+                others(false)
+            ),
+        );
+    }
+}

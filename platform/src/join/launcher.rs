@@ -1,0 +1,164 @@
+//! The rank's end of the PMI-1 wire protocol.
+
+use std::fmt::Display;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::fd::{BorrowedFd, FromRawFd};
+use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use dunlin_backends::pmi::{Line, write_line};
+use rustix::io::{FdFlags, fcntl_setfd};
+use rustix::net::{SocketType, sockopt};
+
+use crate::InitError;
+use crate::error::Doing;
+
+/// Far beyond the longest process mapping.
+const LONGEST_REPLY: u64 = 64 << 20;
+/// How long to wait for the launcher's kill after an abort.
+const ABORT_GRACE: Duration = Duration::from_secs(1);
+
+/// Variables by which launchers that may not speak PMI-1 say how many tasks they started.
+const TASK_COUNTS: [&str; 5] =
+    ["PMI_SIZE", "SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE", "PALS_LOCAL_SIZE"];
+
+/// The launcher's descriptor has an owner, or has been closed.
+static TAKEN: AtomicBool = AtomicBool::new(false);
+
+pub struct Launcher {
+    pub rank: u32,
+    pub size: u32,
+    socket: BufReader<UnixStream>,
+    space: String,
+    reply: Vec<u8>,
+}
+
+fn number(name: &str) -> Option<u32> {
+    std::env::var(name).ok()?.trim().parse().ok()
+}
+
+/// Running each task as a job of its own would give wrong answers without a word.
+fn refuse_several_tasks() -> Result<(), InitError> {
+    let counted = TASK_COUNTS.iter().find_map(|&name| Some((name, number(name).filter(|&tasks| tasks > 1)?)));
+    let Some((name, value)) =
+        counted.or_else(|| Some(("PMIX_RANK", number("PMIX_RANK").filter(|&rank| rank > 0)?)))
+    else {
+        return Ok(());
+    };
+    Err(InitError::new(format_args!(
+        "the launcher started several tasks ({name}={value}) but offers no PMI-1 to join them; \
+         use Dunlin's mpirun, or `srun --mpi=pmi2`"
+    )))
+}
+
+pub fn online_cores() -> usize {
+    // SAFETY: it has no preconditions.
+    usize::try_from(unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }).unwrap_or(1).max(1)
+}
+
+impl Launcher {
+    /// `None` if there is no launcher.
+    pub fn connect() -> Result<Option<Self>, InitError> {
+        let Some(descriptor) = number("PMI_FD").and_then(|descriptor| i32::try_from(descriptor).ok()) else {
+            return refuse_several_tasks().map(|()| None);
+        };
+        let (rank, size) =
+            number("PMI_RANK").zip(number("PMI_SIZE")).filter(|(rank, size)| rank < size).ok_or_else(
+                || InitError::new("PMI_FD is set, but PMI_RANK and PMI_SIZE do not name a rank of a job"),
+            )?;
+        if TAKEN.swap(true, Ordering::Relaxed) {
+            return Err(InitError::new(
+                "this process has joined its launcher's job before, and can do so only once",
+            ));
+        }
+        // SAFETY: it is only asked what it is, which is harmless if the number is not open.
+        if sockopt::socket_type(unsafe { BorrowedFd::borrow_raw(descriptor) }) != Ok(SocketType::STREAM) {
+            return Err(InitError::new(format_args!(
+                "the launcher's descriptor (PMI_FD={descriptor}) is not open; a wrapper must pass it on, and a \
+                 program started by a rank must not inherit the PMI_* and OMPI_* variables"
+            )));
+        }
+        // SAFETY: it is open, the launcher passed it for the MPI library to own, and `TAKEN` lets us take it once.
+        let socket = unsafe { UnixStream::from_raw_fd(descriptor) };
+        fcntl_setfd(&socket, FdFlags::CLOEXEC).doing("take the launcher's descriptor")?;
+        socket.set_nonblocking(false).doing("take the launcher's descriptor")?;
+        let socket = BufReader::with_capacity(1 << 10, socket);
+        let mut launcher = Self { rank, size, socket, space: String::new(), reply: Vec::new() };
+        launcher.ask("init", &[("pmi_version", &1), ("pmi_subversion", &1)]).doing("greet the launcher")?;
+        let space = launcher
+            .ask("get_my_kvsname", &[])
+            .and_then(|reply| reply.require("kvsname").map_err(io::Error::other));
+        launcher.space = space.doing("learn the job's name")?.to_owned();
+        Ok(Some(launcher))
+    }
+
+    fn tell(&mut self, command: &'static str, fields: &[(&'static str, &dyn Display)]) -> io::Result<()> {
+        let mut line = String::new();
+        write_line(&mut line, command, fields).map_err(io::Error::other)?;
+        self.socket.get_mut().write_all(line.as_bytes())
+    }
+
+    fn ask(
+        &mut self,
+        command: &'static str,
+        fields: &[(&'static str, &dyn Display)],
+    ) -> io::Result<Line<'_>> {
+        self.tell(command, fields)?;
+        self.reply.clear();
+        (&mut self.socket).take(LONGEST_REPLY).read_until(b'\n', &mut self.reply)?;
+        if !self.reply.ends_with(b"\n") {
+            return Err(io::Error::other("the launcher has gone"));
+        }
+        match Line::parse(&self.reply).map_err(io::Error::other)? {
+            reply if reply.succeeded() => Ok(reply),
+            _ => Err(io::Error::other(format!(
+                "the launcher says `{}`",
+                self.reply.trim_ascii().escape_ascii()
+            ))),
+        }
+    }
+
+    pub fn put(&mut self, key: &str, value: &str) -> Result<(), InitError> {
+        let space = self.space.clone();
+        self.ask("put", &[("kvsname", &space), ("key", &key), ("value", &value)])
+            .map(drop)
+            .doing("publish an address")
+    }
+
+    /// What was put before a barrier can be got after it.
+    pub fn barrier(&mut self) -> Result<(), InitError> {
+        self.ask("barrier_in", &[]).map(drop).doing("wait for the other ranks")
+    }
+
+    pub fn get(&mut self, key: &str) -> Result<String, InitError> {
+        let space = self.space.clone();
+        let reply = self.ask("get", &[("kvsname", &space), ("key", &key)]);
+        let value = reply.and_then(|reply| reply.require("value").map_err(io::Error::other));
+        value.map(str::to_owned).doing(&format!("look up {key}, which a rank that runs Dunlin publishes"))
+    }
+
+    pub fn application(&mut self) -> Option<u32> {
+        self.ask("get_appnum", &[]).ok()?.number("appnum").ok()
+    }
+
+    pub fn universe_size(&mut self) -> Option<u32> {
+        self.ask("get_universe_size", &[]).ok()?.number("size").ok()
+    }
+
+    pub fn finalize(&mut self) {
+        // A launcher that has gone needs no goodbye.
+        let _ = self.ask("finalize", &[]);
+    }
+
+    /// `is_explained` asks Dunlin's launcher not to add a line of its own.
+    pub fn abort(&mut self, status: i32, is_explained: bool) {
+        let fields: [(_, &dyn Display); 2] = [("exitcode", &status), ("explained", &1)];
+        if self.tell("abort", &fields[..1 + usize::from(is_explained)]).is_ok()
+            && self.socket.get_ref().set_read_timeout(Some(ABORT_GRACE)).is_ok()
+        {
+            // Exiting at once could be seen first, as a plain failure, and would look like a death to peers.
+            let _ = self.socket.fill_buf();
+        }
+    }
+}

@@ -1,0 +1,297 @@
+//! A process's engine, with the memory, the lock and the waiting that go with it.
+
+mod waiters;
+
+use std::mem::MaybeUninit;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+use std::{hint, slice, thread};
+
+use dunlin_core::transport::{Transport, Wake};
+use dunlin_shm::Doorbell;
+use memmap2::MmapMut;
+
+use self::waiters::{Waiter, Waiters};
+use crate::error::Doing;
+use crate::join::{Launcher, Membership};
+use crate::lock::{Guard, Lock};
+use crate::pace::{Idle, Pace};
+use crate::sleep::Sleeper;
+use crate::{Engine, Error, InitError, Job, Network, Runtime, Settings, reservation};
+
+/// How long a call waits before it asks whether its peers are alive, and between the questions.
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// The same while leaving, when what is awaited is often another rank's goodbye.
+const LEAVING_CHECK_INTERVAL: Duration = Duration::from_millis(10);
+const POLLS_PER_CLOCK_READING: u32 = 1024;
+
+/// This process's part in a job. Any number of threads may use it at once, and until a second one does,
+/// that costs nothing.
+///
+/// Dropping it finishes what is still being sent, and says goodbye. During a panic it does not, so the
+/// other ranks see this one fail.
+pub struct Mpi<T: Transport + Send + 'static = Network> {
+    shared: Lock<Shared<T>>,
+    quick_polls: u32,
+    pace: Pace,
+    sleeper: Sleeper,
+    membership: Membership,
+    /// After `shared`, whose engine lives in it.
+    _memory: MmapMut,
+}
+
+struct Shared<T: 'static> {
+    engine: Engine<'static, T>,
+    waiters: Waiters<T>,
+    polls: u32,
+    last_poll_was_idle: bool,
+    last_check: Instant,
+    check_interval: Duration,
+}
+
+impl<T: Transport> Shared<T> {
+    /// Polls, and now and then has the engine look after its peers.
+    #[inline]
+    fn poll(&mut self) -> bool {
+        self.polls = self.polls.wrapping_add(1);
+        if self.polls.is_multiple_of(POLLS_PER_CLOCK_READING) {
+            self.check_peers_if_due();
+        }
+        self.engine.poll()
+    }
+
+    #[cold]
+    fn check_peers_if_due(&mut self) {
+        let now = Instant::now();
+        if now - self.last_check >= self.check_interval {
+            self.last_check = now;
+            self.engine.check_peers();
+        }
+    }
+}
+
+impl<T: Transport + Send + 'static> Mpi<T> {
+    /// A rank of a job that the caller has put together, over a transport of its own. Of the settings,
+    /// only the limits and the way of waiting apply.
+    pub fn with_transport(settings: &Settings, job: Job, transport: T) -> Result<Self, InitError> {
+        Self::new(settings, job, transport, None, Membership::alone())
+    }
+
+    pub(crate) fn new(
+        settings: &Settings,
+        job: Job,
+        transport: T,
+        doorbell: Option<Doorbell>,
+        membership: Membership,
+    ) -> Result<Self, InitError> {
+        let sleeper = Sleeper::new(doorbell).doing("make a descriptor to sleep on")?;
+        let peers = settings.limits.peers.saturating_add(job.size as usize);
+        let (mut memory, limits) = reservation::reserve(settings.limits.with_peers(peers))?;
+        // SAFETY: the mapping stays where it is and is not otherwise touched until it is dropped, which is
+        // after the engine. The engine is only ever lent under a shorter lifetime.
+        let lent =
+            unsafe { slice::from_raw_parts_mut(memory.as_mut_ptr().cast::<MaybeUninit<u8>>(), memory.len()) };
+        let shared = Shared {
+            engine: Engine::new(lent, limits, job, transport).doing("start the engine")?,
+            waiters: Waiters::NONE,
+            polls: 0,
+            last_poll_was_idle: false,
+            last_check: Instant::now(),
+            check_interval: CHECK_INTERVAL,
+        };
+        let pace = Pace::new(settings.wait, membership.crowding);
+        Ok(Self {
+            shared: Lock::new(shared),
+            quick_polls: pace.quick_polls(),
+            pace,
+            sleeper,
+            membership,
+            _memory: memory,
+        })
+    }
+
+    /// The number of this process's host: the lowest world rank on it.
+    pub fn host(&self) -> u32 {
+        self.membership.host
+    }
+
+    /// Which of the launcher's commands this process runs, if the launcher says.
+    pub fn application(&self) -> Option<u32> {
+        self.launcher(Launcher::application)?
+    }
+
+    /// How many processes could usefully run, if the launcher says.
+    pub fn universe_size(&self) -> Option<u32> {
+        self.launcher(Launcher::universe_size)?
+    }
+
+    /// Ends the whole job with this exit status. A `reason` is printed as one line, in place of the
+    /// launcher's own.
+    pub fn abort(&self, status: i32, reason: Option<&str>) -> ! {
+        if let Some(reason) = reason {
+            crate::error::say(self.membership.rank, format_args!("{reason}"));
+        }
+        self.launcher(|launcher| launcher.abort(status, reason.is_some()));
+        // SAFETY: it has no preconditions. Exit handlers are skipped, since they may wait for other ranks.
+        unsafe { libc::_exit(if status != 0 && status & 0xff == 0 { 1 } else { status }) }
+    }
+
+    fn launcher<R>(&self, ask: impl FnOnce(&mut Launcher) -> R) -> Option<R> {
+        let launcher: &Arc<Mutex<Launcher>> = self.membership.launcher.as_ref()?;
+        Some(ask(&mut launcher.lock().unwrap_or_else(PoisonError::into_inner)))
+    }
+
+    /// Lets go of the lock after a call that may have ended other threads' waits.
+    #[inline(always)]
+    fn release(&self, mut shared: Guard<Shared<T>>, needs_poll: bool) {
+        if shared.is_shared() {
+            let Shared { engine, waiters, .. } = &mut *shared;
+            waiters.notify(engine, &self.sleeper, needs_poll);
+        }
+    }
+
+    /// Runs the users' reductions that are due, without the lock.
+    #[inline(always)]
+    fn work<'a>(&'a self, mut shared: Guard<'a, Shared<T>>) -> Guard<'a, Shared<T>> {
+        while let Some(mut work) = shared.engine.take_work() {
+            self.release(shared, false);
+            // SAFETY: the engine lives as long as `self`.
+            unsafe { work.run() };
+            shared = self.shared.lock();
+            shared.engine.finish_work(work);
+        }
+        shared
+    }
+
+    /// Of all the threads that wait here, one polls or sleeps, and the others wait to be signalled.
+    #[inline(never)]
+    fn wait_long(&self, done: &mut (dyn FnMut(&mut Engine<'_, T>) -> bool + Send)) {
+        let waiter = Waiter::new(done);
+        let mut shared = self.shared.lock();
+        // SAFETY: `waiter` does not move, and is removed below; it aborts if it is dropped before that.
+        unsafe { shared.waiters.add(&waiter) };
+        let (mut idle, mut has_news) = (Idle::default(), true);
+        loop {
+            let Shared { engine, waiters, .. } = &mut *shared;
+            if has_news {
+                waiters.notify(engine, &self.sleeper, false);
+            }
+            if waiter.is_done() {
+                break;
+            }
+            if !waiters.claim_lead(&waiter) {
+                drop(shared);
+                waiter.wait_for_signal(&self.pace);
+                (shared, has_news) = (self.shared.lock(), false);
+                continue;
+            }
+            has_news = shared.poll();
+            if shared.engine.has_work() {
+                // The reduction may itself wait, and then someone else must poll.
+                shared.waiters.give_up_lead(&waiter);
+                (shared, has_news) = (self.work(shared), true);
+            }
+            if has_news {
+                idle = Idle::default();
+            }
+            if !has_news || self.shared.is_contended() {
+                drop(shared);
+                let stays_awake = has_news || self.pace.linger(&mut idle);
+                while self.shared.is_contended() {
+                    thread::yield_now();
+                }
+                shared = self.shared.lock();
+                if !stays_awake && !waiter.is_done() {
+                    (shared, has_news) = (self.sleep(shared), true);
+                }
+            }
+        }
+        shared.waiters.remove(&waiter);
+    }
+
+    fn sleep<'a>(&'a self, mut shared: Guard<'a, Shared<T>>) -> Guard<'a, Shared<T>> {
+        let wake = shared.engine.transport().prepare_sleep();
+        if shared.engine.poll() || wake == Wake::Now {
+            self.sleeper.cancel();
+            return shared;
+        }
+        let most = shared.check_interval;
+        shared.waiters.leader_sleeps = true;
+        drop(shared);
+        self.sleeper.sleep(wake, most);
+        let mut shared = self.shared.lock();
+        shared.waiters.leader_sleeps = false;
+        shared.check_peers_if_due();
+        shared
+    }
+}
+
+impl Mpi {
+    /// An error's text, with all that the transports know of its cause.
+    pub fn explain(&self, error: Error) -> String {
+        let Error::PeerLost { peer, .. } = error else { return error.to_string() };
+        match self.shared.lock().engine.transport().explain_loss(peer) {
+            Some(cause) => format!("{error}: {cause}"),
+            None => error.to_string(),
+        }
+    }
+}
+
+// SAFETY: all three methods lend the one engine under its lock, and finish nothing in it.
+unsafe impl<T: Transport + Send + 'static> Runtime for Mpi<T> {
+    type Transport = T;
+
+    #[inline(always)]
+    unsafe fn with<R>(&self, action: impl FnOnce(&mut Engine<'_, T>) -> R) -> R {
+        let mut shared = self.shared.lock();
+        let result = action(&mut shared.engine);
+        self.release(shared, false);
+        result
+    }
+
+    fn poll(&self) -> bool {
+        let mut shared = self.shared.lock();
+        let active = shared.poll();
+        let is_looping = std::mem::replace(&mut shared.last_poll_was_idle, !active) && !active;
+        // A poll can use up what a sleeping thread arranged to be woken by.
+        self.release(self.work(shared), active);
+        if is_looping && self.pace.polling_should_yield() || self.shared.is_contended() {
+            thread::yield_now();
+        }
+        active
+    }
+
+    #[inline(always)]
+    unsafe fn wait<R: Send>(&self, mut done: impl FnMut(&mut Engine<'_, T>) -> Option<R> + Send) -> R {
+        // With one thread, nobody else needs the lock or has to be told anything.
+        if let Some(mut shared) = self.shared.lock_if_favoured() {
+            for _ in 0..=self.quick_polls {
+                if let Some(result) = done(&mut shared.engine) {
+                    return result;
+                }
+                if !shared.engine.poll() {
+                    hint::spin_loop();
+                } else if shared.engine.has_work() {
+                    break;
+                }
+            }
+        }
+        let mut result = None;
+        self.wait_long(&mut |engine| {
+            result = done(engine);
+            result.is_some()
+        });
+        result.expect("a wait ends only with a result")
+    }
+}
+
+impl<T: Transport + Send + 'static> Drop for Mpi<T> {
+    fn drop(&mut self) {
+        if thread::panicking() || self.membership.process != std::process::id() {
+            return;
+        }
+        self.shared.get_mut().check_interval = LEAVING_CHECK_INTERVAL;
+        self.wait_long(&mut |engine| engine.leave());
+        self.launcher(Launcher::finalize);
+    }
+}

@@ -1,0 +1,146 @@
+//! The transports of a Linux process, as one.
+
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use dunlin_backends::router::{Route, Router, Routes};
+use dunlin_core::transport::{Peer, Region, Sent, Sink, Ticket, Transfer, Transport, Wake};
+use dunlin_shm::Shm;
+use dunlin_uring_tcp::Tcp;
+use rustix::event::epoll;
+
+/// The ranks that share memory with this one.
+pub(crate) enum Neighbours {
+    /// `len` consecutive ranks, which is nearly always the case, and takes no table.
+    Run { first: u32, len: u32 },
+    /// In rising order.
+    List(Box<[u32]>),
+}
+
+impl Neighbours {
+    pub fn new(ranks: Vec<u32>) -> Self {
+        match ranks[..] {
+            [first, .., last] if (last - first) as usize >= ranks.len() => Self::List(ranks.into()),
+            _ => Self::Run { first: ranks.first().copied().unwrap_or(0), len: ranks.len() as u32 },
+        }
+    }
+}
+
+pub(crate) struct Ways {
+    neighbours: Neighbours,
+    /// Holds the descriptors of both transports.
+    both: Option<OwnedFd>,
+}
+
+impl Routes for Ways {
+    #[inline(always)]
+    fn route(&self, peer: Peer) -> Route {
+        let index = match &self.neighbours {
+            Neighbours::Run { first, len } => Some(peer.0.wrapping_sub(*first)).filter(|index| index < len),
+            Neighbours::List(ranks) => index_in(ranks, peer),
+        };
+        index.map_or(Route::Second(peer), |index| Route::First(Peer(index)))
+    }
+
+    #[inline(always)]
+    fn peer(&self, route: Route) -> Peer {
+        match (route, &self.neighbours) {
+            (Route::First(index), Neighbours::Run { first, .. }) => Peer(first + index.0),
+            (Route::First(index), Neighbours::List(ranks)) => Peer(ranks[index.index()]),
+            (Route::Second(peer), _) => peer,
+        }
+    }
+
+    fn join_descriptors(&mut self, first: i32, second: i32) -> Wake {
+        if self.both.is_none() {
+            self.both = watch([first, second]).ok();
+        }
+        self.both.as_ref().map_or(Wake::Unknown, |both| Wake::Descriptor(both.as_raw_fd()))
+    }
+}
+
+#[inline(never)]
+fn index_in(ranks: &[u32], peer: Peer) -> Option<u32> {
+    ranks.binary_search(&peer.0).ok().map(|index| index as u32)
+}
+
+fn watch(descriptors: [i32; 2]) -> rustix::io::Result<OwnedFd> {
+    let set = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+    for descriptor in descriptors {
+        epoll::add(
+            &set,
+            crate::sleep::borrow(descriptor),
+            epoll::EventData::new_u64(0),
+            epoll::EventFlags::IN,
+        )?;
+    }
+    Ok(set)
+}
+
+/// Shared memory within a host, and TCP beyond it.
+pub struct Network(Router<Shm, Tcp, Ways>);
+
+impl Network {
+    pub(crate) fn new(shm: Option<Shm>, neighbours: Neighbours, tcp: Option<Tcp>) -> Self {
+        Self(Router::new(shm, tcp, Ways { neighbours, both: None }))
+    }
+
+    /// What is known of how a peer was lost, beyond its [`Loss`](crate::transport::Loss).
+    pub(crate) fn explain_loss(&self, peer: Peer) -> Option<&str> {
+        self.0.second()?.explain_loss(peer)
+    }
+}
+
+impl Transport for Network {
+    #[inline(always)]
+    fn frame_limit(&self, peer: Peer) -> usize {
+        self.0.frame_limit(peer)
+    }
+
+    #[inline(always)]
+    fn send(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
+        self.0.send(peer, len, fill)
+    }
+
+    #[inline(always)]
+    fn poll(&mut self, sink: &mut impl Sink) -> bool {
+        self.0.poll(sink)
+    }
+
+    #[inline]
+    fn piece_limit(&self, peer: Peer, bytes: u64) -> usize {
+        self.0.piece_limit(peer, bytes)
+    }
+
+    #[inline]
+    fn send_piece(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
+        self.0.send_piece(peer, len, fill)
+    }
+
+    fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {
+        self.0.offer(peer, source)
+    }
+
+    fn withdraw(&mut self, peer: Peer, ticket: Ticket) {
+        self.0.withdraw(peer, ticket);
+    }
+
+    fn fetch(&mut self, peer: Peer, ticket: Ticket, target: Region, transfer: Transfer) -> bool {
+        self.0.fetch(peer, ticket, target, transfer)
+    }
+
+    fn check(&mut self, peer: Peer) {
+        self.0.check(peer);
+    }
+
+    fn prepare_sleep(&mut self) -> Wake {
+        self.0.prepare_sleep()
+    }
+
+    fn disconnect(&mut self, peer: Peer) {
+        self.0.disconnect(peer);
+    }
+
+    fn leave(&mut self) -> bool {
+        self.0.leave()
+    }
+}

@@ -1,0 +1,304 @@
+//! All that a user can set, and the `DUNLIN_*` variables that set it.
+
+use std::ffi::OsString;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use crate::{InitError, Limits, TcpOptions};
+
+/// The most entries that a pool of the engine can have.
+const MOST_ENTRIES: usize = (1 << 23) - 1;
+const BUDGETS: RangeInclusive<usize> = 64 << 10..=512 << 20;
+
+/// Variables that the launcher and the compiler wrappers read or set.
+const OTHERS_VARIABLES: [&str; 3] = ["DUNLIN_CC", "DUNLIN_CXX", "DUNLIN_HOST_CORES"];
+
+/// What carries the messages.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum TransportChoice {
+    /// Shared memory within a host, and TCP between hosts.
+    #[default]
+    Auto,
+    /// Shared memory, and an error if the job has several hosts.
+    Shm,
+    /// TCP, even within a host.
+    Tcp,
+    /// InfiniBand or RoCE, even within a host. No build has it yet, so it is an error.
+    Verbs,
+}
+
+/// What a blocked call does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Wait {
+    /// With a core of its own it spins briefly, and with more ranks than cores it yields; then it sleeps.
+    #[default]
+    Auto,
+    /// It never gives up its core.
+    Spin,
+    /// It sleeps at once.
+    Sleep,
+}
+
+const TRANSPORTS: [(&str, TransportChoice); 4] = [
+    ("auto", TransportChoice::Auto),
+    ("shm", TransportChoice::Shm),
+    ("tcp", TransportChoice::Tcp),
+    ("verbs", TransportChoice::Verbs),
+];
+const WAITS: [(&str, Wait); 3] = [("auto", Wait::Auto), ("spin", Wait::Spin), ("sleep", Wait::Sleep)];
+const SWITCHES: [(&str, bool); 2] = [("0", false), ("1", true)];
+
+/// How a process takes part in its job. `docs/settings.md` describes each field's variable.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Settings {
+    /// What carries the messages. It must be the same on all ranks.
+    pub transport: TransportChoice,
+    /// What a blocked call does.
+    pub wait: Wait,
+    /// The sizes of the pools, which cost nothing until they are used. `peers` counts only those beyond
+    /// the job's own. If the address space is limited, all but the budget shrink to fit.
+    pub limits: Limits,
+    /// Whether large messages may be copied straight between the processes of a host.
+    pub cross_process_copy: bool,
+    /// How TCP listens and connects.
+    pub tcp: TcpOptions,
+    /// Whether each rank says how it reaches the others.
+    pub verbose: bool,
+    /// Variables that look like settings but are none.
+    pub(crate) unknown: Vec<String>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let limits = Limits::SMALL
+            .with_requests(MOST_ENTRIES)
+            .with_envelopes(1 << 22)
+            .with_budget(64 << 20)
+            .with_peers(1 << 16)
+            .with_communicators(1 << 21)
+            .with_groups(1 << 21)
+            .with_heap(usize::try_from(32u64 << 30).unwrap_or(1 << 28));
+        Self {
+            transport: TransportChoice::Auto,
+            wait: Wait::Auto,
+            limits,
+            cross_process_copy: true,
+            tcp: TcpOptions::default(),
+            verbose: false,
+            unknown: Vec::new(),
+        }
+    }
+}
+
+/// One variable and its value, as [`Settings::describe`] lists them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Setting {
+    /// The variable's name.
+    pub name: &'static str,
+    /// What it does, in one line.
+    pub description: &'static str,
+    /// Its value, as it would be written.
+    pub value: String,
+}
+
+struct Variable {
+    name: &'static str,
+    description: &'static str,
+    read: fn(&mut Settings, &str) -> Result<(), String>,
+    show: fn(&Settings) -> String,
+}
+
+const VARIABLES: [Variable; 9] = [
+    Variable {
+        name: "DUNLIN_TRANSPORT",
+        description: "What carries the messages: auto, shm, tcp or verbs",
+        read: |settings, text| choose(&TRANSPORTS, text).map(|choice| settings.transport = choice),
+        show: |settings| word_for(&TRANSPORTS, settings.transport),
+    },
+    Variable {
+        name: "DUNLIN_WAIT",
+        description: "What a blocked call does: auto, spin or sleep",
+        read: |settings, text| choose(&WAITS, text).map(|wait| settings.wait = wait),
+        show: |settings| word_for(&WAITS, settings.wait),
+    },
+    Variable {
+        name: "DUNLIN_BUDGET",
+        description: "The most memory that unmatched messages take on a rank: 64K to 512M",
+        read: |settings, text| read_budget(text).map(|bytes| settings.limits.budget = bytes),
+        show: |settings| settings.limits.budget.to_string(),
+    },
+    Variable {
+        name: "DUNLIN_CROSS_COPY",
+        description: "Whether large messages may be copied straight between processes: 0 or 1",
+        read: |settings, text| choose(&SWITCHES, text).map(|on| settings.cross_process_copy = on),
+        show: |settings| word_for(&SWITCHES, settings.cross_process_copy),
+    },
+    Variable {
+        name: "DUNLIN_VERBOSE",
+        description: "Whether each rank says how it reaches the others: 0 or 1",
+        read: |settings, text| choose(&SWITCHES, text).map(|on| settings.verbose = on),
+        show: |settings| word_for(&SWITCHES, settings.verbose),
+    },
+    Variable {
+        name: "DUNLIN_IFACE",
+        description: "The interfaces for TCP: names or CIDR blocks, with commas between",
+        read: |settings, text| parse(text).map(|interfaces| settings.tcp.interfaces = interfaces),
+        show: |settings| settings.tcp.interfaces.to_string(),
+    },
+    Variable {
+        name: "DUNLIN_TCP_DRIVER",
+        description: "What watches the sockets: auto, uring or epoll",
+        read: |settings, text| parse(text).map(|driver| settings.tcp.driver = driver),
+        show: |settings| settings.tcp.driver.to_string(),
+    },
+    Variable {
+        name: "DUNLIN_TCP_PORTS",
+        description: "The ports that ranks listen on: FIRST-LAST",
+        read: |settings, text| read_ports(text).map(|ports| settings.tcp.ports = Some(ports)),
+        show: |settings| {
+            settings
+                .tcp
+                .ports
+                .as_ref()
+                .map_or_else(String::new, |ports| format!("{}-{}", ports.start(), ports.end()))
+        },
+    },
+    Variable {
+        name: "DUNLIN_TCP_SILENCE",
+        description: "After how many seconds a host that does not answer is lost: 3 to 86400",
+        read: |settings, text| {
+            let seconds = text.parse().ok().filter(|seconds| (3..=86_400).contains(seconds));
+            settings.tcp.silence_limit =
+                Duration::from_secs(seconds.ok_or("use a number of seconds from 3 to 86400")?);
+            Ok(())
+        },
+        show: |settings| settings.tcp.silence_limit.as_secs().to_string(),
+    },
+];
+
+fn choose<T: Copy>(choices: &[(&str, T)], text: &str) -> Result<T, String> {
+    let found = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(text));
+    found.map(|&(_, value)| value).ok_or_else(|| {
+        format!("use one of {}", choices.iter().map(|&(word, _)| word).collect::<Vec<_>>().join(", "))
+    })
+}
+
+fn word_for<T: PartialEq>(choices: &[(&str, T)], value: T) -> String {
+    choices.iter().filter(|(_, choice)| *choice == value).map(|&(word, _)| word).collect()
+}
+
+fn parse<T: std::str::FromStr<Err: ToString>>(text: &str) -> Result<T, String> {
+    text.parse().map_err(|error: T::Err| error.to_string())
+}
+
+fn read_budget(text: &str) -> Result<usize, String> {
+    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let shift = match unit.trim().to_ascii_lowercase().as_str() {
+        "" => Some(0),
+        "k" | "kb" | "kib" => Some(10),
+        "m" | "mb" | "mib" => Some(20),
+        _ => None,
+    };
+    let bytes =
+        number.parse::<usize>().ok().zip(shift).and_then(|(number, shift)| number.checked_mul(1 << shift));
+    bytes.filter(|bytes| BUDGETS.contains(bytes)).ok_or_else(|| "use a size from 64K to 512M".into())
+}
+
+fn read_ports(text: &str) -> Result<RangeInclusive<u16>, String> {
+    let (first, last) = text.split_once(['-', ':']).unwrap_or((text, text));
+    match (first.trim().parse(), last.trim().parse()) {
+        (Ok(first @ 1..), Ok(last)) if first <= last => Ok(first..=last),
+        _ => Err("use a rising range of ports from 1 to 65535, such as 50000-50999".into()),
+    }
+}
+
+impl Settings {
+    /// The defaults, changed by the process's `DUNLIN_*` variables. An empty variable counts as unset.
+    pub fn from_env() -> Result<Self, InitError> {
+        Self::from_variables(std::env::vars_os())
+    }
+
+    fn from_variables(variables: impl Iterator<Item = (OsString, OsString)>) -> Result<Self, InitError> {
+        let mut settings = Self::default();
+        for (name, value) in variables.filter(|(name, _)| name.as_encoded_bytes().starts_with(b"DUNLIN_")) {
+            let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
+            match VARIABLES.iter().find(|variable| variable.name == name) {
+                Some(_) if value.trim().is_empty() => {}
+                Some(variable) => (variable.read)(&mut settings, value.trim())
+                    .map_err(|advice| InitError::new(format_args!("{name} cannot be {value:?}; {advice}")))?,
+                None if OTHERS_VARIABLES.contains(&&*name) => {}
+                None => settings.unknown.push(name.into_owned()),
+            }
+        }
+        Ok(settings)
+    }
+
+    /// Every variable, with the value that it stands for here.
+    pub fn describe(&self) -> Vec<Setting> {
+        let describe =
+            |&Variable { name, description, show, .. }| Setting { name, description, value: show(self) };
+        VARIABLES.iter().map(describe).collect()
+    }
+
+    pub(crate) fn warn_of_unknown(&self) {
+        for name in &self.unknown {
+            let known = VARIABLES.map(|variable| variable.name).join(", ");
+            crate::error::say(
+                0,
+                format_args!("warning: {name} is not a setting and is ignored; there are {known}"),
+            );
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(variables: &[(&str, &str)]) -> Result<Settings, InitError> {
+        Settings::from_variables(variables.iter().map(|&(name, value)| (name.into(), value.into())))
+    }
+
+    #[test]
+    fn what_is_shown_reads_back() {
+        let changed = [
+            ("DUNLIN_TRANSPORT", "TCP"),
+            ("DUNLIN_BUDGET", " 2 MiB "),
+            ("DUNLIN_TCP_PORTS", "5000:5009"),
+            ("DUNLIN_IFACE", "eth0,10.0.0.0/8"),
+            ("DUNLIN_WAIT", ""),
+            ("DUNLIN_WAITS", "spin"),
+            ("DUNLIN_CC", "clang"),
+        ];
+        let settings = read(&changed).unwrap();
+        assert_eq!((settings.transport, settings.wait), (TransportChoice::Tcp, Wait::Auto));
+        assert_eq!((settings.limits.budget, settings.tcp.ports.clone()), (2 << 20, Some(5000..=5009)));
+        assert_eq!(settings.unknown, ["DUNLIN_WAITS"]);
+        let shown = settings.describe();
+        let again: Vec<_> = shown.iter().map(|setting| (setting.name, setting.value.as_str())).collect();
+        assert_eq!(read(&again).unwrap().describe(), shown);
+    }
+
+    #[test]
+    fn a_bad_value_names_the_good_ones() {
+        let complaint = |name, value| read(&[(name, value)]).unwrap_err().to_string();
+        assert_eq!(
+            complaint("DUNLIN_WAIT", "nap"),
+            r#"DUNLIN_WAIT cannot be "nap"; use one of auto, spin, sleep"#
+        );
+        for budget in ["1", "1G", "-1M", "99999999999999999999M"] {
+            assert!(complaint("DUNLIN_BUDGET", budget).ends_with("from 64K to 512M"));
+        }
+        assert!(complaint("DUNLIN_TCP_PORTS", "9-3").contains("rising range"));
+    }
+
+    #[test]
+    fn the_manual_has_every_variable() {
+        let manual = include_str!("../../docs/settings.md");
+        assert!(VARIABLES.iter().all(|variable| manual.contains(&format!("| `{}` |", variable.name))));
+    }
+}
