@@ -152,7 +152,8 @@ impl<'m, T: Transport> Engine<'m, T> {
 
 impl Collective<'_, '_> {
     /// Makes the request persistent and inactive, instead of starting it. Each rank may then
-    /// [`start`](Engine::start) its persistent collectives in an order of its own.
+    /// [`start`](Engine::start) its persistent collectives in an order of its own. Once a run has
+    /// failed, so does every later one.
     #[inline(always)]
     pub fn persistent(mut self) -> Self {
         self.persistent = true;

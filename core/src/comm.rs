@@ -74,6 +74,8 @@ pub(crate) struct Comm {
     pub target_size: u32,
     /// Only for an intercommunicator.
     pub side: Option<Side>,
+    /// Whether its collectives should save wake-ups. Never if it spans jobs, which need not agree on that.
+    pub crowded: bool,
     life: Life,
     /// The user, and each pending operation.
     pub holders: u32,
@@ -104,6 +106,7 @@ impl Comm {
             targets: GroupId::EMPTY.0,
             target_size: 0,
             side: None,
+            crowded: false,
             life: Life::Unborn,
             holders: 1,
             sequence: 0,
@@ -156,9 +159,11 @@ impl Comm {
         Tag(if persistent { tag | PERSISTENT_TAG } else { tag })
     }
 
-    pub fn has_started(&self, tag: Tag) -> bool {
+    /// How many collectives ago the one with this tag was made, unless it is persistent or still to come.
+    pub fn age(&self, tag: Tag) -> Option<u32> {
         use crate::collective::PERSISTENT_TAG;
-        (1..PERSISTENT_TAG / 2).contains(&(self.sequence.wrapping_sub(tag.0) % PERSISTENT_TAG))
+        let age = self.sequence.wrapping_sub(tag.0) % PERSISTENT_TAG;
+        (tag.0 < PERSISTENT_TAG && (1..PERSISTENT_TAG / 2).contains(&age)).then_some(age)
     }
 }
 
@@ -192,8 +197,16 @@ impl<'m> Comms<'m> {
             let comm = this.comms.insert(Comm::unborn())?;
             this.seat(comm, Peer(job.rank.0), group, group);
             this.open(comm, context);
+            this[comm].crowded = job.crowded;
         }
         Some(this)
+    }
+
+    /// How many communicators there are, and how many groups that none of them has.
+    pub fn usage(&self) -> (usize, usize) {
+        let has = |group| self.comms.iter().any(|(_, comm)| [comm.local, comm.targets].contains(&group));
+        let groups = self.groups.iter().filter(|&(group, _)| group != GroupId::EMPTY.0 && !has(group));
+        (self.comms.iter().count(), groups.count())
     }
 
     fn fresh_context(&mut self) -> Context {

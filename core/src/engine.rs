@@ -74,11 +74,13 @@ pub(crate) struct State<'m> {
     ready_tasks: List<Request>,
     /// Collectives that wait for a user's reduction to be run.
     tasks_with_work: List<Request>,
-    /// Notices of failed collectives that have not started here.
-    notices: u32,
+    /// Whether a collective has ever failed elsewhere before it started here.
+    has_had_notices: bool,
     attached: Lease<Attached>,
     /// Requests that were freed while pending.
     detached: u32,
+    /// The first failure among them that nobody has taken.
+    unowned_error: Option<Error>,
     last_send_turn: u64,
     leaving: bool,
 }
@@ -133,9 +135,10 @@ impl<'m> State<'m> {
             withdrawals: List::EMPTY,
             ready_tasks: List::EMPTY,
             tasks_with_work: List::EMPTY,
-            notices: 0,
+            has_had_notices: false,
             attached: Lease::default(),
             detached: 0,
+            unowned_error: None,
             last_send_turn: 0,
             leaving: false,
         })
@@ -194,6 +197,23 @@ impl<'m, T: Transport> Engine<'m, T> {
     #[inline]
     pub fn needs_poll(&self) -> bool {
         self.state.has_chores || !self.state.tasks_with_work.is_empty()
+    }
+
+    /// How much of each pool is in use, for choosing limits and finding leaks. The heap counts up to the
+    /// end of its last block in use, and the ranks of the job count as peers from the start.
+    pub fn usage(&self) -> Limits {
+        let state = &self.state;
+        let (envelopes, units) = state.store.room();
+        let (communicators, groups) = state.comms.usage();
+        Limits {
+            requests: state.requests.capacity() - state.spare_requests as usize,
+            envelopes: (state.store.envelopes - envelopes) as usize,
+            budget: (units - state.budget.free() - state.peers.lent(state.me())) as usize * Store::UNIT_BYTES,
+            peers: state.peers.count(),
+            communicators,
+            groups,
+            heap: state.heap.used(),
+        }
     }
 
     /// This engine's rank in the world.

@@ -116,6 +116,14 @@ impl Members {
         self.rank_of(peer).is_some()
     }
 
+    /// Whether every peer's number is below `bound`.
+    pub fn are_below(&self, bound: u32) -> bool {
+        match self {
+            Self::Range { len, .. } => *len == 0 || self.peer(0).max(self.peer(len - 1)).0 < bound,
+            Self::List(_) => self.iter().all(|peer| peer.0 < bound),
+        }
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = Peer> + Clone {
         (0..self.len()).map(|rank| self.peer(rank))
     }

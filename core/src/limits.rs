@@ -86,6 +86,7 @@ pub struct Job {
     /// from the budget, which must then be the same on all ranks.
     pub first_credit: Option<usize>,
     /// Bytes that a collective moves and reduces at a time. It needs up to three times as much heap.
+    /// Jobs that join must agree on it too.
     pub segment: usize,
     /// Whether ranks share processors, so that collectives should save wake-ups rather than rounds.
     pub crowded: bool,

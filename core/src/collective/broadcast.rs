@@ -81,7 +81,7 @@ impl Collective<'_, '_> {
     /// Completes once every rank has made it.
     #[inline]
     pub fn barrier(self) -> Result<RequestId> {
-        if self.state.job.crowded {
+        if self.comm()?.crowded {
             self.wide().launch(|sides| crowded_barrier(sides.all()))
         } else {
             self.launch(|sides| barrier(sides.all()))

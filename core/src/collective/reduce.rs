@@ -392,7 +392,7 @@ impl Collective<'_, '_> {
         let count = reduction.input.count;
         if self.accept(&reduction, count)? {
             self.launch(move |sides| reduce_across(sides, reduction, None, (0, count)))
-        } else if self.state.job.crowded {
+        } else if self.comm()?.crowded {
             self.wide().launch(move |sides| crowded_all_reduce(sides.local, reduction))
         } else {
             self.launch(move |sides| all_reduce(sides.local, reduction))

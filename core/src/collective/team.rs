@@ -39,7 +39,7 @@ impl Sides {
             size: comm.size,
             me: comm.rank.0,
             segment,
-            crowded: job.crowded,
+            crowded: comm.crowded,
         };
         Self {
             local,

@@ -8,7 +8,7 @@ use crate::engine::{Incoming, Outgoing, State};
 use crate::group::Members;
 use crate::matching::{Context, Key, Lane};
 use crate::memory::Id;
-use crate::transport::Transport;
+use crate::transport::{Peer, Transport};
 use crate::wire::Envelope;
 use crate::{Argument, Engine, Error, PeerName, Rank, Result, Tag};
 
@@ -70,8 +70,7 @@ fn read_names(state: &mut State, comm: Id<Comm>, names: BufferMut) -> Result<Opt
         let overlap = Error::invalid(Argument::Communicator, "the two groups must have no process in common");
         if state.comms.targets(comm).contains(peer) { Err(overlap) } else { Ok(()) }
     });
-    let members = found
-        .map(|()| Members::collect(&mut state.heap, peers.iter().map(|&peer| crate::transport::Peer(peer))));
+    let members = found.map(|()| Members::collect(&mut state.heap, peers.iter().map(|&peer| Peer(peer))));
     state.heap.restore(peers);
     members
 }
@@ -105,6 +104,28 @@ async fn connect(team: Team, local: Id<Comm>, new: Id<Comm>, leader: u32, bridge
 }
 
 impl<T: Transport> Engine<'_, T> {
+    /// An intercommunicator between this process and one other, made without a message: the way for the
+    /// leaders of two jobs to reach each other for a [`bridge`](Self::bridge). Both give the same `nonce`,
+    /// drawn at random.
+    pub fn pair_with(&mut self, peer: Peer, nonce: u64) -> Result<CommId> {
+        let state = &mut self.state;
+        let (near, far) = (state.name_of(state.me()), state.name_of(peer));
+        if near == far || state.peer_named(far) != Some(peer) {
+            return Err(Error::invalid(
+                Argument::Rank,
+                "only another process that is known can be paired with",
+            ));
+        }
+        let new = state.add_unborn()?;
+        let targets =
+            state.add_group(Some(Members::range(peer.0, 1))).inspect_err(|_| state.free_comm(new))?;
+        let local = state.hold_group(state.comms[CommId::SELF.0].local);
+        state.seat(new, local, targets, Some(if near < far { Side::Low } else { Side::High }));
+        // The top bit keeps it apart from the predefined contexts.
+        state.open(new, Context(nonce.wrapping_mul(Context::STEP) | 1 << 63));
+        Ok(CommId(new))
+    }
+
     /// Starts to make an intercommunicator between `local` and another group that does the same. The last
     /// three arguments count only on the leader, and say how it reaches the other group's.
     pub fn bridge(

@@ -42,7 +42,9 @@ impl State<'_> {
         let groups = &self.comms.groups;
         if is_wanted && groups[local].members.contains(self.me()) && groups[targets].members.len() > 0 {
             self.comms.seat(id, self.me(), local, targets);
-            self.comms[id].side = side;
+            let is_ours = |group| self.comms.groups[group].members.are_below(self.job.size);
+            let crowded = self.job.crowded && is_ours(local) && is_ours(targets);
+            (self.comms[id].side, self.comms[id].crowded) = (side, crowded);
         } else {
             self.release_group(local);
             self.release_group(targets);

@@ -49,6 +49,10 @@ impl Allowance {
         self.lent < self.window / 2
     }
 
+    pub fn lent(&self) -> u32 {
+        self.lent
+    }
+
     pub fn owed(&self) -> Option<Frame> {
         (self.untold > 0 || self.owes_answer)
             .then_some(Frame::Credit { units: self.untold, answer: self.owes_answer })
@@ -81,6 +85,10 @@ impl Budget {
             largest_window: units / 16,
             growth: (units / 2).saturating_sub(lent),
         })
+    }
+
+    pub fn free(&self) -> u32 {
+        self.free
     }
 
     pub fn first_credit(&self) -> u32 {

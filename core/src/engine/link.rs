@@ -161,6 +161,17 @@ impl<'m> Peers<'m> {
         self.job_size as usize + if self.added > 0 { self.links.capacity() } else { 0 }
     }
 
+    pub fn count(&self) -> usize {
+        (self.job_size + self.added) as usize
+    }
+
+    /// The credit that all peers have been promised, those with no link yet included.
+    pub fn lent(&self, me: Peer) -> u32 {
+        let others = self.links.iter().filter(|(_, link)| link.peer != me);
+        let unlinked = self.count() - 1 - others.clone().count();
+        others.map(|(_, link)| link.allowance.lent()).sum::<u32>() + unlinked as u32 * self.first_credit
+    }
+
     /// `None` for a peer that is not in the job and was not added.
     #[inline(always)]
     pub(super) fn link(&mut self, peer: Peer) -> Option<Id<Link>> {
@@ -297,7 +308,7 @@ impl<T: Transport> Engine<'_, T> {
         if !state.peers[link].released || state.peers.unreaped {
             return Ok(false);
         }
-        state.discard_unexpected(|message| message.peer == peer);
+        state.discard_unexpected(|_, message| message.peer == peer);
         state.budget.close(&mut state.peers[link].allowance);
         let peers = &mut state.peers;
         peers.table.replace(&mut peers.links, ByPeer, link, None);

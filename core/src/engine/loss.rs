@@ -68,8 +68,8 @@ impl State<'_> {
 
     /// Fails a posted receive whose source is lost, if it is to fail now.
     pub(super) fn strand_posted(&mut self, id: Id<Request>) {
-        let may_be_cancelled =
-            self.requests[id].owner == Owner::User || self.requests[id].key.context.is_user();
+        // Nobody can give up a step, so that of an exchange must not wait to be.
+        let may_be_cancelled = !matches!(self.requests[id].owner, Owner::Task(_));
         if self.loss_of_posted(id).is_some_and(|(_, loss)| loss != Loss::Left || !may_be_cancelled) {
             self.give_up_posted(id);
         }

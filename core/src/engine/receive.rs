@@ -151,11 +151,11 @@ impl State<'_> {
     }
 
     /// Frees the unexpected messages that are `unwanted`, without a word to their senders.
-    pub(super) fn discard_unexpected(&mut self, unwanted: impl Fn(&Message) -> bool) {
+    pub(super) fn discard_unexpected(&mut self, unwanted: impl Fn(&Self, &Message) -> bool) {
         let mut next = self.unexpected.iter(&self.store).next();
         while let Some(message) = next {
             next = self.unexpected.after(&self.store, message);
-            if unwanted(&self.store[message]) {
+            if unwanted(self, &self.store[message]) {
                 self.unexpected.remove(&mut self.store, message);
                 self.discard(message);
             }

@@ -366,6 +366,7 @@ impl State<'_> {
     #[inline(never)]
     fn forget(&mut self, id: Id<Request>) {
         self.detached -= 1;
+        self.unowned_error = self.unowned_error.or(self.error_of(&self.requests[id]));
         self.remove_request(id);
     }
 
@@ -511,6 +512,12 @@ impl<T: Transport> Engine<'_, T> {
         }
         self.state.detach(request.0);
         Ok(())
+    }
+
+    /// Takes the first error of a buffered send or a freed request, which no call could return. A message
+    /// was lost, so a runtime should ask whenever it [checks its peers](Self::check_peers), and at the end.
+    pub fn take_unowned_error(&mut self) -> Option<Error> {
+        self.state.unowned_error.take()
     }
 
     /// A request that stays pending until [`complete_general`](Self::complete_general).

@@ -98,6 +98,11 @@ impl<'m> Store<'m> {
         Some(Self { cells: Pool::new(arena, cells)?, envelopes, spare_envelopes: envelopes })
     }
 
+    /// How many envelopes are free, and how many cells the budget covers.
+    pub fn room(&self) -> (u32, u32) {
+        (self.spare_envelopes, self.cells.capacity() as u32 - self.envelopes)
+    }
+
     pub fn get(&self, id: Id<Message>) -> Option<&Message> {
         match self.cells.get(id.cast())? {
             Cell::Message(message) => Some(message),

@@ -8,7 +8,8 @@ use core::task::Poll;
 use super::request::{Fault, Owner};
 use super::store::{Body, Message};
 use super::{Engine, Incoming, Operation, Outgoing, Phase, Request, RequestId, SendMode, State};
-use crate::collective::{Holdings, PERSISTENT_TAG, Piece, Work};
+use crate::collective::{Holdings, Piece, Work};
+use crate::comm::Comm;
 use crate::datatype::Buffer;
 use crate::matching::{Context, Key, Lane};
 use crate::memory::{Chain, Id};
@@ -140,10 +141,12 @@ impl State<'_> {
         }
         // Leave most of a small pool to others.
         task.lanes = task.most_lanes.min(spare / 4).max(task.least_lanes);
-        (task.stage, task.claim, task.error, task.status) = (Stage::Fresh, None, None, Status::EMPTY);
+        // A persistent collective that has failed stays so: a new run would meet the last one's messages.
+        let stage = if task.error.is_some() { Stage::Draining } else { Stage::Fresh };
+        (task.stage, task.claim, task.status) = (stage, None, Status::EMPTY);
         self.spare_requests -= task.lanes;
         self.requests[id].phase = Phase::Running;
-        if self.notices > 0 || self.peers.any_lost {
+        if self.has_had_notices || self.peers.any_lost {
             self.fail_task_if_doomed(id);
         }
         self.run_task(wire, id);
@@ -159,15 +162,14 @@ impl State<'_> {
         if key.context.is_user() {
             return;
         }
-        while let Some(notice) = self.unexpected.find(&mut self.store, Key { source: NOTICE, ..key }) {
+        if let Some(notice) = self.unexpected.find(&mut self.store, Key { source: NOTICE, ..key }) {
             let Message { body: Body::Notice(ranks), len, envelope, peer, .. } = self.store[notice] else {
-                break;
+                unreachable!()
             };
             let cause = Cause([u64::from_ne_bytes(ranks), len, envelope.claim]);
             self.fail_task(id, cause.error(peer.0 < self.job.size), false);
             self.unexpected.remove(&mut self.store, notice);
             self.discard(notice);
-            self.notices -= 1;
         }
         if let Some(rank) = self.comms[comm].broken_by {
             self.fail_task(id, Error::Abandoned { rank }, true);
@@ -276,6 +278,7 @@ impl State<'_> {
         if let Stage::Failed { tell } = self.task(id).stage {
             self.cancel_steps(id);
             self.comms[comm].has_failed = true;
+            self.discard_leftovers(comm);
             let tell = tell
                 && !self.comms[comm].errors_are_fatal
                 && key.context == key.context.lane(Lane::Collective);
@@ -313,14 +316,16 @@ impl State<'_> {
             return self.fail_task(id, error, false);
         }
         let comm = self.comms.with_context(context);
-        if context.is_user()
-            || tag.0 & PERSISTENT_TAG == 0 && comm.is_some_and(|comm| self.comms[comm].has_started(tag))
-        {
+        if context.is_user() || comm.is_some_and(|comm| self.comms[comm].age(tag).is_some()) {
             return;
         }
         let Cause([ranks, len, claim]) = cause;
         let envelope = Envelope { key: Key { context, source: NOTICE, tag }, claim };
-        self.notices += 1;
+        if self.unexpected.find(&mut self.store, envelope.key).is_some() {
+            return;
+        }
+        comm.inspect(|&comm| self.comms[comm].has_failed = true);
+        self.has_had_notices = true;
         match self.store.add_envelope(Message::new(from, envelope, len, 0, Body::Notice(ranks.to_ne_bytes())))
         {
             Some(notice) => self.unexpected.push(&mut self.store, notice),
@@ -329,9 +334,22 @@ impl State<'_> {
         }
     }
 
-    /// Frees what the failed collectives of a communicator left in the queue.
+    /// Frees what came too late for earlier collectives that failed, so that failures do not pile up.
+    fn discard_leftovers(&mut self, id: Id<Comm>) {
+        let (comm, context) = (&self.comms[id], self.comms[id].context(Lane::Collective));
+        let keys = self.requests.iter().map(|(_, request)| request.key);
+        let oldest = keys.filter(|key| key.context == context).filter_map(|key| comm.age(key.tag)).max();
+        self.discard_unexpected(|state, Message { envelope: Envelope { key, .. }, body, .. }| {
+            key.context == context && body.has_data() && state.comms[id].age(key.tag) > oldest
+        });
+    }
+
+    /// Frees what the failed collectives of a communicator left in the queue. What was announced stays
+    /// until its sender takes it back.
     pub fn discard_collective_traffic(&mut self, context: Context) {
-        self.discard_unexpected(|message| message.envelope.key.context == context && message.body.has_data());
+        self.discard_unexpected(|_, Message { envelope, body, .. }| {
+            envelope.key.context == context && (body.has_data() || matches!(body, Body::Notice(_)))
+        });
     }
 }
 

@@ -108,6 +108,11 @@ impl<'m> Heap<'m> {
         self.granules as usize * GRANULE
     }
 
+    /// The bytes up to the end of the last block in use.
+    pub fn used(&self) -> usize {
+        self.top as usize * GRANULE
+    }
+
     /// `len` items made by `item`, or `None` if there is no room.
     #[inline]
     pub fn lease<T>(&mut self, len: usize, mut item: impl FnMut(usize) -> T) -> Option<Lease<T>> {

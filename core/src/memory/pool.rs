@@ -149,7 +149,7 @@ impl<'m, T> Pool<'m, T> {
         self.slots.get(start..)?.iter().find_map(|slot| Id::from_bits(slot.word))
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (Id<T>, &T)> {
+    pub fn iter(&self) -> impl Iterator<Item = (Id<T>, &T)> + Clone {
         self.slots.iter().filter_map(|slot| Some((Id::from_bits(slot.word)?, &slot.value)))
     }
 }
