@@ -1,0 +1,319 @@
+//! Runs one `async` program for each rank, in a seeded order, and finds deadlocks.
+//!
+//! An engine is polled only when a platform would be awake, so a lost wake-up is a deadlock too.
+
+use std::cell::{Cell, RefCell, RefMut};
+use std::collections::BTreeMap;
+use std::future::poll_fn;
+use std::mem::MaybeUninit;
+use std::panic::Location;
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker};
+
+use dunlin_backends::fabric::{Fabric, Settings};
+use dunlin_backends::random::Random;
+use dunlin_core::raw::{CommId, Creation, Outcome, RequestId};
+use dunlin_core::transport::{Peer, Transport, Wake};
+use dunlin_core::{Job, Limits, Rank, Result};
+
+use crate::array::{self, Array};
+use crate::tap::{Numbers, Tap};
+use crate::{mix, pick, shuffle};
+
+pub type Engine<'m> = dunlin_core::Engine<'m, Tap>;
+
+/// Rounds in which frames move but no program does, beyond which that is taken to go on for ever.
+const LONGEST_WAIT: u32 = 2_000_000;
+
+#[derive(Clone, Debug)]
+pub struct Setup {
+    pub seed: u64,
+    /// The size of each job on the fabric.
+    pub jobs: Vec<u32>,
+    pub fabric: Settings,
+    pub limits: Limits,
+    pub segment: usize,
+    /// For the first job. Any other has the opposite.
+    pub crowded: bool,
+    /// Whether a rank whose program has ended still answers its peers.
+    pub lingers: bool,
+    /// Whether every message must be received. All other memory must come back in any case.
+    pub is_tidy: bool,
+    /// Damages frames. Anything may come of that, a deadlock included, except a panic.
+    pub is_noisy: bool,
+    /// A rank, and the round in which it dies.
+    pub death: Option<(u32, u32)>,
+}
+
+impl Setup {
+    pub fn calm(ranks: u32) -> Self {
+        let limits = Limits::SMALL
+            .with_requests(512)
+            .with_envelopes(4096)
+            .with_budget(1 << 20)
+            .with_peers(ranks as usize)
+            .with_communicators(16)
+            .with_groups(16)
+            .with_heap(8 << 20);
+        Self {
+            seed: 0,
+            jobs: vec![ranks],
+            fabric: Settings::calm(),
+            limits,
+            segment: 64 << 10,
+            crowded: false,
+            lingers: false,
+            is_tidy: true,
+            is_noisy: false,
+            death: None,
+        }
+    }
+
+    pub fn random(ranks: u32, seed: u64) -> Self {
+        let (random, calm) = (&mut Random::new(mix(&[seed, 1])), Self::calm(ranks));
+        Self {
+            seed,
+            fabric: Settings::random(seed),
+            limits: calm.limits.with_budget(pick(random, &[0, 600, 8 << 10, 1 << 20])),
+            segment: pick(random, &[1, 24, 100, 256, 2048, 64 << 10]),
+            crowded: random.chance(30),
+            ..calm
+        }
+    }
+
+    /// Panics on a deadlock or a leak. Returns what each rank's program did, unless it died first.
+    pub fn run<R>(&self, program: impl AsyncFn(&Node) -> R) -> Vec<Option<R>> {
+        let ranks: u32 = self.jobs.iter().sum();
+        let (fabric, holders) = (Fabric::new(ranks as usize, self.fabric.clone()), array::holders());
+        let mut memory = Box::<[u8]>::new_uninit_slice(self.limits.bytes() * ranks as usize);
+        let nodes: Vec<Node> = (0..)
+            .zip(memory.chunks_mut(self.limits.bytes()))
+            .map(|(at, memory)| self.node(&fabric, at, memory))
+            .collect();
+        let results: Vec<_> = nodes.iter().map(|_| Cell::new(None)).collect();
+        let start = |(node, result): (_, _)| {
+            let program = &program;
+            Some(Box::pin(async move { Cell::set(result, Some(program(node).await)) }) as Program)
+        };
+        let mut programs: Vec<_> = nodes.iter().zip(&results).map(start).collect();
+        self.drive(&fabric, &nodes, &mut programs);
+        for node in nodes.iter().filter(|node| node.is_alive() && !self.is_noisy) {
+            let usage = node.expect_idle();
+            assert!(!self.is_tidy || usage.budget + usage.envelopes == 0, "{usage:?} is left in {self:?}");
+        }
+        assert!(self.is_noisy || fabric.open_offers() == 0);
+        assert!(
+            self.is_noisy || self.death.is_some() || array::holders() == holders,
+            "a layout is still held"
+        );
+        results.iter().map(Cell::take).collect()
+    }
+
+    fn node<'m>(&self, fabric: &Fabric, at: u32, memory: &'m mut [MaybeUninit<u8>]) -> Node<'m> {
+        let (mut index, mut first) = (0, 0);
+        while at >= first + self.jobs[index] {
+            (index, first) = (index + 1, first + self.jobs[index]);
+        }
+        let mut job = Job::new(Rank(at - first), self.jobs[index]);
+        (job.id, job.segment, job.crowded) = (self.job_id(index), self.segment, self.crowded == (index == 0));
+        let random = Random::new(mix(&[self.seed, 2, at.into()]));
+        let tap = Tap {
+            endpoint: fabric.endpoint(Peer(at)),
+            numbers: Numbers { job: first..first + job.size, added: BTreeMap::new() },
+            sent: BTreeMap::new(),
+            noise: self.is_noisy.then(|| random.clone()),
+        };
+        Node {
+            engine: RefCell::new(Some(Engine::new(memory, self.limits, job, tap).unwrap())),
+            job: index,
+            rank: job.rank.0,
+            size: job.size,
+            random: RefCell::new(random),
+            moved: Cell::new(false),
+            was_active: Cell::new(false),
+            waits_at: Cell::new(Location::caller()),
+            kept: RefCell::default(),
+        }
+    }
+
+    pub fn job_id(&self, index: usize) -> u64 {
+        mix(&[self.seed, 3, index as u64])
+    }
+
+    fn drive(&self, fabric: &Fabric, nodes: &[Node], programs: &mut [Option<Program>]) {
+        let random = &mut Random::new(mix(&[self.seed, 4]));
+        let mut order: Vec<(usize, u8)> =
+            (0..nodes.len()).map(|at| (at, pick(random, &[100, 100, 60, 15]))).collect();
+        let (mut quiet_rounds, mut waited) = (0, 0);
+        for round in 0.. {
+            if let Some((victim, _)) = self.death.filter(|death| death.1 == round) {
+                nodes[victim as usize].die();
+                programs[victim as usize] = None;
+            }
+            let all_ended = programs.iter().all(Option::is_none);
+            let (mut active, mut moved) = (false, false);
+            shuffle(random, &mut order);
+            for &(at, speed) in &order {
+                let (node, program) = (&nodes[at], &mut programs[at]);
+                let is_polled = program.is_some() || self.lingers || all_ended;
+                if !is_polled || quiet_rounds == 0 && !random.chance(speed) {
+                    continue;
+                }
+                active |= node.poll();
+                if let Some(running) = program {
+                    if running.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_ready() {
+                        (*program, moved) = (None, true);
+                    }
+                    moved |= node.moved.take();
+                }
+            }
+            waited = if moved { 0 } else { waited + 1 };
+            quiet_rounds = if active || moved { 0 } else { quiet_rounds + 1 };
+            if all_ended && quiet_rounds > 1 && !fabric.in_flight() {
+                return;
+            }
+            if quiet_rounds > 1 {
+                nodes.iter().filter(|node| node.is_alive()).for_each(|node| node.engine().check_peers());
+            }
+            if quiet_rounds > 8 || waited > LONGEST_WAIT {
+                let stuck = nodes.iter().zip(&*programs).filter(|(_, program)| program.is_some());
+                let stuck: Vec<_> =
+                    stuck.map(|(node, _)| format!("{} at {}", node.rank, node.waits_at.get())).collect();
+                return assert!(self.is_noisy, "deadlock after {waited} rounds: {stuck:?} in {self:?}");
+            }
+        }
+    }
+}
+
+type Program<'a> = Pin<Box<dyn Future<Output = ()> + 'a>>;
+
+/// One rank, as its program sees it.
+pub struct Node<'m> {
+    engine: RefCell<Option<Engine<'m>>>,
+    pub job: usize,
+    pub rank: u32,
+    pub size: u32,
+    random: RefCell<Random>,
+    moved: Cell<bool>,
+    was_active: Cell<bool>,
+    waits_at: Cell<&'static Location<'static>>,
+    kept: RefCell<Vec<Array>>,
+}
+
+impl<'m> Node<'m> {
+    pub fn engine(&self) -> RefMut<'_, Engine<'m>> {
+        RefMut::map(self.engine.borrow_mut(), |engine| engine.as_mut().expect("the rank is alive"))
+    }
+
+    fn is_alive(&self) -> bool {
+        self.engine.borrow().is_some()
+    }
+
+    pub fn die(&self) {
+        self.engine.take();
+    }
+
+    /// Returns whether anything moved, or is on its way here.
+    fn poll(&self) -> bool {
+        let Some(engine) = &mut *self.engine.borrow_mut() else { return false };
+        let is_woken = engine.transport().prepare_sleep() == Wake::Now;
+        let mut active = (is_woken || self.was_active.get() || engine.needs_poll()) && engine.poll();
+        if let Some(mut work) = engine.take_work() {
+            // SAFETY: the engine is alive.
+            unsafe { work.run() };
+            engine.finish_work(work);
+            active = true;
+        }
+        self.was_active.set(active);
+        active || is_woken
+    }
+
+    /// A number in `0..bound` that no other rank knows.
+    pub fn below(&self, bound: usize) -> usize {
+        self.random.borrow_mut().below(bound)
+    }
+
+    pub fn shuffle<T>(&self, items: &mut [T]) {
+        shuffle(&mut self.random.borrow_mut(), items);
+    }
+
+    /// Keeps the buffer of a freed request to the end of the job.
+    pub fn keep(&self, array: Array) {
+        self.kept.borrow_mut().push(array);
+    }
+
+    #[track_caller]
+    pub fn until<R>(&self, mut done: impl FnMut(&mut Engine<'m>) -> Option<R>) -> impl Future<Output = R> {
+        let caller = Location::caller();
+        poll_fn(move |_| {
+            let result = done(&mut self.engine());
+            self.waits_at.set(caller);
+            self.moved.set(self.moved.get() || result.is_some());
+            result.map_or(Poll::Pending, Poll::Ready)
+        })
+    }
+
+    /// Lets this many polls pass.
+    pub async fn pause(&self, mut polls: usize) {
+        self.until(|_| {
+            self.moved.set(true);
+            polls.checked_sub(1).map(|left| polls = left).is_none().then_some(())
+        })
+        .await;
+    }
+
+    /// Now and then, lets a few polls pass.
+    pub async fn dawdle(&self) {
+        self.pause([0, 0, 0, 0, 1, 2, 5, 20][self.below(8)]).await;
+    }
+
+    #[track_caller]
+    pub fn wait(&self, request: RequestId) -> impl Future<Output = Outcome> {
+        self.until(move |engine| engine.is_over(request).then(|| engine.finish(request).unwrap()))
+    }
+
+    /// Makes a request, and waits for it.
+    #[track_caller]
+    pub fn call(
+        &self,
+        start: impl FnOnce(&mut Engine<'m>) -> Result<RequestId>,
+    ) -> impl Future<Output = Result<()>> {
+        let wait = start(&mut self.engine()).map(|request| self.wait(request));
+        async { wait?.await.result().map(drop) }
+    }
+
+    pub async fn create(
+        &self,
+        start: impl FnOnce(&mut Engine<'m>) -> Result<Creation>,
+    ) -> Result<Option<CommId>> {
+        let creation = start(&mut self.engine())?;
+        let outcome = self.wait(creation.request).await;
+        let comm = self.engine().adopt(creation.comm);
+        if outcome.error.is_some() {
+            comm.inspect(|&comm| self.free(comm));
+        }
+        outcome.result().map(|_| comm)
+    }
+
+    pub async fn duplicate(&self, comm: CommId) -> CommId {
+        self.create(|engine| engine.duplicate(comm)).await.unwrap().unwrap()
+    }
+
+    pub fn free(&self, comm: CommId) {
+        self.engine().free_comm(comm).unwrap();
+    }
+
+    /// Panics if anything but unmatched messages takes memory.
+    pub fn expect_idle(&self) -> Limits {
+        let usage = self.engine().usage();
+        let Limits { requests, heap, groups, communicators, peers, .. } = usage;
+        assert_eq!((requests, heap, groups, communicators, peers), (0, 0, 0, 2, self.size as usize));
+        usage
+    }
+
+    /// Says goodbye, and ends the engine.
+    pub async fn leave(&self) {
+        self.until(|engine| engine.leave().then_some(())).await;
+        self.die();
+    }
+}

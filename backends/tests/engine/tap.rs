@@ -1,0 +1,135 @@
+//! An engine's transport in a test: it renumbers peers, counts frames and can damage them.
+
+use std::collections::BTreeMap;
+
+use dunlin_backends::fabric::Endpoint;
+use dunlin_backends::random::Random;
+use dunlin_core::transport::{
+    Flow, Loss, Moved, Peer, Region, Sent, Sink, Ticket, Transfer, Transport, Wake,
+};
+
+/// Where an engine's peers are on the fabric.
+pub struct Numbers {
+    /// The engine's own job.
+    pub job: std::ops::Range<u32>,
+    pub added: BTreeMap<Peer, Peer>,
+}
+
+impl Numbers {
+    fn outward(&self, peer: Peer) -> Peer {
+        self.job.clone().nth(peer.index()).map_or_else(|| self.added[&peer], Peer)
+    }
+
+    /// `None` for a peer that was dropped.
+    fn inward(&self, peer: Peer) -> Option<Peer> {
+        if self.job.contains(&peer.0) {
+            return Some(Peer(peer.0 - self.job.start));
+        }
+        self.added.iter().find(|added| *added.1 == peer).map(|added| *added.0)
+    }
+}
+
+pub struct Tap {
+    pub endpoint: Endpoint,
+    pub numbers: Numbers,
+    /// The frames, and the bytes in them, sent to each peer.
+    pub sent: BTreeMap<Peer, (u64, u64)>,
+    /// Damages about one arriving frame in ten.
+    pub noise: Option<Random>,
+}
+
+struct Inward<'a, S>(&'a mut S, &'a Numbers, &'a mut Option<Random>);
+
+impl<S: Sink> Sink for Inward<'_, S> {
+    fn frame(&mut self, from: Peer, frame: &[u8]) -> Flow {
+        let Some(from) = self.1.inward(from) else { return Flow::More };
+        let Some(random) = self.2 else { return self.0.frame(from, frame) };
+        let mut frame = frame.to_vec();
+        let at = random.below(frame.len().min(56));
+        match random.below(70) {
+            0 => frame[at] ^= 1 << random.below(8),
+            1 => frame[at..].iter_mut().take(8).for_each(|byte| *byte = 0xff),
+            2 => frame[at..].iter_mut().take(4).for_each(|byte| *byte = 0),
+            3 => frame[0] = random.below(18) as u8,
+            4 => frame.resize(1 + random.below(64), 0),
+            5 => random.fill(&mut frame[at..]),
+            6 => drop(self.0.frame(from, &frame)),
+            _ => {}
+        }
+        self.0.frame(from, &frame)
+    }
+
+    fn drained(&mut self, peer: Peer) {
+        self.1.inward(peer).inspect(|&peer| self.0.drained(peer));
+    }
+
+    fn moved(&mut self, transfer: Transfer, outcome: Moved) {
+        self.0.moved(transfer, outcome);
+    }
+
+    fn lost(&mut self, peer: Peer, loss: Loss) {
+        self.1.inward(peer).inspect(|&peer| self.0.lost(peer, loss));
+    }
+}
+
+impl Tap {
+    fn count(&mut self, peer: Peer, len: usize, sent: Sent) -> Sent {
+        if sent != Sent::Full {
+            let (frames, bytes) = self.sent.entry(peer).or_default();
+            (*frames, *bytes) = (*frames + 1, *bytes + len as u64);
+        }
+        sent
+    }
+}
+
+impl Transport for Tap {
+    fn frame_limit(&self, peer: Peer) -> usize {
+        self.endpoint.frame_limit(self.numbers.outward(peer))
+    }
+
+    fn send(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
+        let sent = self.endpoint.send(self.numbers.outward(peer), len, fill);
+        self.count(peer, len, sent)
+    }
+
+    fn poll(&mut self, sink: &mut impl Sink) -> bool {
+        self.endpoint.poll(&mut Inward(sink, &self.numbers, &mut self.noise))
+    }
+
+    fn piece_limit(&self, peer: Peer, bytes: u64) -> usize {
+        self.endpoint.piece_limit(self.numbers.outward(peer), bytes)
+    }
+
+    fn send_piece(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
+        let sent = self.endpoint.send_piece(self.numbers.outward(peer), len, fill);
+        self.count(peer, len, sent)
+    }
+
+    fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {
+        self.endpoint.offer(self.numbers.outward(peer), source)
+    }
+
+    fn withdraw(&mut self, peer: Peer, ticket: Ticket) {
+        self.endpoint.withdraw(self.numbers.outward(peer), ticket);
+    }
+
+    fn fetch(&mut self, peer: Peer, ticket: Ticket, target: Region, transfer: Transfer) -> bool {
+        self.endpoint.fetch(self.numbers.outward(peer), ticket, target, transfer)
+    }
+
+    fn check(&mut self, peer: Peer) {
+        self.endpoint.check(self.numbers.outward(peer));
+    }
+
+    fn prepare_sleep(&mut self) -> Wake {
+        self.endpoint.prepare_sleep()
+    }
+
+    fn disconnect(&mut self, peer: Peer) {
+        self.endpoint.disconnect(self.numbers.outward(peer));
+    }
+
+    fn leave(&mut self) -> bool {
+        self.endpoint.leave()
+    }
+}
