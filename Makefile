@@ -17,7 +17,8 @@ ROOT = $(DESTDIR)$(PREFIX)
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 SONAME := libmpi_abi.so.$(shell awk '$$1 == "MPI_ABI_VERSION" { print $$3 }' capi/abi/constants.tsv)
 FEATURES := $(if $(filter 1,$(VERBS)),--features dunlin-capi/verbs)
-PROGRAMS := mpirun mpiexec mpicc mpicxx
+# mpiexec is a link to mpirun.
+PROGRAMS := mpirun mpicc mpicxx
 # Build systems ask pkg-config for an MPI by any of these names.
 PACKAGES := dunlin mpi mpi-c mpi-cxx mpi_abi
 
@@ -36,9 +37,11 @@ all: compile $(TREE)/lib/libmpi_abi.a $(PACKAGES:%=$(TREE)/lib/pkgconfig/%.pc)
 
 compile:
 	@mkdir -p $(TREE)/bin $(TREE)/include $(TREE)/lib/pkgconfig
-	$(CARGO) build --locked --profile dist -p dunlin-capi -p dunlin-launcher $(FEATURES) $(JSON) >$(BUILT)/build.json
+	$(CARGO) build --locked --profile dist -p dunlin-capi -p dunlin-launcher --lib $(PROGRAMS:%=--bin %) \
+		$(FEATURES) $(JSON) >$(BUILT)/build.json
 	@$(COPY) "$$($(GENERATED) $(BUILT)/build.json)/mpi.h" $(TREE)/include
 	@$(COPY_PROGRAM) $(PROGRAMS:%=$(BUILT)/%) $(TREE)/bin
+	@ln -sf mpirun $(TREE)/bin/mpiexec
 	@$(COPY_PROGRAM) $(BUILT)/libmpi_abi.so $(TREE)/lib/$(SONAME)
 	@ln -sf $(SONAME) $(TREE)/lib/libmpi_abi.so
 
@@ -65,6 +68,7 @@ test:
 install: all
 	mkdir -p "$(ROOT)/bin" "$(ROOT)/include" "$(ROOT)/lib/pkgconfig"
 	$(COPY_PROGRAM) $(PROGRAMS:%=$(TREE)/bin/%) "$(ROOT)/bin"
+	ln -sf mpirun "$(ROOT)/bin/mpiexec"
 	$(COPY) $(TREE)/include/mpi.h "$(ROOT)/include"
 	$(COPY_PROGRAM) $(TREE)/lib/$(SONAME) "$(ROOT)/lib"
 	ln -sf $(SONAME) "$(ROOT)/lib/libmpi_abi.so"

@@ -35,13 +35,15 @@ pub(crate) struct Membership {
     /// How many ranks share each core of this host, if more than one.
     pub crowding: Option<u32>,
     pub launcher: Option<Arc<Mutex<Launcher>>>,
+    /// Whether other ranks of the job may call this one over TCP.
+    pub listens: bool,
     /// A child that is forked from this process is no member.
     pub process: u32,
 }
 
 impl Membership {
     pub fn alone() -> Self {
-        Self { rank: 0, host: 0, crowding: None, launcher: None, process: process::id() }
+        Self { rank: 0, host: 0, crowding: None, launcher: None, listens: false, process: process::id() }
     }
 }
 
@@ -135,7 +137,14 @@ fn join(settings: &Settings, mut launcher: Launcher) -> Result<Mpi, InitError> {
         explain_ways(settings, rank, size, &neighbours, tcp.as_ref());
     }
     let doorbell = shm.as_ref().map(Shm::doorbell);
-    let membership = Membership { rank, host, crowding, launcher: Some(launcher), process: process::id() };
+    let membership = Membership {
+        rank,
+        host,
+        crowding,
+        launcher: Some(launcher),
+        listens: tcp.is_some(),
+        process: process::id(),
+    };
     Mpi::new(
         settings,
         terms.job(rank, size),

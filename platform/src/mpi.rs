@@ -23,6 +23,8 @@ use crate::{Engine, Error, InitError, Job, Network, Runtime, Settings, reservati
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// The same while leaving, when what is awaited is often another rank's goodbye.
 const LEAVING_CHECK_INTERVAL: Duration = Duration::from_millis(10);
+/// How long a rank that has seen another die leaves it to the launcher to say so, and to end the job.
+const DEFERENCE: Duration = Duration::from_millis(200);
 const POLLS_PER_CLOCK_READING: u32 = 1024;
 
 /// This process's part in a job. Any number of threads may use it at once, and until a second one does,
@@ -129,6 +131,9 @@ impl<T: Transport + Send + 'static> Mpi<T> {
     /// launcher's own.
     pub fn abort(&self, status: i32, reason: Option<&str>) -> ! {
         if let Some(reason) = reason {
+            if self.membership.launcher.is_some() && self.shared.lock().engine.has_lost_peers() {
+                thread::sleep(DEFERENCE);
+            }
             crate::error::say(self.membership.rank, format_args!("{reason}"));
         }
         self.launcher(|launcher| launcher.abort(status, reason.is_some()));
@@ -292,6 +297,13 @@ impl<T: Transport + Send + 'static> Drop for Mpi<T> {
         }
         self.shared.get_mut().check_interval = LEAVING_CHECK_INTERVAL;
         self.wait_long(&mut |engine| engine.leave());
+        if self.membership.listens {
+            // A rank that calls for the first time must hear a goodbye, since a closed port means a death.
+            self.launcher(Launcher::enter_barrier);
+            self.wait_long(&mut |engine| {
+                engine.leave() && self.launcher(Launcher::has_passed) != Some(false)
+            });
+        }
         self.launcher(Launcher::finalize);
     }
 }

@@ -188,6 +188,11 @@ impl<T: Transport> Engine<'_, T> {
         }
     }
 
+    /// Whether any peer is known to have gone without a goodbye.
+    pub fn has_lost_peers(&self) -> bool {
+        self.state.peers.deaths().next().is_some()
+    }
+
     /// Whether a pending receive can only end by being cancelled, because its source has said goodbye.
     #[inline(always)]
     pub fn is_hopeless(&self, request: RequestId) -> bool {

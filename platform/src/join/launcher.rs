@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use dunlin_backends::pmi::{Line, write_line};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::net::{SocketType, sockopt};
 
@@ -105,6 +106,10 @@ impl Launcher {
         fields: &[(&'static str, &dyn Display)],
     ) -> io::Result<Line<'_>> {
         self.tell(command, fields)?;
+        self.reply()
+    }
+
+    fn reply(&mut self) -> io::Result<Line<'_>> {
         self.reply.clear();
         (&mut self.socket).take(LONGEST_REPLY).read_until(b'\n', &mut self.reply)?;
         if !self.reply.ends_with(b"\n") {
@@ -129,6 +134,21 @@ impl Launcher {
     /// What was put before a barrier can be got after it.
     pub fn barrier(&mut self) -> Result<(), InitError> {
         self.ask("barrier_in", &[]).map(drop).doing("wait for the other ranks")
+    }
+
+    /// Enters a barrier without waiting. Nothing else may be asked until [`has_passed`](Self::has_passed).
+    pub fn enter_barrier(&mut self) {
+        // If the launcher has gone, the barrier reads as passed.
+        let _ = self.tell("barrier_in", &[]);
+    }
+
+    pub fn has_passed(&mut self) -> bool {
+        let mut socket = [PollFd::new(self.socket.get_ref(), PollFlags::IN)];
+        let has_reply = poll(&mut socket, Some(&Timespec::default())) == Ok(1);
+        if has_reply {
+            let _ = self.reply();
+        }
+        has_reply
     }
 
     pub fn get(&mut self, key: &str) -> Result<String, InitError> {
