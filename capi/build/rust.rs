@@ -2,6 +2,7 @@
 
 use crate::table::{Abi, Call, Constant, Kind, Parameter, Type};
 use std::fmt::{Error, Write};
+use std::ops::Range;
 
 pub fn definitions(abi: &Abi) -> Result<String, Error> {
     let mut out = String::new();
@@ -65,7 +66,9 @@ fn export_body(abi: &Abi, call: &Call) -> String {
     let (name, scope) = (call.name, scope(call));
     let Some(body) = call.body else {
         return match call.kind {
-            Kind::Running | Kind::Anytime => format!("raise::unsupported({name:?}, {scope})"),
+            Kind::Running | Kind::Collective | Kind::Anytime => {
+                format!("raise::unsupported({name:?}, {scope})")
+            }
             Kind::Tool => "MPI_T_ERR_NOT_SUPPORTED".to_owned(),
             Kind::Value => format!("raise::unsupported({name:?}, {scope}); Default::default()"),
         };
@@ -73,13 +76,37 @@ fn export_body(abi: &Abi, call: &Call) -> String {
     if body.starts_with("MPI_T_ERR_") {
         return format!("crate::tool::enter(|| crate::tool::refuse({body}))");
     }
-    let arguments: Vec<_> = (0..call.parameters.len()).map(|index| argument(abi, call, index)).collect();
+    let mut arguments: Vec<_> = (0..call.parameters.len()).map(|index| argument(abi, call, index)).collect();
+    if call.kind == Kind::Collective {
+        bundle(call, &mut arguments);
+    }
     let body = format!("unsafe {{ crate::{body}({}) }}", arguments.join(", "));
     match call.kind {
-        Kind::Running => format!("running!({name:?}, {scope}, {body})"),
+        Kind::Running | Kind::Collective => format!("running!({name:?}, {scope}, {body})"),
         Kind::Anytime => format!("anytime!({name:?}, {scope}, {body})"),
         Kind::Tool => format!("crate::tool::enter(|| {body})"),
         Kind::Value => body,
+    }
+}
+
+/// Turns a collective's last arguments into its form and, if it moves blocks, the first into its sides.
+fn bundle(call: &Call, arguments: &mut Vec<String>) {
+    let position = |name| call.parameters.iter().position(|p| p.name.starts_with(name));
+    let mut wrap = |range: Range<usize>, constructor: &str| {
+        let bundled = format!("crate::collective::{constructor}({})", arguments[range.clone()].join(", "));
+        arguments.splice(range, [bundled]);
+    };
+    let form = position("comm").expect("a collective has a communicator") + 1..call.parameters.len();
+    wrap(form.clone(), ["Form::Blocking", "Form::Nonblocking", "Form::Persistent"][form.len()]);
+    for (address, datatype) in [("recvbuf", "recvtype"), ("sendbuf", "sendtype")] {
+        if let Some((first, last)) = position(address).zip(position(datatype)) {
+            let side = match last - first {
+                2 => "blocks::Even",
+                _ if call.parameters[last].c_type == "MPI_Datatype" => "blocks::Varied",
+                _ => "blocks::Mixed",
+            };
+            wrap(first..last + 1, side);
+        }
     }
 }
 
@@ -108,11 +135,16 @@ fn argument(abi: &Abi, call: &Call, index: usize) -> String {
         format!("In::new({name}, &{name:?})")
     } else if rust.starts_with("*mut") {
         format!("Out::new({name}, &{name:?})")
-    } else if abi.calls.iter().any(|other| other.body == call.body && is_wide_in(other)) {
+    } else if abi.calls.iter().any(|other| shares_signature(call, other) && is_wide_in(other)) {
         format!("{name} as MPI_Count")
     } else {
         name.to_owned()
     }
+}
+
+/// Collectives that share a body may differ in their sides, so each is compared with its own forms only.
+fn shares_signature(call: &Call, other: &Call) -> bool {
+    other.body == call.body && (call.kind != Kind::Collective || other.int_form() == call.int_form())
 }
 
 /// The Rust spelling of a C parameter's type.

@@ -42,6 +42,7 @@ pub struct Parameter {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
     Running,
+    Collective,
     Anytime,
     Tool,
     Value,
@@ -87,10 +88,11 @@ impl Call {
     fn parse([name, body, kind, returns, types, names, chapter, _deprecated, note]: [Text; 9]) -> Self {
         let kind = match kind {
             "" => Kind::Running,
+            "collective" => Kind::Collective,
             "anytime" => Kind::Anytime,
             "tool" => Kind::Tool,
             "value" => Kind::Value,
-            _ => panic!("{name} has the kind {kind:?}; use anytime, tool, value or nothing"),
+            _ => panic!("{name} has the kind {kind:?}; use collective, anytime, tool, value or nothing"),
         };
         let parameters = (types.split(';').zip(names.split(';')))
             .filter(|(_, name)| !name.is_empty())

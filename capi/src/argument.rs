@@ -83,6 +83,19 @@ impl<T: Copy> In<T> {
         unsafe { self.pointer.as_ref() }.copied().ok_or_else(|| null(self.name))
     }
 
+    /// One item of the array.
+    ///
+    /// # Safety
+    /// `index` must be below what the standard gives as the array's length.
+    #[inline(always)]
+    pub unsafe fn at(self, index: usize) -> Result<T> {
+        if self.pointer.is_null() {
+            return Err(null(self.name));
+        }
+        // SAFETY: the pointer is not null, and the caller vouches for the index.
+        Ok(unsafe { self.pointer.add(index).read() })
+    }
+
     /// The array. A negative length is `MPI_ERR_COUNT`.
     ///
     /// # Safety
@@ -215,4 +228,10 @@ impl<T: Copy> Place<T> {
         // SAFETY: `Out::new` was promised that a pointer other than null is writable.
         unsafe { self.0.write(value) }
     }
+}
+
+/// Checks the length of an array of ranks or edges, for which a negative one is `MPI_ERR_ARG`.
+pub fn length(value: c_int, name: &'static str) -> Result<c_int> {
+    ensure!(value >= 0, MPI_ERR_ARG, "`{name}` is {value}; it must not be negative");
+    Ok(value)
 }

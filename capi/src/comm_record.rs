@@ -7,7 +7,7 @@ use crate::cache::{Cache, Caching};
 use crate::errhandler::Handler;
 use crate::info::Info;
 use crate::prelude::*;
-use crate::{error_code, runtime};
+use crate::{engine, error_code, runtime};
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
@@ -41,6 +41,15 @@ impl Record {
 
     fn handler(&self) -> Handler {
         lock(&self.handler).clone()
+    }
+
+    /// The engine passes a collective's failure on to the other ranks only if the job is to go on.
+    fn set_handler(&self, comm: MPI_Comm, handler: Handler) -> Result {
+        let (comm, is_fatal) = (engine::comm(comm)?, matches!(handler, Handler::Fatal | Handler::Abort));
+        let mut current = lock(&self.handler);
+        engine::with(|engine| engine.set_errors_are_fatal(comm, is_fatal))?;
+        *current = handler;
+        Ok(())
     }
 
     fn take_hints(&self, hints: &Info) {
@@ -120,8 +129,7 @@ impl Caching for MPI_Comm {
 
 pub fn set_errhandler(comm: MPI_Comm, handler: MPI_Errhandler) -> Result {
     let record = Record::find(comm)?;
-    *lock(&record.handler) = Handler::find::<MPI_Comm>(handler)?;
-    Ok(())
+    record.set_handler(comm, Handler::find::<MPI_Comm>(handler)?)
 }
 
 pub fn get_errhandler(comm: MPI_Comm, handler: Out<MPI_Errhandler>) -> Result {
@@ -170,7 +178,7 @@ mod tests {
     fn a_hundred_thousand_communicators_inherit_their_handler() {
         let comms: Vec<_> = (0..100_000).map(|slot| MPI_Comm::from_id(1 << 23 | slot)).collect();
         create(comms[0], MPI_COMM_WORLD, &Info::default()).unwrap();
-        set_errhandler(comms[0], MPI_ERRORS_RETURN).unwrap();
+        *lock(&Record::find(comms[0]).unwrap().handler) = Handler::Return;
         comms.windows(2).for_each(|pair| create(pair[1], pair[0], &Info::default()).unwrap());
         for comm in comms {
             assert_eq!(Record::find(comm).unwrap().handler().share(), MPI_ERRORS_RETURN);

@@ -17,7 +17,7 @@ use dunlin_core::reduce::Kind;
 pub use derived::{commit, dup, free};
 
 /// No program has data below this address.
-const FIRST_PAGE: i64 = 4096;
+pub const FIRST_PAGE: i64 = 4096;
 
 /// The layout of a committed datatype.
 ///
@@ -98,13 +98,13 @@ unsafe fn any_buffer(address: *mut c_void, count: MPI_Count, datatype: MPI_Datat
     Ok(buffer)
 }
 
-fn checked_count(count: impl Count) -> Result<u64> {
+pub fn checked_count(count: impl Count) -> Result<u64> {
     let count = count.widen();
     u64::try_from(count).map_err(|_| failure!(MPI_ERR_COUNT, "the count is {count}; it must not be negative"))
 }
 
 /// Reads the layout of any datatype, committed or not.
-fn inspect<R>(datatype: MPI_Datatype, read: impl FnOnce(&Layout) -> R) -> Result<R> {
+pub fn inspect<R>(datatype: MPI_Datatype, read: impl FnOnce(&Layout) -> R) -> Result<R> {
     match predefined::find(datatype) {
         Some(predefined) => Ok(read(&predefined.layout)),
         None => Ok(read(derived::find(datatype)?.layout())),

@@ -4,7 +4,7 @@ use crate::info::Info;
 use crate::prelude::*;
 use std::collections::BTreeSet;
 use std::sync::Mutex;
-use std::{fs, mem, ptr};
+use std::{mem, ptr};
 
 /// A cache line, so that no message buffer shares its first one.
 const LEAST_ALIGNMENT: usize = 64;
@@ -41,31 +41,6 @@ pub fn system_name(pick: fn(&libc::utsname) -> &[c_char]) -> Vec<u8> {
 pub fn processor_name(name: Out<c_char>, length: Out<c_int>) -> Result {
     // SAFETY: the standard has the caller provide `MPI_MAX_PROCESSOR_NAME` bytes.
     length.set(unsafe { name.set_string(&system_name(|names| &names.nodename), MPI_MAX_PROCESSOR_NAME) }?)
-}
-
-/// Tells, for each kind of hardware that the kernel describes, whether this process is confined to one.
-pub fn hardware(handle: Out<MPI_Info>) -> Result {
-    let mut info = Info::default();
-    info.set("dunlin://host", "true");
-    if let Some(cpus) = allowed_cpus() {
-        for (key, file) in [("dunlin://package", "package_cpus"), ("dunlin://core", "core_cpus")] {
-            let read = |cpu| fs::read(format!("/sys/devices/system/cpu/cpu{cpu}/topology/{file}")).ok();
-            if let Some(instances) = cpus.iter().map(read).collect::<Option<BTreeSet<_>>>() {
-                info.set(key, (instances.len() == 1).to_string());
-            }
-        }
-        info.set("dunlin://thread", (cpus.len() == 1).to_string());
-    }
-    info.give(handle)
-}
-
-fn allowed_cpus() -> Option<Vec<usize>> {
-    // SAFETY: zeros are an empty set, the kernel is told its size, and every index is inside it.
-    unsafe {
-        let mut set: libc::cpu_set_t = mem::zeroed();
-        let known = libc::sched_getaffinity(0, size_of_val(&set), &mut set) == 0;
-        known.then(|| (0..8 * size_of_val(&set)).filter(|&cpu| libc::CPU_ISSET(cpu, &set)).collect())
-    }
 }
 
 /// # Safety

@@ -48,6 +48,10 @@ impl Failure {
 }
 
 impl Failure {
+    pub fn cause(&self) -> Option<Error> {
+        self.0.cause
+    }
+
     /// The message, with all that is known of the cause. The engine must not be borrowed.
     pub fn explain(&self) -> String {
         match self.0.cause.zip(crate::runtime::running()) {

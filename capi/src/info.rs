@@ -84,7 +84,7 @@ fn environment(mut arguments: Vec<Vec<u8>>) -> Info {
     info
 }
 
-fn with<R>(handle: MPI_Info, action: impl FnOnce(&mut Info) -> Result<R>) -> Result<R> {
+pub fn with<R>(handle: MPI_Info, action: impl FnOnce(&mut Info) -> Result<R>) -> Result<R> {
     if handle == MPI_INFO_ENV { action(&mut lock(&ENV)) } else { action(&mut lock(&*INFOS.get(handle)?)) }
 }
 

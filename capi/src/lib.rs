@@ -27,18 +27,22 @@
 //! | `kind` column | Allowed | The body returns |
 //! |---|---|---|
 //! | empty | between `MPI_Init` and `MPI_Finalize` | `Result` |
+//! | `collective` | the same | `Result` |
 //! | `anytime` | always | `Result` |
 //! | `tool` | while `MPI_T` is initialised | `Result`, whose code is returned past every handler |
 //! | `value` | always | the call's own return value |
 //!
+//! A `collective` body gets the arguments after the communicator as one `Form`. Where blocks are moved,
+//! it gets those from `sendbuf` on as one `Side`, and those from `recvbuf` on as another.
+//!
 //! A `tool` call whose subject cannot exist here, such as an event, has its error code for a body.
-
-#![allow(dead_code, unused_imports, reason = "some helpers serve calls that have no body yet")]
 
 mod abi;
 mod argument;
 mod buffered;
 mod cache;
+mod collective;
+mod comm;
 mod comm_record;
 mod datatype;
 mod engine;
@@ -48,7 +52,9 @@ mod error_code;
 mod exports;
 mod failure;
 mod general;
+mod group;
 mod handle;
+mod hardware;
 mod info;
 mod message;
 mod op;
@@ -58,6 +64,7 @@ mod runtime;
 mod status;
 mod table;
 mod tool;
+mod topology;
 mod version;
 
 /// What nearly every body needs.

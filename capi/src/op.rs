@@ -3,24 +3,26 @@
 use crate::datatype;
 use crate::prelude::*;
 use crate::table::Table;
+use dunlin_core::raw::{self, Combiner};
 use dunlin_core::reduce::{Cpu, Kernel, Op};
+use std::mem;
 use std::sync::LazyLock;
 
 /// An operation on one datatype. It is a copy, so it outlives `MPI_Op_free`.
 #[derive(Clone, Copy, Debug)]
-pub enum Reduction {
+enum Reduction {
     Kernel(Kernel),
     User(UserOp),
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct UserOp {
-    pub function: UserFunction,
-    pub commutative: bool,
+struct UserOp {
+    function: UserFunction,
+    commutative: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub enum UserFunction {
+enum UserFunction {
     Int(MPI_User_function),
     Large(MPI_User_function_c),
 }
@@ -53,7 +55,7 @@ fn is_one_sided(op: MPI_Op) -> bool {
 
 /// What reduces a committed `datatype` by `op`. It takes no lock.
 #[inline]
-pub fn resolve(op: MPI_Op, datatype: MPI_Datatype) -> Result<Reduction> {
+fn resolve(op: MPI_Op, datatype: MPI_Datatype) -> Result<Reduction> {
     let kind = datatype::kind(datatype)?;
     match predefined(op) {
         Some(known) => match kind.and_then(|kind| Kernel::find(known, kind, *CPU)) {
@@ -69,6 +71,35 @@ pub fn resolve(op: MPI_Op, datatype: MPI_Datatype) -> Result<Reduction> {
     }
 }
 
+/// What a collective reduces a committed `datatype` with. The collective must hold the datatype.
+#[inline]
+pub fn combiner(op: MPI_Op, datatype: MPI_Datatype) -> Result<Combiner> {
+    Ok(match resolve(op, datatype)? {
+        Reduction::Kernel(kernel) => Combiner::Kernel(kernel),
+        Reduction::User(UserOp { function, .. }) => Combiner::User(function.on(datatype)),
+    })
+}
+
+/// # Safety
+/// `state` must come from [`UserFunction::on`], and the rest be as for [`UserFunction::call`].
+unsafe extern "C" fn combine<const LARGE: bool>(
+    state: &[usize; 2],
+    input: *const u8,
+    inout: *mut u8,
+    count: usize,
+) {
+    let (address, datatype) = (std::ptr::with_exposed_provenance::<()>(state[0]), MPI_Datatype(state[1]));
+    // SAFETY: `on` chose `LARGE` by the type of the function whose address it took.
+    unsafe {
+        let function = if LARGE {
+            UserFunction::Large(mem::transmute::<*const (), MPI_User_function_c>(address))
+        } else {
+            UserFunction::Int(mem::transmute::<*const (), MPI_User_function>(address))
+        };
+        function.call(input, inout, count as u64, datatype);
+    }
+}
+
 #[cold]
 fn undefined(op: MPI_Op, datatype: MPI_Datatype) -> Failure {
     let (op, datatype) = (op.name().unwrap_or_default(), datatype.name().unwrap_or("this derived datatype"));
@@ -76,20 +107,32 @@ fn undefined(op: MPI_Op, datatype: MPI_Datatype) -> Failure {
 }
 
 impl UserFunction {
+    fn on(self, datatype: MPI_Datatype) -> raw::UserFunction {
+        // SAFETY: the program gave the function for reducing this datatype, which the collective holds.
+        unsafe {
+            match self {
+                Self::Int(function) => {
+                    raw::UserFunction::new(combine::<false>, [function as usize, datatype.0])
+                }
+                Self::Large(function) => {
+                    raw::UserFunction::new(combine::<true>, [function as usize, datatype.0])
+                }
+            }
+        }
+    }
+
     /// Sets `inout[i]` to `input[i] op inout[i]`, in several calls if `count` does not fit the function's.
     ///
     /// # Safety
-    /// Both must be the addresses of `count` elements of `datatype`, whose extent is `extent`. The
-    /// function may call MPI, so no lock may be held.
-    pub unsafe fn call(
-        self,
-        input: *const u8,
-        inout: *mut u8,
-        count: u64,
-        datatype: MPI_Datatype,
-        extent: i64,
-    ) {
+    /// Both must be the addresses of `count` elements of `datatype`. The function may call MPI, so no
+    /// lock may be held.
+    unsafe fn call(self, input: *const u8, inout: *mut u8, count: u64, datatype: MPI_Datatype) {
         let most = if matches!(self, Self::Int(_)) { c_int::MAX as usize } else { MPI_Count::MAX as usize };
+        let extent = if count > most as u64 {
+            datatype::inspect(datatype, |layout| layout.extent()).unwrap_or(0)
+        } else {
+            0
+        };
         for done in (0..count).step_by(most) {
             let (len, offset) = ((count - done).min(most as u64), (done as i64 * extent) as isize);
             let (input, inout) =
@@ -148,9 +191,7 @@ pub unsafe fn reduce_local(
         let (input, inout) = (input.cast(), inout.cast());
         match reduction {
             Reduction::Kernel(kernel) => kernel.apply(input, inout, inout, count as usize),
-            Reduction::User(UserOp { function, .. }) => {
-                function.call(input, inout, count as u64, datatype, datatype::layout(datatype)?.extent());
-            }
+            Reduction::User(UserOp { function, .. }) => function.call(input, inout, count as u64, datatype),
         }
     }
     Ok(())

@@ -1,0 +1,48 @@
+//! Splitting a communicator by the hardware that its ranks share.
+
+use super::ask;
+use super::create::{discard, give_child, make};
+use crate::engine;
+use crate::hardware::{CPU_BITS, Resource};
+use crate::info::{self, Info};
+use crate::prelude::*;
+use dunlin_core::raw::CommId;
+
+const RESOURCE_KEY: &str = "mpi_hw_resource_type";
+
+/// A rank that names no resource, or is not confined to one, is left out.
+fn split_by(comm: MPI_Comm, resource: Option<Resource>, key: c_int) -> Result<Option<CommId>> {
+    let color = resource.and_then(Resource::instance).map(|cpu| engine::host() << CPU_BITS | cpu);
+    make(comm, |engine, comm| engine.split(comm, color, key))
+}
+
+/// Splits by the largest resource that not all ranks share. If they all do, they all know, and go on together.
+fn split_unguided(comm: MPI_Comm, key: c_int, hints: MPI_Info) -> Result<Option<CommId>> {
+    for resource in Resource::ALL {
+        let Some(part) = split_by(comm, Some(resource), key)? else { break };
+        if ask(comm, |engine, whole| Ok(engine.size(part)? < engine.size(whole)?))? {
+            if hints != MPI_INFO_NULL {
+                info::with(hints, |hints| {
+                    hints.set(RESOURCE_KEY, resource.name());
+                    Ok(())
+                })?;
+            }
+            return Ok(Some(part));
+        }
+        discard(part);
+    }
+    Ok(None)
+}
+
+pub fn split_type(comm: MPI_Comm, kind: c_int, key: c_int, hints: MPI_Info, new: Out<MPI_Comm>) -> Result {
+    give_child(comm, hints, new, || match kind {
+        MPI_UNDEFINED => split_by(comm, None, key),
+        MPI_COMM_TYPE_SHARED => split_by(comm, Some(Resource::Host), key),
+        // Only a session's communicators can be split by process set, so that hint leaves everyone out.
+        MPI_COMM_TYPE_HW_GUIDED | MPI_COMM_TYPE_RESOURCE_GUIDED => {
+            split_by(comm, Info::hints(hints)?.text(RESOURCE_KEY).and_then(Resource::named), key)
+        }
+        MPI_COMM_TYPE_HW_UNGUIDED => split_unguided(comm, key, hints),
+        _ => bail!(MPI_ERR_ARG, "`split_type` is {kind}; pass an MPI_COMM_TYPE_ constant or MPI_UNDEFINED"),
+    })
+}
