@@ -41,4 +41,4 @@ pub use buffer::{Buffer, BufferMut};
 pub use build::LayoutError;
 pub use layout::{Block, Layout};
 pub use primitive::Primitive;
-pub use typed::{AnyBytes, Complex, Element, ValueIndex};
+pub use typed::{AnyBytes, Complex, Element, Single, ValueIndex};

@@ -36,10 +36,12 @@ pub(crate) use task::{Run, Task, Wire};
 
 use self::credit::Budget;
 use self::store::{Message, Store};
+use crate::api::Orphans;
 use crate::comm::Comms;
 use crate::error::Resource;
 use crate::matching::{Posted, Unexpected};
 use crate::memory::{Arena, Heap, Id, Lease, List, MAX_ENTRIES, Pool};
+use crate::reduce::Cpu;
 use crate::transport::Transport;
 use crate::{Error, Job, Limits, Rank, Result};
 
@@ -83,6 +85,9 @@ pub(crate) struct State<'m> {
     unowned_error: Option<Error>,
     last_send_turn: u64,
     leaving: bool,
+    pub orphans: Orphans<'m>,
+    /// Detected at the first typed reduction.
+    pub cpu: Option<Cpu>,
 }
 
 const fn store_entries(limits: &Limits) -> usize {
@@ -141,6 +146,8 @@ impl<'m> State<'m> {
             unowned_error: None,
             last_send_turn: 0,
             leaving: false,
+            orphans: Orphans::new(),
+            cpu: None,
         })
     }
 

@@ -1,11 +1,41 @@
-//! The engine of Dunlin: all of MPI's logic, with no allocator, I/O, clock or thread.
+//! The engine of Dunlin and its safe, typed interface: all of MPI's logic, with no allocator, I/O, clock or
+//! thread.
+//!
+//! Programs on Linux use the crate `dunlin`, which exports all of this and joins a job. So do the examples:
+//!
+//! ```
+//! use dunlin::reduce::Sum;
+//!
+//! let mpi = dunlin::init()?;
+//! let world = mpi.world();
+//! let mut total = 0;
+//! world.all_reduce(&1, &mut total, Sum).run()?;
+//! assert_eq!(total, world.size());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! | To | See |
+//! |---|---|
+//! | send, receive, and call collectives | [`Communicator`] |
+//! | choose between blocking, nonblocking and persistent | [`Operation`] |
+//! | know what can be a buffer | [`buffers`], [`element!`], [`Strided`], [`Varying`] |
+//! | have many requests borrow at once | [`Communicator::scope`] |
+//! | wait for one of several | [`wait_any`] |
+//! | reduce | [`reduce`], [`Operator`] |
+//! | run without an operating system | [`LocalRuntime`], [`SharedRuntime`], [`Storage`], [`Limits`] |
+//! | write a transport, a runtime or a binding | [`transport`], [`Runtime`], [`Engine`], [`raw`] |
+//!
+//! The feature `alloc` makes buffers of `Vec`, `Box` and `Arc`.
 
 #![no_std]
 #![deny(unsafe_code)]
 
+#[cfg(feature = "alloc")]
+extern crate alloc;
 #[cfg(test)]
 extern crate std;
 
+mod api;
 mod collective;
 mod comm;
 pub mod datatype;
@@ -22,8 +52,9 @@ mod runtime;
 pub mod transport;
 mod wire;
 
+pub use api::*;
 pub use comm::{Axis, Edge, Graph, Grid, Neighbors, Topology, balance_dimensions};
-pub use engine::{Engine, SendMode};
+pub use engine::{Attachment, BUFFERED_OVERHEAD, Engine, SendMode};
 pub use error::{Argument, Error, Resource, Result};
 pub use group::Likeness;
 pub use limits::{Job, Limits};

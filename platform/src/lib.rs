@@ -2,6 +2,19 @@
 //!
 //! [`init`] joins the job that `mpirun`, `srun --mpi=pmi2` or MPICH's `mpiexec` started; with no launcher
 //! the program is a job of one rank. The crate installs no signal handler and starts no thread.
+//!
+//! ```
+//! use dunlin::reduce::Sum;
+//!
+//! let mpi = dunlin::init()?;
+//! let world = mpi.world();
+//! let total = world.all_reduce_value(world.rank().0, Sum)?;
+//! println!("rank {} of {}: the ranks add up to {total}", world.rank(), world.size());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! The rest is in [`dunlin_core`], all of which this crate exports. Start at its
+//! [`Communicator`](dunlin_core::Communicator).
 
 #![deny(unsafe_code)]
 
@@ -25,3 +38,8 @@ pub use join::{init, init_with};
 pub use mpi::Mpi;
 pub use network::Network;
 pub use settings::{Setting, Settings, TransportChoice, Wait};
+
+/// A [`dunlin_core::Communicator`], by default of an [`Mpi`].
+pub type Communicator<'m, R = Mpi> = dunlin_core::Communicator<'m, R>;
+/// A [`dunlin_core::Group`], by default of an [`Mpi`].
+pub type Group<'m, R = Mpi> = dunlin_core::Group<'m, R>;

@@ -17,7 +17,7 @@ use crate::join::{Launcher, Membership};
 use crate::lock::{Guard, Lock};
 use crate::pace::{Idle, Pace};
 use crate::sleep::Sleeper;
-use crate::{Engine, Error, InitError, Job, Network, Runtime, Settings, reservation};
+use crate::{Communicator, Engine, Error, InitError, Job, Network, Runtime, Settings, reservation};
 
 /// How long a call waits before it asks whether its peers are alive, and between the questions.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -110,6 +110,16 @@ impl<T: Transport + Send + 'static> Mpi<T> {
             membership,
             _memory: memory,
         })
+    }
+
+    /// All ranks of the job.
+    pub fn world(&self) -> Communicator<'_, Self> {
+        Communicator::world(self)
+    }
+
+    /// This rank alone.
+    pub fn self_comm(&self) -> Communicator<'_, Self> {
+        Communicator::self_comm(self)
     }
 
     /// The number of this process's host: the lowest world rank on it.

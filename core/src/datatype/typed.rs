@@ -25,6 +25,9 @@ pub unsafe trait Element: Copy + Send + Sync + 'static {
 )]
 pub unsafe trait AnyBytes: Element {}
 
+/// An [`Element`] that is not an array, so that a reference to it is a buffer of one item.
+pub trait Single: Element {}
+
 /// A complex number, laid out as in C.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[repr(C)]
@@ -56,6 +59,8 @@ macro_rules! primitives {
                 &Layout::primitive($primitive)
             };
         }
+
+        impl Single for $type {}
     )*};
 }
 
@@ -86,6 +91,8 @@ unsafe impl<T: AnyBytes, const N: usize> AnyBytes for [T; N] {}
 unsafe impl<V: Element, I: Element> Element for ValueIndex<V, I> {
     const LAYOUT: &'static Layout<'static> = crate::element!(@layout value: V, index: I);
 }
+
+impl<V: Element, I: Element> Single for ValueIndex<V, I> {}
 
 // SAFETY: the pair is valid if its fields are.
 unsafe impl<V: AnyBytes, I: AnyBytes> AnyBytes for ValueIndex<V, I> {}
@@ -161,6 +168,8 @@ macro_rules! element {
         unsafe impl $crate::datatype::Element for $name {
             const LAYOUT: &'static $crate::datatype::Layout<'static> = $crate::element!(@layout $($field: $type),*);
         }
+
+        impl $crate::datatype::Single for $name {}
 
         // SAFETY: the struct is valid if its fields are. The `for` makes a bound that does not hold
         // withhold the trait, where it would otherwise be an error.

@@ -272,4 +272,11 @@ impl<T: Transport> Engine<'_, T> {
         state.flush_if_busy(&mut self.transport);
         Ok(RequestId(id))
     }
+
+    /// Receives none of a claimed message, which is then no error.
+    pub(crate) fn discard_claimed(&mut self, message: MessageId) -> Result<()> {
+        let request = self.start_receive_claimed(Some(message), BufferMut::EMPTY)?;
+        self.state.requests[request.0].fault.take_if(|fault| *fault == Fault::Truncated);
+        self.free_request(request)
+    }
 }

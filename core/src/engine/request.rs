@@ -405,7 +405,7 @@ impl State<'_> {
             .ok_or(Error::Stale(Argument::Request))
     }
 
-    pub(super) fn detach(&mut self, id: Id<Request>) {
+    pub fn detach(&mut self, id: Id<Request>) {
         let request = &mut self.requests[id];
         if matches!(request.phase, Phase::Complete | Phase::Inactive) {
             return self.remove_request(id);

@@ -1,0 +1,214 @@
+//! An operation that has been described, and the ways to carry it out.
+
+use core::{fmt, mem};
+
+use super::buffer::{Buffers, Lent};
+use super::operator::Kept;
+use super::parking::Parked;
+use super::sealed::Sealed;
+use super::{Failed, Persistent, Request, Scope};
+use crate::transport::Transport;
+use crate::{Engine, RequestId, Result, Runtime, Status};
+
+/// A kind of [`Operation`] on the buffers `B`.
+pub trait Launch<B: Buffers>: Sealed {
+    /// What [`Operation::run`] gives: a [`Status`] if it receives a message, and otherwise nothing.
+    type Output;
+
+    /// What it holds besides its buffers while it runs: a reduction's operator.
+    type Operator: Copy;
+
+    #[doc(hidden)]
+    fn operator(&self) -> Self::Operator;
+
+    #[doc(hidden)]
+    fn output(status: Status) -> Self::Output;
+
+    /// Makes a request, unless the operation is over at once. After an error nothing is lent.
+    #[doc(hidden)]
+    fn launch<T: Transport>(
+        &mut self,
+        engine: &mut Engine<'_, T>,
+        buffers: Lent<B>,
+        operator: Kept<Self::Operator>,
+        persistent: bool,
+    ) -> Result<Option<RequestId>>;
+}
+
+/// A kind of [`Operation`] that can be made [`Persistent`]: a send, a receive or a collective.
+pub trait Repeatable<B: Buffers>: Launch<B> {}
+
+/// Fills in a [`Launch`] that has no operator.
+macro_rules! gives {
+    ($output:ty: $status:pat => $value:expr) => {
+        type Output = $output;
+        type Operator = ();
+
+        #[inline(always)]
+        fn operator(&self) {}
+
+        #[inline(always)]
+        fn output($status: $crate::Status) -> $output {
+            $value
+        }
+    };
+}
+
+pub(super) use gives;
+
+/// A send, a receive or a collective that has been described, and has not begun.
+///
+/// | To | Call | Buffers |
+/// |---|---|---|
+/// | block until it is over | [`run`](Self::run) | any |
+/// | start it, and wait later | [`start`](Self::start) | owned or `'static` |
+/// | | [`start_in`](Self::start_in) | any that outlive a [`Scope`] |
+/// | start it many times | [`prepare`](Self::prepare) | owned or `'static` |
+/// | | [`prepare_in`](Self::prepare_in) | any that outlive a [`Scope`] |
+#[must_use = "an operation does nothing until it is run or started"]
+pub struct Operation<'r, R, B, L> {
+    pub(super) runtime: &'r R,
+    pub(super) buffers: B,
+    pub(super) kind: L,
+}
+
+impl<'r, R: Runtime, B: Buffers, L: Launch<B>> Operation<'r, R, B, L> {
+    /// Carries it out, and returns when its buffers are free again.
+    #[inline(always)]
+    pub fn run(self) -> Result<L::Output> {
+        let Self { runtime, mut buffers, mut kind } = self;
+        let (anchor, operator) = (buffers.anchor(), kind.operator());
+        let in_flight = InFlight;
+        // SAFETY: the buffers, their anchor and the operator stay in this frame until the request is over,
+        // since `in_flight` stops unwinding. The only request that is touched is the one made here.
+        let launched = unsafe {
+            runtime.with(
+                #[inline(always)]
+                |engine| kind.launch(engine, Lent::new(&anchor), Kept::new(&operator), false),
+            )
+        };
+        let result = match launched {
+            // SAFETY: the request is ours.
+            Ok(Some(request)) => unsafe { finish(runtime, request) },
+            Ok(None) => Ok(Status::EMPTY),
+            Err(error) => Err(error),
+        };
+        in_flight.land();
+        result.map(L::output)
+    }
+
+    /// Starts it. The request owns the buffers until it gives them back.
+    ///
+    /// ```
+    /// use dunlin::{Rank, Tag};
+    ///
+    /// let mpi = dunlin::init()?;
+    /// let me = mpi.self_comm();
+    /// let request = me.receive(vec![0.0; 2], Rank::ANY, Tag::ANY).start()?;
+    /// me.send(&[0.5, 1.5], Rank(0), Tag(7)).run()?;
+    /// let (values, status) = request.wait()?;
+    /// assert_eq!((values, status.tag), (vec![0.5, 1.5], Tag(7)));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// A request can be forgotten, so it cannot borrow:
+    ///
+    /// ```compile_fail,E0597
+    /// # use dunlin::{Rank, Tag};
+    /// # let mpi = dunlin::init().unwrap();
+    /// let mut value = 0;
+    /// std::mem::forget(mpi.world().receive(&mut value, Rank(0), Tag(0)).start());
+    /// ```
+    #[inline]
+    pub fn start(self) -> Result<Request<'r, R, B>, Failed<B>>
+    where
+        B: 'static,
+        L::Operator: 'static,
+    {
+        Parked::owned(self, false).map(Request)
+    }
+
+    /// Starts it in a scope, which waits for it at its end unless the request is waited for before.
+    ///
+    /// # Panics
+    ///
+    /// If the scope belongs to another runtime.
+    #[inline]
+    pub fn start_in<'scope>(
+        self,
+        scope: &'scope Scope<'scope, '_, R>,
+    ) -> Result<Request<'scope, R, B>, Failed<B>>
+    where
+        B: 'scope,
+        L::Operator: 'scope,
+    {
+        Parked::scoped(self, scope, false).map(Request)
+    }
+}
+
+impl<'r, R: Runtime, B: Buffers, L: Repeatable<B>> Operation<'r, R, B, L> {
+    /// Makes a request that can be started any number of times, and owns the buffers.
+    pub fn prepare(self) -> Result<Persistent<'r, R, B>, Failed<B>>
+    where
+        B: 'static,
+        L::Operator: 'static,
+    {
+        Parked::owned(self, true).map(Persistent::new)
+    }
+
+    /// Makes a request that can be started any number of times within a scope.
+    ///
+    /// # Panics
+    ///
+    /// If the scope belongs to another runtime.
+    pub fn prepare_in<'scope>(
+        self,
+        scope: &'scope Scope<'scope, '_, R>,
+    ) -> Result<Persistent<'scope, R, B>, Failed<B>>
+    where
+        B: 'scope,
+        L::Operator: 'scope,
+    {
+        Parked::scoped(self, scope, true).map(Persistent::new)
+    }
+}
+
+impl<R, B, L> fmt::Debug for Operation<'_, R, B, L> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Operation").finish_non_exhaustive()
+    }
+}
+
+/// Waits for a request and takes its outcome.
+///
+/// # Safety
+///
+/// The request must be the caller's.
+#[inline]
+pub(super) unsafe fn finish<R: Runtime>(runtime: &R, request: RequestId) -> Result<Status> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        runtime.wait(
+            #[inline(always)]
+            move |engine| engine.is_over(request).then(|| engine.finish(request)?.result()),
+        )
+    }
+}
+
+/// Ends the process if a panic would free memory that the engine may still use.
+pub(super) struct InFlight;
+
+impl InFlight {
+    #[inline(always)]
+    pub fn land(self) {
+        mem::forget(self);
+    }
+}
+
+impl Drop for InFlight {
+    #[cold]
+    fn drop(&mut self) {
+        // It runs only while unwinding, where a second panic aborts.
+        panic!("a transport, an idle hook or a container panicked while buffers were in flight");
+    }
+}

@@ -1,0 +1,141 @@
+//! Looks at messages before they are received.
+
+#[cfg(feature = "alloc")]
+use alloc::vec::Vec;
+use core::fmt;
+
+use super::buffer::{Lent, Target};
+use super::communicator::{lend, lend_until};
+use super::operation::{Launch, gives};
+use super::operator::Kept;
+use super::sealed::Sealed;
+use super::{Communicator, Operation};
+use crate::raw::MessageId;
+use crate::transport::Transport;
+use crate::{Engine, Rank, RequestId, Result, Runtime, Status, Tag};
+
+/// A message that has been [claimed](Communicator::claim), so that no other receive can match it.
+///
+/// Dropping it discards the message.
+#[must_use = "dropping a claimed message discards it"]
+pub struct Message<'r, R: Runtime> {
+    runtime: &'r R,
+    /// `None` if it is from nobody, or once it is being received.
+    id: Option<MessageId>,
+    status: Status,
+}
+
+impl<'r, R: Runtime> Communicator<'r, R> {
+    /// Blocks until `look` finds a message, or `from` can send none.
+    fn wait_for_message<O: Send>(
+        &self,
+        from: Rank,
+        mut look: impl FnMut(&mut Engine<'_, R::Transport>) -> Result<Option<O>> + Send,
+    ) -> Result<O> {
+        let comm = self.id;
+        lend_until(self.runtime, move |engine| {
+            look(engine).transpose().or_else(|| engine.expect_source(comm, from).err().map(Err))
+        })
+    }
+
+    /// Blocks until there is a message that a receive would match, and describes it.
+    pub fn probe(&self, from: Rank, tag: Tag) -> Result<Status> {
+        let comm = self.id;
+        self.wait_for_message(from, move |engine| engine.probe(comm, from, tag))
+    }
+
+    /// Polls once, and describes the message that a receive would match, if there is one.
+    pub fn try_probe(&self, from: Rank, tag: Tag) -> Result<Option<Status>> {
+        self.runtime.poll();
+        lend(self.runtime, |engine| engine.probe(self.id, from, tag))
+    }
+
+    /// Like [`probe`](Self::probe), and sets the message aside: MPI's matched probe.
+    ///
+    /// ```
+    /// use dunlin::{Rank, Tag};
+    ///
+    /// let mpi = dunlin::init()?;
+    /// let me = mpi.self_comm();
+    /// me.send(b"how long?", Rank(0), Tag(0)).run()?;
+    /// let message = me.claim(Rank::ANY, Tag::ANY)?;
+    /// let mut text = vec![0u8; message.status().bytes as usize];
+    /// message.receive(&mut text).run()?;
+    /// assert_eq!(text, b"how long?");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn claim(&self, from: Rank, tag: Tag) -> Result<Message<'r, R>> {
+        let comm = self.id;
+        let (id, status) = self.wait_for_message(from, move |engine| engine.claim(comm, from, tag))?;
+        Ok(Message { runtime: self.runtime, id, status })
+    }
+
+    /// Like [`try_probe`](Self::try_probe), and sets the message aside.
+    pub fn try_claim(&self, from: Rank, tag: Tag) -> Result<Option<Message<'r, R>>> {
+        self.runtime.poll();
+        let found = lend(self.runtime, |engine| engine.claim(self.id, from, tag))?;
+        Ok(found.map(|(id, status)| Message { runtime: self.runtime, id, status }))
+    }
+
+    /// Blocks for a message of any length, and allocates a vector for it.
+    ///
+    /// A message that is not a whole number of items, or that there is no memory for, is discarded.
+    #[cfg(feature = "alloc")]
+    pub fn receive_vec<T>(&self, from: Rank, tag: Tag) -> Result<(Vec<T>, Status)>
+    where
+        T: crate::datatype::AnyBytes + Default,
+    {
+        let message = self.claim(from, tag)?;
+        let bytes = message.status.bytes.try_into().unwrap_or(usize::MAX);
+        let refuse = |rule| super::blocks::count_error(rule, bytes);
+        let len = message.status.count::<T>().ok_or(refuse("the message's bytes must make whole items"))?;
+        let mut items = Vec::new();
+        items.try_reserve_exact(len).or(Err(refuse("the message's bytes must fit in memory")))?;
+        items.resize(len, T::default());
+        let status = message.receive(&mut items).run()?;
+        Ok((items, status))
+    }
+}
+
+impl<'r, R: Runtime> Message<'r, R> {
+    /// Its sender, tag and length.
+    pub fn status(&self) -> Status {
+        self.status
+    }
+
+    /// Receives it.
+    pub fn receive<T: Target>(self, into: T) -> Operation<'r, R, T, Self> {
+        Operation { runtime: self.runtime, buffers: into, kind: self }
+    }
+}
+
+impl<R: Runtime> Sealed for Message<'_, R> {}
+
+impl<R: Runtime, B: Target> Launch<B> for Message<'_, R> {
+    gives!(Status: status => status);
+
+    fn launch<T: Transport>(
+        &mut self,
+        engine: &mut Engine<'_, T>,
+        into: Lent<B>,
+        _: Kept<()>,
+        _: bool,
+    ) -> Result<Option<RequestId>> {
+        engine.start_receive_claimed(self.id, into.writable()).inspect(|_| self.id = None).map(Some)
+    }
+}
+
+impl<R: Runtime> Drop for Message<'_, R> {
+    fn drop(&mut self) {
+        if let Some(id) = self.id {
+            // With no request to spare, the message stays until the engine goes.
+            let _ = lend(self.runtime, |engine| engine.discard_claimed(id));
+        }
+    }
+}
+
+impl<R: Runtime> fmt::Debug for Message<'_, R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Message").field(&self.status).finish()
+    }
+}
