@@ -9,9 +9,11 @@ mod all_to_all;
 mod broadcast;
 mod exchange;
 mod gather;
+mod hosts;
 mod neighbor;
 #[allow(unsafe_code)]
 mod operands;
+mod placement;
 mod reduce;
 mod scan;
 #[allow(unsafe_code)]
@@ -25,7 +27,9 @@ pub use reduce::Shares;
 pub(crate) use all_to_all::exchange_with_all;
 pub(crate) use broadcast::{broadcast, broadcast_small};
 pub(crate) use gather::all_gather;
+pub(crate) use hosts::Hosts;
 pub(crate) use operands::Piece;
+pub(crate) use placement::Placement;
 pub(crate) use schedule::{Holdings, attempt, scratch, with};
 pub(crate) use team::{Sides, Team, settle};
 pub(crate) use tree::Tree;

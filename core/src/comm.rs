@@ -190,10 +190,9 @@ impl<'m> Comms<'m> {
             groups: Pool::new(arena, Self::groups_for(limits))?,
             last_context: job.id.wrapping_add(share * u64::from(job.rank.0)).wrapping_mul(Context::STEP),
         };
-        this.groups.insert(Group { members: Members::range(0, 0), handles: 1, holders: 0 })?;
+        this.groups.insert(Group::new(Members::range(0, 0), 1, 0))?;
         for (context, (first, len)) in PREDEFINED_CONTEXTS.into_iter().zip([(0, job.size), (job.rank.0, 1)]) {
-            let group =
-                this.groups.insert(Group { members: Members::range(first, len), handles: 0, holders: 2 })?;
+            let group = this.groups.insert(Group::new(Members::range(first, len), 0, 2))?;
             let comm = this.comms.insert(Comm::unborn())?;
             this.seat(comm, Peer(job.rank.0), group, group);
             this.open(comm, context);

@@ -37,6 +37,7 @@ pub(crate) use task::{Run, Task, Wire};
 use self::credit::Budget;
 use self::store::{Message, Store};
 use crate::api::Orphans;
+use crate::collective::Hosts;
 use crate::comm::Comms;
 use crate::error::Resource;
 use crate::matching::{Posted, Unexpected};
@@ -60,6 +61,7 @@ pub struct Engine<'m, T> {
 pub(crate) struct State<'m> {
     pub job: Job,
     pub comms: Comms<'m>,
+    pub hosts: Option<Hosts>,
     pub heap: Heap<'m>,
     pub requests: Pool<'m, Request>,
     /// Free requests that no running collective has set aside.
@@ -127,6 +129,7 @@ impl<'m> State<'m> {
         let arena = &mut Arena::new(memory);
         Some(Self {
             job,
+            hosts: None,
             comms: Comms::new(arena, limits, &job)?,
             peers: Peers::new(arena, limits.peers, job.size, budget.first_credit())?,
             requests: Pool::new(arena, limits.requests)?,

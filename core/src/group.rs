@@ -2,6 +2,7 @@
 
 use core::mem;
 
+use crate::collective::Placement;
 use crate::comm::CommId;
 use crate::engine::State;
 use crate::error::Resource;
@@ -159,6 +160,14 @@ pub(crate) struct Group {
     pub handles: u32,
     /// Communicators, and constructors at work.
     pub holders: u32,
+    /// Empty until a collective needs it.
+    pub placement: Lease<Placement>,
+}
+
+impl Group {
+    pub fn new(members: Members, handles: u32, holders: u32) -> Self {
+        Self { members, handles, holders, placement: Lease::default() }
+    }
 }
 
 impl State<'_> {
@@ -174,7 +183,7 @@ impl State<'_> {
         if members.len() == 0 {
             return Ok(self.hold_group(GroupId::EMPTY.0));
         }
-        match groups.insert(Group { members: Members::range(0, 0), handles: 0, holders: 1 }) {
+        match groups.insert(Group::new(Members::range(0, 0), 0, 1)) {
             Some(id) => {
                 groups[id].members = members;
                 Ok(id)
@@ -196,6 +205,7 @@ impl State<'_> {
         group.holders -= 1;
         if group.holders == 0 && group.handles == 0 {
             mem::replace(&mut group.members, Members::range(0, 0)).restore(&mut self.heap);
+            Placement::restore(mem::take(&mut group.placement), &mut self.heap);
             self.comms.groups.remove(id);
         }
     }

@@ -105,17 +105,20 @@ fn several_are_in_flight_and_persistent_ones_start_in_any_order() {
     });
 }
 
+/// Runs barriers that some rank enters late.
+pub fn meet(setup: &Setup) {
+    let entered = std::cell::Cell::new(0);
+    setup.run(async |node| {
+        for round in 1..=3 {
+            node.pause(if node.below(node.size as usize) == 0 { 300 } else { 0 }).await;
+            entered.set(entered.get() + 1);
+            node.call(|engine| engine.collective(CommId::WORLD).barrier()).await.unwrap();
+            assert!(entered.get() >= round * node.size);
+        }
+    });
+}
+
 #[test]
 fn nobody_leaves_a_barrier_before_all_have_entered() {
-    for_seeds(80, |seed| {
-        let entered = std::cell::Cell::new(0);
-        Setup::random(1 + seed as u32 % 40, seed).run(async |node| {
-            for round in 1..=3 {
-                node.pause(if node.below(node.size as usize) == 0 { 300 } else { 0 }).await;
-                entered.set(entered.get() + 1);
-                node.call(|engine| engine.collective(CommId::WORLD).barrier()).await.unwrap();
-                assert!(entered.get() >= round * node.size);
-            }
-        });
-    });
+    for_seeds(80, |seed| meet(&Setup::random(1 + seed as u32 % 40, seed)));
 }

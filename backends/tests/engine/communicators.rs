@@ -28,7 +28,7 @@ fn group_of(node: &Node, members: &[u32]) -> GroupId {
 }
 
 /// The world in a seeded order, cut in two parts that are not empty if it has two ranks.
-fn parts(ranks: u32, seed: u64) -> [Vec<u32>; 2] {
+pub fn parts(ranks: u32, seed: u64) -> [Vec<u32>; 2] {
     let (random, mut order) = (&mut Random::new(seed), Vec::from_iter(0..ranks));
     shuffle(random, &mut order);
     let second = order.split_off(1 + random.below((ranks as usize - 1).max(1)));

@@ -35,6 +35,8 @@ pub struct Setup {
     pub segment: usize,
     /// For the first job. Any other has the opposite.
     pub crowded: bool,
+    /// The host of each rank, if the engines are told.
+    pub hosts: Option<Vec<u32>>,
     /// Whether a rank whose program has ended still answers its peers.
     pub lingers: bool,
     /// Whether every message must be received. All other memory must come back in any case.
@@ -62,6 +64,7 @@ impl Setup {
             limits,
             segment: 64 << 10,
             crowded: false,
+            hosts: None,
             lingers: false,
             is_tidy: true,
             is_noisy: false,
@@ -123,8 +126,11 @@ impl Setup {
             sent: BTreeMap::new(),
             noise: self.is_noisy.then(|| random.clone()),
         };
+        let mut engine = Engine::new(memory, self.limits, job, tap).unwrap();
+        self.hosts.iter().for_each(|hosts| engine.set_hosts(hosts).unwrap());
         Node {
-            engine: RefCell::new(Some(Engine::new(memory, self.limits, job, tap).unwrap())),
+            idle_heap: engine.usage().heap,
+            engine: RefCell::new(Some(engine)),
             job: index,
             rank: job.rank.0,
             size: job.size,
@@ -190,6 +196,7 @@ type Program<'a> = Pin<Box<dyn Future<Output = ()> + 'a>>;
 /// One rank, as its program sees it.
 pub struct Node<'m> {
     engine: RefCell<Option<Engine<'m>>>,
+    idle_heap: usize,
     pub job: usize,
     pub rank: u32,
     pub size: u32,
@@ -307,7 +314,10 @@ impl<'m> Node<'m> {
     pub fn expect_idle(&self) -> Limits {
         let usage = self.engine().usage();
         let Limits { requests, heap, groups, communicators, peers, .. } = usage;
-        assert_eq!((requests, heap, groups, communicators, peers), (0, 0, 0, 2, self.size as usize));
+        assert_eq!(
+            (requests, heap, groups, communicators, peers),
+            (0, self.idle_heap, 0, 2, self.size as usize)
+        );
         usage
     }
 

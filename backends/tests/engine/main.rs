@@ -7,6 +7,7 @@ mod call;
 mod collectives;
 mod communicators;
 mod endings;
+mod hosts;
 mod job;
 mod messages;
 mod mismatch;

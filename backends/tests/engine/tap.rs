@@ -32,8 +32,8 @@ impl Numbers {
 pub struct Tap {
     pub endpoint: Endpoint,
     pub numbers: Numbers,
-    /// The frames, and the bytes in them, sent to each peer.
-    pub sent: BTreeMap<Peer, (u64, u64)>,
+    /// The frames sent to each peer.
+    pub sent: BTreeMap<Peer, u64>,
     /// Damages about one arriving frame in ten.
     pub noise: Option<Random>,
 }
@@ -73,10 +73,9 @@ impl<S: Sink> Sink for Inward<'_, S> {
 }
 
 impl Tap {
-    fn count(&mut self, peer: Peer, len: usize, sent: Sent) -> Sent {
+    fn count(&mut self, peer: Peer, sent: Sent) -> Sent {
         if sent != Sent::Full {
-            let (frames, bytes) = self.sent.entry(peer).or_default();
-            (*frames, *bytes) = (*frames + 1, *bytes + len as u64);
+            *self.sent.entry(peer).or_default() += 1;
         }
         sent
     }
@@ -89,7 +88,7 @@ impl Transport for Tap {
 
     fn send(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
         let sent = self.endpoint.send(self.numbers.outward(peer), len, fill);
-        self.count(peer, len, sent)
+        self.count(peer, sent)
     }
 
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
@@ -102,7 +101,7 @@ impl Transport for Tap {
 
     fn send_piece(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
         let sent = self.endpoint.send_piece(self.numbers.outward(peer), len, fill);
-        self.count(peer, len, sent)
+        self.count(peer, sent)
     }
 
     fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {

@@ -1,5 +1,6 @@
 //! Barrier and broadcast.
 
+use super::hosts::Across;
 use super::team::{Segments, claim};
 use super::{Collective, Role, Team, Tree, settle};
 use crate::datatype::{Buffer, BufferMut};
@@ -14,7 +15,7 @@ impl Team {
 }
 
 /// Dissemination: ⌈log₂ n⌉ rounds, in each of which every rank must run.
-async fn barrier(team: Team) {
+pub(super) async fn barrier(team: Team) {
     let mut distance = 1;
     while distance < team.size {
         team.send(team.after(distance), Buffer::EMPTY).await;
@@ -24,8 +25,8 @@ async fn barrier(team: Team) {
     }
 }
 
-/// Up a flat tree and down again: most ranks run once.
-async fn crowded_barrier(team: Team) {
+/// Ends on rank 0 once every rank has begun it.
+pub(super) async fn report_up(team: Team) {
     let tree = team.latency_tree(0);
     for child in tree.children(team.me) {
         team.receive(child, BufferMut::EMPTY).await;
@@ -34,6 +35,11 @@ async fn crowded_barrier(team: Team) {
     if let Some(parent) = tree.parent(team.me) {
         team.send(parent, Buffer::EMPTY).await;
     }
+}
+
+/// Up a flat tree and down again: most ranks run once.
+async fn crowded_barrier(team: Team) {
+    report_up(team).await;
     broadcast_small(team, 0, BufferMut::EMPTY).await;
 }
 
@@ -80,8 +86,10 @@ pub async fn broadcast(team: Team, root: u32, data: BufferMut) {
 impl Collective<'_, '_> {
     /// Completes once every rank has made it.
     #[inline]
-    pub fn barrier(self) -> Result<RequestId> {
-        if self.comm()?.crowded {
+    pub fn barrier(mut self) -> Result<RequestId> {
+        if let Some(launch) = self.by_hosts()? {
+            launch(self, &Across::Barrier)
+        } else if self.comm()?.crowded {
             self.wide().launch(|sides| crowded_barrier(sides.all()))
         } else {
             self.launch(|sides| barrier(sides.all()))
@@ -92,6 +100,9 @@ impl Collective<'_, '_> {
     #[inline]
     pub fn broadcast(mut self, data: BufferMut, root: Rank) -> Result<RequestId> {
         let (role, data) = (self.role(root)?, self.hold(data)?);
+        if let Some(launch) = self.by_hosts()? {
+            return launch(self, &Across::Broadcast(data, root.0));
+        }
         self.launch(move |sides| async move {
             claim(data.len()).await;
             let root = match role {

@@ -1,5 +1,6 @@
 //! Gather, scatter and allgather.
 
+use super::hosts::Across;
 use super::schedule::scratch;
 use super::team::claim;
 use super::{Blocks, Collective, Parts, Role, Sides, Team, Tree, Window, exchange_with_all, settle};
@@ -194,6 +195,11 @@ impl Collective<'_, '_> {
     pub fn all_gather(mut self, send: Option<Buffer>, into: Blocks<BufferMut>) -> Result<RequestId> {
         let (is_intra, targets) = self.comm().map(|comm| (comm.side.is_none(), comm.target_size))?;
         let (mine, all) = (self.hold_unless_in_place(send, is_intra)?, self.hold_blocks(into, targets)?);
+        if let Parts::Even { all, .. } = all
+            && let Some(launch) = self.by_hosts()?
+        {
+            return launch(self, &Across::AllGather(mine, all));
+        }
         self.wide().launch(move |sides| async move {
             let Sides { local: team, targets, .. } = sides;
             match mine {

@@ -58,7 +58,7 @@ pub(super) struct ElementsMut(pub Elements);
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Arithmetic {
     layout: NonNull<Layout<'static>>,
-    combiner: Combiner,
+    pub combiner: Combiner,
 }
 
 /// The arguments of a reduction.

@@ -2,6 +2,7 @@
 //! bits of a result depend on nothing but the number of ranks.
 
 use super::broadcast::{broadcast_claimed, broadcast_small};
+use super::hosts::Across;
 use super::operands::{Arithmetic, Elements, ElementsMut};
 use super::schedule::Kept;
 use super::team::{Segments, claim};
@@ -144,7 +145,7 @@ impl Reducer {
     }
 
     /// Reduces the segment into the root's `out`.
-    async fn reduce(&mut self, root: u32) {
+    pub async fn reduce(&mut self, root: u32) {
         let root = self.pairing.node(root);
         if !self.fold().await {
         } else if self.halves {
@@ -164,7 +165,7 @@ impl Reducer {
     }
 
     /// Reduces the segment into every rank's `out`.
-    async fn all_reduce(&mut self) {
+    pub async fn all_reduce(&mut self) {
         let holds = self.fold().await;
         if holds && self.halves {
             self.halve().await;
@@ -220,7 +221,7 @@ impl Reducer {
     }
 }
 
-async fn reduce(team: Team, root: u32, reduction: Reduction) {
+pub(super) async fn reduce(team: Team, root: u32, reduction: Reduction) {
     let mut reducer = Reducer::new(team, root, &reduction).await;
     let spare = reduction.arithmetic.scratch(if team.me == root { 0 } else { reducer.per_segment }).await;
     for segment in reducer.segments(&reduction) {
@@ -231,7 +232,7 @@ async fn reduce(team: Team, root: u32, reduction: Reduction) {
     }
 }
 
-async fn all_reduce(team: Team, reduction: Reduction) {
+pub(super) async fn all_reduce(team: Team, reduction: Reduction) {
     let mut reducer = Reducer::new(team, 0, &reduction).await;
     for segment in reducer.segments(&reduction) {
         reducer.begin(&reduction, segment, reduction.arithmetic.part_mut(reduction.output, segment));
@@ -241,7 +242,7 @@ async fn all_reduce(team: Team, reduction: Reduction) {
 
 /// A reduce and a broadcast, which wake the fewest ranks: flat trees for small data, which for large
 /// data only show that the ranks agree on the size.
-async fn crowded_all_reduce(team: Team, reduction: Reduction) {
+pub(super) async fn crowded_all_reduce(team: Team, reduction: Reduction) {
     let Reduction { arithmetic, input, output } = reduction;
     let is_small = reduction.bytes() <= u64::from(team.segment >> Tree::FLAT_BITS);
     let flat_count = if is_small { input.count } else { 0 };
@@ -376,6 +377,9 @@ impl Collective<'_, '_> {
             &reduction,
             if role == Role::Member(self.comm()?.rank.0) { reduction.input.count } else { 0 },
         )?;
+        if let Some(launch) = self.by_hosts()? {
+            return launch(self, &Across::Reduce(reduction, Some(root.0)));
+        }
         self.launch(move |sides| async move {
             match role {
                 Role::Member(root) => reduce(sides.local, root, reduction).await,
@@ -392,6 +396,8 @@ impl Collective<'_, '_> {
         let count = reduction.input.count;
         if self.accept(&reduction, count)? {
             self.launch(move |sides| reduce_across(sides, reduction, None, (0, count)))
+        } else if let Some(launch) = self.by_hosts()? {
+            launch(self, &Across::Reduce(reduction, None))
         } else if self.comm()?.crowded {
             self.wide().launch(move |sides| crowded_all_reduce(sides.local, reduction))
         } else {

@@ -75,6 +75,7 @@ impl Run<'_, '_> {
     #[inline(never)]
     fn try_send(&mut self, number: u32, data: &Buffer) -> Option<()> {
         self.has_lane().then(|| {
+            let number = self.member(number);
             let (comm, peer, envelope) = self.address(number, data.len());
             self.send(&Outgoing { comm, peer, envelope, data: *data });
         })
@@ -83,6 +84,7 @@ impl Run<'_, '_> {
     #[inline(never)]
     fn try_receive(&mut self, number: u32, into: &BufferMut) -> Option<()> {
         self.has_lane().then(|| {
+            let number = self.member(number);
             let (comm, peer, Envelope { key, claim }) = self.address(number, into.len());
             let envelope = Envelope { key: Key { source: Rank(number), ..key }, claim };
             self.receive(Incoming { comm, peer, envelope, into: *into });
@@ -91,6 +93,10 @@ impl Run<'_, '_> {
 }
 
 impl Team {
+    pub fn with_members(self, first: u32, size: u32, me: u32) -> Self {
+        Self { first, size, me, ..self }
+    }
+
     /// Posts a send. It has ended after the next [`settle`].
     #[inline(always)]
     pub fn send(self, to: u32, data: Buffer) -> impl Future<Output = ()> {

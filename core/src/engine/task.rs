@@ -49,6 +49,8 @@ pub(crate) struct Task {
     pub wake_at: u32,
     /// The size that all ranks must have given. With `None`, each message speaks for itself.
     pub claim: Option<u64>,
+    /// For a collective that goes by hosts, the root's host and the root.
+    pub root: Option<(u32, u32)>,
     pub work: Option<Piece>,
     pub error: Option<Error>,
     pub status: Status,
@@ -67,6 +69,7 @@ impl Task {
             pending: 0,
             wake_at: 0,
             claim: None,
+            root: None,
             work: None,
             error: None,
             status: Status::EMPTY,
