@@ -145,13 +145,15 @@ fn join(settings: &Settings, mut launcher: Launcher) -> Result<Mpi, InitError> {
         listens: tcp.is_some(),
         process: process::id(),
     };
-    Mpi::new(
+    let mpi = Mpi::new(
         settings,
         terms.job(rank, size),
         Network::new(shm, Neighbours::new(neighbours), tcp),
         doorbell,
         membership,
-    )
+    )?;
+    mpi.set_hosts(hosts.by_rank()).doing("note the ranks' hosts")?;
+    Ok(mpi)
 }
 
 fn attach(

@@ -122,6 +122,11 @@ impl<T: Transport + Send + 'static> Mpi<T> {
         Communicator::self_comm(self)
     }
 
+    pub(crate) fn set_hosts(&self, hosts: &[u32]) -> Result<(), Error> {
+        // SAFETY: it touches no request.
+        unsafe { self.with(|engine| engine.set_hosts(hosts)) }
+    }
+
     /// The number of this process's host: the lowest world rank on it.
     pub fn host(&self) -> u32 {
         self.membership.host

@@ -88,9 +88,11 @@ impl Setup {
     pub fn run<R>(&self, program: impl AsyncFn(&Node) -> R) -> Vec<Option<R>> {
         let ranks: u32 = self.jobs.iter().sum();
         let (fabric, holders) = (Fabric::new(ranks as usize, self.fabric.clone()), array::holders());
-        let mut memory = Box::<[u8]>::new_uninit_slice(self.limits.bytes() * ranks as usize);
-        let nodes: Vec<Node> = (0..)
-            .zip(memory.chunks_mut(self.limits.bytes()))
+        // In several blocks, since the kernel refuses one that is larger than its memory.
+        let block = |_| Box::<[u8]>::new_uninit_slice(self.limits.bytes() * ranks.min(32) as usize);
+        let mut memory: Vec<_> = (0..ranks.div_ceil(32)).map(block).collect();
+        let nodes: Vec<Node> = (0..ranks)
+            .zip(memory.iter_mut().flat_map(|block| block.chunks_mut(self.limits.bytes())))
             .map(|(at, memory)| self.node(&fabric, at, memory))
             .collect();
         let results: Vec<_> = nodes.iter().map(|_| Cell::new(None)).collect();

@@ -36,11 +36,13 @@ pub(super) enum Across {
     AllGather(Option<Buffer>, BufferMut),
 }
 
+type Launch = fn(Collective, &Across) -> Result<RequestId>;
+
 /// The host of each rank of the job.
 pub(crate) struct Hosts {
     ids: Lease<u32>,
     spans_hosts: fn(&mut State, CommId) -> Result<bool>,
-    launch: fn(Collective, &Across) -> Result<RequestId>,
+    launch: Launch,
 }
 
 impl<T: Transport> Engine<'_, T> {
@@ -105,7 +107,7 @@ fn launch(collective: Collective, across: &Across) -> Result<RequestId> {
 impl Collective<'_, '_> {
     /// How to launch it, if its communicator has several hosts and some of them several ranks.
     #[inline(always)]
-    pub(super) fn by_hosts(&mut self) -> Result<Option<fn(Collective, &Across) -> Result<RequestId>>> {
+    pub(super) fn by_hosts(&mut self) -> Result<Option<Launch>> {
         let Some(Hosts { spans_hosts, launch, .. }) = self.state.hosts else { return Ok(None) };
         Ok(spans_hosts(self.state, self.comm)?.then_some(launch))
     }

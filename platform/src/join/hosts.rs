@@ -30,6 +30,10 @@ impl Hosts {
         (0..size).map(host_of).collect::<Result<_, _>>().map(Self)
     }
 
+    pub fn by_rank(&self) -> &[u32] {
+        &self.0
+    }
+
     /// In rising order, with `rank` itself.
     pub fn ranks_beside(&self, rank: u32) -> Vec<u32> {
         (0..).zip(&self.0).filter(|&(_, &host)| host == self.0[rank as usize]).map(|(rank, _)| rank).collect()
