@@ -130,6 +130,7 @@ impl Cause {
                 let loss = Self::LOSSES.iter().position(|&known| known == loss).map_or(0, |at| at + 1);
                 [Self::NOBODY << 32 | u64::from(rank.0), loss as u64, peer.0.into()]
             }
+            Error::Abandoned { rank } => [Self::NOBODY << 32 | u64::from(rank.0), 0, 0],
             _ => [Self::NOBODY << 32 | u64::from(rank.0), 0, 0],
         })
     }

@@ -51,6 +51,8 @@ fn parts_of_the_world_have_placements_of_their_own() {
 #[test]
 fn sizes_that_disagree_are_still_named() {
     for_seeds(300, |seed| disagree(placed(3 + seed as u32 % 14, seed), &KINDS[1..]));
+    // Here a rank takes back an empty message while a segment waits behind it.
+    disagree(placed(14, 571), &KINDS[1..]);
 }
 
 #[test]

@@ -150,8 +150,9 @@ impl Setup {
 
     fn drive(&self, fabric: &Fabric, nodes: &[Node], programs: &mut [Option<Program>]) {
         let random = &mut Random::new(mix(&[self.seed, 4]));
-        let mut order: Vec<(usize, u8)> =
-            (0..nodes.len()).map(|at| (at, pick(random, &[100, 100, 60, 15]))).collect();
+        // The share of rounds in which a rank runs. A slow one in a large job would hold up all the others.
+        let speeds: &[u8] = if nodes.len() > 1000 { &[100] } else { &[100, 100, 60, 15] };
+        let mut order: Vec<(usize, u8)> = (0..nodes.len()).map(|at| (at, pick(random, speeds))).collect();
         let (mut quiet_rounds, mut waited) = (0, 0);
         for round in 0.. {
             if let Some((victim, _)) = self.death.filter(|death| death.1 == round) {

@@ -51,12 +51,27 @@ impl State<'_> {
         }
     }
 
-    pub(super) fn cancel_steps(&mut self, task: Id<Request>) {
+    /// A send that has left is taken back only once `warn` has accepted its receiver, whose next receive
+    /// could otherwise match the message behind it. Returns whether all steps were dealt with.
+    pub(super) fn cancel_steps_after(
+        &mut self,
+        task: Id<Request>,
+        mut warn: impl FnMut(&mut Self, Peer) -> bool,
+    ) -> bool {
+        let mut all = true;
         self.for_each_request(|state, id| {
-            if state.requests[id].owner == Owner::Task(task) {
-                state.cancel(id);
+            let Request { owner, phase, peer, .. } = state.requests[id];
+            if owner != Owner::Task(task) {
+                return;
+            }
+            match phase {
+                Phase::Announced { revocation: Revocation::Unwanted, .. } if !warn(state, peer) => {
+                    all = false
+                }
+                _ => state.cancel(id),
             }
         });
+        all
     }
 }
 
@@ -66,7 +81,9 @@ impl<T: Transport> Engine<'_, T> {
     pub fn cancel(&mut self, request: RequestId) -> Result<()> {
         let found = self.state.users_request(request)?;
         match found.operation {
-            Operation::Task(_) if found.key.context.is_user() => self.state.cancel_steps(request.0),
+            Operation::Task(_) if found.key.context.is_user() => {
+                self.state.cancel_steps_after(request.0, |_, _| true);
+            }
             Operation::Task(_) => {
                 return Err(Error::invalid(Argument::Request, "a collective cannot be cancelled"));
             }

@@ -279,31 +279,33 @@ impl State<'_> {
     fn abandon(&mut self, wire: &mut dyn Wire, id: Id<Request>) -> bool {
         let Request { key, comm: Some(comm), .. } = self.requests[id] else { unreachable!() };
         if let Stage::Failed { tell } = self.task(id).stage {
-            self.cancel_steps(id);
-            self.comms[comm].has_failed = true;
-            self.discard_leftovers(comm);
-            let tell = tell
-                && !self.comms[comm].errors_are_fatal
-                && key.context == key.context.lane(Lane::Collective);
-            self.task(id).stage = if tell { Stage::Telling(0) } else { Stage::Draining };
-        }
-        while let Task { stage: Stage::Telling(number), error: Some(error), .. } = *self.task(id) {
-            if number == self.comms[comm].numbers() {
-                self.task(id).stage = Stage::Draining;
-                break;
-            }
-            let peer = self.comms.peer_of_number(comm, number);
-            let cause = Cause::new(error, self.comms[comm].rank, self.job.size);
-            if peer != self.me()
-                && self.peers.loss(peer).is_none()
-                && wire.send_control(peer, Frame::Abandon { context: key.context, tag: key.tag, cause })
-                    == Sent::Full
-            {
+            let may_tell =
+                !self.comms[comm].errors_are_fatal && key.context == key.context.lane(Lane::Collective);
+            if !self.cancel_steps_after(id, |state, peer| !may_tell || state.tell(wire, id, peer)) {
                 return false;
             }
-            self.task(id).stage = Stage::Telling(number + 1);
+            self.comms[comm].has_failed = true;
+            self.discard_leftovers(comm);
+            self.task(id).stage = if tell && may_tell { Stage::Telling(0) } else { Stage::Draining };
+        }
+        while let Stage::Telling(number) = self.task(id).stage {
+            if !self.tell(wire, id, self.comms.peer_of_number(comm, number)) {
+                return false;
+            }
+            let is_last = number + 1 == self.comms[comm].numbers();
+            self.task(id).stage = if is_last { Stage::Draining } else { Stage::Telling(number + 1) };
         }
         true
+    }
+
+    /// Sends a member the notice of a task's failure. Returns `false` if the link is full.
+    fn tell(&mut self, wire: &mut dyn Wire, id: Id<Request>, peer: Peer) -> bool {
+        let Request { key: Key { context, tag, .. }, comm, .. } = self.requests[id];
+        let Some((comm, error)) = comm.zip(self.task(id).error) else { unreachable!() };
+        let cause = Cause::new(error, self.comms[comm].rank, self.job.size);
+        peer == self.me()
+            || self.peers.loss(peer).is_some()
+            || wire.send_control(peer, Frame::Abandon { context, tag, cause }) != Sent::Full
     }
 
     #[cold]
