@@ -111,7 +111,7 @@ impl<A: Transport, B: Transport, R: Routes> Transport for Router<A, B, R> {
         routed!(self.as_ref(), peer, |transport| transport.frame_limit(peer), MIN_FRAME_LIMIT)
     }
 
-    #[inline]
+    #[inline(always)]
     fn send(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
         routed!(self.as_mut(), peer, |transport| transport.send(peer, len, fill), self.strand(peer))
     }
@@ -140,6 +140,25 @@ impl<A: Transport, B: Transport, R: Routes> Transport for Router<A, B, R> {
             return true;
         }
         worked
+    }
+
+    #[inline(always)]
+    fn send_direct(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+        let (Route::First(peer), Some(first)) = (self.routes.route(peer), &mut self.first) else {
+            return false;
+        };
+        first.send_direct(peer, len, fill)
+    }
+
+    #[inline(always)]
+    fn receive_direct<V>(
+        &mut self,
+        peer: Peer,
+        patience: u32,
+        take: impl FnOnce(&[u8]) -> Option<V>,
+    ) -> Option<V> {
+        let Route::First(peer) = self.routes.route(peer) else { return None };
+        self.first.as_mut()?.receive_direct(peer, patience, take)
     }
 
     #[inline]
@@ -202,7 +221,7 @@ struct Renumbered<'a, S, F> {
 }
 
 impl<S: Sink, F: Fn(Peer) -> Peer> Sink for Renumbered<'_, S, F> {
-    #[inline]
+    #[inline(always)]
     fn frame(&mut self, from: Peer, frame: &[u8]) -> Flow {
         let flow = self.sink.frame((self.peer)(from), frame);
         self.enough |= flow == Flow::Enough;

@@ -63,14 +63,21 @@ pub unsafe fn buffer_mut(
     count: MPI_Count,
     datatype: MPI_Datatype,
 ) -> Result<BufferMut> {
+    // SAFETY: the caller's promises.
+    unsafe { plain_buffer(address, count, datatype).map_or_else(|| any_buffer(address, count, datatype), Ok) }
+}
+
+/// The common case of [`buffer_mut`], with its terms: a predefined type with no gaps, and nothing amiss.
+#[inline(always)]
+pub unsafe fn plain_buffer(
+    address: *mut c_void,
+    count: MPI_Count,
+    datatype: MPI_Datatype,
+) -> Option<BufferMut> {
     let size = predefined::dense_size(datatype);
+    let is_plain = size > 0 && count >> 55 == 0 && (address.addr() > MPI_IN_PLACE.addr() || count == 0);
     // SAFETY: the caller's promises. No size has more than 8 bits, so the length fits an `isize`.
-    unsafe {
-        if size > 0 && count >> 55 == 0 && address.addr() > MPI_IN_PLACE.addr() {
-            return Ok(BufferMut::bytes(address.cast(), count as usize * usize::from(size)));
-        }
-        any_buffer(address, count, datatype)
-    }
+    is_plain.then(|| unsafe { BufferMut::bytes(address.cast(), count as usize * usize::from(size)) })
 }
 
 #[inline(never)]

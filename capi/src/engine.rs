@@ -1,7 +1,8 @@
 //! The way from a body to the engine, and from C's numbers to its types.
 
 use crate::prelude::*;
-use crate::runtime;
+use crate::{datatype, runtime};
+use dunlin::datatype::BufferMut;
 use dunlin::raw::CommId;
 use dunlin::{Mpi, Network, Rank, Runtime, Status, Tag};
 
@@ -17,6 +18,26 @@ pub fn with<R>(action: impl FnOnce(&mut Engine) -> R) -> R {
 pub fn with_job<R>(mpi: &Mpi, action: impl FnOnce(&mut Engine) -> R) -> R {
     // SAFETY: every request in this engine is the C program's, which answers for its own buffers.
     unsafe { mpi.with(action) }
+}
+
+/// Tries one of the engine's shortcuts on a communicator and a contiguous buffer of a predefined type.
+///
+/// # Safety
+/// As for [`datatype::buffer_mut`].
+#[inline(always)]
+pub unsafe fn shortcut<R>(
+    (address, count, datatype): (*const c_void, MPI_Count, MPI_Datatype),
+    comm: MPI_Comm,
+    action: impl FnOnce(&mut Engine, CommId, BufferMut, u32) -> Option<R>,
+) -> Option<R> {
+    // SAFETY: the caller's promise, and as in `with_job`.
+    unsafe {
+        let (comm, buffer) = (try_comm(comm)?, datatype::plain_buffer(address.cast_mut(), count, datatype)?);
+        runtime::mpi().shortcut(
+            #[inline(always)]
+            |engine, patience| action(engine, comm, buffer, patience),
+        )
+    }
 }
 
 /// Blocks until `done` gives a value.
@@ -43,10 +64,15 @@ pub fn host() -> u32 {
 /// The engine finds out whether it is stale.
 #[inline(always)]
 pub fn comm(handle: MPI_Comm) -> Result<CommId> {
+    try_comm(handle).ok_or_else(|| handle.invalid())
+}
+
+#[inline(always)]
+fn try_comm(handle: MPI_Comm) -> Option<CommId> {
     match handle {
-        MPI_COMM_WORLD => Ok(CommId::WORLD),
-        MPI_COMM_SELF => Ok(CommId::SELF),
-        _ => handle.engine_id().and_then(CommId::from_bits).ok_or_else(|| handle.invalid()),
+        MPI_COMM_WORLD => Some(CommId::WORLD),
+        MPI_COMM_SELF => Some(CommId::SELF),
+        _ => CommId::from_bits(handle.engine_id()?),
     }
 }
 

@@ -6,6 +6,7 @@
 #![allow(clippy::too_many_arguments, reason = "the standard fixes them")]
 
 pub mod probe;
+pub mod quick;
 
 use crate::datatype::{buffer, buffer_mut};
 use crate::engine::{self, rank, tag};
@@ -18,7 +19,7 @@ use dunlin::raw::RequestId;
 /// The blocking, nonblocking and persistent call of one send mode.
 macro_rules! sends {
     ($mode:ident: $send:ident, $isend:ident, $send_init:ident) => {
-        #[inline(always)]
+        #[inline(never)]
         pub unsafe fn $send(
             buf: *const c_void,
             count: MPI_Count,
@@ -30,7 +31,6 @@ macro_rules! sends {
             // SAFETY: see the top of the file.
             let (comm, data) = (engine::comm(comm)?, unsafe { buffer(buf, count, datatype) }?);
             match engine::with(
-                #[inline(always)]
                 |engine| engine.send(comm, rank(dest), tag(label), data, SendMode::$mode),
             )? {
                 None => Ok(()),
@@ -42,7 +42,7 @@ macro_rules! sends {
         sends!($mode: $send_init by prepare_send);
     };
     ($mode:ident: $name:ident by $method:ident) => {
-        #[inline(always)]
+        #[inline(never)]
         pub unsafe fn $name(
             buf: *const c_void,
             count: MPI_Count,
@@ -56,7 +56,6 @@ macro_rules! sends {
             let (comm, data) = (engine::comm(comm)?, unsafe { buffer(buf, count, datatype) }?);
             request::make(
                 request,
-                #[inline(always)]
                 |engine| engine.$method(comm, rank(dest), tag(label), data, SendMode::$mode),
             )
         }
@@ -68,7 +67,7 @@ sends!(Standard: send, isend, send_init);
 sends!(Synchronous: ssend, issend, ssend_init);
 sends!(Buffered: bsend, ibsend, bsend_init);
 
-#[inline(always)]
+#[inline(never)]
 pub unsafe fn recv(
     buf: *mut c_void,
     count: MPI_Count,
@@ -80,16 +79,13 @@ pub unsafe fn recv(
 ) -> Result {
     // SAFETY: see the top of the file.
     let (comm, into) = (engine::comm(comm)?, unsafe { buffer_mut(buf, count, datatype) }?);
-    let pending = engine::with(
-        #[inline(always)]
-        |engine| engine.start_receive(comm, rank(source), tag(label), into),
-    )?;
+    let pending = engine::with(|engine| engine.start_receive(comm, rank(source), tag(label), into))?;
     request::block_with_status(pending, status)
 }
 
 macro_rules! receives {
     ($($name:ident by $method:ident),*) => {$(
-        #[inline(always)]
+        #[inline(never)]
         pub unsafe fn $name(
             buf: *mut c_void,
             count: MPI_Count,
@@ -103,7 +99,6 @@ macro_rules! receives {
             let (comm, into) = (engine::comm(comm)?, unsafe { buffer_mut(buf, count, datatype) }?);
             request::make(
                 request,
-                #[inline(always)]
                 |engine| engine.$method(comm, rank(source), tag(label), into),
             )
         }

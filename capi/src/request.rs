@@ -71,6 +71,17 @@ impl Ending {
     /// Ends a request that is not pending, and gives its handle the value that it has afterwards.
     #[inline(always)]
     fn take(engine: &mut Engine, id: RequestId, handle: &mut MPI_Request) -> Self {
+        match engine.try_finish(id) {
+            Some(status) => {
+                *handle = MPI_REQUEST_NULL;
+                Self::Succeeded(status)
+            }
+            None => Self::take_any(engine, id, handle),
+        }
+    }
+
+    #[inline(never)]
+    fn take_any(engine: &mut Engine, id: RequestId, handle: &mut MPI_Request) -> Self {
         if engine.progress(id).is_ok() && !engine.is_persistent(id) {
             *handle = MPI_REQUEST_NULL;
         }

@@ -286,12 +286,18 @@ impl<'m> Comms<'m> {
     /// Checks a send's arguments. `None` if it is to nobody.
     #[inline(always)]
     pub fn destination(&self, id: CommId, to: Rank, tag: Tag) -> Result<Option<(Peer, Key)>> {
-        match self.comms.get(id.0) {
-            Some(comm) if to.0 < comm.reach && tag <= Tag::MAX => {
-                Ok(Some((self.target(comm, to.0), Key { context: comm.context, source: comm.rank, tag })))
-            }
-            _ => self.expect_nobody(id, to, tag, tag <= Tag::MAX).map(|()| None),
+        match self.plain_destination(id, to, tag) {
+            None => self.expect_nobody(id, to, tag, tag <= Tag::MAX).map(|()| None),
+            found => Ok(found),
         }
+    }
+
+    /// The same, with `None` for bad arguments too.
+    #[inline(always)]
+    pub fn plain_destination(&self, id: CommId, to: Rank, tag: Tag) -> Option<(Peer, Key)> {
+        let comm = self.comms.get(id.0).filter(|comm| to.0 < comm.reach && tag <= Tag::MAX)?;
+        // It is on that lane already; saying so lets the compiler drop what only other lanes need.
+        Some((self.target(comm, to.0), Key { context: comm.context(Lane::User), source: comm.rank, tag }))
     }
 
     /// Checks a receive's arguments. `None` if it is from nobody.

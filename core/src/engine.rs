@@ -8,6 +8,7 @@
 mod buffered;
 mod cancel;
 mod credit;
+mod direct;
 mod incoming;
 mod leave;
 mod link;

@@ -89,7 +89,7 @@ impl Key {
     }
 
     #[inline(always)]
-    fn accepts(self, message: Self) -> bool {
+    pub fn accepts(self, message: Self) -> bool {
         self.context == message.context
             && (self.source == message.source || self.source == Rank::ANY)
             && (self.tag == message.tag || self.tag == Tag::ANY)

@@ -21,6 +21,21 @@ pub unsafe trait Runtime {
     /// count on them to know when a buffer is free.
     unsafe fn with<R>(&self, action: impl FnOnce(&mut Engine<'_, Self::Transport>) -> R) -> R;
 
+    /// Lends the engine for one of its `try_` shortcuts, with the patience that suits this runtime, if
+    /// that costs next to nothing. Otherwise it declines.
+    ///
+    /// # Safety
+    ///
+    /// As for [`with`](Self::with).
+    #[inline(always)]
+    unsafe fn shortcut<R>(
+        &self,
+        action: impl FnOnce(&mut Engine<'_, Self::Transport>, u32) -> Option<R>,
+    ) -> Option<R> {
+        let _ = action;
+        None
+    }
+
     /// Polls once, and runs the users' reductions that are due. Returns whether anything moved.
     fn poll(&self) -> bool;
 

@@ -131,6 +131,28 @@ pub trait Transport {
     /// Does a bounded amount of work, fairly among peers. Returns whether there was any.
     fn poll(&mut self, sink: &mut impl Sink) -> bool;
 
+    /// A shortcut for [`send`](Self::send), with no more than [`MIN_FRAME_LIMIT`] bytes. `true` means
+    /// [`Gone`](Sent::Gone). It may decline for any reason, without calling `fill`.
+    #[inline(always)]
+    fn send_direct(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+        let _ = (peer, len, fill);
+        false
+    }
+
+    /// A shortcut for [`poll`](Self::poll): looks for the next frame from one peer, up to `patience` times,
+    /// and shows it to `take`. The frame is consumed only if that gives a value. It may decline for any
+    /// reason, and must now and then, so that other peers get their turn.
+    #[inline(always)]
+    fn receive_direct<R>(
+        &mut self,
+        peer: Peer,
+        patience: u32,
+        take: impl FnOnce(&[u8]) -> Option<R>,
+    ) -> Option<R> {
+        let _ = (peer, patience, take);
+        None
+    }
+
     /// The best length for the frames that carry `bytes` of a matched message in pieces. At least
     /// [`MIN_FRAME_LIMIT`].
     fn piece_limit(&self, peer: Peer, bytes: u64) -> usize {

@@ -68,6 +68,14 @@ impl<T: Transport> Shared<T> {
         if now - self.last_check >= self.check_interval {
             self.last_check = now;
             self.engine.check_peers();
+            self.report_unowned_error();
+        }
+    }
+
+    fn report_unowned_error(&mut self) {
+        if let Some(error) = self.engine.take_unowned_error() {
+            let text = format_args!("warning: a buffered send or a freed request failed: {error}");
+            crate::error::say(self.engine.world_rank().0, text);
         }
     }
 }
@@ -257,7 +265,7 @@ impl Mpi {
     }
 }
 
-// SAFETY: all three methods lend the one engine under its lock, and finish nothing in it.
+// SAFETY: all methods lend the one engine under its lock, and finish nothing in it.
 unsafe impl<T: Transport + Send + 'static> Runtime for Mpi<T> {
     type Transport = T;
 
@@ -267,6 +275,11 @@ unsafe impl<T: Transport + Send + 'static> Runtime for Mpi<T> {
         let result = action(&mut shared.engine);
         self.release(shared, false);
         result
+    }
+
+    #[inline(always)]
+    unsafe fn shortcut<R>(&self, action: impl FnOnce(&mut Engine<'_, T>, u32) -> Option<R>) -> Option<R> {
+        action(&mut self.shared.lock_if_favoured()?.engine, self.quick_polls / 4)
     }
 
     fn poll(&self) -> bool {
@@ -312,6 +325,7 @@ impl<T: Transport + Send + 'static> Drop for Mpi<T> {
         }
         self.shared.get_mut().check_interval = LEAVING_CHECK_INTERVAL;
         self.wait_long(&mut |engine| engine.leave());
+        self.shared.get_mut().report_unowned_error();
         if self.membership.listens {
             // A rank that calls for the first time must hear a goodbye, since a closed port means a death.
             self.launcher(Launcher::enter_barrier);

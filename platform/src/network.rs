@@ -9,19 +9,25 @@ use dunlin_uring_tcp::Tcp;
 use rustix::event::epoll;
 
 /// The ranks that share memory with this one.
-pub(crate) enum Neighbours {
-    /// `len` consecutive ranks, which is nearly always the case, and takes no table.
-    Run { first: u32, len: u32 },
-    /// In rising order.
-    List(Box<[u32]>),
+pub(crate) struct Neighbours {
+    /// The first of them, and how many follow it without a gap. Nearly always that is all.
+    first: u32,
+    run: u32,
+    /// The others, in rising order.
+    rest: Box<[u32]>,
 }
 
 impl Neighbours {
     pub fn new(ranks: Vec<u32>) -> Self {
-        match ranks[..] {
-            [first, .., last] if (last - first) as usize >= ranks.len() => Self::List(ranks.into()),
-            _ => Self::Run { first: ranks.first().copied().unwrap_or(0), len: ranks.len() as u32 },
-        }
+        let first = ranks.first().copied().unwrap_or(0);
+        let run = (first..).zip(&ranks).take_while(|&(next, &rank)| next == rank).count();
+        Self { first, run: run as u32, rest: ranks[run..].into() }
+    }
+
+    #[cold]
+    fn route_beyond_run(&self, peer: Peer) -> Route {
+        let index = self.rest.binary_search(&peer.0);
+        index.map_or(Route::Second(peer), |index| Route::First(Peer(self.run + index as u32)))
     }
 }
 
@@ -34,19 +40,19 @@ pub(crate) struct Ways {
 impl Routes for Ways {
     #[inline(always)]
     fn route(&self, peer: Peer) -> Route {
-        let index = match &self.neighbours {
-            Neighbours::Run { first, len } => Some(peer.0.wrapping_sub(*first)).filter(|index| index < len),
-            Neighbours::List(ranks) => index_in(ranks, peer),
-        };
-        index.map_or(Route::Second(peer), |index| Route::First(Peer(index)))
+        match peer.0.wrapping_sub(self.neighbours.first) {
+            index if index < self.neighbours.run => Route::First(Peer(index)),
+            _ => self.neighbours.route_beyond_run(peer),
+        }
     }
 
     #[inline(always)]
     fn peer(&self, route: Route) -> Peer {
-        match (route, &self.neighbours) {
-            (Route::First(index), Neighbours::Run { first, .. }) => Peer(first + index.0),
-            (Route::First(index), Neighbours::List(ranks)) => Peer(ranks[index.index()]),
-            (Route::Second(peer), _) => peer,
+        let Neighbours { first, run, rest } = &self.neighbours;
+        match route {
+            Route::First(Peer(index)) if index < *run => Peer(first + index),
+            Route::First(Peer(index)) => Peer(rest[(index - run) as usize]),
+            Route::Second(peer) => peer,
         }
     }
 
@@ -56,11 +62,6 @@ impl Routes for Ways {
         }
         self.both.as_ref().map_or(Wake::Unknown, |both| Wake::Descriptor(both.as_raw_fd()))
     }
-}
-
-#[inline(never)]
-fn index_in(ranks: &[u32], peer: Peer) -> Option<u32> {
-    ranks.binary_search(&peer.0).ok().map(|index| index as u32)
 }
 
 fn watch(descriptors: [i32; 2]) -> rustix::io::Result<OwnedFd> {
@@ -104,6 +105,21 @@ impl Transport for Network {
     #[inline(always)]
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
         self.0.poll(sink)
+    }
+
+    #[inline(always)]
+    fn send_direct(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+        self.0.send_direct(peer, len, fill)
+    }
+
+    #[inline(always)]
+    fn receive_direct<R>(
+        &mut self,
+        peer: Peer,
+        patience: u32,
+        take: impl FnOnce(&[u8]) -> Option<R>,
+    ) -> Option<R> {
+        self.0.receive_direct(peer, patience, take)
     }
 
     #[inline]

@@ -226,6 +226,21 @@ impl<H: Host> Transport for Endpoint<'_, H> {
         self.send_frame(peer, len, fill)
     }
 
+    #[inline(always)]
+    fn send_direct(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+        self.send_short(peer, len, fill).is_ok()
+    }
+
+    #[inline(always)]
+    fn receive_direct<R>(
+        &mut self,
+        peer: Peer,
+        patience: u32,
+        take: impl FnOnce(&[u8]) -> Option<R>,
+    ) -> Option<R> {
+        self.watch_ring(peer, patience, take)
+    }
+
     #[inline]
     fn send_piece(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
         self.send_in_bulk(peer, len, fill)

@@ -166,7 +166,22 @@ impl Transport for Shm {
         self.endpoint.send(peer, len, fill)
     }
 
-    #[inline]
+    #[inline(always)]
+    fn send_direct(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+        self.endpoint.send_direct(peer, len, fill)
+    }
+
+    #[inline(always)]
+    fn receive_direct<R>(
+        &mut self,
+        peer: Peer,
+        patience: u32,
+        take: impl FnOnce(&[u8]) -> Option<R>,
+    ) -> Option<R> {
+        self.endpoint.receive_direct(peer, patience, take)
+    }
+
+    #[inline(always)]
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
         let Linux { neighbours, copier, doorbell } = &mut self.endpoint.host;
         let copied = copier.is_busy() && copier.advance(neighbours, doorbell, sink);

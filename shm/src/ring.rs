@@ -134,13 +134,36 @@ impl RingReader {
     /// Moves past the data of the next slot, and returns it. `len` is within the frame limit.
     #[inline]
     pub fn take_long(&mut self, len: usize) -> Area {
-        let offset = self.ring.offset(self.bytes);
-        self.ring.data.part(offset, len.min(PREFETCH_BYTES)).prefetch_to_read();
-        self.bytes = self.bytes.wrapping_add(whole_lines(len));
+        let frame = self.long_frame(len);
+        self.pass_long(len);
         if self.bytes.wrapping_sub(self.bytes_due) as i32 >= 0 {
             self.slots_due = self.slots.wrapping_add(1);
         }
+        frame
+    }
+
+    /// The data of the next slot, unless a receipt is due after it.
+    #[inline(always)]
+    pub fn peek_long(&self, len: usize) -> Option<Area> {
+        (self.bytes_due.wrapping_sub(self.bytes) > whole_lines(len)).then(|| self.long_frame(len))
+    }
+
+    #[inline(always)]
+    pub fn pass_long(&mut self, len: usize) {
+        self.bytes = self.bytes.wrapping_add(whole_lines(len));
+    }
+
+    #[inline(always)]
+    fn long_frame(&self, len: usize) -> Area {
+        let offset = self.ring.offset(self.bytes);
+        self.ring.data.part(offset, len.min(PREFETCH_BYTES)).prefetch_to_read();
         long_frame(self.ring.data, offset, len)
+    }
+
+    /// Whether a receipt is due after the next slot.
+    #[inline(always)]
+    pub fn is_receipt_near(&self) -> bool {
+        self.slots.wrapping_add(1) == self.slots_due
     }
 
     /// Moves past a slot. Returns whether a receipt is due.

@@ -81,14 +81,15 @@ impl Requests<'_> {
         engine::with(|engine| self.end(engine, found)).report(status)
     }
 
-    /// Ends the requests that `pick` accepts, in order, into consecutive statuses. Returns how many.
-    #[inline(always)]
+    /// Ends the requests from `first` on that `pick` accepts, into consecutive statuses. Returns how many.
+    #[inline(never)]
     unsafe fn end_each(
         &mut self,
+        first: usize,
         statuses: Out<MPI_Status>,
         mut pick: impl FnMut(&Engine, usize, MPI_Request) -> bool,
     ) -> (usize, Result) {
-        let (mut next, mut ended, mut first_failure) = (0, 0, None);
+        let (mut next, mut ended, mut first_failure) = (first, first, None);
         // SAFETY: there is a status for each request, and `ended` never passes `next`.
         let status = |index| unsafe { statuses.at(index) };
         // The lock is let go only for a request that needs more than its status written.
@@ -117,8 +118,24 @@ impl Requests<'_> {
 
     #[inline(always)]
     unsafe fn end_all(mut self, statuses: Out<MPI_Status>) -> Result {
+        let mut ended = 0;
+        // As long as they have simply succeeded, a loop with nothing else in it will do.
+        if let Self::Ending(handles) = &mut self {
+            engine::with(|engine| {
+                for handle in handles.iter_mut() {
+                    let Some(found) = try_id(*handle).and_then(|id| engine.try_finish(id)) else { break };
+                    // SAFETY: there is a status for each request.
+                    unsafe { statuses.at(ended) }.offer(found.into());
+                    (*handle, ended) = (MPI_REQUEST_NULL, ended + 1);
+                }
+            });
+        }
         // SAFETY: the caller's promise.
-        unsafe { self.end_each(statuses, |_, _, _| true) }.1
+        if ended < self.handles().len() {
+            unsafe { self.end_each(ended, statuses, |_, _, _| true) }.1
+        } else {
+            Ok(())
+        }
     }
 
     unsafe fn test_all(self, flag: Out<c_int>, statuses: Out<MPI_Status>) -> Result {
@@ -154,7 +171,7 @@ impl Requests<'_> {
                 && indices.next().map(|place| *place = index as c_int).is_some()
         };
         // SAFETY: the caller's promise.
-        let (ended, result) = unsafe { self.end_each(statuses, pick) };
+        let (ended, result) = unsafe { self.end_each(0, statuses, pick) };
         count.set(ended as c_int);
         result
     }

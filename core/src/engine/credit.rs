@@ -44,6 +44,12 @@ impl Allowance {
         had_credit
     }
 
+    /// Like [`spend`](Self::spend), unless that would leave it [low](Self::is_low).
+    #[inline(always)]
+    pub fn spend_if_ample(&mut self, cost: u32) -> bool {
+        self.lent >= cost + self.window / 2 && self.spend(cost)
+    }
+
     #[inline(always)]
     pub fn is_low(&self) -> bool {
         self.lent < self.window / 2

@@ -1,9 +1,9 @@
 //! Consumes what the transport delivers. Nothing here sends, or needs a free entry to go on.
 
 use super::link::{Link, Refusal};
-use super::request::{Fault, Revocation};
+use super::request::{Fault, Owner, Revocation};
 use super::store::{Body, Message, cost};
-use super::{Phase, Request, State};
+use super::{Operation, Phase, Request, State};
 use crate::memory::Id;
 use crate::transport::{Flow, Loss, Moved, Peer, Sink, Ticket, Transfer};
 use crate::wire::{Envelope, Frame, Token};
@@ -14,15 +14,7 @@ struct Garbled;
 impl Sink for State<'_> {
     #[inline(always)]
     fn frame(&mut self, from: Peer, frame: &[u8]) -> Flow {
-        let Some(link) = self.peers.link(from) else { return Flow::More };
-        let flow = match Frame::parse_plain_eager(frame) {
-            Some((envelope, data)) => self.on_eager(link, from, envelope, data),
-            None => self.on_other_frame(link, from, frame),
-        };
-        flow.unwrap_or_else(|Garbled| {
-            self.cut_off(link, Loss::Garbled);
-            Flow::More
-        })
+        self.fill_oldest_posted(from, frame).unwrap_or_else(|| self.on_any_frame(from, frame))
     }
 
     fn drained(&mut self, peer: Peer) {
@@ -51,6 +43,39 @@ impl Sink for State<'_> {
 }
 
 impl State<'_> {
+    /// The shortcut for a whole message that fits the oldest receive, which is the user's own.
+    #[inline(always)]
+    fn fill_oldest_posted(&mut self, from: Peer, frame: &[u8]) -> Option<Flow> {
+        let (id, (Envelope { key, .. }, data)) =
+            (self.posted.oldest_unindexed()?, Frame::parse_plain_eager(frame)?);
+        let (request, cost) = (&mut self.requests[id], cost(data.len()));
+        let Operation::Receive { into, source, tag, len } = &mut request.operation else { return None };
+        let is_plain =
+            request.owner == Owner::User && request.key.accepts(key) && data.len() as u64 <= into.len();
+        if !is_plain || !self.peers.recent(from)?.allowance.spend_if_ample(cost) {
+            return None;
+        }
+        into.unpack(0, data);
+        (*source, *tag, *len) = (key.source, key.tag, data.len() as u64);
+        (request.peer, request.phase) = (from, Phase::Complete);
+        self.budget.put_back(cost);
+        self.posted.remove_recent(&mut self.requests, id);
+        Some(if self.posted.is_empty() { Flow::Enough } else { Flow::More })
+    }
+
+    #[inline(never)]
+    fn on_any_frame(&mut self, from: Peer, frame: &[u8]) -> Flow {
+        let Some(link) = self.peers.link(from) else { return Flow::More };
+        let flow = match Frame::parse_plain_eager(frame) {
+            Some((envelope, data)) => self.on_eager(link, from, envelope, data),
+            None => self.on_other_frame(link, from, frame),
+        };
+        flow.unwrap_or_else(|Garbled| {
+            self.cut_off(link, Loss::Garbled);
+            Flow::More
+        })
+    }
+
     #[inline(always)]
     fn pay(&mut self, link: Id<Link>, data: &[u8]) -> Result<u32, Garbled> {
         let (allowance, cost) = (&mut self.peers[link].allowance, cost(data.len()));

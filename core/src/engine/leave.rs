@@ -14,7 +14,7 @@ impl State<'_> {
     /// A freed receive waits for its message until no source can send one. Its sources may be waiting in
     /// the same way, so they are told that this rank sends no more.
     fn end_freed_receives(&mut self) {
-        let mut any_waits = false;
+        let (me, mut any_waits) = (self.me(), false);
         self.for_each_request(|state, id| {
             let Request { phase: Phase::Posted, owner: Owner::Nobody, comm: Some(comm), key, peer, .. } =
                 state.requests[id]
@@ -31,8 +31,8 @@ impl State<'_> {
             }
         });
         if any_waits && !core::mem::replace(&mut self.leaving, true) {
-            for peer in (0..self.peers.bound() as u32).map(Peer) {
-                if let Some(link) = self.peers.link(peer).filter(|_| peer != self.me()) {
+            for peer in (0..self.peers.bound() as u32).map(Peer).filter(|&peer| peer != me) {
+                if let Some(link) = self.peers.link(peer) {
                     self.peers[link].owes_closing = true;
                     self.wake_link(link);
                 }

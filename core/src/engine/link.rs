@@ -120,9 +120,11 @@ impl Keyed<Link> for ByPeer {
     }
 }
 
+const RECENT: usize = if cfg!(target_os = "none") { 4 } else { 128 };
+
 pub struct Peers<'m> {
-    /// The link that was last asked for.
-    last: (Peer, Id<Link>),
+    /// The links that were last asked for, each at the remainder of its peer's number.
+    recent: [(Peer, Id<Link>); RECENT],
     pub(super) links: Pool<'m, Link>,
     table: Table<'m, Link>,
     /// Links with something to send.
@@ -136,7 +138,7 @@ pub struct Peers<'m> {
 }
 
 impl<'m> Peers<'m> {
-    const NO_LAST: (Peer, Id<Link>) = (Peer(u32::MAX), Id::first(0));
+    const NONE_RECENT: [(Peer, Id<Link>); RECENT] = [(Peer(u32::MAX), Id::first(0)); RECENT];
 
     pub const fn bytes_for(peers: usize) -> usize {
         Pool::<Link>::bytes_for(peers).saturating_add(Table::<Link>::bytes_for(peers))
@@ -144,7 +146,7 @@ impl<'m> Peers<'m> {
 
     pub fn new(arena: &mut Arena<'m>, peers: usize, job_size: u32, first_credit: u32) -> Option<Self> {
         Some(Self {
-            last: Self::NO_LAST,
+            recent: Self::NONE_RECENT,
             links: Pool::new(arena, peers)?,
             table: Table::new(arena, peers)?,
             busy: List::EMPTY,
@@ -175,7 +177,15 @@ impl<'m> Peers<'m> {
     /// `None` for a peer that is not in the job and was not added.
     #[inline(always)]
     pub(super) fn link(&mut self, peer: Peer) -> Option<Id<Link>> {
-        if self.last.0 == peer { Some(self.last.1) } else { self.find_or_make(peer) }
+        let (known, link) = self.recent[peer.index() % RECENT];
+        if known == peer { Some(link) } else { self.find_or_make(peer) }
+    }
+
+    /// The link to a peer, if it was asked for lately.
+    #[inline(always)]
+    pub(super) fn recent(&mut self, peer: Peer) -> Option<&mut Link> {
+        let (known, link) = self.recent[peer.index() % RECENT];
+        (known == peer).then(|| &mut self.links[link])
     }
 
     #[inline(never)]
@@ -189,7 +199,7 @@ impl<'m> Peers<'m> {
             }
             None => return None,
         };
-        self.last = (peer, link);
+        self.recent[peer.index() % RECENT] = (peer, link);
         Some(link)
     }
 
@@ -314,7 +324,7 @@ impl<T: Transport> Engine<'_, T> {
         peers.table.replace(&mut peers.links, ByPeer, link, None);
         peers.links.remove(link);
         peers.added -= 1;
-        peers.last = Peers::NO_LAST;
+        peers.recent = Peers::NONE_RECENT;
         Ok(true)
     }
 }

@@ -149,7 +149,9 @@ impl State<'_> {
     }
 
     fn await_peer(&mut self, peer: Peer) {
-        if let Some(link) = self.peers.link(peer) {
+        if peer != self.me()
+            && let Some(link) = self.peers.link(peer)
+        {
             self.peers[link].awaited = true;
         }
     }

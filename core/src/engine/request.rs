@@ -46,6 +46,8 @@ impl Outcome {
     }
 }
 
+// An explicit tag is cheaper to test than one packed into a field.
+#[repr(u8)]
 pub(crate) enum Operation {
     /// It was over when it started.
     Finished(Status),
@@ -87,6 +89,7 @@ pub(crate) enum Revocation {
 
 /// Each phase that names a list is on that list, and no other is on any.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(u8)]
 pub(crate) enum Phase {
     Complete,
     Inactive,
@@ -434,7 +437,9 @@ impl<T: Transport> Engine<'_, T> {
     /// Whether waiting for the request makes sense. It does not for a stale id.
     #[inline(always)]
     pub fn is_pending(&self, request: RequestId) -> bool {
-        self.progress(request) == Ok(Progress::Pending)
+        self.state
+            .users_request(request)
+            .is_ok_and(|found| !matches!(found.phase, Phase::Complete | Phase::Inactive))
     }
 
     /// The outcome of a request that is not pending, which stays as it is.

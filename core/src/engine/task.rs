@@ -86,7 +86,9 @@ pub(crate) trait Wire {
 
 impl<T: Transport> Wire for T {
     fn send_step(&mut self, state: &mut State, task: Id<Request>, message: &Outgoing) {
-        state.send(self, *message, SendMode::Standard, Owner::Task(task));
+        if !state.send_direct(self, message.peer, message.envelope, message.data) {
+            state.send(self, *message, SendMode::Standard, Owner::Task(task));
+        }
     }
 
     fn send_control(&mut self, peer: Peer, frame: Frame) -> Sent {

@@ -76,6 +76,12 @@ impl<'m, T: Receive> Posted<'m, T> {
         }
     }
 
+    /// The oldest receive of all, if the index is not in use.
+    #[inline(always)]
+    pub fn oldest_unindexed(&self) -> Option<Id<T>> {
+        self.recent.first().filter(|_| self.indexed_len == 0)
+    }
+
     /// Removes the oldest receive that accepts `message`.
     #[inline(always)]
     pub fn take(&mut self, slots: &mut impl Slots<T>, message: Key) -> Option<Id<T>> {
@@ -101,8 +107,9 @@ impl<'m, T: Receive> Posted<'m, T> {
         self.indexed_len -= 1;
     }
 
+    /// Removes a receive that is not in the index.
     #[inline(always)]
-    fn remove_recent(&mut self, slots: &mut impl Slots<T>, id: Id<T>) {
+    pub fn remove_recent(&mut self, slots: &mut impl Slots<T>, id: Id<T>) {
         self.recent.remove(slots, id);
         self.recent_len -= 1;
     }

@@ -113,11 +113,24 @@ impl<'m, T> Pool<'m, T> {
     /// `None` when the pool is full.
     #[inline(always)]
     pub fn insert(&mut self, value: T) -> Option<Id<T>> {
+        if self.has_vacancy() {
+            return self.refill(value);
+        }
+        let id = Id::first(self.slots.len() as u32);
+        self.slots.push(Slot { word: id.bits(), value }).map(|()| id)
+    }
+
+    /// Whether a slot that has been used is free.
+    #[inline(always)]
+    pub fn has_vacancy(&self) -> bool {
+        (self.first_vacant as usize) < self.slots.len()
+    }
+
+    /// Like [`insert`](Self::insert), but only if there is a [vacancy](Self::has_vacancy).
+    #[inline(always)]
+    pub fn refill(&mut self, value: T) -> Option<Id<T>> {
         let index = self.first_vacant;
-        let Some(slot) = self.slots.get_mut(index as usize) else {
-            let id = Id::first(self.slots.len() as u32);
-            return self.slots.push(Slot { word: id.bits(), value }).map(|()| id);
-        };
+        let slot = self.slots.get_mut(index as usize)?;
         self.first_vacant = slot.word & SLOT_MASK;
         let generation = slot.word.wrapping_add(FIRST_GENERATION) & !(VACANT | SLOT_MASK);
         slot.word = generation.max(FIRST_GENERATION) | index;

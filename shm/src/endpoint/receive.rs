@@ -43,6 +43,41 @@ impl<H: Host> Endpoint<'_, H> {
         worked
     }
 
+    /// Looks at one sender's ring alone. Notes, and frames after which a receipt is due, are left to
+    /// [`receive`](Self::receive), which so comes round to the other queues.
+    #[inline(always)]
+    pub(super) fn watch_ring<R>(
+        &mut self,
+        sender: Peer,
+        patience: u32,
+        take: impl FnOnce(&[u8]) -> Option<R>,
+    ) -> Option<R> {
+        let mut rings = self.incoming.as_mut().iter_mut().map_while(Option::as_mut);
+        let reader = &mut rings.find(|ring| ring.sender == sender)?.reader;
+        let mut looks = patience;
+        let len = loop {
+            match reader.peek() {
+                Some(len) => break len,
+                None => looks = looks.checked_sub(1)?,
+            }
+            core::hint::spin_loop();
+        };
+        let is_short = len.wrapping_sub(1) < INLINE;
+        if reader.is_receipt_near()
+            || !is_short && (len == NOTE || len > self.layout.geometry.frame_limit as usize)
+        {
+            return None;
+        }
+        let frame = if is_short { reader.slot().body(len) } else { reader.peek_long(len)? };
+        // SAFETY: the sender published the frame, and stays out until a receipt covers it.
+        let taken = unsafe { frame.read(take) }?;
+        if !is_short {
+            reader.pass_long(len);
+        }
+        reader.release();
+        Some(taken)
+    }
+
     /// `None` if there was nothing to do.
     #[inline(always)]
     fn drain_ring(&mut self, ring: usize, sink: &mut impl Sink) -> Option<Flow> {

@@ -20,6 +20,20 @@ impl<H: Host> Endpoint<'_, H> {
 
     #[inline(always)]
     pub(super) fn send_frame(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
+        match self.send_short(peer, len, fill) {
+            Ok(()) => Sent::Gone,
+            Err(fill) => self.send_any(peer, len, fill),
+        }
+    }
+
+    /// Gives `fill` back unless the frame fits in a slot that is known to be free.
+    #[inline(always)]
+    pub(super) fn send_short<F: FnOnce(&mut [u8])>(
+        &mut self,
+        peer: Peer,
+        len: usize,
+        fill: F,
+    ) -> Result<(), F> {
         if len != NOTE
             && let Some(Outgoing { writer, bell }) = self.outgoing(peer)
             && let Some(place) = writer.claim_short(len)
@@ -30,9 +44,9 @@ impl<H: Host> Endpoint<'_, H> {
             unsafe { place.frame.write(fill) };
             place.publish();
             self.ring_bell_unfenced(peer, bell);
-            return Sent::Gone;
+            return Ok(());
         }
-        self.send_any(peer, len, fill)
+        Err(fill)
     }
 
     #[inline(always)]

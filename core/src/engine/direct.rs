@@ -1,0 +1,180 @@
+//! Shortcuts for the commonest calls, short enough to be inlined whole.
+//!
+//! Each has exactly the effect of the general call, or else declines and has none. So none reports an
+//! error, and none needs the request, or the queue, that the general call would go through.
+
+use super::request::Owner;
+use super::store::cost;
+use super::{Engine, Incoming, Operation, Phase, Request, RequestId, State};
+use crate::comm::CommId;
+use crate::datatype::{Buffer, BufferMut};
+use crate::matching::Key;
+use crate::transport::{Peer, Transport};
+use crate::wire::{Envelope, Frame, LONGEST_EAGER_HEADER};
+use crate::{Rank, Status, Tag};
+
+/// No transport needs to be asked whether so little fits in a frame.
+const MOST_DIRECT_BYTES: u64 = (crate::transport::MIN_FRAME_LIMIT - LONGEST_EAGER_HEADER) as u64;
+
+impl State<'_> {
+    #[inline(always)]
+    pub(super) fn send_direct(
+        &mut self,
+        transport: &mut impl Transport,
+        peer: Peer,
+        envelope: Envelope,
+        data: Buffer,
+    ) -> bool {
+        let Some(link) = self.peers.recent(peer).filter(|_| data.len() <= MOST_DIRECT_BYTES) else {
+            return false;
+        };
+        let (cost, header) = (cost(data.len() as usize), Frame::Eager { envelope, send: None });
+        let is_sent = cost <= link.credit.units
+            && link.sends.is_empty()
+            && transport.send_direct(
+                peer,
+                header.len() + data.len() as usize,
+                #[inline(always)]
+                move |out| data.pack(0, Frame::Eager { envelope, send: None }.write(out)),
+            );
+        if is_sent {
+            link.credit.units -= cost;
+        }
+        is_sent
+    }
+
+    /// Takes the next frame from `peer`, if it is a message that `accept` wants and that fits.
+    #[inline(always)]
+    pub(super) fn receive_direct(
+        &mut self,
+        transport: &mut impl Transport,
+        (peer, into): (Peer, BufferMut),
+        patience: u32,
+        accept: impl FnOnce(Envelope, u64) -> bool,
+    ) -> Option<(Key, u64)> {
+        // Anything that waits could come first, and anything owed should not wait for us.
+        if !self.posted.is_empty() || !self.unexpected.is_empty() || self.has_chores {
+            return None;
+        }
+        let (allowance, budget) = (&mut self.peers.recent(peer)?.allowance, &mut self.budget);
+        transport.receive_direct(
+            peer,
+            patience,
+            #[inline(always)]
+            move |frame| {
+                let (envelope, data) = Frame::parse_plain_eager(frame)?;
+                let (len, cost) = (data.len() as u64, cost(data.len()));
+                if len > into.len() || !accept(envelope, len) || !allowance.spend_if_ample(cost) {
+                    return None;
+                }
+                into.unpack(0, data);
+                budget.put_back(cost);
+                Some((envelope.key, len))
+            },
+        )
+    }
+}
+
+impl<T: Transport> Engine<'_, T> {
+    /// A standard [`send`](Self::send), if it is short and can be over at once.
+    #[inline(always)]
+    pub fn try_send(&mut self, comm: CommId, to: Rank, tag: Tag, data: Buffer) -> bool {
+        let Some((peer, key)) = self.state.comms.plain_destination(comm, to, tag) else { return false };
+        self.state.send_direct(&mut self.transport, peer, Envelope { key, claim: 0 }, data)
+    }
+
+    /// Like [`try_send`](Self::try_send), with a request that is complete.
+    #[inline(always)]
+    pub fn try_start_send(&mut self, comm: CommId, to: Rank, tag: Tag, data: Buffer) -> Option<RequestId> {
+        if self.state.spare_requests == 0
+            || !self.state.requests.has_vacancy()
+            || !self.try_send(comm, to, tag, data)
+        {
+            return None;
+        }
+        self.state.spare_requests -= 1;
+        self.state
+            .requests
+            .refill(Request::new(Phase::Complete, Operation::Finished(Status::EMPTY)))
+            .map(RequestId)
+    }
+
+    /// A whole receive, if its message is the next to come from `from`. The transport looks for that up
+    /// to `patience` times.
+    #[inline(always)]
+    pub fn try_receive(
+        &mut self,
+        comm: CommId,
+        from: Rank,
+        tag: Tag,
+        into: BufferMut,
+        patience: u32,
+    ) -> Option<Status> {
+        let (peer, key) =
+            self.state.comms.plain_destination(comm, from, if tag == Tag::ANY { Tag(0) } else { tag })?;
+        let pattern = Key { source: from, tag, ..key };
+        let accept = |envelope: Envelope, _| pattern.accepts(envelope.key);
+        let (key, bytes) = self.state.receive_direct(&mut self.transport, (peer, into), patience, accept)?;
+        Some(Status { source: key.source, tag: key.tag, bytes, cancelled: false })
+    }
+
+    /// [`start_receive`](Self::start_receive), if no message waits and there is nothing else to do.
+    #[inline(always)]
+    pub fn try_start_receive(
+        &mut self,
+        comm: CommId,
+        from: Rank,
+        tag: Tag,
+        into: BufferMut,
+    ) -> Option<RequestId> {
+        let state = &mut self.state;
+        let (peer, key) = state.comms.plain_destination(comm, from, tag)?;
+        if state.spare_requests == 0
+            || !state.unexpected.is_empty()
+            || state.peers.any_lost
+            || state.has_chores
+        {
+            return None;
+        }
+        let envelope = Envelope { key: Key { source: from, ..key }, claim: 0 };
+        let id = state
+            .requests
+            .refill(Incoming { comm: comm.0, peer, envelope, into }.request(Phase::Posted, Owner::User))?;
+        state.spare_requests -= 1;
+        state.comms[comm.0].holders += 1;
+        into.hold();
+        state.posted.push(&mut state.requests, id);
+        Some(RequestId(id))
+    }
+
+    /// [`finish`](Self::finish), for a send or a receive that has simply succeeded and is not persistent.
+    #[inline(always)]
+    pub fn try_finish(&mut self, RequestId(id): RequestId) -> Option<Status> {
+        let state = &mut self.state;
+        let request = state.requests.get(id)?;
+        let Request {
+            phase: Phase::Complete, owner: Owner::User, fault: None, persistent: false, comm, ..
+        } = *request
+        else {
+            return None;
+        };
+        let status = match request.operation {
+            Operation::Finished(status) => status,
+            Operation::Receive { into, source, tag, len } => {
+                into.release();
+                Status { source, tag, bytes: len, cancelled: false }
+            }
+            Operation::Send { data, .. } => {
+                data.release();
+                Status::EMPTY
+            }
+            _ => return None,
+        };
+        state.requests.remove(id);
+        state.spare_requests += 1;
+        if let Some(comm) = comm {
+            state.release_comm(comm);
+        }
+        Some(status)
+    }
+}
