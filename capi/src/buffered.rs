@@ -26,7 +26,7 @@ unsafe fn attach_to(comm: Option<CommId>, buffer: *mut c_void, size: MPI_Count) 
 }
 
 fn flush_of(comm: Option<CommId>) -> Result {
-    request::block(engine::with(|engine| engine.flush_attached(comm))?).map(drop)
+    request::block(engine::with(|engine| engine.flush_attached(comm))?)
 }
 
 fn take(comm: Option<CommId>) -> Result<Option<Attachment<'static>>> {

@@ -63,7 +63,7 @@ impl Form {
         )?;
         match handle {
             Some(handle) => handle.set(request::handle(made)),
-            None => drop(request::block(made)?),
+            None => request::block(made)?,
         }
         Ok(())
     }

@@ -34,7 +34,7 @@ macro_rules! sends {
                 |engine| engine.send(comm, rank(dest), tag(label), data, SendMode::$mode),
             )? {
                 None => Ok(()),
-                Some(pending) => request::block_out_of_line(pending),
+                Some(pending) => request::block(pending),
             }
         }
 

@@ -128,33 +128,17 @@ impl Other {
     }
 }
 
-#[inline(always)]
-fn wait_for_own(id: RequestId) -> Ending {
-    engine::wait(
-        #[inline(always)]
-        |engine| engine.is_over(id).then(|| Ending::of(engine.finish(id))),
-    )
-}
-
 /// Waits for, and ends, the request of a blocking call.
-#[inline(always)]
-pub fn block_with_status(id: RequestId, status: Out<MPI_Status>) -> Result {
-    wait_for_own(id).report(status)
-}
-
-#[inline(always)]
-pub fn block(id: RequestId) -> Result<Status> {
-    match wait_for_own(id) {
-        Ending::Succeeded(status) => Ok(status),
-        // SAFETY: a null status is never written.
-        other => other.report(unsafe { Out::new(std::ptr::null_mut(), &"status") }).map(|()| Status::EMPTY),
-    }
-}
-
-/// For a call that seldom has to wait.
 #[inline(never)]
-pub fn block_out_of_line(id: RequestId) -> Result {
-    block(id).map(drop)
+pub fn block_with_status(id: RequestId, status: Out<MPI_Status>) -> Result {
+    let mut handle = handle(id);
+    engine::wait(|engine| engine.is_over(id).then(|| Ending::take(engine, id, &mut handle))).report(status)
+}
+
+#[inline(always)]
+pub fn block(id: RequestId) -> Result {
+    // SAFETY: a null status is never written.
+    block_with_status(id, unsafe { Out::new(std::ptr::null_mut(), &"status") })
 }
 
 /// Whether a wait for the program's request can end. A receive from a rank that has left fails then,

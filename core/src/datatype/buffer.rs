@@ -90,7 +90,7 @@ impl Buffer {
     }
 
     /// Copies the bytes from `offset` on to `out`, until either ends.
-    #[inline]
+    #[inline(always)]
     pub fn pack(&self, offset: u64, out: &mut [u8]) {
         // SAFETY: the constructor lets us read the elements, and `out` is ours to write.
         unsafe { self.transfer(Direction::Pack, offset, out.as_mut_ptr(), out.len()) }
@@ -205,7 +205,7 @@ impl BufferMut {
     }
 
     /// Overwrites the bytes from `offset` on with `bytes`, until either ends.
-    #[inline]
+    #[inline(always)]
     pub fn unpack(&self, offset: u64, bytes: &[u8]) {
         // SAFETY: the constructor lets us write the elements, and `bytes` is only read.
         unsafe { self.0.transfer(Direction::Unpack, offset, bytes.as_ptr().cast_mut(), bytes.len()) }
