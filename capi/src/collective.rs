@@ -28,7 +28,7 @@ pub enum Form {
 struct Call<'e, 'm> {
     engine: &'e mut Engine<'m>,
     comm: CommId,
-    persistent: bool,
+    form: Form,
 }
 
 /// Where this rank stands, which decides what arguments are significant.
@@ -50,16 +50,16 @@ impl Form {
     /// Has `make` check the arguments and make the request, and then waits for it or hands it over.
     #[inline(always)]
     fn run(self, comm: MPI_Comm, make: impl FnOnce(Call) -> Result<RequestId>) -> Result {
-        let (handle, persistent) = match self {
-            Self::Blocking() => (None, false),
-            Self::Nonblocking(handle) => (Some(handle.checked()?), false),
-            Self::Persistent(hints, handle) => (Some(Info::hints(hints).and(handle.checked())?), true),
+        let handle = match self {
+            Self::Blocking() => None,
+            Self::Nonblocking(handle) => Some(handle.checked()?),
+            Self::Persistent(hints, handle) => Some(Info::hints(hints).and(handle.checked())?),
         };
         handle.inspect(|handle| handle.set(MPI_REQUEST_NULL));
         let comm = engine::comm(comm)?;
         let made = engine::with(
             #[inline(always)]
-            |engine| make(Call { engine, comm, persistent }),
+            |engine| make(Call { engine, comm, form: self }),
         )?;
         match handle {
             Some(handle) => handle.set(request::handle(made)),
@@ -85,7 +85,11 @@ impl Call<'_, '_> {
     #[inline(always)]
     fn make(self, describe: impl FnOnce(Collective) -> dunlin_core::Result<RequestId>) -> Result<RequestId> {
         let collective = self.engine.collective(self.comm);
-        Ok(describe(if self.persistent { collective.persistent() } else { collective })?)
+        Ok(describe(match self.form {
+            Form::Blocking() => collective.blocking(),
+            Form::Nonblocking(_) => collective,
+            Form::Persistent(..) => collective.persistent(),
+        })?)
     }
 }
 

@@ -28,14 +28,14 @@ pub fn with_job<R>(mpi: &Mpi, action: impl FnOnce(&mut Engine) -> R) -> R {
 pub unsafe fn shortcut<R>(
     (address, count, datatype): (*const c_void, MPI_Count, MPI_Datatype),
     comm: MPI_Comm,
-    action: impl FnOnce(&mut Engine, CommId, BufferMut, u32) -> Option<R>,
+    action: impl FnOnce(&mut Engine, CommId, BufferMut) -> Option<R>,
 ) -> Option<R> {
     // SAFETY: the caller's promise, and as in `with_job`.
     unsafe {
         let (comm, buffer) = (try_comm(comm)?, datatype::plain_buffer(address.cast_mut(), count, datatype)?);
         runtime::mpi().shortcut(
             #[inline(always)]
-            |engine, patience| action(engine, comm, buffer, patience),
+            |engine| action(engine, comm, buffer),
         )
     }
 }

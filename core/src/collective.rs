@@ -134,6 +134,7 @@ pub struct Collective<'e, 'm> {
     tagged: Option<(Lane, Tag)>,
     least_lanes: u32,
     most_lanes: u32,
+    patience: u32,
     holdings: Holdings,
 }
 
@@ -149,6 +150,7 @@ impl<'m, T: Transport> Engine<'m, T> {
             tagged: None,
             least_lanes: LEAST_LANES,
             most_lanes: 8,
+            patience: 0,
             holdings: Holdings::EMPTY,
         }
     }
@@ -164,6 +166,14 @@ impl Collective<'_, '_> {
         self
     }
 
+    /// Says that the caller will block until it ends, so it may use the engine's
+    /// [patience](Engine::set_patience) to end before this call returns.
+    #[inline(always)]
+    pub fn blocking(mut self) -> Self {
+        self.patience = self.state.patience;
+        self
+    }
+
     pub(crate) fn tagged(mut self, lane: Lane, tag: Tag) -> Self {
         self.tagged = Some((lane, tag));
         self
@@ -173,6 +183,10 @@ impl Collective<'_, '_> {
     #[inline(always)]
     pub(crate) fn wide(mut self) -> Self {
         self.most_lanes = MOST_LANES;
+        // Looking for one rank's message would hold back the steps with all the others.
+        if self.comm().is_ok_and(|comm| comm.numbers() > 2) {
+            self.patience = 0;
+        }
         self
     }
 
@@ -271,6 +285,7 @@ impl Collective<'_, '_> {
                 core::mem::replace(&mut self.holdings, Holdings::EMPTY),
                 self.least_lanes,
                 self.most_lanes,
+                self.patience,
             )
         };
         let task = state.heap.lease(1, new_task).ok_or_else(|| state.heap_full())?;

@@ -303,13 +303,22 @@ impl<'m> Comms<'m> {
     /// Checks a receive's arguments. `None` if it is from nobody.
     #[inline(always)]
     pub fn pattern(&self, id: CommId, from: Rank, tag: Tag) -> Result<Option<(Peer, Key)>> {
-        let tag_is_valid = tag <= Tag::MAX || tag == Tag::ANY;
-        let (peer, comm) = match self.comms.get(id.0) {
-            Some(comm) if from.0 < comm.reach && tag_is_valid => (self.target(comm, from.0), comm),
-            Some(comm) if from == Rank::ANY && comm.reach > 0 && tag_is_valid => (Peer(0), comm),
-            _ => return self.expect_nobody(id, from, tag, tag_is_valid).map(|()| None),
+        match self.plain_pattern(id, from, tag) {
+            None => self.expect_nobody(id, from, tag, tag <= Tag::MAX || tag == Tag::ANY).map(|()| None),
+            found => Ok(found),
+        }
+    }
+
+    /// The same, with `None` for bad arguments too.
+    #[inline(always)]
+    pub fn plain_pattern(&self, id: CommId, from: Rank, tag: Tag) -> Option<(Peer, Key)> {
+        let comm = self.comms.get(id.0).filter(|_| tag <= Tag::MAX || tag == Tag::ANY)?;
+        let peer = match from {
+            Rank(from) if from < comm.reach => self.target(comm, from),
+            Rank::ANY if comm.reach > 0 => Peer(0),
+            _ => return None,
         };
-        Ok(Some((peer, Key { context: comm.context, source: from, tag })))
+        Some((peer, Key { context: comm.context(Lane::User), source: from, tag }))
     }
 
     #[cold]

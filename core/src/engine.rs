@@ -91,6 +91,7 @@ pub(crate) struct State<'m> {
     pub orphans: Orphans<'m>,
     /// Detected at the first typed reduction.
     pub cpu: Option<Cpu>,
+    pub patience: u32,
 }
 
 const fn store_entries(limits: &Limits) -> usize {
@@ -152,6 +153,7 @@ impl<'m> State<'m> {
             leaving: false,
             orphans: Orphans::new(),
             cpu: None,
+            patience: 0,
         })
     }
 

@@ -21,8 +21,7 @@ pub unsafe trait Runtime {
     /// count on them to know when a buffer is free.
     unsafe fn with<R>(&self, action: impl FnOnce(&mut Engine<'_, Self::Transport>) -> R) -> R;
 
-    /// Lends the engine for one of its `try_` shortcuts, with the patience that suits this runtime, if
-    /// that costs next to nothing. Otherwise it declines.
+    /// Lends the engine for one of its `try_` shortcuts, if that costs next to nothing.
     ///
     /// # Safety
     ///
@@ -30,7 +29,7 @@ pub unsafe trait Runtime {
     #[inline(always)]
     unsafe fn shortcut<R>(
         &self,
-        action: impl FnOnce(&mut Engine<'_, Self::Transport>, u32) -> Option<R>,
+        action: impl FnOnce(&mut Engine<'_, Self::Transport>) -> Option<R>,
     ) -> Option<R> {
         let _ = action;
         None

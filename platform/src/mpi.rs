@@ -101,15 +101,17 @@ impl<T: Transport + Send + 'static> Mpi<T> {
         // after the engine. The engine is only ever lent under a shorter lifetime.
         let lent =
             unsafe { slice::from_raw_parts_mut(memory.as_mut_ptr().cast::<MaybeUninit<u8>>(), memory.len()) };
+        let pace = Pace::new(settings.wait, membership.crowding);
+        let mut engine = Engine::new(lent, limits, job, transport).doing("start the engine")?;
+        engine.set_patience(pace.quick_polls() / 2);
         let shared = Shared {
-            engine: Engine::new(lent, limits, job, transport).doing("start the engine")?,
+            engine,
             waiters: Waiters::NONE,
             polls: 0,
             last_poll_was_idle: false,
             last_check: Instant::now(),
             check_interval: CHECK_INTERVAL,
         };
-        let pace = Pace::new(settings.wait, membership.crowding);
         Ok(Self {
             shared: Lock::new(shared),
             quick_polls: pace.quick_polls(),
@@ -278,8 +280,8 @@ unsafe impl<T: Transport + Send + 'static> Runtime for Mpi<T> {
     }
 
     #[inline(always)]
-    unsafe fn shortcut<R>(&self, action: impl FnOnce(&mut Engine<'_, T>, u32) -> Option<R>) -> Option<R> {
-        action(&mut self.shared.lock_if_favoured()?.engine, self.quick_polls / 4)
+    unsafe fn shortcut<R>(&self, action: impl FnOnce(&mut Engine<'_, T>) -> Option<R>) -> Option<R> {
+        action(&mut self.shared.lock_if_favoured()?.engine)
     }
 
     fn poll(&self) -> bool {

@@ -123,11 +123,17 @@ impl Area {
         write(unsafe { core::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) });
     }
 
+    #[cfg(all(target_arch = "x86_64", not(miri)))]
+    #[inline(always)]
+    fn lines(self) -> impl Iterator<Item = usize> {
+        (0..self.len.div_ceil(LINE)).map(move |line| self.address() + line * LINE)
+    }
+
     /// Asks for these cache lines ahead of a write.
     #[inline]
     pub(crate) fn prefetch_to_write(self) {
         #[cfg(all(target_arch = "x86_64", not(miri)))]
-        for line in (self.address()..self.address() + self.len).step_by(LINE) {
+        for line in self.lines() {
             // SAFETY: a prefetch changes no memory and cannot fault.
             unsafe {
                 core::arch::asm!("prefetchw [{}]", in(reg) line, options(nomem, nostack, preserves_flags))
@@ -139,7 +145,7 @@ impl Area {
     #[inline]
     pub(crate) fn prefetch_to_read(self) {
         #[cfg(all(target_arch = "x86_64", not(miri)))]
-        for line in (self.address()..self.address() + self.len).step_by(LINE) {
+        for line in self.lines() {
             // SAFETY: a prefetch changes no memory and cannot fault.
             unsafe {
                 core::arch::asm!("prefetcht0 [{}]", in(reg) line, options(nomem, nostack, preserves_flags))
@@ -218,7 +224,12 @@ impl Slot {
     }
 
     #[inline(always)]
+    pub(crate) fn line(self) -> Area {
+        Area { start: self.0, len: LINE }
+    }
+
+    #[inline(always)]
     pub(crate) fn body(self, len: usize) -> Area {
-        Area { start: self.0, len: LINE }.part(LINE - INLINE, len)
+        self.line().part(LINE - INLINE, len)
     }
 }

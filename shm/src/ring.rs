@@ -12,6 +12,10 @@ use crate::slot::{Place, long_frame};
 /// How much of a long frame is fetched into the cache ahead of its use.
 const PREFETCH_BYTES: usize = 512;
 
+/// How far ahead slots are fetched. A message takes too many instructions for the processor to see the
+/// next one's cache miss coming.
+const SLOTS_AHEAD: u32 = 8;
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Ring {
     pub slots: Slots,
@@ -100,6 +104,7 @@ impl RingWriter {
     fn take_slot(&mut self, len: usize, frame: Area) -> Place {
         let position = self.slots;
         self.slots = position.wrapping_add(1);
+        self.ring.slots.at(position.wrapping_add(SLOTS_AHEAD)).line().prefetch_to_write();
         Place { frame, slot: self.ring.slots.at(position), ready: stamp(position) | len as u32 }
     }
 }
@@ -158,6 +163,14 @@ impl RingReader {
         let offset = self.ring.offset(self.bytes);
         self.ring.data.part(offset, len.min(PREFETCH_BYTES)).prefetch_to_read();
         long_frame(self.ring.data, offset, len)
+    }
+
+    /// For a reader that is working through a backlog.
+    #[inline(always)]
+    pub fn prefetch(&self) {
+        for ahead in [SLOTS_AHEAD / 4, SLOTS_AHEAD / 2] {
+            self.ring.slots.at(self.slots.wrapping_add(ahead)).line().prefetch_to_read();
+        }
     }
 
     /// Whether a receipt is due after the next slot.

@@ -20,7 +20,7 @@ pub unsafe fn send(
             (buf, count, datatype),
             comm,
             #[inline(always)]
-            |engine, comm, data, _| {
+            |engine, comm, data| {
                 engine.try_send(comm, rank(dest), tag(label), data.as_buffer()).then_some(())
             },
         );
@@ -44,7 +44,7 @@ pub unsafe fn isend(
             (buf, count, datatype),
             comm,
             #[inline(always)]
-            |engine, comm, data, _| {
+            |engine, comm, data| {
                 let place = request.optional()?;
                 engine
                     .try_start_send(comm, rank(dest), tag(label), data.as_buffer())
@@ -71,9 +71,9 @@ pub unsafe fn recv(
             (buf, count, datatype),
             comm,
             #[inline(always)]
-            |engine, comm, into, patience| {
+            |engine, comm, into| {
                 engine
-                    .try_receive(comm, rank(source), tag(label), into, patience)
+                    .try_receive(comm, rank(source), tag(label), into)
                     .map(|found| status.report(found.into()))
             },
         );
@@ -97,7 +97,7 @@ pub unsafe fn irecv(
             (buf, count, datatype),
             comm,
             #[inline(always)]
-            |engine, comm, into, _| {
+            |engine, comm, into| {
                 let place = request.optional()?;
                 engine
                     .try_start_receive(comm, rank(source), tag(label), into)

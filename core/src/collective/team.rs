@@ -87,7 +87,7 @@ impl Run<'_, '_> {
             let number = self.member(number);
             let (comm, peer, Envelope { key, claim }) = self.address(number, into.len());
             let envelope = Envelope { key: Key { source: Rank(number), ..key }, claim };
-            self.receive(Incoming { comm, peer, envelope, into: *into });
+            self.receive_soon(&Incoming { comm, peer, envelope, into: *into });
         })
     }
 }

@@ -4,7 +4,7 @@
 //! error, and none needs the request, or the queue, that the general call would go through.
 
 use super::request::Owner;
-use super::store::cost;
+use super::store::{Message, cost};
 use super::{Engine, Incoming, Operation, Phase, Request, RequestId, State};
 use crate::comm::CommId;
 use crate::datatype::{Buffer, BufferMut};
@@ -41,6 +41,20 @@ impl State<'_> {
             link.credit.units -= cost;
         }
         is_sent
+    }
+
+    /// Takes the unexpected message that `pattern` accepts, if it is all here, fits, and needs no reply.
+    #[inline(never)]
+    fn receive_stored(&mut self, pattern: Key, into: BufferMut) -> Option<(Key, u64)> {
+        let id = self.unexpected.find(&mut self.store, pattern)?;
+        let Message { envelope, len, send, body, .. } = self.store[id];
+        if send != 0 || !body.has_data() || len > into.len() {
+            return None;
+        }
+        self.unexpected.remove(&mut self.store, id);
+        let freed = self.store.remove(id, into);
+        self.budget.put_back(freed);
+        Some((envelope.key, len))
     }
 
     /// Takes the next frame from `peer`, if it is a message that `accept` wants and that fits.
@@ -99,22 +113,26 @@ impl<T: Transport> Engine<'_, T> {
             .map(RequestId)
     }
 
-    /// A whole receive, if its message is the next to come from `from`. The transport looks for that up
-    /// to `patience` times.
+    /// How many times a call that is going to block may look for its message, before it sets up for a
+    /// wait. It starts at 0, which suits a rank that shares its core.
+    pub fn set_patience(&mut self, looks: u32) {
+        self.state.patience = looks;
+    }
+
+    /// A whole receive, if its message has come with its data, or is the next to come from `from` within
+    /// the engine's [patience](Self::set_patience).
     #[inline(always)]
-    pub fn try_receive(
-        &mut self,
-        comm: CommId,
-        from: Rank,
-        tag: Tag,
-        into: BufferMut,
-        patience: u32,
-    ) -> Option<Status> {
-        let (peer, key) =
-            self.state.comms.plain_destination(comm, from, if tag == Tag::ANY { Tag(0) } else { tag })?;
-        let pattern = Key { source: from, tag, ..key };
-        let accept = |envelope: Envelope, _| pattern.accepts(envelope.key);
-        let (key, bytes) = self.state.receive_direct(&mut self.transport, (peer, into), patience, accept)?;
+    pub fn try_receive(&mut self, comm: CommId, from: Rank, tag: Tag, into: BufferMut) -> Option<Status> {
+        let state = &mut self.state;
+        let (peer, pattern) = state.comms.plain_pattern(comm, from, tag)?;
+        let (key, bytes) = if !state.unexpected.is_empty() {
+            state.receive_stored(pattern, into)?
+        } else if from != Rank::ANY {
+            let accept = |envelope: Envelope, _| pattern.accepts(envelope.key);
+            state.receive_direct(&mut self.transport, (peer, into), state.patience, accept)?
+        } else {
+            return None;
+        };
         Some(Status { source: key.source, tag: key.tag, bytes, cancelled: false })
     }
 
@@ -128,7 +146,7 @@ impl<T: Transport> Engine<'_, T> {
         into: BufferMut,
     ) -> Option<RequestId> {
         let state = &mut self.state;
-        let (peer, key) = state.comms.plain_destination(comm, from, tag)?;
+        let (peer, key) = state.comms.plain_pattern(comm, from, tag)?;
         if state.spare_requests == 0
             || !state.unexpected.is_empty()
             || state.peers.any_lost
@@ -136,7 +154,7 @@ impl<T: Transport> Engine<'_, T> {
         {
             return None;
         }
-        let envelope = Envelope { key: Key { source: from, ..key }, claim: 0 };
+        let envelope = Envelope { key, claim: 0 };
         let id = state
             .requests
             .refill(Incoming { comm: comm.0, peer, envelope, into }.request(Phase::Posted, Owner::User))?;

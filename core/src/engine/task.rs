@@ -20,6 +20,9 @@ use crate::{Error, Rank, Result, Status, Tag};
 /// The source under which a notice of failure waits among the unexpected messages.
 const NOTICE: Rank = Rank::ROOT;
 
+/// A longer message is unlikely to come whole.
+const MOST_AWAITED_BYTES: u64 = 16 << 10;
+
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
     Fresh,
@@ -51,6 +54,8 @@ pub(crate) struct Task {
     pub claim: Option<u64>,
     /// For a collective that goes by hosts, the root's host and the root.
     pub root: Option<(u32, u32)>,
+    /// How long a step may look for its message while the caller is blocked anyway.
+    pub patience: u32,
     pub work: Option<Piece>,
     pub error: Option<Error>,
     pub status: Status,
@@ -58,7 +63,7 @@ pub(crate) struct Task {
 
 impl Task {
     #[inline(always)]
-    pub fn new(holdings: Holdings, least_lanes: u32, most_lanes: u32) -> Self {
+    pub fn new(holdings: Holdings, least_lanes: u32, most_lanes: u32, patience: u32) -> Self {
         Self {
             holdings,
             scratch: Chain::EMPTY,
@@ -70,6 +75,7 @@ impl Task {
             wake_at: 0,
             claim: None,
             root: None,
+            patience,
             work: None,
             error: None,
             status: Status::EMPTY,
@@ -80,6 +86,8 @@ impl Task {
 /// What schedules need of a transport, so that they are compiled once for all transports.
 pub(crate) trait Wire {
     fn send_step(&mut self, state: &mut State, task: Id<Request>, message: &Outgoing);
+    /// Returns whether the message came within `patience`, so that it needs no step.
+    fn receive_now(&mut self, state: &mut State, receive: &Incoming, patience: u32) -> bool;
     fn send_control(&mut self, peer: Peer, frame: Frame) -> Sent;
     fn flush(&mut self, state: &mut State);
 }
@@ -89,6 +97,11 @@ impl<T: Transport> Wire for T {
         if !state.send_direct(self, message.peer, message.envelope, message.data) {
             state.send(self, *message, SendMode::Standard, Owner::Task(task));
         }
+    }
+
+    fn receive_now(&mut self, state: &mut State, receive: &Incoming, patience: u32) -> bool {
+        let accept = |envelope, len| envelope == receive.envelope && len == receive.into.len();
+        state.receive_direct(self, (receive.peer, receive.into), patience, accept).is_some()
     }
 
     fn send_control(&mut self, peer: Peer, frame: Frame) -> Sent {
@@ -118,7 +131,17 @@ impl Run<'_, '_> {
         self.wire.send_step(self.state, self.id, message);
     }
 
+    /// Like [`receive`](Self::receive), but first looks for a short message from a known source.
     #[inline(always)]
+    pub fn receive_soon(&mut self, receive: &Incoming) {
+        let patience = self.task().patience;
+        if receive.into.len() > MOST_AWAITED_BYTES || !self.wire.receive_now(self.state, receive, patience) {
+            self.task().patience = 0;
+            self.receive(*receive);
+        }
+    }
+
+    #[inline(never)]
     pub fn receive(&mut self, receive: Incoming) {
         let step = self.state.add_request(receive.request(Phase::Posted, Owner::Task(self.id)));
         self.state.post(step);
@@ -251,6 +274,7 @@ impl State<'_> {
             let schedule = task.holdings.schedule();
             let poll = schedule.poll(stage == Stage::Fresh, &mut Run { state: self, wire, id });
             let task = self.task(id);
+            task.patience = 0;
             if poll == Poll::Ready(()) && task.stage == Stage::Polling {
                 (task.stage, task.wake_at) = (Stage::Draining, 0);
             }

@@ -103,6 +103,7 @@ impl<H: Host> Endpoint<'_, H> {
             }
             let Some(next) = reader.peek() else { break };
             len = next;
+            reader.prefetch();
         }
         Some(Flow::More)
     }
