@@ -130,12 +130,11 @@ impl Requests<'_> {
                 }
             });
         }
-        // SAFETY: the caller's promise.
-        if ended < self.handles().len() {
-            unsafe { self.end_each(ended, statuses, |_, _, _| true) }.1
-        } else {
-            Ok(())
+        if ended == self.handles().len() {
+            return Ok(());
         }
+        // SAFETY: the caller's promise.
+        unsafe { self.end_each(ended, statuses, |_, _, _| true) }.1
     }
 
     unsafe fn test_all(self, flag: Out<c_int>, statuses: Out<MPI_Status>) -> Result {
