@@ -58,12 +58,12 @@ impl Pace {
             (Wait::Sleep, _) => return false,
             (Wait::Auto, Some(_)) => return idle.polls <= CROWDED_YIELDS && self.try_yield(),
             (Wait::Auto, None) if idle.polls % SPINS_PER_YIELD == 1 => {
-                if idle.since.get_or_insert_with(Instant::now).elapsed() > SPIN_TIME {
+                // Ranks that are not bound can land on one core. If a third process makes yielding slow
+                // there, spinning would keep the awaited rank from running.
+                if idle.since.get_or_insert_with(Instant::now).elapsed() > SPIN_TIME || !self.try_yield() {
                     idle.polls -= 1;
                     return false;
                 }
-                // Ranks that are not bound can land on one core.
-                self.try_yield();
             }
             _ => hint::spin_loop(),
         }
