@@ -15,6 +15,7 @@ use std::{io, process};
 
 use dunlin_shm::{Segment, Shm};
 use dunlin_uring_tcp::{Identity, Listening, Secret, Tcp};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 pub(crate) use launcher::Launcher;
 
@@ -49,7 +50,7 @@ impl Membership {
 
 /// Joins the job, with the settings in the `DUNLIN_*` variables. Under a launcher it works only once.
 pub fn init() -> Result<Mpi, InitError> {
-    init_with(&Settings::from_env()?)
+    init_with(&Settings::from_env().inspect_err(|_| launcher::defer_to_rank_0())?)
 }
 
 /// Joins the job with these settings, whatever the `DUNLIN_*` variables say.
@@ -109,6 +110,7 @@ fn join(settings: &Settings, mut launcher: Launcher) -> Result<Mpi, InitError> {
     if let Some(handover) = &handover {
         launcher.put(&Handover::key(host), handover.name())?;
     }
+    allow_connections(size - neighbours.len().max(1) as u32);
     let listening =
         (size > 1 && neighbours.len() < size as usize).then(|| listen(settings, is_one_host)).transpose()?;
     if let Some(listening) = &listening {
@@ -170,6 +172,16 @@ fn attach(
     let mut shm = Shm::attach(segment, index, options).doing("attach to this host's shared memory")?;
     shm.wake_by_descriptor(has_tcp).doing("make a socket to be woken through")?;
     Ok(shm)
+}
+
+/// Each TCP peer can take a descriptor, and a second while both ends call at once. If that would leave the
+/// program short, the soft limit rises by as much. Past the hard limit, a connection fails and names it.
+fn allow_connections(peers: u32) {
+    let (needed, limit) = (2 * u64::from(peers), getrlimit(Resource::Nofile));
+    if let Some(soft) = limit.current.filter(|&soft| needed > soft / 4) {
+        let current = Some((soft + needed).min(limit.maximum.unwrap_or(u64::MAX)));
+        let _ = setrlimit(Resource::Nofile, Rlimit { current, ..limit });
+    }
 }
 
 fn listen(settings: &Settings, is_one_host: bool) -> Result<Listening, InitError> {

@@ -36,7 +36,7 @@ impl Fault {
         if !self.is_hang_up() {
             return self.to_string();
         }
-        "it hung up without answering (it has ended, belongs to another job, or has no descriptor left)"
+        "it hung up without answering (it has ended, belongs to another job, or has reached `ulimit -n`)"
             .into()
     }
 }

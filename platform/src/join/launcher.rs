@@ -53,6 +53,13 @@ fn refuse_several_tasks() -> Result<(), InitError> {
     )))
 }
 
+/// Before a failure that all ranks are likely to share: lets rank 0 report it, and the launcher end the rest.
+pub fn defer_to_rank_0() {
+    if number("PMI_RANK").is_some_and(|rank| rank > 0) {
+        std::thread::sleep(ABORT_GRACE);
+    }
+}
+
 pub fn online_cores() -> usize {
     // SAFETY: it has no preconditions.
     usize::try_from(unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }).unwrap_or(1).max(1)

@@ -260,5 +260,5 @@ fn running_out_of_descriptors_is_an_error_on_both_sides() {
     let _rest = Vec::from_iter(std::iter::from_fn(|| fs::File::open("/dev/null").ok()));
     full.tcp.check(Peer(1));
     assert!(full.await_loss(1).1.ends_with("raise `ulimit -n`"));
-    assert!(caller.await_loss(0).1.contains("no descriptor left"));
+    assert!(caller.await_loss(0).1.contains("`ulimit -n`"));
 }
