@@ -42,6 +42,11 @@ impl Failure {
         self.0.code
     }
 
+    /// Whether some other rank may know the real cause, such as sizes that disagree.
+    pub fn is_second_hand(&self) -> bool {
+        matches!(self.0.cause, Some(Error::Abandoned { .. } | Error::PeerLost { loss: Loss::Left, .. }))
+    }
+
     pub fn comm(&self) -> Option<MPI_Comm> {
         self.0.comm
     }

@@ -5,6 +5,10 @@ use crate::prelude::*;
 use crate::runtime::{self, Phase};
 use crate::{comm_record, error_code};
 use std::io::Write;
+use std::time::Duration;
+
+/// How long a fatal error that only follows from another rank's leaves it to that rank to end the job.
+const DEFERENCE: Duration = Duration::from_millis(200);
 
 /// Whose error handler applies.
 #[derive(Clone, Copy)]
@@ -24,6 +28,9 @@ pub fn failed(failure: Failure, call: &'static str, scope: Scope) -> c_int {
     match failure.comm().map_or(scope, Scope::Comm) {
         Scope::Comm(comm) => {
             let (comm, handler) = comm_record::handler_for(comm);
+            if failure.is_second_hand() && matches!(handler, Handler::Fatal | Handler::Abort) {
+                std::thread::sleep(DEFERENCE);
+            }
             handler.invoke(comm, code, &text);
         }
         Scope::Files => errhandler::raise_for_files(code, &text),
