@@ -33,8 +33,20 @@ pi_placement() {
     grep '^rank' "$out" | sort -k6,6 -k2,2n | awk '{ printf "%s%s", $6 == host ? "," : sep $6 ":", $2; host = $6; sep = " " }'
 }
 
+# examples PLACEMENT LAUNCHER...: all four examples must pass, with pi's eight ranks placed like that.
+examples() {
+    local placement=$1
+    shift
+    passes "$@" -n 8 ./pi
+    same "$(pi_placement)" "$placement"
+    passes "$@" -n 10 ./scatter_sum
+    passes "$@" -n 105 ./all_pairs
+    passes "$@" -n 64 ./service_threads
+}
+
 # start COMMAND...: run a job in the background, as $job.
 start() {
+    : >"$out"
     "$@" >"$out" 2>&1 &
     job=$!
 }

@@ -5,11 +5,19 @@ source "$(dirname "$0")/common.sh"
 allocate=(salloc --quiet --overcommit --ntasks 4)
 
 case_srun_starts_programs_directly() {
-    passes srun --mpi=pmi2 --overcommit -n 4 ./pi
-    same "$(pi_placement)" 'localhost:0,1,2,3'
-    passes srun --mpi=pmi2 --overcommit -n 10 ./scatter_sum
-    passes srun --mpi=pmi2 --overcommit -n 105 ./all_pairs
-    passes srun --mpi=pmi2 --overcommit -n 4 ./service_threads
+    examples 'localhost:0,1,2,3,4,5,6,7' srun --mpi=pmi2 --overcommit
+    DUNLIN_TRANSPORT=tcp examples 'localhost:0,1,2,3,4,5,6,7' srun --mpi=pmi2 --overcommit
+}
+
+case_plugin_named_by_a_variable() {
+    SLURM_MPI_TYPE=pmi2 passes srun --overcommit -n 2 ./pi
+    same "$(pi_placement)" 'localhost:0,1'
+}
+
+case_cpus_per_task() {
+    (($(nproc) > 1)) || skip 'needs two CPUs'
+    salloc --quiet --ntasks 1 --cpus-per-task 2 mpirun --map-by slot:pe=2 nproc >"$out"
+    same "$(<"$out")" 2
 }
 
 case_srun_without_pmi_is_refused() {
@@ -35,6 +43,25 @@ case_srun_carries_any_bytes() {
 case_batch_script() {
     timeout 60 sbatch --quiet --wait --overcommit --ntasks 3 --output "$out" --wrap 'mpirun ./pi'
     same "$(pi_placement)" 'localhost:0,1,2'
+}
+
+# Without --kill-on-bad-exit Slurm lets the others run on, so they must notice.
+case_rank_killed_with_no_mpirun() {
+    start srun --mpi=pmi2 --overcommit -n 3 ./endings endless
+    within 10000 started 3
+    kill -KILL "$(grep -m 1 '^up' "$out" | cut -d ' ' -f 3)"
+    within 3000 job_is_over
+    if wait "$job"; then return 1; fi
+    says 'rank . has died'
+}
+
+case_early_signal_reaches_the_ranks() {
+    local script='trap "echo ok; exit" USR1; echo up; while :; do sleep 0.1; done' id
+    printf '%s\n' '#!/bin/bash' "exec mpirun -n 1 sh -c '$script'" >script
+    id=$(sbatch --parsable --output "$out" script)
+    within 20000 started 1
+    scancel --batch --signal USR1 "$id"
+    within 5000 says '^ok' >/dev/null
 }
 
 case_rank_killed_under_srun() {

@@ -12,6 +12,12 @@ start_stubborn() {
     within 10000 started 3
 }
 
+# Three ranks, one on each host, pass large messages round for ever.
+start_transfers() {
+    start setsid mpirun -H node1,node2,node3 ./endings endless
+    within 10000 started 3
+}
+
 # kill_on HOST rank|agent
 kill_on() {
     local rank agent
@@ -20,11 +26,53 @@ kill_on() {
 }
 
 case_examples_on_three_hosts() {
-    passes mpirun -n 8 -hostfile hostfile ./pi
-    same "$(pi_placement)" 'node1:0,1,2 node2:3,4,5 node3:6,7'
-    passes mpirun -n 10 -hostfile hostfile ./scatter_sum
-    passes mpirun -n 105 -hostfile hostfile ./all_pairs
-    passes mpirun -n 12 -hostfile hostfile --map-by node ./service_threads
+    examples 'node1:0,1,2 node2:3,4,5 node3:6,7' mpirun -hostfile hostfile
+    DUNLIN_TCP_DRIVER=epoll examples 'node1:0,3,6 node2:1,4,7 node3:2,5' mpirun -hostfile hostfile --map-by node
+}
+
+case_each_rank_says_how_it_reaches_the_others() {
+    DUNLIN_VERBOSE=1 passes mpirun -hostfile hostfile ./pi
+    says '^rank 4: shared memory reaches ranks 3,5,'
+    says '^rank 4: TCP reaches ranks 0-2,6-7, which are on other hosts.*198.18.0.2:'
+}
+
+case_reductions_give_the_bits_of_one_host() {
+    local expected driver
+    passes mpirun -n 10 ./bits 9
+    expected=$(<"$out")
+    for driver in uring epoll; do
+        export DUNLIN_TCP_DRIVER=$driver
+        same "$(mpirun --timeout 60 -H node1:5,node2:5 ./bits 9)" "$expected"
+        same "$(mpirun --timeout 60 -n 10 -hostfile hostfile --map-by node ./bits 9)" "$expected"
+        same "$(DUNLIN_TRANSPORT=tcp mpirun --timeout 60 -H node1:5,node2:5 ./bits 9)" "$expected"
+    done
+}
+
+# Each rank sleeps on shared memory and TCP at once.
+case_threads_lose_no_wake_up() {
+    DUNLIN_WAIT="sleep" mpirun --timeout 60 -H node1:2,node2:2 ./threads 1 >"$out"
+    DUNLIN_TCP_DRIVER=epoll mpirun --timeout 60 -H node1:2,node2:2 ./threads 1 >>"$out"
+    same "$(<"$out")" ''
+}
+
+case_ranks_that_have_finalized_fail_no_wait() {
+    passes mpirun -hostfile hostfile --map-by node ./endings outlives_others 1.2
+    passes mpirun -hostfile hostfile ./endings late_for_gather 2.2
+    start mpirun -H node1,node2 ./endings needs_finalized MPI_Recv
+    ends 5000 16 '^rank 0: MPI_Recv: rank 1 has finalized'
+}
+
+# COMPUTE_SECONDS=130 tries it against the default limits.
+case_computing_is_not_silence() {
+    local limits=(-x DUNLIN_TCP_SILENCE=3 --link-timeout 3)
+    [[ -z ${COMPUTE_SECONDS:-} ]] || limits=()
+    mpirun --timeout 300 -n 5 -hostfile hostfile --map-by node "${limits[@]}" \
+        ./endings computes "${COMPUTE_SECONDS:-8}" >"$out" 2>&1
+    says '^ok'
+}
+
+case_more_peers_than_the_soft_limit_on_descriptors() {
+    passes mpirun -H node1,node2:550,node3:550 sh -c 'ulimit -Sn 1024; exec ./endings star'
 }
 
 case_abort_on_another_host() {
@@ -33,27 +81,35 @@ case_abort_on_another_host() {
 }
 
 case_mpi_rank_killed_in_mid_transfer() {
-    start mpirun -H node1,node2,node3 sh -c 'echo "up $(hostname) $$ $PPID"; exec ./service_threads 100000000'
-    within 10000 started 3
-    sleep 1
+    start_transfers
     kill_on node2 rank
     ends 2000 137 'mpirun: rank 1 on node2 was killed by signal 9'
+    same "$(grep -cv '^up' "$out")" 1
+}
+
+case_agent_killed_in_mid_transfer() {
+    start_transfers
+    kill_on node3 agent
+    ends 2000 1 'lost host node3: its agent was killed by signal 9'
+}
+
+case_ctrl_c_in_mid_transfer() {
+    start_transfers
+    kill -INT -- "-$job"
+    ends 2000 130 'signal 2'
 }
 
 case_pbs_node_file() {
     printf '%s\n' node2 node2 node3 node1 >nodes
     PBS_NODEFILE=$WORK/nodes passes mpirun ./pi
     same "$(pi_placement)" 'node1:3 node2:0,1 node3:2'
+    PBS_NODEFILE=$WORK/nodes examples 'node1:3,7 node2:0,1,4,5 node3:2,6' mpirun
 }
 
 case_hydra_starts_programs_directly() {
     local hydra=${MPI_PEERS:-$HOME/.cache/mpi-peers}/mpich/bin/mpiexec.hydra
     [[ -x $hydra ]] || hydra=$(command -v mpiexec.hydra) || skip "needs MPICH's mpiexec.hydra"
-    passes "$hydra" -iface eth0 -hosts node1:3,node2:3,node3:2 -n 8 ./pi
-    same "$(pi_placement)" 'node1:0,1,2 node2:3,4,5 node3:6,7'
-    passes "$hydra" -iface eth0 -hosts node1,node2,node3 -n 10 ./scatter_sum
-    passes "$hydra" -iface eth0 -hosts node1,node2,node3 -n 105 ./all_pairs
-    passes "$hydra" -iface eth0 -hosts node1,node2,node3 -n 6 ./service_threads
+    examples 'node1:0,1,2 node2:3,4,5 node3:6,7' "$hydra" -iface eth0 -hosts node1:3,node2:3,node3:2
 }
 
 case_named_interface() {
@@ -66,11 +122,25 @@ case_stage_from_one_host() {
     cp -r "$PREFIX" /mnt/dunlin
     mkdir /mnt/work
     cd /mnt/work || return
-    /mnt/dunlin/bin/mpicc "$(dirname "$0")/../../examples/c/pi.c" -o pi -lm
+    local program
+    for program in pi scatter_sum all_pairs service_threads; do
+        /mnt/dunlin/bin/mpicc -pthread "$(dirname "$0")/../../examples/c/$program.c" -o "$program" -lm
+    done
     start /mnt/dunlin/bin/mpirun -H node2 ./pi
     ends 5000 1 'cannot start on host node2: .*--stage'
-    passes /mnt/dunlin/bin/mpirun --stage --fanout 1 -hostfile "$WORK/hostfile" ./pi
-    same "$(pi_placement)" 'node1:0,1,2 node2:3,4,5 node3:6,7'
+    examples 'node1:0,1,2 node2:3,4,5 node3:6,7' /mnt/dunlin/bin/mpirun --stage --fanout 1 -hostfile "$WORK/hostfile"
+}
+
+# The mistakes that docs/cluster.md lists, other than those of case_stage_from_one_host.
+case_first_attempts_fail_as_the_manual_says() {
+    start mpirun -H nobody@node2 hostname
+    ends 5000 1 'cannot start on host node2: .*Permission denied'
+    start mpirun -H node2 --rsh 'ssh -o UserKnownHostsFile=/dev/null -o StrictHostKeyChecking=yes' hostname
+    ends 5000 1 'cannot start on host node2: .*Host key verification failed'
+    cp pi /mnt/pi
+    start mpirun -H node1,node2 /mnt/pi
+    ends 5000 127 'cannot run /mnt/pi on node2: no such program'
+    same "$(mpirun -hostfile hostfile hostname | sort | uniq -c | xargs)" '3 node1 3 node2 2 node3'
 }
 
 case_staged_files_are_removed() {
@@ -128,7 +198,7 @@ case_link_cut_in_mid_transfer() {
     # A rank that is silent for longer than the limit, on a link that stays up, must not be harmed.
     mpirun -H node3 sleep 28 &
     local quiet=$!
-    start mpirun -H node1,node2 sh -c 'echo up; while :; do seq 1000; sleep 0.01; done'
+    start mpirun -H node1,node2 ./endings endless
     within 10000 started 2
     ip link set to-node2 down
     ends 30000 1 'lost host node2: no answer' || status=1
@@ -136,6 +206,17 @@ case_link_cut_in_mid_transfer() {
     within 2000 nothing_is_left || status=1
     ip link set to-node2 up
     within 10000 ssh -n node2 true
+    return "$status"
+}
+
+# mpirun still hears both hosts, so the ranks must notice. TCP_SILENCE=30 tries the default limit.
+case_link_cut_between_two_ranks_only() {
+    local status=0 limit=${TCP_SILENCE:-3}
+    DUNLIN_TCP_SILENCE=$limit start mpirun -H node2,node3 ./endings endless
+    within 10000 started 2
+    for port in to-node2 to-node3; do bridge link set dev "$port" isolated on; done
+    ends $((limit * 1000 + 2000)) 58 '^rank .: MPI_Sendrecv_replace: rank . cannot be reached' || status=1
+    for port in to-node2 to-node3; do bridge link set dev "$port" isolated off; done
     return "$status"
 }
 

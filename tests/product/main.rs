@@ -2,5 +2,12 @@
 
 mod abi;
 mod collectives;
+mod failures;
+mod guest;
 mod install;
 mod local_calls;
+mod reductions;
+mod resources;
+mod scenarios;
+mod support;
+mod threads;
