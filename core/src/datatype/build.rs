@@ -218,6 +218,8 @@ struct Tally {
     primitives: i128,
     external_size: i128,
     data: Option<Span>,
+    /// The data, and the padding of each element that holds some.
+    padded: Option<Span>,
     marks: Option<Span>,
     depth: u16,
     alignment: u8,
@@ -230,6 +232,7 @@ impl Tally {
         primitives: 0,
         external_size: 0,
         data: None,
+        padded: None,
         marks: None,
         depth: 0,
         alignment: 1,
@@ -248,8 +251,9 @@ impl Tally {
         let addresses = Span { low: displacement, high: displacement }
             .plus(Span::of_steps(count, stride))
             .plus(Span::of_steps(piece.count, layout.extent));
+        let bounds = addresses.plus(Span::new(layout.lower_bound, layout.extent));
         if layout.marked {
-            self.marks = Some(addresses.plus(Span::new(layout.lower_bound, layout.extent)).join(self.marks));
+            self.marks = Some(bounds.join(self.marks));
         }
         if layout.size == 0 {
             return;
@@ -260,6 +264,7 @@ impl Tally {
             self.one_run &= before.high == data.low;
         }
         self.data = Some(data.join(self.data));
+        self.padded = Some(bounds.join(self.padded));
         if layout.alignment > self.alignment {
             self.alignment = layout.alignment;
         }
@@ -275,9 +280,12 @@ impl Tally {
             return Err(LayoutError::TooDeep);
         }
         let data = if let Some(data) = self.data { data } else { Span::ZERO };
-        let padding = data.len().wrapping_neg() & (self.alignment as i128 - 1);
+        // MPI's formula rounds up the data alone, which can end a type inside its last element. Programs
+        // expect what other implementations give: whole elements.
+        let padded = if let Some(padded) = self.padded { padded } else { Span::ZERO };
+        let padding = padded.len().wrapping_neg() & (self.alignment as i128 - 1);
         let bounds =
-            if let Some(marks) = self.marks { marks } else { data.plus(Span { low: 0, high: padding }) };
+            if let Some(marks) = self.marks { marks } else { padded.plus(Span { low: 0, high: padding }) };
         if !(fits(self.size) && fits(self.external_size) && data.fits() && bounds.fits()) {
             return Err(LayoutError::Overflow);
         }

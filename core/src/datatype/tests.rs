@@ -47,6 +47,8 @@ impl Random {
 struct TypeMap {
     entries: Vec<(i64, Primitive)>,
     marks: Option<(i64, i64)>,
+    /// Where the padding of the elements ends.
+    padded_to: Option<i64>,
 }
 
 impl TypeMap {
@@ -58,8 +60,9 @@ impl TypeMap {
 
     fn bounds(&self) -> (i64, i64) {
         let (low, high) = self.true_bounds();
+        let high = self.padded_to.unwrap_or(high);
         let alignment = self.entries.iter().map(|entry| entry.1.alignment()).max().unwrap_or(1);
-        self.marks.unwrap_or((low, low + ((high - low) as usize).next_multiple_of(alignment) as i64))
+        self.marks.unwrap_or_else(|| (low, low + ((high - low) as usize).next_multiple_of(alignment) as i64))
     }
 
     fn extent(&self) -> i64 {
@@ -68,9 +71,12 @@ impl TypeMap {
     }
 
     fn append(&mut self, displacement: i64, count: u64, element: &Self) {
-        let extent = element.extent();
+        let (extent, (_, end)) = (element.extent(), element.bounds());
         for base in (0..count as i64).map(|index| displacement + index * extent) {
             self.entries.extend(element.entries.iter().map(|&(at, primitive)| (base + at, primitive)));
+            if !element.entries.is_empty() {
+                self.padded_to = self.padded_to.max(Some(base + end));
+            }
             if let Some((low, high)) = element.marks {
                 let (least, greatest) = self.marks.unwrap_or((i64::MAX, i64::MIN));
                 self.marks = Some((least.min(base + low), greatest.max(base + high)));
@@ -382,6 +388,15 @@ fn absolute_addresses_work_from_a_null_base_and_count_their_holders() {
     assert_eq!(holders.load(Ordering::Acquire), 1);
     buffer.window(2, 0).release();
     assert_eq!(holders.load(Ordering::Acquire), 0);
+}
+
+#[test]
+fn an_extent_covers_the_padding_of_the_last_element() {
+    let int = Layout::primitive(Primitive::I32);
+    let inner = Layout::byte_vector(3, 4, 25, &int).unwrap();
+    let outer = Layout::byte_vector(2, 3, 273, &inner).unwrap();
+    assert_eq!((inner.true_extent(), inner.extent()), (66, 68));
+    assert_eq!((outer.true_extent(), outer.extent()), (475, 480));
 }
 
 #[test]
