@@ -11,8 +11,9 @@ fn thousands_of_ranks_each_talk_to_few() {
     let ranks = setting("DUNLIN_TEST_RANKS").unwrap_or(2100) as u32;
     for crowded in [false, true] {
         let mut setup = Setup { crowded, segment: 256, ..Setup::calm(ranks) };
-        // Links are touched only when used, so the room for them is address space alone.
+        // Links and first credit are touched only when used, so the room for them is address space alone.
         setup.limits = Limits::SMALL.with_peers(ranks as usize).with_envelopes(128).with_heap(8 << 10);
+        setup.limits.budget = 1200 * ranks as usize;
         let peers = setup.run(async |node| {
             let seat = Seat::world(node);
             Call::plain(Kind::Barrier, 0).run(node, seat).await.unwrap();
