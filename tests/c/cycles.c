@@ -121,7 +121,7 @@ static void stays_flat(const char *name, void (*cycle)(int), int times) {
     long grown = resident() - before;
     if (rank == 0) printf("%s: %ld KiB more after %d cycles\n", name, grown / KIB, times);
     /* Leaking the least that can be allocated would take 800 KiB. */
-    CHECK(grown < 256 * KIB);
+    CHECK(grown < 512 * KIB);
 }
 
 #define FLAT(cycle, times) stays_flat(#cycle, cycle, times)

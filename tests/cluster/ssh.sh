@@ -134,7 +134,7 @@ case_stage_from_one_host() {
 # The mistakes that docs/cluster.md lists, other than those of case_stage_from_one_host.
 case_first_attempts_fail_as_the_manual_says() {
     start mpirun -H nobody@node2 hostname
-    ends 5000 1 'cannot start on host node2: .*Permission denied'
+    ends 5000 1 'cannot start on host nobody@node2: .*Permission denied'
     start mpirun -H node2 --rsh 'ssh -o UserKnownHostsFile=/dev/null -o StrictHostKeyChecking=yes' hostname
     ends 5000 1 'cannot start on host node2: .*Host key verification failed'
     cp pi /mnt/pi

@@ -1,5 +1,6 @@
 //! Allocation, processor time, memory, and large numbers of objects.
 
+use std::sync::Mutex;
 use std::thread;
 
 use dunlin_tests::{Program, run};
@@ -7,6 +8,9 @@ use dunlin_tests::{Program, run};
 use crate::support::{CROWDED, EPOLL, ROOMY, TCP, is_quiet, job_after, run_with};
 
 const RESOURCES: &str = "tests/c/resources.c";
+
+/// Taken by the tests that make round trips by the million, which are far slower side by side.
+static ROUND_TRIPS: Mutex<()> = Mutex::new(());
 
 #[test]
 fn a_million_calls_allocate_nothing() {
@@ -43,6 +47,7 @@ fn a_flood_stays_within_the_budget() {
 
 #[test]
 fn a_million_sends_can_be_received_last_first() {
+    let _alone = ROUND_TRIPS.lock();
     let program = Program::build(RESOURCES);
     is_quiet(&program.run(2, &["last_first"]));
     is_quiet(&program.run_alone(&["last_first"]));
@@ -60,6 +65,7 @@ fn a_hundred_thousand_communicators_can_live() {
 
 #[test]
 fn making_and_freeing_leaves_memory_flat() {
+    let _alone = ROUND_TRIPS.lock();
     is_quiet(&Program::build("tests/c/cycles.c").run(2, &[]));
 }
 
