@@ -51,7 +51,7 @@ $(BUILT)/libmpi_abi.a: compile ;
 # MPI_ names are weak, so that a profiler can define them too.
 $(TREE)/lib/libmpi_abi.a: $(BUILT)/libmpi_abi.a
 	@$(LD) -r $$(awk 'NR > 1 { print "-u", $$1, "-u", "P" $$1 }' capi/abi/functions.tsv) $< -o $(BUILT)/mpi_abi.o
-	@$(OBJCOPY) -w -G 'MPI_*' -G 'PMPI_*' -G 'MPIX_*' -W 'MPI_*' -R .group -R .llvmbc -R .llvmcmd $(BUILT)/mpi_abi.o
+	@$(OBJCOPY) -w -G 'MPI_*' -G 'PMPI_*' -G 'MPIX_*' -G 'PMPIX_*' -W 'MPI_*' -W 'MPIX_*' -R .group -R .llvmbc -R .llvmcmd $(BUILT)/mpi_abi.o
 	@rm -f $@
 	@$(AR) rcsD $@ $(BUILT)/mpi_abi.o
 

@@ -18,7 +18,7 @@ pub trait Handle: Copy + Eq + Send + Sync + 'static {
 
     fn bits(self) -> usize;
 
-    /// The name of a predefined handle.
+    /// The name of a predefined handle. Of two, it is the later in the table, which is the older in MPI.
     fn name(self) -> Option<&'static str>;
 
     #[inline(always)]
@@ -74,7 +74,7 @@ macro_rules! handles {
             }
 
             fn name(self) -> Option<&'static str> {
-                Self::PREDEFINED.iter().find(|(handle, _)| *handle == self).map(|(_, name)| *name)
+                Self::PREDEFINED.iter().rfind(|(handle, _)| *handle == self).map(|(_, name)| *name)
             }
         }
     )*};

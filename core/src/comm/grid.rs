@@ -102,7 +102,8 @@ impl Search {
         if left == 1 {
             self.factors[0] = rest;
             let (found, best) = (&self.factors[..self.len], &self.best[..self.len]);
-            if (Self::spread(found), found) < (Self::spread(best), best) {
+            // Of two that are as even, the later one has the larger small factors.
+            if Self::spread(found) <= Self::spread(best) {
                 self.best = self.factors;
             }
             return;
@@ -211,7 +212,8 @@ mod tests {
             |ranks, mut dimensions: [u32; 3]| balance_dimensions(ranks, &mut dimensions).map(|()| dimensions);
         assert_eq!(balanced(6, [0, 3, 0]), Ok([2, 3, 1]));
         assert_eq!(balanced(7, [0, 0, 0]), Ok([7, 1, 1]));
-        assert_eq!(balanced(360, [0, 0, 0]), Ok([9, 8, 5]));
+        assert_eq!(balanced(360, [0, 0, 0]), Ok([10, 6, 6]));
+        assert_eq!(balanced(5040, [0, 0, 0]), Ok([21, 16, 15]));
         assert_eq!(balanced(1 << 30, [0, 0, 0]), Ok([1024; 3]));
         assert!(balanced(7, [0, 3, 0]).is_err());
         assert!(balanced(8, [2, 2, 1]).is_err());
