@@ -97,9 +97,10 @@ impl Key {
 
     #[inline(always)]
     fn hash(self) -> u32 {
-        // Odd multipliers with well-mixed bits; the product's high half depends on the tag's every bit.
+        // The last multiplier is 2⁶⁴ over the golden ratio, so tags in a row spread evenly over the top
+        // bits. A table looks at the low ones.
         let spread = self.context.0.wrapping_add(self.source.0.into()).wrapping_mul(0xd6e8_feb8_6659_fd93);
         let mixed = (spread ^ spread >> 32).wrapping_add(self.tag.0.into());
-        (mixed.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32
+        ((mixed.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32).reverse_bits()
     }
 }

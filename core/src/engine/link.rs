@@ -36,6 +36,8 @@ pub struct Link {
     pub allowance: Allowance,
     /// New messages, in order.
     pub sends: List<Request>,
+    /// Counts those that have joined `sends` since it was last empty.
+    pub queued: u8,
     /// Requests that owe a small frame, which need not wait for `sends`.
     pub replies: List<Request>,
     pub streams: List<Request>,
@@ -65,6 +67,7 @@ impl Link {
             credit: Credit::new(first_credit),
             allowance: Allowance::new(first_credit),
             sends: List::EMPTY,
+            queued: 0,
             replies: List::EMPTY,
             streams: List::EMPTY,
             leaving: List::EMPTY,

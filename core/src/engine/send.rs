@@ -1,5 +1,6 @@
 //! Starts sends.
 
+use super::link::Link;
 use super::request::{Fault, Owner, Revocation};
 use super::store::{Body, Message, cost};
 use super::{Engine, Operation, Phase, Request, RequestId, State};
@@ -12,6 +13,10 @@ use crate::{Rank, Result, Status, Tag};
 
 /// A longer message to this process itself waits for its receive, which saves a copy.
 const LONGEST_STORED_SELF_SEND: u64 = 64 << 10;
+
+/// How often a call that queues a send tries the full link again. A program that starts many sends
+/// without polling would otherwise leave their receiver idle.
+const SENDS_PER_TRY: u8 = 16;
 
 /// When a send may complete.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -140,12 +145,14 @@ impl State<'_> {
             return self.send_to_self(id);
         }
         let link = self.peers.member(peer);
-        let is_first = self.peers[link].sends.is_empty();
+        let Link { sends, queued, .. } = &mut self.peers[link];
+        *queued = if sends.is_empty() { 0 } else { queued.wrapping_add(1) };
+        let is_time_to_try = queued.is_multiple_of(SENDS_PER_TRY);
         self.requests[id].phase = Phase::Unsent;
         self.peers[link].sends.push(&mut self.requests, id);
         if self.peers[link].loss.is_some() {
             self.strand(transport, id);
-        } else if is_first {
+        } else if is_time_to_try {
             self.wake_link(link);
             self.flush_link(transport, link);
         }

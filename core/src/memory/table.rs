@@ -3,6 +3,9 @@
 
 use super::{Arena, Id, Prefix, Slots};
 
+/// Up to this size a table has two buckets for each entry, which spares most look-ups a second entry.
+const MOST_SPARE_BUCKETS: u32 = 1 << 14;
+
 /// Says where an entry keeps its key and its chain, since one entry can be in several tables.
 pub trait Keyed<T>: Copy {
     type Key: Copy + PartialEq;
@@ -47,9 +50,9 @@ impl<'m, T> Table<'m, T> {
     #[inline]
     pub fn insert<K: Keyed<T>>(&mut self, slots: &mut impl Slots<T>, keyed: K, id: Id<T>) {
         self.len += 1;
-        if self.len as usize > self.buckets.len() {
-            self.split(slots, keyed);
-        }
+        while (self.len + self.len.min(MOST_SPARE_BUCKETS)) as usize > self.buckets.len()
+            && self.split(slots, keyed)
+        {}
         self.link(slots, keyed, id);
     }
 
@@ -85,11 +88,12 @@ impl<'m, T> Table<'m, T> {
         keyed.set_chain(&mut slots[id], self.buckets[bucket].replace(id));
     }
 
+    /// `false` if the table has all the buckets that it can have.
     #[cold]
-    fn split<K: Keyed<T>>(&mut self, slots: &mut impl Slots<T>, keyed: K) {
+    fn split<K: Keyed<T>>(&mut self, slots: &mut impl Slots<T>, keyed: K) -> bool {
         let new = self.buckets.len();
         if self.buckets.push(None).is_none() {
-            return;
+            return false;
         }
         self.mask = (new as u32 + 1).next_power_of_two() - 1;
         let mut rest = self.buckets[new & (self.mask >> 1) as usize].take();
@@ -97,5 +101,6 @@ impl<'m, T> Table<'m, T> {
             rest = keyed.chain(&slots[id]);
             self.link(slots, keyed, id);
         }
+        true
     }
 }
