@@ -1,7 +1,7 @@
 # make            build everything into target/dist/tree, laid out as it is installed
 # make demo       build an MPI program and run it on 4 ranks
 # make test       run the tests that need no root and no downloads
-# make install    install under PREFIX (and DESTDIR); VERBS=1 adds InfiniBand and RoCE
+# make install    install under PREFIX (and DESTDIR)
 # make bench      time Dunlin beside Open MPI and MPICH; SUITES="shm match" picks suites
 # make docs       regenerate docs/supported.md
 
@@ -16,7 +16,6 @@ TREE := $(BUILT)/tree
 ROOT = $(DESTDIR)$(PREFIX)
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 SONAME := libmpi_abi.so.$(shell awk '$$1 == "MPI_ABI_VERSION" { print $$3 }' capi/abi/constants.tsv)
-FEATURES := $(if $(filter 1,$(VERBS)),--features dunlin-capi/verbs)
 # mpiexec is a link to mpirun.
 PROGRAMS := mpirun mpicc mpicxx
 # Build systems ask pkg-config for an MPI by any of these names.
@@ -30,6 +29,10 @@ GENERATED := sed -n '/"build-script-executed".*dunlin-capi/s/.*"out_dir":"\([^"]
 COPY := install -C -m 644
 COPY_PROGRAM := install -C -m 755
 
+ifeq ($(VERBS),1)
+$(error this version has no verbs transport; build without VERBS=1, and use the cards through TCP)
+endif
+
 .PHONY: all compile demo test install bench docs clean
 .DELETE_ON_ERROR:
 
@@ -38,7 +41,7 @@ all: compile $(TREE)/lib/libmpi_abi.a $(PACKAGES:%=$(TREE)/lib/pkgconfig/%.pc)
 compile:
 	@mkdir -p $(TREE)/bin $(TREE)/include $(TREE)/lib/pkgconfig
 	$(CARGO) build --locked --profile dist -p dunlin-capi -p dunlin-launcher --lib $(PROGRAMS:%=--bin %) \
-		$(FEATURES) $(JSON) >$(BUILT)/build.json
+		$(JSON) >$(BUILT)/build.json
 	@$(COPY) "$$($(GENERATED) $(BUILT)/build.json)/mpi.h" $(TREE)/include
 	@$(COPY_PROGRAM) $(PROGRAMS:%=$(BUILT)/%) $(TREE)/bin
 	@ln -sf mpirun $(TREE)/bin/mpiexec
