@@ -91,6 +91,10 @@ fn export_body(abi: &Abi, call: &Call) -> String {
 
 /// Turns a collective's last arguments into its form and, if it moves blocks, the first into its sides.
 fn bundle(call: &Call, arguments: &mut Vec<String>) {
+    // A failure of these forms shows in another call, which must be able to name this one.
+    if call.parameters.last().is_some_and(|last| last.name == "request") {
+        arguments.last_mut().expect("it has a last").push_str(&format!(", &{:?}", call.name));
+    }
     let position = |name| call.parameters.iter().position(|p| p.name.starts_with(name));
     let mut wrap = |range: Range<usize>, constructor: &str| {
         let bundled = format!("crate::collective::{constructor}({})", arguments[range.clone()].join(", "));

@@ -16,12 +16,13 @@ use crate::{datatype, request};
 use dunlin_core::datatype::BufferMut;
 use dunlin_core::raw::{Collective, CommId, RequestId};
 
-/// Which of a collective's three calls was made, with the arguments that follow the communicator.
+/// Which of a collective's three calls was made, with the arguments that follow the communicator
+/// and, if it returns a request, its name.
 #[derive(Clone, Copy)]
 pub enum Form {
     Blocking(),
-    Nonblocking(Out<MPI_Request>),
-    Persistent(MPI_Info, Out<MPI_Request>),
+    Nonblocking(Out<MPI_Request>, &'static &'static str),
+    Persistent(MPI_Info, Out<MPI_Request>, &'static &'static str),
 }
 
 /// A collective whose arguments are being checked.
@@ -52,8 +53,8 @@ impl Form {
     fn run(self, comm: MPI_Comm, make: impl FnOnce(Call) -> Result<RequestId>) -> Result {
         let handle = match self {
             Self::Blocking() => None,
-            Self::Nonblocking(handle) => Some(handle.checked()?),
-            Self::Persistent(hints, handle) => Some(Info::hints(hints).and(handle.checked())?),
+            Self::Nonblocking(handle, _) => Some(handle.checked()?),
+            Self::Persistent(hints, handle, _) => Some(Info::hints(hints).and(handle.checked())?),
         };
         handle.inspect(|handle| handle.set(MPI_REQUEST_NULL));
         let comm = engine::comm(comm)?;
@@ -87,8 +88,8 @@ impl Call<'_, '_> {
         let collective = self.engine.collective(self.comm);
         Ok(describe(match self.form {
             Form::Blocking() => collective.blocking(),
-            Form::Nonblocking(_) => collective,
-            Form::Persistent(..) => collective.persistent(),
+            Form::Nonblocking(_, name) => collective.named(name),
+            Form::Persistent(.., name) => collective.named(name).persistent(),
         })?)
     }
 }

@@ -57,10 +57,17 @@ impl Failure {
         self.0.cause
     }
 
+    /// Says in which earlier call the failure lies.
+    #[cold]
+    pub fn in_call(mut self, call: &&str) -> Self {
+        self.0.message.insert_str(0, &format!("{call}: "));
+        self
+    }
+
     /// The message, with all that is known of the cause. The engine must not be borrowed.
     pub fn explain(&self) -> String {
         match self.0.cause.zip(crate::runtime::running()) {
-            Some((cause, mpi)) => mpi.explain(cause),
+            Some((cause, mpi)) => self.0.message.replacen(&cause.to_string(), &mpi.explain(cause), 1),
             None => self.to_string(),
         }
     }

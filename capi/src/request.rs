@@ -64,6 +64,8 @@ impl Ending {
         let Err(failure) = outcome.and_then(Outcome::result).map_err(Failure::from) else {
             return Self::Succeeded(status);
         };
+        let failure =
+            outcome.ok().and_then(|outcome| outcome.name).into_iter().fold(failure, Failure::in_call);
         let failure = comm.map(engine::comm_handle).into_iter().fold(failure, Failure::on);
         Self::Other(Box::new(Other::Failed(status, failure)))
     }

@@ -135,6 +135,7 @@ pub struct Collective<'e, 'm> {
     least_lanes: u32,
     most_lanes: u32,
     patience: u32,
+    name: Option<&'static &'static str>,
     holdings: Holdings,
 }
 
@@ -151,6 +152,7 @@ impl<'m, T: Transport> Engine<'m, T> {
             least_lanes: LEAST_LANES,
             most_lanes: 8,
             patience: 0,
+            name: None,
             holdings: Holdings::EMPTY,
         }
     }
@@ -171,6 +173,13 @@ impl Collective<'_, '_> {
     #[inline(always)]
     pub fn blocking(mut self) -> Self {
         self.patience = self.state.patience;
+        self
+    }
+
+    /// Gives it a name for its [outcome](crate::raw::Outcome), since a failure may show in a later call.
+    #[inline(always)]
+    pub fn named(mut self, name: &'static &'static str) -> Self {
+        self.name = Some(name);
         self
     }
 
@@ -288,7 +297,8 @@ impl Collective<'_, '_> {
                 self.patience,
             )
         };
-        let task = state.heap.lease(1, new_task).ok_or_else(|| state.heap_full())?;
+        let mut task = state.heap.lease(1, new_task).ok_or_else(|| state.heap_full())?;
+        task[0].name = self.name;
         let comm = &mut state.comms[self.comm.0];
         let (lane, tag) = self.tagged.unwrap_or_else(|| (Lane::Collective, comm.next_tag(self.persistent)));
         let key = Key { context: comm.context(lane), source: Rank(comm.first_local() + comm.rank.0), tag };

@@ -190,7 +190,7 @@ impl Options {
             // These ask for what happens anyway.
             "oversubscribe" | "allow-run-as-root" | "use-hwthread-cpus" | "genvall" | "envall" | "q"
             | "quiet" => {}
-            "report-bindings" | "display-allocation" | "v" | "verbose" => {
+            "report-bindings" | "display-allocation" | "print-all-exitcodes" | "v" | "verbose" => {
                 self.ignored.push(format!("--{name}"))
             }
             _ => return Err("unknown option; `mpirun --help` lists the known ones".into()),
@@ -254,6 +254,9 @@ impl Options {
     fn set_mca(&mut self, key: &str, value: &OsStr) -> bool {
         match key.replace("_ssh_", "_rsh_").as_str() {
             "btl_tcp_if_include" => self.use_interfaces(value.to_owned()),
+            "btl_tcp_if_exclude" => {
+                self.use_interfaces(format!("^{}", value.to_string_lossy().replace(',', ",^")).into());
+            }
             "plm_rsh_agent" | "orte_rsh_agent" => self.use_shell(value),
             "plm_rsh_args" => self.shell_arguments = shell::split(value),
             "plm_rsh_no_tree_spawn" if value == "0" || value == "false" => {}
@@ -270,7 +273,8 @@ impl Options {
         for (name, value) in std::env::vars_os() {
             let name = name.to_string_lossy();
             match name.strip_prefix("OMPI_MCA_").or(name.strip_prefix("PRTE_MCA_")) {
-                Some("btl_tcp_if_include") if std::env::var_os("DUNLIN_IFACE").is_some() => {}
+                Some("btl_tcp_if_include" | "btl_tcp_if_exclude")
+                    if std::env::var_os("DUNLIN_IFACE").is_some() => {}
                 Some(key) => _ = self.set_mca(key, &value),
                 None => {}
             }

@@ -93,7 +93,7 @@ fn join(settings: &Settings, mut launcher: Launcher) -> Result<Mpi, InitError> {
     let hosts = Hosts::find(&mut launcher)?;
     let local = hosts.ranks_beside(rank);
     let (host, is_one_host) = (local[0], local.len() == size as usize);
-    let crowding = hosts::crowding(local.len());
+    let crowding = hosts::crowding(settings, local.len());
     if settings.transport == TransportChoice::Shm && !is_one_host {
         return Err(InitError::new(
             "DUNLIN_TRANSPORT is shm, but the job has several hosts; use auto or tcp",
@@ -103,7 +103,7 @@ fn join(settings: &Settings, mut launcher: Launcher) -> Result<Mpi, InitError> {
         if settings.transport != TransportChoice::Tcp && local.len() > 1 { local } else { Vec::new() };
 
     if rank == 0 {
-        let is_crowded = hosts::crowding(hosts.most_ranks()).is_some();
+        let is_crowded = hosts::crowding(settings, hosts.most_ranks()).is_some();
         launcher.put(Terms::KEY, &Terms::propose(settings, size, is_crowded)?.to_string())?;
     }
     let handover = (neighbours.first() == Some(&rank)).then(Handover::open).transpose()?;

@@ -1,6 +1,7 @@
 //! All that a user can set, and the `DUNLIN_*` variables that set it.
 
 use std::ffi::OsString;
+use std::num::NonZeroUsize;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -10,8 +11,8 @@ use crate::{InitError, Limits, TcpOptions};
 const MOST_ENTRIES: usize = (1 << 23) - 1;
 const BUDGETS: RangeInclusive<usize> = 64 << 10..=512 << 20;
 
-/// Variables that the launcher and the compiler wrappers read or set.
-const OTHERS_VARIABLES: [&str; 3] = ["DUNLIN_CC", "DUNLIN_CXX", "DUNLIN_HOST_CORES"];
+/// Variables that the compiler wrappers read.
+const OTHERS_VARIABLES: [&str; 2] = ["DUNLIN_CC", "DUNLIN_CXX"];
 
 /// What carries the messages.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -24,7 +25,7 @@ pub enum TransportChoice {
     Shm,
     /// TCP, even within a host.
     Tcp,
-    /// InfiniBand or RoCE, even within a host. No build has it yet, so it is an error.
+    /// InfiniBand or RoCE, even within a host. This version does not have it, so it is an error.
     Verbs,
 }
 
@@ -58,6 +59,8 @@ pub struct Settings {
     pub transport: TransportChoice,
     /// What a blocked call does.
     pub wait: Wait,
+    /// How many cores the ranks of this host have between them; by default, all that are online.
+    pub host_cores: Option<NonZeroUsize>,
     /// The sizes of the pools, which cost nothing until they are used. `peers` counts only those beyond
     /// the job's own. If the address space is limited, all but the budget shrink to fit.
     pub limits: Limits,
@@ -84,6 +87,7 @@ impl Default for Settings {
         Self {
             transport: TransportChoice::Auto,
             wait: Wait::Auto,
+            host_cores: None,
             limits,
             cross_process_copy: true,
             tcp: TcpOptions::default(),
@@ -112,10 +116,10 @@ struct Variable {
     show: fn(&Settings) -> String,
 }
 
-const VARIABLES: [Variable; 9] = [
+const VARIABLES: [Variable; 10] = [
     Variable {
         name: "DUNLIN_TRANSPORT",
-        description: "What carries the messages: auto, shm, tcp or verbs",
+        description: "What carries the messages: auto, shm or tcp",
         read: |settings, text| choose(&TRANSPORTS, text).map(|choice| settings.transport = choice),
         show: |settings| word_for(&TRANSPORTS, settings.transport),
     },
@@ -124,6 +128,15 @@ const VARIABLES: [Variable; 9] = [
         description: "What a blocked call does: auto, spin or sleep",
         read: |settings, text| choose(&WAITS, text).map(|wait| settings.wait = wait),
         show: |settings| word_for(&WAITS, settings.wait),
+    },
+    Variable {
+        name: "DUNLIN_HOST_CORES",
+        description: "How many cores the ranks of this host have between them",
+        read: |settings, text| {
+            settings.host_cores = Some(text.parse().map_err(|_| "use a number of cores, from 1")?);
+            Ok(())
+        },
+        show: |settings| settings.host_cores.map_or_else(String::new, |cores| cores.to_string()),
     },
     Variable {
         name: "DUNLIN_BUDGET",

@@ -18,5 +18,12 @@ int main(int argc, char **argv) {
     CALL(MPI_Alltoall, out, count, MPI_INT, in, count, MPI_INT);
     CALL(MPI_Gatherv, out, count, MPI_INT, in, counts, places, MPI_INT, 0);
     CALL(MPI_Alltoallv, out, counts, places, MPI_INT, in, counts, places, MPI_INT);
+    MPI_Request request = MPI_REQUEST_NULL;
+    if (strcmp(argv[1], "MPI_Ibcast") == 0) MPI_Ibcast(in, count, MPI_INT, 0, WORLD, &request);
+    if (strcmp(argv[1], "MPI_Allreduce_init") == 0) {
+        MPI_Allreduce_init(out, in, count, MPI_INT, MPI_SUM, WORLD, MPI_INFO_NULL, &request);
+        MPI_Start(&request);
+    }
+    MPI_Waitall(1, &request, MPI_STATUSES_IGNORE);
     return MPI_Finalize();
 }

@@ -19,7 +19,7 @@ fn a_bad_argument_gives_its_class_and_cause() {
 #[test]
 fn collectives_whose_sizes_disagree_name_both() {
     let program = Program::build("tests/c/mismatch.c");
-    let calls = "Bcast Reduce Allreduce Scan Gather Scatter Allgather Alltoall Gatherv Alltoallv";
+    let calls = "Bcast Reduce Allreduce Scan Gather Scatter Allgather Alltoall Gatherv Alltoallv Ibcast Allreduce_init";
     for call in calls.split(' ').map(|call| format!("MPI_{call}")) {
         for (count, odd) in [(5, 7), (100_000, 5), (100_000, 100_001)] {
             for cores in [ROOMY, CROWDED] {

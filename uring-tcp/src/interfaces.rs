@@ -66,10 +66,13 @@ pub(crate) fn list(options: &Options) -> io::Result<Vec<Interface>> {
 /// The addresses to listen on, best first: in the filter's order, then by speed, then IPv4 before IPv6.
 pub(crate) fn choose(all: &[Interface], options: &Options) -> io::Result<Vec<IpAddr>> {
     let rules = if options.loopback_only { &[][..] } else { &options.interfaces.0 };
+    let rules_that =
+        |exclude| rules.iter().filter(move |(_, excludes)| *excludes == exclude).map(|(rule, _)| rule);
     let networked = all.iter().any(|interface| interface.running && !interface.subnet.ip.is_loopback());
-    let place = |interface: &Interface| match rules {
-        [] => (interface.subnet.ip.is_loopback() != networked).then_some(0),
-        _ => rules.iter().position(|rule| rule.matches(interface)),
+    let place = |interface: &Interface| match rules_that(false).next() {
+        _ if rules_that(true).any(|rule| rule.matches(interface)) => None,
+        None => (interface.subnet.ip.is_loopback() != networked).then_some(0),
+        Some(_) => rules_that(false).position(|rule| rule.matches(interface)),
     };
     let mut chosen = Vec::from_iter(all.iter().filter(|one| one.running && place(one).is_some()));
     if chosen.len() > 1 {
@@ -116,11 +119,12 @@ impl Rule {
     }
 }
 
-/// Interface names and subnets, best first, parsed from a list such as `ib0,10.1.0.0/16,fd00::/8`.
+/// Interface names and subnets, best first, parsed from a list such as `ib0,10.1.0.0/16,fd00::/8`. One that
+/// begins with `^` is left out instead.
 ///
 /// The default, which is also the empty text, leaves the choice to the transport.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct InterfaceFilter(Vec<Rule>);
+pub struct InterfaceFilter(Vec<(Rule, bool)>);
 
 impl FromStr for InterfaceFilter {
     type Err = ParseError;
@@ -128,7 +132,9 @@ impl FromStr for InterfaceFilter {
     fn from_str(text: &str) -> Result<Self, ParseError> {
         let parse = |item: &str| {
             let advice = "an interface such as eth0 nor a subnet such as 10.1.0.0/16";
-            Rule::parse(item).ok_or_else(|| ParseError(format!("{item:?} is neither {advice}")))
+            let rule =
+                Rule::parse(item.strip_prefix('^').unwrap_or(item)).map(|rule| (rule, item.starts_with('^')));
+            rule.ok_or_else(|| ParseError(format!("{item:?} is neither {advice}")))
         };
         text.trim().split_terminator(',').map(str::trim).map(parse).collect::<Result<_, _>>().map(Self)
     }
@@ -136,9 +142,9 @@ impl FromStr for InterfaceFilter {
 
 impl fmt::Display for InterfaceFilter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let show = |rule: &Rule| match rule {
-            Rule::Name(name) => name.clone(),
-            Rule::Subnet(Subnet { ip, prefix }) => format!("{ip}/{prefix}"),
+        let show = |(rule, excludes): &(Rule, bool)| match (if *excludes { "^" } else { "" }, rule) {
+            (mark, Rule::Name(name)) => format!("{mark}{name}"),
+            (mark, Rule::Subnet(Subnet { ip, prefix })) => format!("{mark}{ip}/{prefix}"),
         };
         f.write_str(&Vec::from_iter(self.0.iter().map(show)).join(","))
     }
@@ -183,5 +189,13 @@ mod tests {
         for text in ["10.0.0.0/33", "10.0.0/8", "eth0,,eth1", "eth 0", "::/x", "a-name-that-is-too-long"] {
             assert!(text.parse::<InterfaceFilter>().is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn a_caret_leaves_an_interface_out() {
+        let host = [("lo", "127.0.0.1", true), ("net0", "10.0.0.5", true), ("docker0", "172.17.0.1", true)];
+        assert_eq!(chosen(&host, "^lo,^docker0").unwrap(), "10.0.0.5");
+        assert_eq!(chosen(&host, "0.0.0.0/0,^10.0.0.0/8,^lo").unwrap(), "172.17.0.1");
+        assert!(chosen(&host, "^net0,^docker0").unwrap_err().contains("matches ^net0,^docker0"));
     }
 }

@@ -36,6 +36,8 @@ pub struct Outcome {
     pub error: Option<Error>,
     /// The communicator that it failed on.
     pub comm: Option<CommId>,
+    /// The [name](crate::raw::Collective::named) of a collective that has one.
+    pub name: Option<&'static &'static str>,
 }
 
 impl Outcome {
@@ -449,9 +451,15 @@ impl<T: Transport> Engine<'_, T> {
         match request.phase {
             Phase::Complete => {
                 let error = self.state.error_of(request);
-                Ok(Outcome { status: request.status(), error, comm: error.and(request.comm).map(CommId) })
+                let name = if let Operation::Task(task) = &request.operation { task[0].name } else { None };
+                Ok(Outcome {
+                    status: request.status(),
+                    error,
+                    comm: error.and(request.comm).map(CommId),
+                    name,
+                })
             }
-            Phase::Inactive => Ok(Outcome { status: Status::EMPTY, error: None, comm: None }),
+            Phase::Inactive => Ok(Outcome { status: Status::EMPTY, error: None, comm: None, name: None }),
             _ => Err(Error::invalid(Argument::Request, "the request is still pending")),
         }
     }

@@ -56,6 +56,7 @@ pub(crate) struct Task {
     pub root: Option<(u32, u32)>,
     /// How long a step may look for its message while the caller is blocked anyway.
     pub patience: u32,
+    pub name: Option<&'static &'static str>,
     pub work: Option<Piece>,
     pub error: Option<Error>,
     pub status: Status,
@@ -76,6 +77,7 @@ impl Task {
             claim: None,
             root: None,
             patience,
+            name: None,
             work: None,
             error: None,
             status: Status::EMPTY,

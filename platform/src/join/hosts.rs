@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use super::Launcher;
-use crate::InitError;
+use crate::{InitError, Settings};
 
 /// A number for each rank's host.
 pub struct Hosts(Vec<u32>);
@@ -74,11 +74,10 @@ fn parse_mapping(text: &str, size: u32) -> Option<Vec<u32>> {
 }
 
 /// How many of `ranks` share each core of this host, if more than one.
-pub fn crowding(ranks: usize) -> Option<u32> {
+pub fn crowding(settings: &Settings, ranks: usize) -> Option<u32> {
     // A rank that is bound sees one core, so our launcher says how many it had. Under another launcher,
     // a mask that is smaller than the host is taken as this rank's share of it.
-    let told = std::env::var("DUNLIN_HOST_CORES").ok().and_then(|cores| cores.parse().ok());
-    let cores: usize = told.filter(|&cores| cores > 0).unwrap_or_else(super::launcher::online_cores);
+    let cores = settings.host_cores.map_or_else(super::launcher::online_cores, usize::from);
     (ranks > cores).then(|| ranks.div_ceil(cores) as u32)
 }
 

@@ -21,8 +21,16 @@ const LONGEST_REPLY: u64 = 64 << 20;
 const ABORT_GRACE: Duration = Duration::from_secs(1);
 
 /// Variables by which launchers that may not speak PMI-1 say how many tasks they started.
-const TASK_COUNTS: [&str; 5] =
-    ["PMI_SIZE", "SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE", "PALS_LOCAL_SIZE"];
+const TASK_COUNTS: [&str; 6] = [
+    "PMI_SIZE",
+    "SLURM_STEP_NUM_TASKS",
+    "OMPI_COMM_WORLD_SIZE",
+    "MV2_COMM_WORLD_SIZE",
+    "PALS_LOCAL_SIZE",
+    "FLUX_JOB_SIZE",
+];
+/// Others say only which task this is. The first cannot tell, and the launcher ends it when the rest fail.
+const TASK_NUMBERS: [&str; 4] = ["PMIX_RANK", "PMI_ID", "PALS_RANKID", "ALPS_APP_PE"];
 
 /// The launcher's descriptor has an owner, or has been closed.
 static TAKEN: AtomicBool = AtomicBool::new(false);
@@ -41,10 +49,10 @@ fn number(name: &str) -> Option<u32> {
 
 /// Running each task as a job of its own would give wrong answers without a word.
 fn refuse_several_tasks() -> Result<(), InitError> {
-    let counted = TASK_COUNTS.iter().find_map(|&name| Some((name, number(name).filter(|&tasks| tasks > 1)?)));
-    let Some((name, value)) =
-        counted.or_else(|| Some(("PMIX_RANK", number("PMIX_RANK").filter(|&rank| rank > 0)?)))
-    else {
+    let above = |names: &[&'static str], most: u32| {
+        names.iter().find_map(|&name| Some((name, number(name).filter(|&value| value > most)?)))
+    };
+    let Some((name, value)) = above(&TASK_COUNTS, 1).or_else(|| above(&TASK_NUMBERS, 0)) else {
         return Ok(());
     };
     Err(InitError::new(format_args!(
