@@ -30,8 +30,7 @@ fn flush_of(comm: Option<CommId>) -> Result {
 }
 
 fn take(comm: Option<CommId>) -> Result<Option<Attachment<'static>>> {
-    flush_of(comm)?;
-    Ok(engine::with(|engine| engine.detach(comm))?)
+    Ok(engine::wait(|engine| (engine.is_flushed(comm) != Ok(false)).then(|| engine.detach(comm)))?)
 }
 
 /// Before a communicator is freed, since the program may then free its buffer.

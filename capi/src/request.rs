@@ -7,7 +7,7 @@ use crate::general::Callbacks;
 use crate::prelude::*;
 use crate::runtime;
 use dunlin::Status;
-use dunlin::raw::{Outcome, RequestId};
+use dunlin::raw::{Outcome, Progress, RequestId};
 use std::sync::Arc;
 
 #[inline(always)]
@@ -40,6 +40,8 @@ pub fn make(
 /// What became of a request, as far as it can be learnt under the engine's lock.
 enum Ending {
     Succeeded(Status),
+    /// It was null, or persistent and not started.
+    Inactive,
     Other(Box<Other>),
 }
 
@@ -84,6 +86,9 @@ impl Ending {
 
     #[inline(never)]
     fn take_any(engine: &mut Engine, id: RequestId, handle: &mut MPI_Request) -> Self {
+        if matches!(engine.progress(id), Ok(Progress::Inactive)) {
+            return Self::Inactive;
+        }
         if engine.progress(id).is_ok() && !engine.is_persistent(id) {
             *handle = MPI_REQUEST_NULL;
         }
@@ -99,6 +104,7 @@ impl Ending {
     fn peek(engine: &mut Engine, id: RequestId) -> Self {
         match Callbacks::of(engine, id) {
             Some(callbacks) => Self::Other(Box::new(Other::General(callbacks, false))),
+            None if matches!(engine.progress(id), Ok(Progress::Inactive)) => Self::Inactive,
             None => Self::of(engine.outcome(id)),
         }
     }
@@ -109,6 +115,10 @@ impl Ending {
         match self {
             Self::Succeeded(found) => {
                 status.report(found.into());
+                Ok(())
+            }
+            Self::Inactive => {
+                status.offer(MPI_Status::EMPTY);
                 Ok(())
             }
             Self::Other(other) => other.report(status),

@@ -88,11 +88,15 @@ pub(crate) struct State<'m> {
     unowned_error: Option<Error>,
     last_send_turn: u64,
     leaving: bool,
+    /// Whether a freed receive may have lost its last source since `leave` looked.
+    freed_receives_need_a_look: bool,
     pub orphans: Orphans<'m>,
     /// Detected at the first typed reduction.
     pub cpu: Option<Cpu>,
     pub patience: u32,
 }
+
+const DETACHED_PER_POLL: u32 = 32;
 
 const fn store_entries(limits: &Limits) -> usize {
     limits.envelopes.saturating_add(Budget::units_in(limits.budget))
@@ -151,6 +155,7 @@ impl<'m> State<'m> {
             unowned_error: None,
             last_send_turn: 0,
             leaving: false,
+            freed_receives_need_a_look: false,
             orphans: Orphans::new(),
             cpu: None,
             patience: 0,
@@ -168,6 +173,21 @@ impl<'m> State<'m> {
         while let Some(id) = self.requests.next(at) {
             visit(self, id);
             at = Some(id);
+        }
+    }
+
+    /// A poll inside another call. Whoever sleeps on the transport must then look again.
+    #[inline(never)]
+    fn poll_unasked(&mut self, transport: &mut impl Transport) -> bool {
+        let active = transport.poll(self) | self.chores(transport);
+        self.has_chores = true;
+        active
+    }
+
+    /// Keeps operations that nobody waits for from piling up in a program that never polls.
+    fn tend_detached(&mut self, transport: &mut impl Transport) {
+        if self.detached % DETACHED_PER_POLL == DETACHED_PER_POLL - 1 {
+            self.poll_unasked(transport);
         }
     }
 

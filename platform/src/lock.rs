@@ -120,6 +120,7 @@ impl<T> Lock<T> {
 
     #[cold]
     fn end_favour(&self) {
+        self.contenders.fetch_add(1, Relaxed);
         self.favoured.store(NOBODY, SeqCst);
         if membarrier(MembarrierCommand::PrivateExpedited).is_err() {
             // A filter has been installed since we registered. Every running thread takes a timer
@@ -129,6 +130,7 @@ impl<T> Lock<T> {
         while self.favoured_is_inside.load(Acquire) {
             thread::yield_now();
         }
+        self.contenders.fetch_sub(1, Relaxed);
     }
 
     /// Whether a thread waits for the lock. One that polls should then stand back, as the mutex is unfair.

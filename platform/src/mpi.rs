@@ -241,7 +241,7 @@ impl<T: Transport + Send + 'static> Mpi<T> {
 
     fn sleep<'a>(&'a self, mut shared: Guard<'a, Shared<T>>) -> Guard<'a, Shared<T>> {
         let wake = shared.engine.transport().prepare_sleep();
-        if shared.engine.poll() || wake == Wake::Now {
+        if shared.engine.poll() || shared.engine.has_work() || wake == Wake::Now {
             self.sleeper.cancel();
             return shared;
         }

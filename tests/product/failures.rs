@@ -121,3 +121,12 @@ fn nothing_is_left_two_seconds_after_a_sigkill() {
         assert!(!job.wait().unwrap().success());
     }
 }
+
+#[test]
+fn tasks_of_a_launcher_without_pmi_refuse_to_run_apart() {
+    let program = Program::build("examples/c/pi.c");
+    for name in ["SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMIX_RANK", "PMI_ID", "PALS_RANKID"] {
+        let complaint = run(dunlin_tests::command(program.path()).env(name, "2")).exits(16);
+        assert!(complaint.contains(&format!("{name}=2")) && complaint.contains("--mpi=pmi2"), "{complaint}");
+    }
+}

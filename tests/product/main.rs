@@ -7,6 +7,7 @@ mod guest;
 mod install;
 mod local_calls;
 mod reductions;
+mod requests;
 mod resources;
 mod scenarios;
 mod support;

@@ -27,7 +27,7 @@ impl Requests<'_> {
     #[inline(always)]
     fn end(&mut self, engine: &mut Engine, index: usize) -> Ending {
         match (try_id(self.handles()[index]), self) {
-            (None, _) => Ending::Succeeded(dunlin::Status::EMPTY),
+            (None, _) => Ending::Inactive,
             (Some(id), Self::Ending(handles)) => Ending::take(engine, id, &mut handles[index]),
             (Some(id), Self::Looking(_)) => Ending::peek(engine, id),
         }
@@ -89,7 +89,7 @@ impl Requests<'_> {
         statuses: Out<MPI_Status>,
         mut pick: impl FnMut(&Engine, usize, MPI_Request) -> bool,
     ) -> (usize, Result) {
-        let (mut next, mut ended, mut first_failure) = (first, first, None);
+        let (mut next, mut ended, mut failures) = (first, first, Vec::new());
         // SAFETY: there is a status for each request, and `ended` never passes `next`.
         let status = |index| unsafe { statuses.at(index) };
         // The lock is let go only for a request that needs more than its status written.
@@ -99,21 +99,27 @@ impl Requests<'_> {
                 if pick(engine, next - 1, handle) {
                     ended += 1;
                     match self.end(engine, next - 1) {
-                        Ending::Succeeded(found) => status(ended - 1).offer(found.into()),
+                        Ending::Succeeded(found) => status(ended - 1).report(found.into()),
                         other => return Some(other),
                     }
                 }
             }
             None
         }) {
-            status(ended - 1).offer(MPI_Status::EMPTY);
             if let Err(failure) = other.report(status(ended - 1)) {
                 error_code::remember(failure.code(), &failure.to_string());
-                let _ = crate::status::set_error(status(ended - 1), failure.code());
-                first_failure.get_or_insert((next - 1, failure));
+                failures.push((ended - 1, next - 1, failure));
             }
         }
-        (ended, first_failure.map_or(Ok(()), |(index, failure)| Err(in_status(index, failure))))
+        // `MPI_ERROR` is written only along with `MPI_ERR_IN_STATUS`, and then in every status.
+        let successes = (0..if failures.is_empty() { 0 } else { ended }).map(|at| (at, MPI_SUCCESS));
+        for (at, code) in successes.chain(failures.iter().map(|(at, _, failure)| (*at, failure.code()))) {
+            let _ = crate::status::set_error(status(at), code);
+        }
+        (
+            ended,
+            failures.into_iter().next().map_or(Ok(()), |(_, index, failure)| Err(in_status(index, failure))),
+        )
     }
 
     #[inline(always)]
@@ -125,7 +131,7 @@ impl Requests<'_> {
                 for handle in handles.iter_mut() {
                     let Some(found) = try_id(*handle).and_then(|id| engine.try_finish(id)) else { break };
                     // SAFETY: there is a status for each request.
-                    unsafe { statuses.at(ended) }.offer(found.into());
+                    unsafe { statuses.at(ended) }.report(found.into());
                     (*handle, ended) = (MPI_REQUEST_NULL, ended + 1);
                 }
             });

@@ -56,8 +56,17 @@ impl<'r, R: Runtime> Communicator<'r, R> {
 
     /// Blocks until the attached buffer is empty, and gives it back if there is one.
     pub fn detach_buffer(&self, senders: Senders) -> Result<Option<Attachment<'static>>> {
-        self.flush_buffer(senders).run()?;
-        lend(self.runtime, |engine| engine.detach(self.owner(senders).map(|comm| comm.0)))
+        let comm = self.owner(senders).map(|comm| comm.0);
+        // Another thread may send between the flush and the look.
+        loop {
+            self.flush_buffer(senders).run()?;
+            let detach = |engine: &mut Engine<'_, _>| {
+                (engine.is_flushed(comm) != Ok(false)).then(|| engine.detach(comm))
+            };
+            if let Some(detached) = lend(self.runtime, detach) {
+                return detached;
+            }
+        }
     }
 }
 

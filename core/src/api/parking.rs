@@ -163,20 +163,47 @@ impl Roster {
         }
     }
 
-    /// Retires berths until one is pending, and returns whether all are gone. The newest go first, since
-    /// one may have borrowed from an older persistent request that was leaked.
+    /// The requests of the berths, newest first.
     ///
     /// # Safety
     ///
-    /// The engine must be that of the berths, and none of their handles may be used again.
+    /// The roster must not change meanwhile.
+    unsafe fn requests(&self) -> impl Iterator<Item = RequestId> {
+        // SAFETY: each is on this roster.
+        let follow = |head: Option<NonNull<Head>>| head.map(|head| unsafe { head.as_ref() });
+        let heads = core::iter::successors(follow(self.first), move |head| follow(head.next));
+        heads.filter(|head| head.state.load(Ordering::Acquire) != SPENT).filter_map(|head| head.request)
+    }
+
+    /// Retires all berths once none is pending, and returns whether it has. Until then a reduction's
+    /// closure may run, and use any handle. The newest go first, since one may have borrowed from an older
+    /// persistent request that was leaked.
+    ///
+    /// `awaited` spares most calls a look at every berth. It is the middle one of those pending, so about
+    /// half are over by the next look, in whichever order they end.
+    ///
+    /// # Safety
+    ///
+    /// The engine must be that of the berths, and only their own closures may use their handles again.
     #[inline]
-    pub unsafe fn drain<T: Transport>(&mut self, engine: &mut Engine<'_, T>) -> bool {
+    pub unsafe fn drain<T: Transport>(
+        &mut self,
+        engine: &mut Engine<'_, T>,
+        awaited: &mut Option<RequestId>,
+    ) -> bool {
+        if awaited.is_some_and(|id| !engine.is_over(id)) {
+            return false;
+        }
+        // SAFETY: we have it mutably.
+        let pending = unsafe { self.requests() }.filter(|&id| !engine.is_over(id)).count();
+        // SAFETY: likewise.
+        *awaited = unsafe { self.requests() }.filter(|&id| engine.is_pending(id)).nth(pending / 2);
+        if pending > 0 {
+            return false;
+        }
         while let Some(head) = self.first {
             // SAFETY: it is on this roster.
-            let Head { next, request, state, .. } = unsafe { head.as_ref() };
-            if state.load(Ordering::Acquire) != SPENT && request.is_some_and(|id| !engine.is_over(id)) {
-                return false;
-            }
+            let Head { next, .. } = unsafe { head.as_ref() };
             self.first = *next;
             // SAFETY: the caller's promise, and it has just been found over and taken off.
             if let Some(error) = unsafe { Self::retire(engine, head) } {

@@ -98,7 +98,7 @@ impl<T: Transport> Idle<'_, T> {
     pub fn prepare_sleep(&self) -> Wake {
         self.0.lend(|engine| {
             let wake = engine.transport().prepare_sleep();
-            if engine.poll() { Wake::Now } else { wake }
+            if engine.poll() || engine.has_work() { Wake::Now } else { wake }
         })
     }
 }

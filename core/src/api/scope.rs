@@ -2,6 +2,7 @@
 
 use core::cell::UnsafeCell;
 use core::marker::PhantomData;
+use core::sync::atomic::{AtomicPtr, Ordering};
 use core::{fmt, mem};
 
 use super::Communicator;
@@ -32,12 +33,17 @@ struct Unwinding<'a, R: Runtime>(&'a R, &'a UnsafeCell<Roster>);
 impl<R: Runtime> Unwinding<'_, R> {
     #[inline]
     fn drain(&self) -> Result<()> {
-        // SAFETY: the scope's closure has ended, and with it every handle and every other use of the roster.
-        let (in_flight, roster) = (InFlight, unsafe { &mut *self.1.get() });
-        // SAFETY: its berths are this runtime's, and their requests the scope's.
-        unsafe { self.0.wait(|engine| roster.drain(engine).then_some(())) };
+        let (in_flight, roster, mut awaited) = (InFlight, AtomicPtr::new(self.1.get()), None);
+        // SAFETY: the scope's closure has ended, so only a reduction's can still use the roster or a handle,
+        // and none runs while the engine is lent. The berths are this runtime's, their requests the scope's.
+        let error = unsafe {
+            self.0.wait(|engine| {
+                let roster = &mut *roster.load(Ordering::Relaxed);
+                roster.drain(engine, &mut awaited).then_some(roster.error)
+            })
+        };
         in_flight.land();
-        roster.error.map_or(Ok(()), Err)
+        error.map_or(Ok(()), Err)
     }
 }
 

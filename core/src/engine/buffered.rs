@@ -13,6 +13,9 @@ use crate::{Argument, Error, Result, Status};
 /// A buffered message takes at most this many bytes of the attached buffer beyond its own length.
 pub const BUFFERED_OVERHEAD: usize = 48;
 
+/// How long a buffered send polls, while polls move something, before it reports that there is no room.
+const MOST_POLLS_FOR_ROOM: u32 = 1 << 16;
+
 /// Where buffered sends are copied to.
 #[derive(Debug)]
 pub enum Attachment<'b> {
@@ -40,7 +43,20 @@ impl<'m> State<'m> {
         comm.map(|comm| self.comms.get(comm).map(|_| comm.0)).transpose()
     }
 
+    /// Room comes back only by polling, which a program that makes nothing but buffered sends never asks for.
     pub(super) fn send_copy(&mut self, transport: &mut impl Transport, message: Outgoing) -> Result<()> {
+        let mut result = self.try_send_copy(transport, message);
+        for _ in 0..MOST_POLLS_FOR_ROOM {
+            if result.is_ok() || !self.poll_unasked(transport) {
+                break;
+            }
+            result = self.try_send_copy(transport, message);
+        }
+        self.tend_detached(transport);
+        result
+    }
+
+    fn try_send_copy(&mut self, transport: &mut impl Transport, message: Outgoing) -> Result<()> {
         self.expect_spare_requests(1)?;
         let on_comm = !self.comms[message.comm].attached.is_empty();
         let heap_full = self.heap_full();
@@ -140,7 +156,13 @@ impl<'m, T: Transport> Engine<'m, T> {
         Ok(RequestId(id))
     }
 
-    /// Gives back an attached buffer that has been [flushed](Self::flush_attached), if there is one.
+    /// Whether an attached buffer holds no message.
+    pub fn is_flushed(&mut self, comm: Option<CommId>) -> Result<bool> {
+        let scope = self.state.scope(comm)?;
+        Ok(self.state.attached(scope).0.iter().all(|attached| attached.pending == 0))
+    }
+
+    /// Gives back an attached buffer that [is flushed](Self::is_flushed), if there is one.
     pub fn detach(&mut self, comm: Option<CommId>) -> Result<Option<Attachment<'static>>> {
         let scope = self.state.scope(comm)?;
         let (attached, heap) = self.state.attached(scope);

@@ -158,7 +158,7 @@ impl State<'_> {
             Frame::Refuse { send, envelopes } => self.on_refuse(link, send, envelopes)?,
             Frame::Resume => self.peers[link].refusal = Refusal::None,
             Frame::Abandon { context, tag, cause } => self.on_abandon(from, context, tag, cause),
-            Frame::Closing => self.peers[link].closing = true,
+            Frame::Closing => (self.peers[link].closing, self.freed_receives_need_a_look) = (true, true),
         }
         Ok(Flow::More)
     }

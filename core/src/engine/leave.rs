@@ -45,7 +45,7 @@ impl<T: Transport> Engine<'_, T> {
     /// Finishes freed and buffered operations, then says goodbye to every peer. Call it between polls
     /// until it returns `true`, and then drop the engine; dropped earlier, it looks dead to its peers.
     pub fn leave(&mut self) -> bool {
-        if self.state.detached > 0 {
+        if self.state.detached > 0 && core::mem::take(&mut self.state.freed_receives_need_a_look) {
             self.state.end_freed_receives();
             self.state.flush_if_busy(&mut self.transport);
         }

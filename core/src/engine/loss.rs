@@ -32,7 +32,7 @@ impl State<'_> {
 
     #[cold]
     pub(super) fn reap(&mut self, transport: &mut impl Transport) {
-        self.peers.unreaped = false;
+        (self.peers.unreaped, self.freed_receives_need_a_look) = (false, true);
         let mut at = None;
         while let Some(link) = self.peers.links.next(at) {
             at = Some(link);

@@ -416,6 +416,7 @@ impl State<'_> {
             return self.remove_request(id);
         }
         request.owner = Owner::Nobody;
+        self.freed_receives_need_a_look |= request.phase == Phase::Posted;
         self.detached += 1;
     }
 
@@ -524,6 +525,7 @@ impl<T: Transport> Engine<'_, T> {
             ));
         }
         self.state.detach(request.0);
+        self.state.tend_detached(&mut self.transport);
         Ok(())
     }
 
