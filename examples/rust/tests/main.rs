@@ -1,0 +1,39 @@
+//! Rust programs under the installed `mpirun`.
+
+mod allocations;
+
+use dunlin_tests::{installed, run};
+
+/// The lines that a job prints, sorted.
+fn lines(program: &str, ranks: u32) -> Vec<String> {
+    let output = run(installed("mpirun").args(["-n", &ranks.to_string(), program])).succeeds();
+    let mut lines: Vec<_> = output.lines().map(String::from).collect();
+    lines.sort();
+    lines
+}
+
+#[test]
+fn hello_adds_up_the_ranks() {
+    let expected = [0, 1, 2, 3].map(|rank| format!("rank {rank} of 4: the ranks add up to 6"));
+    assert_eq!(lines(env!("CARGO_BIN_EXE_hello"), 4), expected);
+}
+
+#[test]
+fn halo_gives_one_answer_on_any_number_of_ranks() {
+    // The farthest cell is 48 steps away, and the peak follows from the stencil's Fourier modes.
+    let mode = |index: u32| (f64::from(index) * std::f64::consts::TAU / 48.0).cos() / 4.0;
+    let modes = (0..48 * 48).map(|index| (0.5 + mode(index / 48) + mode(index % 48)).powi(60));
+    let peak = 1000.0 * modes.sum::<f64>() / (48.0 * 48.0);
+    let expected = [format!("the hottest cell has {peak:.6}, and the farthest has been warm for 13 steps")];
+    for ranks in [1, 4, 6] {
+        assert_eq!(lines(env!("CARGO_BIN_EXE_halo"), ranks), expected);
+    }
+}
+
+#[test]
+fn requests_all_arrive() {
+    assert_eq!(
+        lines(env!("CARGO_BIN_EXE_requests"), 3),
+        ["3 reports, and numbers that add up to 3000", "rank 0 is well", "rank 1 is well", "rank 2 is well"]
+    );
+}
