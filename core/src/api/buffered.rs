@@ -2,7 +2,7 @@
 
 use super::buffer::Lent;
 use super::communicator::lend;
-use super::operation::{Launch, gives};
+use super::operation::{Form, Launch, gives};
 use super::operator::Kept;
 use super::point_to_point::Borrowed;
 use super::sealed::Sealed;
@@ -80,7 +80,7 @@ impl Launch<()> for Flushing<'_> {
         engine: &mut Engine<'_, T>,
         _: Lent<()>,
         _: Kept<()>,
-        _: bool,
+        _: Form,
     ) -> Result<Option<RequestId>> {
         engine.flush_attached(self.0.map(|comm| comm.0)).map(Some)
     }

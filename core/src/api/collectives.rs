@@ -2,7 +2,7 @@
 
 use super::blocks::{Blocks, BlocksMut, Cut, readable, writable};
 use super::buffer::{Buffers, Lent, Source, Target};
-use super::operation::{Launch, Repeatable, gives};
+use super::operation::{Form, Launch, Repeatable, gives};
 use super::operator::Kept;
 use super::point_to_point::Borrowed;
 use super::sealed::Sealed;
@@ -37,10 +37,14 @@ impl Borrowed<'_> {
     pub(super) fn collective<'e, 'm, T: Transport>(
         self,
         engine: &'e mut Engine<'m, T>,
-        persistent: bool,
+        form: Form,
     ) -> Collective<'e, 'm> {
         let collective = engine.collective(self.0);
-        if persistent { collective.persistent() } else { collective }
+        match form {
+            Form::Blocking => collective.blocking(),
+            Form::Nonblocking => collective,
+            Form::Persistent => collective.persistent(),
+        }
     }
 }
 
@@ -254,9 +258,9 @@ impl<B: Buffers> Launch<B> for Moving<'_, B> {
         engine: &mut Engine<'_, T>,
         buffers: Lent<B>,
         _: Kept<()>,
-        persistent: bool,
+        form: Form,
     ) -> Result<Option<RequestId>> {
-        (self.make)(self.comm.collective(engine, persistent), buffers, &self.plan).map(Some)
+        (self.make)(self.comm.collective(engine, form), buffers, &self.plan).map(Some)
     }
 }
 

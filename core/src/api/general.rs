@@ -4,7 +4,7 @@ use core::fmt;
 
 use super::buffer::Lent;
 use super::communicator::{ALIVE, lend};
-use super::operation::{Launch, gives};
+use super::operation::{Form, Launch, gives};
 use super::operator::Kept;
 use super::sealed::Sealed;
 use super::{Communicator, Request};
@@ -67,7 +67,7 @@ impl Launch<()> for General {
         engine: &mut Engine<'_, T>,
         _: Lent<()>,
         _: Kept<()>,
-        _: bool,
+        _: Form,
     ) -> Result<Option<RequestId>> {
         engine.start_general(0).map(Some)
     }

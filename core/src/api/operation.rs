@@ -10,6 +10,13 @@ use super::{Failed, Persistent, Request, Scope};
 use crate::transport::Transport;
 use crate::{Engine, RequestId, Result, Runtime, Status};
 
+#[derive(Clone, Copy)]
+pub enum Form {
+    Blocking,
+    Nonblocking,
+    Persistent,
+}
+
 /// A kind of [`Operation`] on the buffers `B`.
 pub trait Launch<B: Buffers>: Sealed {
     /// What [`Operation::run`] gives: a [`Status`] if it receives a message, and otherwise nothing.
@@ -24,6 +31,16 @@ pub trait Launch<B: Buffers>: Sealed {
     #[doc(hidden)]
     fn output(status: Status) -> Self::Output;
 
+    #[doc(hidden)]
+    const HAS_SHORTCUT: bool = false;
+
+    /// Does the whole operation without a request, or declines and has no effect.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn shortcut<T: Transport>(&self, _: &mut Engine<'_, T>, _: &Lent<B>) -> Option<Status> {
+        None
+    }
+
     /// Makes a request, unless the operation is over at once. After an error nothing is lent.
     #[doc(hidden)]
     fn launch<T: Transport>(
@@ -31,7 +48,7 @@ pub trait Launch<B: Buffers>: Sealed {
         engine: &mut Engine<'_, T>,
         buffers: Lent<B>,
         operator: Kept<Self::Operator>,
-        persistent: bool,
+        form: Form,
     ) -> Result<Option<RequestId>>;
 }
 
@@ -77,23 +94,20 @@ impl<'r, R: Runtime, B: Buffers, L: Launch<B>> Operation<'r, R, B, L> {
     #[inline(always)]
     pub fn run(self) -> Result<L::Output> {
         let Self { runtime, mut buffers, mut kind } = self;
-        let (anchor, operator) = (buffers.anchor(), kind.operator());
-        let in_flight = InFlight;
-        // SAFETY: the buffers, their anchor and the operator stay in this frame until the request is over,
-        // since `in_flight` stops unwinding. The only request that is touched is the one made here.
-        let launched = unsafe {
-            runtime.with(
+        let anchor = buffers.anchor();
+        // SAFETY: the buffers stay in this frame, unused, and a shortcut keeps no pointer and no request.
+        let result = unsafe {
+            if !L::HAS_SHORTCUT {
+                block(runtime, &mut kind, anchor)
+            } else if let Some(status) = runtime.shortcut(
                 #[inline(always)]
-                |engine| kind.launch(engine, Lent::new(&anchor), Kept::new(&operator), false),
-            )
+                |engine| kind.shortcut(engine, &Lent::new(&anchor)),
+            ) {
+                Ok(status)
+            } else {
+                block_out_of_line(runtime, kind, anchor)
+            }
         };
-        let result = match launched {
-            // SAFETY: the request is ours.
-            Ok(Some(request)) => unsafe { finish(runtime, request) },
-            Ok(None) => Ok(Status::EMPTY),
-            Err(error) => Err(error),
-        };
-        in_flight.land();
         result.map(L::output)
     }
 
@@ -125,7 +139,7 @@ impl<'r, R: Runtime, B: Buffers, L: Launch<B>> Operation<'r, R, B, L> {
         B: 'static,
         L::Operator: 'static,
     {
-        Parked::owned(self, false).map(Request)
+        Parked::owned(self, Form::Nonblocking).map(Request)
     }
 
     /// Starts it in a scope, which waits for it at its end unless the request is waited for before.
@@ -142,7 +156,7 @@ impl<'r, R: Runtime, B: Buffers, L: Launch<B>> Operation<'r, R, B, L> {
         B: 'scope,
         L::Operator: 'scope,
     {
-        Parked::scoped(self, scope, false).map(Request)
+        Parked::scoped(self, scope, Form::Nonblocking).map(Request)
     }
 }
 
@@ -153,7 +167,7 @@ impl<'r, R: Runtime, B: Buffers, L: Repeatable<B>> Operation<'r, R, B, L> {
         B: 'static,
         L::Operator: 'static,
     {
-        Parked::owned(self, true).map(Persistent::new)
+        Parked::owned(self, Form::Persistent).map(Persistent::new)
     }
 
     /// Makes a request that can be started any number of times within a scope.
@@ -169,7 +183,7 @@ impl<'r, R: Runtime, B: Buffers, L: Repeatable<B>> Operation<'r, R, B, L> {
         B: 'scope,
         L::Operator: 'scope,
     {
-        Parked::scoped(self, scope, true).map(Persistent::new)
+        Parked::scoped(self, scope, Form::Persistent).map(Persistent::new)
     }
 }
 
@@ -177,6 +191,47 @@ impl<R, B, L> fmt::Debug for Operation<'_, R, B, L> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Operation").finish_non_exhaustive()
     }
+}
+
+/// Launches an operation, and waits for it.
+///
+/// # Safety
+///
+/// The anchor must be valid until this returns.
+#[inline(always)]
+unsafe fn block<R: Runtime, B: Buffers, L: Launch<B>>(
+    runtime: &R,
+    kind: &mut L,
+    anchor: B::Anchor,
+) -> Result<Status> {
+    let operator = kind.operator();
+    let in_flight = InFlight;
+    // SAFETY: the anchor and the operator stay in this frame until the request is over, since `in_flight`
+    // stops unwinding. The only request that is touched is the one made here.
+    let result = unsafe {
+        let launched = runtime.with(
+            #[inline(always)]
+            |engine| kind.launch(engine, Lent::new(&anchor), Kept::new(&operator), Form::Blocking),
+        );
+        match launched {
+            Ok(Some(request)) => finish(runtime, request),
+            Ok(None) => Ok(Status::EMPTY),
+            Err(error) => Err(error),
+        }
+    };
+    in_flight.land();
+    result
+}
+
+/// [`block`], with its terms, so that a call's own code is only the shortcut.
+#[inline(never)]
+unsafe fn block_out_of_line<R: Runtime, B: Buffers, L: Launch<B>>(
+    runtime: &R,
+    mut kind: L,
+    anchor: B::Anchor,
+) -> Result<Status> {
+    // SAFETY: the contracts are the same.
+    unsafe { block(runtime, &mut kind, anchor) }
 }
 
 /// Waits for a request and takes its outcome.

@@ -11,7 +11,7 @@ use core::sync::atomic::{AtomicU8, Ordering};
 
 use super::buffer::{Buffers, Lent};
 use super::communicator::expect_same;
-use super::operation::{InFlight, Launch};
+use super::operation::{Form, InFlight, Launch};
 use super::operator::Kept;
 use super::{Failed, Operation, Scope};
 use crate::memory::Chain;
@@ -66,6 +66,11 @@ unsafe fn vacate<T>(engine: &mut Engine<'_, T>, head: NonNull<Head>) {
 #[inline(always)]
 fn conclude<T: Transport>(engine: &mut Engine<'_, T>, request: Option<RequestId>) -> Result<Status> {
     let Some(request) = request else { return Ok(Status::EMPTY) };
+    engine.try_finish(request).map_or_else(|| conclude_any(engine, request), Ok)
+}
+
+#[inline(never)]
+fn conclude_any<T: Transport>(engine: &mut Engine<'_, T>, request: RequestId) -> Result<Status> {
     let outcome = engine.outcome(request)?;
     engine.free_request(request)?;
     outcome.result()
@@ -286,7 +291,7 @@ unsafe fn park<T: Transport, B: Buffers, L: Launch<B>>(
     engine: &mut Engine<'_, T>,
     buffers: B,
     kind: &mut L,
-    persistent: bool,
+    form: Form,
 ) -> Result<(NonNull<Head>, Option<RequestId>), Failed<B>> {
     let Some(lease) = engine.state.heap.lease_uninit::<Berth<B, L::Operator>>(1) else {
         return Err(Failed { error: engine.state.heap_full(), buffers });
@@ -300,7 +305,7 @@ unsafe fn park<T: Transport, B: Buffers, L: Launch<B>>(
         (&raw mut (*at).buffers).write(buffers);
         (&raw mut (*at).operator).write(kind.operator());
         (&raw mut (*at).anchor).write((*at).buffers.anchor());
-        match kind.launch(engine, Lent::new(&(*at).anchor), Kept::new(&(*at).operator), persistent) {
+        match kind.launch(engine, Lent::new(&(*at).anchor), Kept::new(&(*at).operator), form) {
             Ok(request) => {
                 let (drop_buffers, state) = (drop_buffers::<B>, AtomicU8::new(HELD));
                 (&raw mut (*at).head).write(Head { next: None, drop_buffers, block, request, state });
@@ -317,21 +322,21 @@ unsafe fn park<T: Transport, B: Buffers, L: Launch<B>>(
 
 impl<'s, R: Runtime, B: Buffers> Parked<'s, R, B> {
     #[inline(always)]
-    pub fn owned<L: Launch<B>>(operation: Operation<'s, R, B, L>, persistent: bool) -> Result<Self, Failed<B>>
+    pub fn owned<L: Launch<B>>(operation: Operation<'s, R, B, L>, form: Form) -> Result<Self, Failed<B>>
     where
         B: 'static,
         L::Operator: 'static,
     {
         let Operation { runtime, buffers, kind } = operation;
         // SAFETY: nothing is borrowed.
-        unsafe { Self::new(runtime, None, buffers, kind, persistent) }
+        unsafe { Self::new(runtime, None, buffers, kind, form) }
     }
 
     #[inline(always)]
     pub fn scoped<L: Launch<B>>(
         operation: Operation<'_, R, B, L>,
         scope: &'s Scope<'s, '_, R>,
-        persistent: bool,
+        form: Form,
     ) -> Result<Self, Failed<B>>
     where
         B: 's,
@@ -340,7 +345,7 @@ impl<'s, R: Runtime, B: Buffers> Parked<'s, R, B> {
         let Operation { runtime, buffers, kind } = operation;
         expect_same(runtime, scope.runtime);
         // SAFETY: the roster is this runtime's, and its scope drains it before 's ends.
-        unsafe { Self::new(scope.runtime, Some(scope.roster.get()), buffers, kind, persistent) }
+        unsafe { Self::new(scope.runtime, Some(scope.roster.get()), buffers, kind, form) }
     }
 
     /// # Safety
@@ -352,7 +357,7 @@ impl<'s, R: Runtime, B: Buffers> Parked<'s, R, B> {
         roster: Option<*mut Roster>,
         mut buffers: B,
         mut kind: L,
-        persistent: bool,
+        form: Form,
     ) -> Result<Self, Failed<B>> {
         let (in_flight, kind) = (InFlight, &mut kind);
         // SAFETY: the caller's promises. Nobody else has the roster while we have the engine, and a sweep
@@ -370,7 +375,7 @@ impl<'s, R: Runtime, B: Buffers> Parked<'s, R, B> {
                         roster.sweep(engine);
                     }
                     loop {
-                        let failed = match park(engine, buffers, kind, persistent) {
+                        let failed = match park(engine, buffers, kind, form) {
                             Ok((head, request)) => {
                                 if let Some(roster) = roster {
                                     roster.push(head);

@@ -4,7 +4,7 @@ use core::marker::PhantomData;
 use core::slice;
 
 use super::buffer::{Lent, Source, Target};
-use super::operation::{Launch, Repeatable, gives};
+use super::operation::{Form, Launch, Repeatable, gives};
 use super::operator::Kept;
 use super::sealed::Sealed;
 use super::{Communicator, Operation};
@@ -145,19 +145,28 @@ impl Sealed for Sending<'_> {}
 impl<S: Source> Launch<S> for Sending<'_> {
     gives!((): _ => ());
 
+    const HAS_SHORTCUT: bool = true;
+
+    #[inline(always)]
+    fn shortcut<T: Transport>(&self, engine: &mut Engine<'_, T>, data: &Lent<S>) -> Option<Status> {
+        let may_be_direct = matches!(self.mode, SendMode::Standard | SendMode::Ready);
+        (may_be_direct && engine.try_send(self.comm.0, self.to, self.tag, data.readable()))
+            .then_some(Status::EMPTY)
+    }
+
     #[inline(always)]
     fn launch<T: Transport>(
         &mut self,
         engine: &mut Engine<'_, T>,
         data: Lent<S>,
         _: Kept<()>,
-        persistent: bool,
+        form: Form,
     ) -> Result<Option<RequestId>> {
         let Self { comm: Borrowed(comm, _), to, tag, mode } = *self;
-        if persistent {
-            engine.prepare_send(comm, to, tag, data.readable(), mode).map(Some)
-        } else {
-            engine.send(comm, to, tag, data.readable(), mode)
+        match form {
+            Form::Persistent => engine.prepare_send(comm, to, tag, data.readable(), mode).map(Some),
+            Form::Nonblocking if self.shortcut(engine, &data).is_some() => Ok(None),
+            _ => engine.send(comm, to, tag, data.readable(), mode),
         }
     }
 }
@@ -169,20 +178,29 @@ impl Sealed for Receiving<'_> {}
 impl<B: Target> Launch<B> for Receiving<'_> {
     gives!(Status: status => status);
 
+    const HAS_SHORTCUT: bool = true;
+
+    #[inline(always)]
+    fn shortcut<T: Transport>(&self, engine: &mut Engine<'_, T>, into: &Lent<B>) -> Option<Status> {
+        engine.try_receive(self.comm.0, self.from, self.tag, into.writable())
+    }
+
     #[inline(always)]
     fn launch<T: Transport>(
         &mut self,
         engine: &mut Engine<'_, T>,
         into: Lent<B>,
         _: Kept<()>,
-        persistent: bool,
+        form: Form,
     ) -> Result<Option<RequestId>> {
         let Self { comm: Borrowed(comm, _), from, tag } = *self;
-        if persistent {
-            engine.prepare_receive(comm, from, tag, into.writable()).map(Some)
-        } else {
-            engine.start_receive(comm, from, tag, into.writable()).map(Some)
-        }
+        let into = into.writable();
+        let started = match form {
+            Form::Persistent => return engine.prepare_receive(comm, from, tag, into).map(Some),
+            Form::Nonblocking => engine.try_start_receive(comm, from, tag, into),
+            Form::Blocking => None,
+        };
+        started.map_or_else(|| engine.start_receive(comm, from, tag, into), Ok).map(Some)
     }
 }
 
@@ -199,7 +217,7 @@ impl<S: Source, B: Target> Launch<(S, B)> for Exchanging<'_> {
         engine: &mut Engine<'_, T>,
         buffers: Lent<(S, B)>,
         _: Kept<()>,
-        _: bool,
+        _: Form,
     ) -> Result<Option<RequestId>> {
         let (Self { comm, to, from }, (data, into)) = (&*self, buffers.split());
         engine
@@ -217,7 +235,7 @@ impl<B: Target> Launch<B> for Exchanging<'_> {
         engine: &mut Engine<'_, T>,
         data: Lent<B>,
         _: Kept<()>,
-        _: bool,
+        _: Form,
     ) -> Result<Option<RequestId>> {
         let Self { comm, to, from } = &*self;
         engine.start_exchange(comm.0, (to.0, to.1, None), (from.0, from.1, data.writable())).map(Some)

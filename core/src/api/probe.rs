@@ -6,7 +6,7 @@ use core::fmt;
 
 use super::buffer::{Lent, Target};
 use super::communicator::{lend, lend_until};
-use super::operation::{Launch, gives};
+use super::operation::{Form, Launch, gives};
 use super::operator::Kept;
 use super::sealed::Sealed;
 use super::{Communicator, Operation};
@@ -119,7 +119,7 @@ impl<R: Runtime, B: Target> Launch<B> for Message<'_, R> {
         engine: &mut Engine<'_, T>,
         into: Lent<B>,
         _: Kept<()>,
-        _: bool,
+        _: Form,
     ) -> Result<Option<RequestId>> {
         engine.start_receive_claimed(self.id, into.writable()).inspect(|_| self.id = None).map(Some)
     }

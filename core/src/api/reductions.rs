@@ -2,7 +2,7 @@
 
 use super::blocks::count_error;
 use super::buffer::{Dense, Elements, Lent, Target};
-use super::operation::{Launch, Repeatable};
+use super::operation::{Form, Launch, Repeatable};
 use super::operator::{Kept, Operator};
 use super::point_to_point::Borrowed;
 use super::sealed::Sealed;
@@ -156,11 +156,11 @@ impl<O> Reducing<'_, O> {
     fn make<T: Transport>(
         &self,
         engine: &mut Engine<'_, T>,
-        persistent: bool,
+        form: Form,
         reduction: impl FnOnce(Cpu) -> Reduction,
     ) -> Result<Option<RequestId>> {
         let reduction = reduction(*engine.state.cpu.get_or_insert_with(Cpu::detect));
-        (self.make)(self.comm.collective(engine, persistent), reduction, self.plan).map(Some)
+        (self.make)(self.comm.collective(engine, form), reduction, self.plan).map(Some)
     }
 }
 
@@ -190,10 +190,10 @@ impl<S: Dense, B: Dense<Item = S::Item> + Target, O: Operator<S::Item>> Launch<(
         engine: &mut Engine<'_, T>,
         buffers: Lent<(S, B)>,
         operator: Kept<O>,
-        persistent: bool,
+        form: Form,
     ) -> Result<Option<RequestId>> {
         let (data, into) = buffers.split();
-        self.make(engine, persistent, |cpu| operator.reduction(&data, &into, cpu))
+        self.make(engine, form, |cpu| operator.reduction(&data, &into, cpu))
     }
 }
 
@@ -211,9 +211,9 @@ impl<B: Dense + Target, O: Operator<B::Item>> Launch<B> for Reducing<'_, O> {
         engine: &mut Engine<'_, T>,
         data: Lent<B>,
         operator: Kept<O>,
-        persistent: bool,
+        form: Form,
     ) -> Result<Option<RequestId>> {
-        self.make(engine, persistent, |cpu| operator.reduction(&data, &data, cpu))
+        self.make(engine, form, |cpu| operator.reduction(&data, &data, cpu))
     }
 }
 
