@@ -9,7 +9,9 @@ use dunlin::{Communicator, Owned, Rank, StridedMut, Tag, Varying};
 use dunlin_tests::{installed, run};
 
 const RANKS: usize = 2;
-const ROUNDS: u32 = 125_000;
+const ROUNDS: u32 = 10_000;
+/// Messages are batched so that a busy machine has few round trips to slow down.
+const BATCH: usize = 48;
 
 struct Counting(AtomicU64);
 
@@ -30,7 +32,7 @@ unsafe impl GlobalAlloc for Counting {
 #[global_allocator]
 static ALLOCATIONS: Counting = Counting(AtomicU64::new(0));
 
-/// Each round has at least three sends, three receives and two collectives on each rank.
+/// Each round has 51 sends, 51 receives and two collectives on each rank.
 fn communicate(world: &Communicator, large: &mut [u32]) -> dunlin::Result<()> {
     let (other, tag) = (Rank(1 - world.rank().0), Tag(0));
     let mut persistent = world.all_reduce_in_place(Owned(0), |a: u32, b: u32| a + b).prepare()?;
@@ -43,6 +45,15 @@ fn communicate(world: &Communicator, large: &mut [u32]) -> dunlin::Result<()> {
             world.send(left, other, tag).start_in(scope)?;
             world.send(&round, other, tag).run()
         })?;
+        let mut batch = [0; BATCH];
+        world.scope(|scope| {
+            for slot in &mut batch {
+                world.receive(slot, other, Tag(1)).start_in(scope)?;
+                world.send(&round, other, Tag(1)).run()?;
+            }
+            Ok(())
+        })?;
+        assert_eq!(batch, [round; BATCH]);
         let (last, _) = world.receive_value::<u32>(other, tag)?;
         assert_eq!((owned.wait()?.0, matrix, last), (Owned(round), [round; 4], round));
 
@@ -57,7 +68,7 @@ fn communicate(world: &Communicator, large: &mut [u32]) -> dunlin::Result<()> {
         persistent.wait()?;
         assert_eq!(persistent.buffers()?, [2 * round]);
 
-        if round % 25_000 == 0 {
+        if round % 2500 == 0 {
             let (half, copy) = (large.len() / 2, world.duplicate()?);
             let (sent, received) = large.split_at_mut(half);
             copy.send_receive(sent, (other, tag), received, (other, tag)).run()?;
