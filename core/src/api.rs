@@ -20,6 +20,8 @@ mod operation;
 #[allow(unsafe_code)]
 mod operator;
 #[allow(unsafe_code)]
+mod packing;
+#[allow(unsafe_code)]
 mod parking;
 mod point_to_point;
 mod probe;
@@ -30,6 +32,8 @@ mod request;
 mod runtimes;
 #[allow(unsafe_code)]
 mod scope;
+#[allow(unsafe_code)]
+mod selected;
 #[allow(unsafe_code)]
 mod storage;
 #[allow(unsafe_code)]
@@ -44,10 +48,12 @@ pub use create::Duplication;
 pub use general::Completer;
 pub use group::Group;
 pub use operation::Operation;
+pub use packing::Packing;
 pub use probe::Message;
 pub use request::{Failed, Persistent, Request};
 pub use runtimes::{Idle, LocalRuntime, SharedRuntime};
 pub use scope::Scope;
+pub use selected::{Selected, SelectedMut};
 pub use storage::Storage;
 pub use strided::{Strided, StridedMut};
 pub use waiting::{Waitable, test_all, test_any, test_some, wait_all, wait_any, wait_some};
@@ -64,8 +70,8 @@ pub(crate) use self::parking::Orphans;
 /// | `&mut value`, `&mut slice`, `&mut array`, `&mut vec` | yes | yes | if `'static` |
 /// | `Vec<T>`, `Box<[T]>`, `Box<T>`, [`Owned`] | yes | yes | yes |
 /// | `Arc<[T]>`, `Arc<T>` | yes | | yes |
-/// | [`Strided`] | yes | | if `'static` |
-/// | [`StridedMut`] | yes | yes | if `'static` |
+/// | [`Strided`], [`Selected`] | yes | | if `'static` |
+/// | [`StridedMut`], [`SelectedMut`] | yes | yes | if `'static` |
 /// | `Option` of any of them, where `None` is empty | alike | alike | alike |
 ///
 /// The items are any [`Element`](crate::datatype::Element), and to be received they must be

@@ -28,6 +28,7 @@ mod cursor;
 #[allow(unsafe_code)]
 mod external;
 pub(crate) mod float;
+mod items;
 mod layout;
 mod primitive;
 #[cfg(test)]

@@ -18,7 +18,8 @@
 //! |---|---|
 //! | send, receive, and call collectives | [`Communicator`] |
 //! | choose between blocking, nonblocking and persistent | [`Operation`] |
-//! | know what can be a buffer | [`buffers`], [`element!`], [`Strided`], [`Varying`] |
+//! | know what can be a buffer | [`buffers`], [`element!`], [`Strided`], [`Selected`], [`Varying`] |
+//! | turn a buffer into bytes, and back | [`Packing`] |
 //! | have many requests borrow at once | [`Communicator::scope`] |
 //! | wait for one of several | [`wait_any`] |
 //! | reduce | [`reduce`], [`Operator`] |

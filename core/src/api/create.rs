@@ -73,6 +73,15 @@ impl<'r, R: Runtime> Communicator<'r, R> {
         self.make(|engine| engine.split(self.id, color, key))
     }
 
+    /// The ranks on this rank's host, in the order of their keys and then of their ranks.
+    ///
+    /// If the runtime was not [told the hosts](Engine::set_hosts), its job counts as on one. It is an error
+    /// if some ranks belong to another job.
+    pub fn split_by_host(&self, key: i32) -> Result<Self> {
+        let host = lend(self.runtime, |engine| engine.state.host_in(self.id))?;
+        self.split(host, key)
+    }
+
     /// The members of `group`, for a rank that is one. The ranks give equal or disjoint groups.
     pub fn create(&self, group: &Group<'_, R>) -> Result<Option<Self>> {
         let group = group.id_in(self.runtime);

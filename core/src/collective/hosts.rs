@@ -68,6 +68,19 @@ impl<T: Transport> Engine<'_, T> {
     }
 }
 
+impl State<'_> {
+    /// The lowest world rank on this rank's host, if that tells the hosts of a communicator apart.
+    pub(crate) fn host_in(&self, comm: CommId) -> Result<u32> {
+        let comm = self.comms.get(comm)?;
+        let is_ours = |group: Id<Group>| self.comms.groups[group].members.are_below(self.job.size);
+        if !(is_ours(comm.local) && is_ours(comm.targets)) {
+            return Err(Error::invalid(Argument::Communicator, "the hosts of another job are not known"));
+        }
+        let lowest = |ids: &[u32]| ids.iter().position(|&id| id == ids[self.job.rank.index()]);
+        Ok(self.hosts.as_ref().and_then(|hosts| lowest(&hosts.ids)).unwrap_or(0) as u32)
+    }
+}
+
 /// Works out the placement of a communicator's group, the first time.
 fn spans_hosts(state: &mut State, comm: CommId) -> Result<bool> {
     let comm = state.comms.get_open(comm)?;

@@ -138,3 +138,21 @@ fn graphs_know_their_neighbours() {
         Ok(())
     });
 }
+
+#[test]
+fn ranks_split_by_host() {
+    job(2, |world| {
+        assert_eq!(members(&world.split_by_host(0)?, world)?, [0, 1]);
+        Ok(())
+    });
+    job_with(4, LIMITS, &|mpi| {
+        // SAFETY: it touches no request.
+        unsafe { mpi.with(|engine| engine.set_hosts(&[u32::MAX, 3, u32::MAX, u32::MAX])) }?;
+        let world = mpi.world();
+        let backwards = world.split(0, -(world.rank().0 as i32))?;
+        let expected: &[u32] = if world.rank() == Rank(1) { &[1] } else { &[3, 2, 0] };
+        assert_eq!(members(&backwards.split_by_host(0)?, &world)?, expected);
+        assert_eq!(members(&world.split_by_host(-(world.rank().0 as i32))?, &world)?, expected);
+        Ok(())
+    });
+}

@@ -2,6 +2,7 @@
 
 mod collectives;
 mod communicators;
+mod layouts;
 mod messages;
 mod requests;
 
