@@ -95,12 +95,13 @@ impl Key {
             && (self.tag == message.tag || self.tag == Tag::ANY)
     }
 
+    /// Tags in a row go to buckets in a row, so they never collide and the processor sees them coming.
+    /// Folding their low bits spreads those with a stride as well; all the rest is mixed.
     #[inline(always)]
     fn hash(self) -> u32 {
-        // The last multiplier is 2⁶⁴ over the golden ratio, so tags in a row spread evenly over the top
-        // bits. A table looks at the low ones.
+        let (block, low) = (self.tag.0 >> 12, self.tag.0 & 0xfff);
         let spread = self.context.0.wrapping_add(self.source.0.into()).wrapping_mul(0xd6e8_feb8_6659_fd93);
-        let mixed = (spread ^ spread >> 32).wrapping_add(self.tag.0.into());
-        ((mixed.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32).reverse_bits()
+        let mixed = (spread ^ spread >> 32).wrapping_add(block.into()).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        ((mixed >> 32) as u32).wrapping_add(low ^ low >> 4 ^ low >> 8)
     }
 }

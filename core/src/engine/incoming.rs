@@ -120,10 +120,9 @@ impl State<'_> {
         target.unpack(0, &data[..target.len().min(data.len() as u64) as usize]);
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn keep(&mut self, origin: (Peer, Envelope, Token), data: &[u8]) {
-        let read = |offset: usize, out: &mut [u8]| out.copy_from_slice(&data[offset..offset + out.len()]);
-        let message = self.store.add_paid(origin, data.len(), read);
+        let message = self.store.add_arrived(origin, data);
         self.unexpected.push(&mut self.store, message);
     }
 
@@ -134,7 +133,7 @@ impl State<'_> {
         }
         let (frame, data) = Frame::parse(bytes).ok_or(Garbled)?;
         match frame {
-            Frame::Eager { envelope, send: None } => return self.on_eager(link, from, envelope, data),
+            Frame::Eager { send: None, .. } => unreachable!("`on_any_frame` takes these itself"),
             Frame::Eager { envelope, send: Some(send) } => self.on_synchronous(link, envelope, send, data)?,
             Frame::Announce { envelope, send, len, ticket } => {
                 self.on_announce(link, envelope, send, len, ticket)

@@ -21,6 +21,19 @@ pub fn cost(len: usize) -> u32 {
     if len <= INLINE_BYTES { 1 } else { 1 + len.div_ceil(CHUNK_BYTES) as u32 }
 }
 
+/// The commonest lengths as an inline body, made in registers.
+#[inline(always)]
+fn inline(data: &[u8]) -> Option<[u8; INLINE_BYTES]> {
+    let value = match data.len() {
+        0 => 0,
+        4 => u32::from_le_bytes(*data.first_chunk()?).into(),
+        8 => u64::from_le_bytes(*data.first_chunk()?).into(),
+        16 => u128::from_le_bytes(*data.first_chunk()?),
+        _ => return None,
+    };
+    Some(value.to_le_bytes())
+}
+
 #[derive(Clone, Copy)]
 pub enum Body {
     Inline([u8; INLINE_BYTES]),
@@ -117,7 +130,7 @@ impl<'m> Store<'m> {
     }
 
     /// Keeps a message whose [`cost`] has been paid. `read` fills a slice from an offset in the message.
-    #[inline]
+    #[inline(never)]
     pub fn add_paid(
         &mut self,
         (peer, envelope, send): (Peer, Envelope, Token),
@@ -140,6 +153,29 @@ impl<'m> Store<'m> {
         self.paid_cell(Cell::Message(Message::new(peer, envelope, len as u64, send, body))).cast()
     }
 
+    /// Like [`add_paid`](Self::add_paid), from a frame.
+    #[inline(always)]
+    pub fn add_arrived(
+        &mut self,
+        (peer, envelope, send): (Peer, Envelope, Token),
+        data: &[u8],
+    ) -> Id<Message> {
+        if let Some(bytes) = inline(data)
+            && self.cells.has_vacancy()
+            && let Some(id) = self.cells.refill(Cell::Message(Message::new(
+                peer,
+                envelope,
+                data.len() as u64,
+                send,
+                Body::Inline(bytes),
+            )))
+        {
+            return id.cast();
+        }
+        let read = |offset: usize, out: &mut [u8]| out.copy_from_slice(&data[offset..offset + out.len()]);
+        self.add_paid((peer, envelope, send), data.len(), read)
+    }
+
     pub fn add_copy(&mut self, peer: Peer, envelope: Envelope, data: Buffer) -> Id<Message> {
         self.add_paid((peer, envelope, 0), data.len() as usize, |offset, out| data.pack(offset as u64, out))
     }
@@ -150,22 +186,21 @@ impl<'m> Store<'m> {
     }
 
     /// Frees a message, after copying as much of its data as `target` takes. Returns the credit freed.
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, id: Id<Message>, target: BufferMut) -> u32 {
-        let Message { body, len, .. } = self[id];
-        self.cells.remove(id.cast());
+        let &Message { ref body, len, .. } = &self[id];
         let wanted = len.min(target.len()) as usize;
-        match body {
-            Body::Inline(bytes) => target.unpack(0, &bytes[..wanted]),
+        let freed = if body.has_data() { cost(len as usize) } else { 0 };
+        match *body {
+            Body::Inline(ref bytes) => target.unpack(0, &bytes[..wanted]),
             Body::Chunks(first) => self.remove_chunks(first, target, wanted),
-            _ => {
-                self.spare_envelopes += 1;
-                return 0;
-            }
+            _ => self.spare_envelopes += 1,
         }
-        cost(len as usize)
+        self.cells.remove(id.cast());
+        freed
     }
 
+    #[inline(never)]
     fn remove_chunks(&mut self, first: Id<Cell>, target: BufferMut, wanted: usize) {
         let (mut at, mut offset) = (Some(first), 0);
         while let Some(id) = at {

@@ -60,7 +60,7 @@ impl<'m, T> Index<'m, T> {
         Table::new(arena, entries).map(Self)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn oldest(&self, slots: &impl Slots<T>, view: impl View<T>, key: Key) -> Option<Id<T>> {
         self.0.find(slots, Heads(view), key)
     }

@@ -91,6 +91,9 @@ impl<'m, T: Receive> Posted<'m, T> {
                 self.remove_recent(slots, first);
                 return Some(first);
             }
+            if self.recent_len == 1 {
+                return None;
+            }
         }
         let found = self.search(slots, message)?;
         self.remove(slots, found);

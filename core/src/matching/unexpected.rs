@@ -30,6 +30,29 @@ impl<T: Arrival> View<T> for Kind {
     }
 }
 
+/// The kind with no wildcards, known when compiling. Most programs use no other on a deep queue.
+#[derive(Clone, Copy)]
+struct Exact;
+
+const ONLY_EXACT: [bool; Kind::COUNT] = [true, false, false, false];
+
+impl<T: Arrival> View<T> for Exact {
+    #[inline(always)]
+    fn key(self, entry: &T) -> Key {
+        entry.key()
+    }
+
+    #[inline(always)]
+    fn hook(self, entry: &T) -> &Hook<T> {
+        Kind(0).hook(entry)
+    }
+
+    #[inline(always)]
+    fn hook_mut(self, entry: &mut T) -> &mut Hook<T> {
+        Kind(0).hook_mut(entry)
+    }
+}
+
 pub(crate) struct Unexpected<'m, T> {
     /// All newer than any that is indexed.
     recent: List<T>,
@@ -65,7 +88,7 @@ impl<'m, T: Arrival> Unexpected<'m, T> {
         List::after(slots, id).or(self.recent.first().filter(|_| slots[id].is_indexed()))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, slots: &mut impl Slots<T>, id: Id<T>) {
         slots[id].set_indexed(false);
         self.recent.push(slots, id);
@@ -76,17 +99,26 @@ impl<'m, T: Arrival> Unexpected<'m, T> {
     }
 
     /// The oldest message that `pattern` accepts.
-    #[inline]
+    #[inline(always)]
     pub fn find(&mut self, slots: &mut impl Slots<T>, pattern: Key) -> Option<Id<T>> {
         if !self.indexed.is_empty() {
             let kind = pattern.kind();
             if !self.in_use[kind.0] {
                 self.start_using(slots, kind);
             }
-            if let Some(id) = self.indexes[kind.0].oldest(slots, kind, pattern) {
-                return Some(id);
+            let found = match kind {
+                Kind(0) => self.indexes[0].oldest(slots, Exact, pattern),
+                _ => self.indexes[kind.0].oldest(slots, kind, pattern),
+            };
+            if found.is_some() {
+                return found;
             }
         }
+        self.find_recent(slots, pattern)
+    }
+
+    #[inline]
+    fn find_recent(&mut self, slots: &mut impl Slots<T>, pattern: Key) -> Option<Id<T>> {
         while self.recent_len > SHALLOW_LIST && !pattern.accepts(slots[self.recent.first()?].key()) {
             self.index_oldest(slots);
         }
@@ -100,6 +132,9 @@ impl<'m, T: Arrival> Unexpected<'m, T> {
             return self.recent.remove(slots, id);
         }
         self.indexed.remove(slots, id);
+        if self.in_use == ONLY_EXACT {
+            return self.indexes[0].remove(slots, Exact, id);
+        }
         for kind in Kind::all().filter(|kind| self.in_use[kind.0]) {
             self.indexes[kind.0].remove(slots, kind, id);
         }
@@ -111,6 +146,9 @@ impl<'m, T: Arrival> Unexpected<'m, T> {
         self.recent_len -= 1;
         self.indexed.push(slots, id);
         slots[id].set_indexed(true);
+        if self.in_use == ONLY_EXACT {
+            return self.indexes[0].push(slots, Exact, id);
+        }
         for kind in Kind::all().filter(|kind| self.in_use[kind.0]) {
             self.indexes[kind.0].push(slots, kind, id);
         }

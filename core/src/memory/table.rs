@@ -38,7 +38,7 @@ impl<'m, T> Table<'m, T> {
         if bucket < self.buckets.len() { bucket } else { (hash & (self.mask >> 1)) as usize }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn find<K: Keyed<T>>(&self, slots: &impl Slots<T>, keyed: K, key: K::Key) -> Option<Id<T>> {
         let mut id = (*self.buckets.get(self.bucket(K::hash(key)))?)?;
         while keyed.key(&slots[id]) != key {
@@ -47,7 +47,7 @@ impl<'m, T> Table<'m, T> {
         Some(id)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn insert<K: Keyed<T>>(&mut self, slots: &mut impl Slots<T>, keyed: K, id: Id<T>) {
         self.len += 1;
         while (self.len + self.len.min(MOST_SPARE_BUCKETS)) as usize > self.buckets.len()
@@ -57,7 +57,7 @@ impl<'m, T> Table<'m, T> {
     }
 
     /// Takes `old` out, if it is in, and puts in its place an `heir` with the same key.
-    #[inline]
+    #[inline(always)]
     pub fn replace<K: Keyed<T>>(
         &mut self,
         slots: &mut impl Slots<T>,

@@ -14,12 +14,8 @@ use super::sys::{self, Remote};
 use crate::control::ones;
 use crate::memory::fence;
 
-/// From here on a copy is about as fast as pieces between cores that share a cache, and much faster
-/// between cores that do not.
-const MIN_BYTES: usize = 64 << 10;
-
-/// Waking the sender to help costs more than it saves on a shorter message.
-const MIN_BYTES_TO_WAKE: usize = 512 << 10;
+/// Below this, pieces are faster between cores that share a cache.
+const MIN_BYTES: usize = 512 << 10;
 
 #[derive(Clone, Copy, Debug)]
 struct Move {
@@ -147,7 +143,7 @@ impl Copier {
         let Some(source) = record.start(self.rank, target, parts.count()) else { return false };
         self.fetches
             .insert(vacancy, Fetch { work: Move { peer, record, buffer: target, parts }, source, transfer });
-        if !self.crowded && target.len() >= MIN_BYTES_TO_WAKE {
+        if !self.crowded {
             bell.ring_for(peer);
         }
         true
