@@ -69,7 +69,8 @@ impl Axis {
         let (periods, rest) = ((size - start) / period, (size - start) % period);
         let (count, tail) = if rest >= block { (periods + 1, 0) } else { (periods, rest) };
         let stride = if periods > 0 { bytes(period)? } else { 0 };
-        let piece = Piece { layout: element, count: block };
+        // A block may be far longer than the axis, and its size must not overflow.
+        let piece = Piece { layout: element, count: block.min(size.max(1)) };
         Layout::strided(Strided { displacement: bytes(start)?, stride, count, piece, tail })?
             .resized(0, bytes(size)?)
     }
