@@ -24,6 +24,6 @@ int main(int argc, char **argv) {
         MPI_Allreduce_init(out, in, count, MPI_INT, MPI_SUM, WORLD, MPI_INFO_NULL, &request);
         MPI_Start(&request);
     }
-    MPI_Waitall(1, &request, MPI_STATUSES_IGNORE);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
     return MPI_Finalize();
 }

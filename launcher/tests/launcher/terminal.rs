@@ -22,8 +22,9 @@ impl Terminal {
         fcntl(&pty.master, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).unwrap();
         let end = || pty.slave.try_clone().unwrap();
         // The outer shell leads a process group, which the leader of a session must not have done before.
-        let mut shell = rig.command("sh");
-        shell.args(["-c", r#"setsid -c bash -c "$0"; echo status $?"#, line]);
+        // Tests that run in the background inherit an ignored SIGINT, which a terminal's shell would not have.
+        let mut shell = rig.command("env");
+        shell.args(["--default-signal", "sh", "-c", r#"setsid -c bash -c "$0"; echo status $?"#, line]);
         let shell = shell.stdin(end()).stdout(end()).stderr(end()).spawn().unwrap();
         Self { keyboard: pty.master.into(), screen: String::new(), shell }
     }
