@@ -13,6 +13,7 @@ mod incoming;
 mod leave;
 mod link;
 mod loss;
+mod outcome;
 mod outgoing;
 mod receive;
 mod request;
@@ -24,8 +25,9 @@ use core::mem::MaybeUninit;
 
 pub use buffered::{Attachment, BUFFERED_OVERHEAD};
 pub use link::PeerName;
+pub use outcome::{Outcome, Progress};
 pub use receive::MessageId;
-pub use request::{Outcome, Progress, RequestId};
+pub use request::RequestId;
 pub use send::SendMode;
 
 pub(crate) use buffered::Attached;

@@ -1,0 +1,178 @@
+//! What the owner of a request can ask of it and do with it.
+
+use super::request::Operation;
+use super::{Engine, Phase, Request, RequestId};
+use crate::comm::CommId;
+use crate::transport::Transport;
+use crate::{Argument, Error, Result, Status};
+
+/// How far a request has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    /// It is persistent, and has not been started.
+    Inactive,
+    /// It needs more polls.
+    Pending,
+    /// Its buffers are free, and [`Engine::finish`] gives its outcome.
+    Complete,
+}
+
+/// How a request ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// What it received, even if it failed.
+    pub status: Status,
+    /// Why it failed.
+    pub error: Option<Error>,
+    /// The communicator that it failed on.
+    pub comm: Option<CommId>,
+    /// The [name](crate::raw::Collective::named) of a collective that has one.
+    pub name: Option<&'static &'static str>,
+}
+
+impl Outcome {
+    /// The status, unless there is an error.
+    #[inline(always)]
+    pub fn result(self) -> Result<Status> {
+        self.error.map_or(Ok(self.status), Err)
+    }
+}
+
+impl<T: Transport> Engine<'_, T> {
+    /// How far a request has come.
+    #[inline(always)]
+    pub fn progress(&self, request: RequestId) -> Result<Progress> {
+        Ok(match self.state.users_request(request)?.phase {
+            Phase::Complete => Progress::Complete,
+            Phase::Inactive => Progress::Inactive,
+            _ => Progress::Pending,
+        })
+    }
+
+    /// Whether waiting for the request makes sense. It does not for a stale id.
+    #[inline(always)]
+    pub fn is_pending(&self, request: RequestId) -> bool {
+        self.state
+            .users_request(request)
+            .is_ok_and(|found| !matches!(found.phase, Phase::Complete | Phase::Inactive))
+    }
+
+    /// The outcome of a request that is not pending, which stays as it is.
+    #[inline(always)]
+    pub fn outcome(&self, request: RequestId) -> Result<Outcome> {
+        let request = self.state.users_request(request)?;
+        match request.phase {
+            Phase::Complete => {
+                let error = self.state.error_of(request);
+                let name = if let Operation::Task(task) = &request.operation { task[0].name } else { None };
+                Ok(Outcome {
+                    status: request.status(),
+                    error,
+                    comm: error.and(request.comm).map(CommId),
+                    name,
+                })
+            }
+            Phase::Inactive => Ok(Outcome { status: Status::EMPTY, error: None, comm: None, name: None }),
+            _ => Err(Error::invalid(Argument::Request, "the request is still pending")),
+        }
+    }
+
+    /// Takes the outcome of a request that is not pending. A persistent request becomes inactive, and
+    /// any other is freed.
+    #[inline(always)]
+    pub fn finish(&mut self, request: RequestId) -> Result<Outcome> {
+        let outcome = self.outcome(request)?;
+        match &mut self.state.requests[request.0] {
+            Request { persistent: true, phase, .. } => *phase = Phase::Inactive,
+            _ => self.state.remove_request(request.0),
+        }
+        Ok(outcome)
+    }
+
+    /// Whether the request outlives [`finish`](Self::finish).
+    #[inline(always)]
+    pub fn is_persistent(&self, request: RequestId) -> bool {
+        self.state.users_request(request).is_ok_and(|request| request.persistent)
+    }
+
+    /// The communicator that a request is for, unless it was over when it started.
+    pub fn request_comm(&self, request: RequestId) -> Option<CommId> {
+        self.state.users_request(request).ok()?.comm.map(CommId)
+    }
+
+    /// Starts an inactive persistent request.
+    pub fn start(&mut self, request: RequestId) -> Result<()> {
+        let found = self.state.users_request(request)?;
+        if !found.persistent {
+            return Err(Error::invalid(Argument::Request, "only a persistent request can be started"));
+        }
+        if found.phase != Phase::Inactive {
+            return Err(Error::invalid(
+                Argument::Request,
+                "the request is active; wait for it before the next start",
+            ));
+        }
+        let (state, id) = (&mut self.state, request.0);
+        state.requests[id].fault = None;
+        match state.requests[id].operation {
+            Operation::Send { .. } => state.restart_send(&mut self.transport, id)?,
+            Operation::Receive { .. } => state.restart_receive(&mut self.transport, id),
+            Operation::Task(_) => state.start_task(&mut self.transport, id)?,
+            _ => state.complete(id),
+        }
+        Ok(())
+    }
+
+    /// Gives a request up. One that is pending goes on, and its buffer must stay valid until it ends,
+    /// at the latest when [`leave`](Self::leave) succeeds.
+    pub fn free_request(&mut self, request: RequestId) -> Result<()> {
+        let found = self.state.users_request(request)?;
+        if self.is_pending(request)
+            && matches!(found.operation, Operation::Task(_))
+            && !found.key.context.is_user()
+        {
+            return Err(Error::invalid(
+                Argument::Request,
+                "a pending collective cannot be freed; wait for it",
+            ));
+        }
+        self.state.detach(request.0);
+        self.state.tend_detached(&mut self.transport);
+        Ok(())
+    }
+
+    /// Takes the first error of a buffered send or a freed request, which no call could return. A message
+    /// was lost, so a runtime should ask whenever it [checks its peers](Self::check_peers), and at the end.
+    pub fn take_unowned_error(&mut self) -> Option<Error> {
+        self.state.unowned_error.take()
+    }
+
+    /// A request that stays pending until [`complete_general`](Self::complete_general).
+    pub fn start_general(&mut self, user_data: usize) -> Result<RequestId> {
+        self.state.expect_spare_requests(1)?;
+        Ok(RequestId(self.state.add_request(Request::new(Phase::Waiting, Operation::General { user_data }))))
+    }
+
+    /// What a request was [started](Self::start_general) with, if it is a general one.
+    #[inline(always)]
+    pub fn general_data(&self, request: RequestId) -> Option<usize> {
+        match self.state.users_request(request).ok()?.operation {
+            Operation::General { user_data } => Some(user_data),
+            _ => None,
+        }
+    }
+
+    /// Completes a general request.
+    pub fn complete_general(&mut self, request: RequestId) -> Result<()> {
+        let found = self.state.requests.get(request.0).ok_or(Error::Stale(Argument::Request))?;
+        if !matches!((&found.operation, found.phase), (Operation::General { .. }, Phase::Waiting)) {
+            return Err(Error::invalid(
+                Argument::Request,
+                "only a pending generalized request can be completed",
+            ));
+        }
+        self.state.complete(request.0);
+        Ok(())
+    }
+}
