@@ -137,23 +137,25 @@ pub(crate) enum Owner {
     Task(Id<Request>),
 }
 
+/// What matching touches comes first, so that it shares a cache line.
+#[repr(C)]
 pub(crate) struct Request {
-    pub phase: Phase,
-    pub operation: Operation,
-    pub(super) owner: Owner,
-    pub(super) fault: Option<Fault>,
-    pub persistent: bool,
-    pub comm: Option<Id<Comm>>,
-    /// Meaningless for a wildcard receive until it is matched.
-    pub(super) peer: Peer,
     /// A receive's pattern; for a send or a task, what its messages carry.
     pub key: Key,
-    /// The size given to the collective that this is a step of.
-    pub(super) claim: u64,
     /// Orders receives in `posted`, and sends among announced or buffered ones.
     pub(super) turn: u64,
     links: Links<Self>,
     hook: Hook<Self>,
+    pub comm: Option<Id<Comm>>,
+    pub(super) owner: Owner,
+    pub operation: Operation,
+    pub(super) fault: Option<Fault>,
+    /// Meaningless for a wildcard receive until it is matched.
+    pub(super) peer: Peer,
+    pub persistent: bool,
+    /// The size given to the collective that this is a step of.
+    pub(super) claim: u64,
+    pub phase: Phase,
 }
 
 impl Request {

@@ -65,7 +65,7 @@ impl<'m, T> Index<'m, T> {
         self.0.find(slots, Heads(view), key)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, slots: &mut impl Slots<T>, view: impl View<T>, id: Id<T>) {
         let Some(head) = self.oldest(slots, view, view.key(&slots[id])) else {
             *view.hook_mut(&mut slots[id]) = Hook::NONE;
@@ -77,7 +77,7 @@ impl<'m, T> Index<'m, T> {
         *view.hook_mut(&mut slots[id]) = Hook { previous: Some(tail), next: Some(head), chain: None };
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, slots: &mut impl Slots<T>, view: impl View<T>, id: Id<T>) {
         let Hook { previous, next, .. } = *view.hook(&slots[id]);
         if let (Some(previous), Some(next)) = (previous, next) {

@@ -94,6 +94,14 @@ impl<'m, T: Receive> Posted<'m, T> {
             if self.recent_len == 1 {
                 return None;
             }
+        } else if self.indexed_len == self.indexed_by_kind[0]
+            && let Some(id) = self.index.oldest(slots, ByPattern, message)
+        {
+            // With no wildcard in the index, there is only one head to look at.
+            self.index.remove(slots, ByPattern, id);
+            self.indexed_by_kind[0] -= 1;
+            self.indexed_len -= 1;
+            return Some(id);
         }
         let found = self.search(slots, message)?;
         self.remove(slots, found);

@@ -14,6 +14,10 @@ use crate::slot::{NOTE, Note};
 /// The most frames that one poll takes from one queue.
 const BATCH: usize = 64;
 
+/// After this many frames in a row the sender is taken to be well ahead. Fetching the slots that it is
+/// about to write would hold it back, and keep the reader on its heels.
+const BACKLOG: usize = 8;
+
 /// How often a rank that spins behind a claim asks whether the claimant lives.
 const STALLS_PER_CHECK: u32 = 1 << 12;
 
@@ -84,7 +88,7 @@ impl<H: Host> Endpoint<'_, H> {
         let Incoming { reader, sender, .. } = self.incoming.as_mut().get_mut(ring)?.as_mut()?;
         let mut len = reader.peek()?;
         let sender = *sender;
-        for _ in 0..BATCH {
+        for taken in 0..BATCH {
             let frame = if len.wrapping_sub(1) < INLINE {
                 reader.slot().body(len)
             } else if len != NOTE && len <= self.layout.geometry.frame_limit as usize {
@@ -103,7 +107,9 @@ impl<H: Host> Endpoint<'_, H> {
             }
             let Some(next) = reader.peek() else { break };
             len = next;
-            reader.prefetch();
+            if taken >= BACKLOG {
+                reader.prefetch();
+            }
         }
         Some(Flow::More)
     }
