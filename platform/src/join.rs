@@ -119,6 +119,7 @@ fn join(settings: &Settings, mut launcher: Launcher) -> Result<Mpi, InitError> {
     launcher.barrier()?;
 
     let terms = Terms::accept(&launcher.get(Terms::KEY)?, settings, size)?;
+    let settings = &leaving_room_for_queues(settings);
     let segment = match handover {
         Some(handover) => {
             let segment = Segment::create(neighbours.len() as u32).doing("make this host's shared memory")?;
@@ -156,6 +157,13 @@ fn join(settings: &Settings, mut launcher: Launcher) -> Result<Mpi, InitError> {
     )?;
     mpi.set_hosts(hosts.by_rank()).doing("note the ranks' hosts")?;
     Ok(mpi)
+}
+
+/// The transports' queues hold unmatched messages too, so the engine does not get all of the budget.
+fn leaving_room_for_queues(settings: &Settings) -> Settings {
+    let mut settings = settings.clone();
+    settings.limits.budget -= (settings.limits.budget / 8).min(4 << 20);
+    settings
 }
 
 fn attach(
