@@ -24,6 +24,7 @@ use self::hosts::Hosts;
 use self::terms::Terms;
 use crate::error::{Doing, say};
 use crate::network::Neighbours;
+use crate::remote::Remote;
 use crate::{InitError, Job, Mpi, Network, Rank, Settings, TransportChoice};
 
 /// How much a collective moves at a time: two segments fit in a core's own cache.
@@ -136,8 +137,9 @@ fn join(settings: &Settings, mut launcher: Launcher) -> Result<Mpi, InitError> {
 
     let launcher = Arc::new(Mutex::new(launcher));
     let tcp = listening.map(|listening| join_tcp(listening, &terms, rank, size, launcher.clone()));
+    let remote = tcp.map(|tcp| Remote::new(tcp, settings)).transpose()?;
     if settings.verbose {
-        explain_ways(settings, rank, size, &neighbours, tcp.as_ref());
+        explain_ways(settings, rank, size, &neighbours, remote.as_ref().map(Remote::tcp));
     }
     let doorbell = shm.as_ref().map(Shm::doorbell);
     let membership = Membership {
@@ -145,13 +147,13 @@ fn join(settings: &Settings, mut launcher: Launcher) -> Result<Mpi, InitError> {
         host,
         crowding,
         launcher: Some(launcher),
-        listens: tcp.is_some(),
+        listens: remote.is_some(),
         process: process::id(),
     };
     let mpi = Mpi::new(
         settings,
         terms.job(rank, size),
-        Network::new(shm, Neighbours::new(neighbours), tcp),
+        Network::new(shm, Neighbours::new(neighbours), remote),
         doorbell,
         membership,
     )?;

@@ -26,6 +26,7 @@ mod lock;
 mod mpi;
 mod network;
 mod pace;
+mod remote;
 mod reservation;
 mod settings;
 #[allow(unsafe_code)]

@@ -5,8 +5,9 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use dunlin_backends::router::{Route, Router, Routes};
 use dunlin_core::transport::{Peer, Region, Sent, Sink, Ticket, Transfer, Transport, Wake};
 use dunlin_shm::Shm;
-use dunlin_uring_tcp::Tcp;
 use rustix::event::epoll;
+
+use crate::remote::Remote;
 
 /// The ranks that share memory with this one.
 pub(crate) struct Neighbours {
@@ -78,11 +79,11 @@ fn watch(descriptors: [i32; 2]) -> rustix::io::Result<OwnedFd> {
 }
 
 /// Shared memory within a host, and TCP beyond it.
-pub struct Network(Router<Shm, Tcp, Ways>);
+pub struct Network(Router<Shm, Remote, Ways>);
 
 impl Network {
-    pub(crate) fn new(shm: Option<Shm>, neighbours: Neighbours, tcp: Option<Tcp>) -> Self {
-        Self(Router::new(shm, tcp, Ways { neighbours, both: None }))
+    pub(crate) fn new(shm: Option<Shm>, neighbours: Neighbours, remote: Option<Remote>) -> Self {
+        Self(Router::new(shm, remote, Ways { neighbours, both: None }))
     }
 
     /// What is known of how a peer was lost, beyond its [`Loss`](crate::transport::Loss).
