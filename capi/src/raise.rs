@@ -5,10 +5,6 @@ use crate::prelude::*;
 use crate::runtime::{self, Phase};
 use crate::{comm_record, error_code};
 use std::io::Write;
-use std::time::Duration;
-
-/// How long a fatal error that only follows from another rank's leaves it to that rank to end the job.
-const DEFERENCE: Duration = Duration::from_millis(200);
 
 /// Whose error handler applies.
 #[derive(Clone, Copy)]
@@ -29,7 +25,7 @@ pub fn failed(failure: Failure, call: &'static str, scope: Scope) -> c_int {
         Scope::Comm(comm) => {
             let (comm, handler) = comm_record::handler_for(comm);
             if failure.is_second_hand() && matches!(handler, Handler::Fatal | Handler::Abort) {
-                std::thread::sleep(DEFERENCE);
+                dunlin::ending::defer_to_first_failure();
             }
             handler.invoke(comm, code, &text);
         }

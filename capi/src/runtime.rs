@@ -91,8 +91,7 @@ pub fn end_job(status: c_int, reason: Option<&str>) -> ! {
         mpi.abort(status, reason);
     }
     reason.inspect(|reason| raise::say(reason));
-    // SAFETY: valid at any time. An exit status has 8 bits, and a failure must not read as success.
-    unsafe { libc::_exit(if status != 0 && status & 0xff == 0 { 1 } else { status }) }
+    dunlin::ending::exit_now(status)
 }
 
 pub fn abort(_: MPI_Comm, status: c_int) -> Result {

@@ -8,9 +8,10 @@ mod handover;
 mod hosts;
 #[allow(unsafe_code)]
 mod launcher;
+mod rendezvous;
 mod terms;
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::{io, process};
 
 use dunlin_shm::{Segment, Shm};
@@ -18,6 +19,8 @@ use dunlin_uring_tcp::{Identity, Listening, Secret, Tcp};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 pub(crate) use launcher::Launcher;
+pub(crate) use rendezvous::Directory;
+pub use rendezvous::Rendezvous;
 
 use self::handover::Handover;
 use self::hosts::Hosts;
@@ -36,7 +39,7 @@ pub(crate) struct Membership {
     pub host: u32,
     /// How many ranks share each core of this host, if more than one.
     pub crowding: Option<u32>,
-    pub launcher: Option<Arc<Mutex<Launcher>>>,
+    pub directory: Option<Arc<Directory>>,
     /// Whether other ranks of the job may call this one over TCP.
     pub listens: bool,
     /// A child that is forked from this process is no member.
@@ -45,7 +48,7 @@ pub(crate) struct Membership {
 
 impl Membership {
     pub fn alone() -> Self {
-        Self { rank: 0, host: 0, crowding: None, launcher: None, listens: false, process: process::id() }
+        Self { rank: 0, host: 0, crowding: None, directory: None, listens: false, process: process::id() }
     }
 }
 
@@ -56,28 +59,39 @@ pub fn init() -> Result<Mpi, InitError> {
 
 /// Joins the job with these settings, whatever the `DUNLIN_*` variables say.
 pub fn init_with(settings: &Settings) -> Result<Mpi, InitError> {
+    expect_transport(settings)?;
+    let Some(launcher) = Launcher::connect()? else {
+        settings.warn_of_unknown();
+        let job = Terms::propose(settings, 1, false)?.job(0, 1);
+        let network = Network::new(None, Neighbours::new(Vec::new()), None);
+        return Mpi::new(settings, job, network, None, Membership::alone());
+    };
+    join(settings, Directory::of_launcher(launcher)?, None)
+}
+
+/// Joins a job that the caller has started, with no launcher. All of its ranks must call this, and it works
+/// any number of times. See [`Rendezvous`] for an example.
+pub fn init_through(settings: &Settings, rendezvous: impl Rendezvous) -> Result<Mpi, InitError> {
+    init_sharing(settings, rendezvous, None)
+}
+
+/// The same, for ranks that may have their host's memory already.
+pub(crate) fn init_sharing(
+    settings: &Settings,
+    rendezvous: impl Rendezvous,
+    segment: Option<Segment>,
+) -> Result<Mpi, InitError> {
+    expect_transport(settings)?;
+    join(settings, Directory::new(Arc::new(Mutex::new(rendezvous)))?, segment)
+}
+
+fn expect_transport(settings: &Settings) -> Result<(), InitError> {
     if settings.transport == TransportChoice::Verbs {
         return Err(InitError::new(
             "DUNLIN_TRANSPORT is verbs, which this build does not have; use auto, shm or tcp",
         ));
     }
-    let launcher = Launcher::connect()?;
-    if launcher.as_ref().is_none_or(|launcher| launcher.rank == 0) {
-        settings.warn_of_unknown();
-    }
-    match launcher {
-        Some(launcher) => join(settings, launcher),
-        None => {
-            let job = Terms::propose(settings, 1, false)?.job(0, 1);
-            Mpi::new(
-                settings,
-                job,
-                Network::new(None, Neighbours::new(Vec::new()), None),
-                None,
-                Membership::alone(),
-            )
-        }
-    }
+    Ok(())
 }
 
 impl Terms {
@@ -89,9 +103,12 @@ impl Terms {
     }
 }
 
-fn join(settings: &Settings, mut launcher: Launcher) -> Result<Mpi, InitError> {
-    let (rank, size) = (launcher.rank, launcher.size);
-    let hosts = Hosts::find(&mut launcher)?;
+fn join(settings: &Settings, directory: Directory, segment: Option<Segment>) -> Result<Mpi, InitError> {
+    let (rank, size) = (directory.rank, directory.size);
+    if rank == 0 {
+        settings.warn_of_unknown();
+    }
+    let hosts = Hosts::find(&directory)?;
     let local = hosts.ranks_beside(rank);
     let (host, is_one_host) = (local[0], local.len() == size as usize);
     let crowding = hosts::crowding(settings, local.len());
@@ -105,21 +122,22 @@ fn join(settings: &Settings, mut launcher: Launcher) -> Result<Mpi, InitError> {
 
     if rank == 0 {
         let is_crowded = hosts::crowding(settings, hosts.most_ranks()).is_some();
-        launcher.put(Terms::KEY, &Terms::propose(settings, size, is_crowded)?.to_string())?;
+        directory.put(Terms::KEY, &Terms::propose(settings, size, is_crowded)?.to_string())?;
     }
-    let handover = (neighbours.first() == Some(&rank)).then(Handover::open).transpose()?;
+    let handover =
+        (segment.is_none() && neighbours.first() == Some(&rank)).then(Handover::open).transpose()?;
     if let Some(handover) = &handover {
-        launcher.put(&Handover::key(host), handover.name())?;
+        directory.put(&Handover::key(host), handover.name())?;
     }
     allow_connections(size - neighbours.len().max(1) as u32);
     let listening =
         (size > 1 && neighbours.len() < size as usize).then(|| listen(settings, is_one_host)).transpose()?;
     if let Some(listening) = &listening {
-        launcher.put(&card_key(rank), &listening.card().to_string())?;
+        directory.put(&card_key(rank), &listening.card().to_string())?;
     }
-    launcher.barrier()?;
+    directory.barrier()?;
 
-    let terms = Terms::accept(&launcher.get(Terms::KEY)?, settings, size)?;
+    let terms = Terms::accept(&directory.get(Terms::KEY)?, settings, size)?;
     let settings = &leaving_room_for_queues(settings);
     let segment = match handover {
         Some(handover) => {
@@ -128,15 +146,16 @@ fn join(settings: &Settings, mut launcher: Launcher) -> Result<Mpi, InitError> {
             Some(segment)
         }
         None if neighbours.is_empty() => None,
-        None => Some(handover::fetch(&launcher.get(&Handover::key(host))?, &terms.secret)?),
+        None if segment.is_some() => segment,
+        None => Some(handover::fetch(&directory.get(&Handover::key(host))?, &terms.secret)?),
     };
     let index = neighbours.partition_point(|&neighbour| neighbour < rank) as u32;
     let shm = segment
         .map(|segment| attach(settings, segment, index, crowding.is_some(), listening.is_some()))
         .transpose()?;
 
-    let launcher = Arc::new(Mutex::new(launcher));
-    let tcp = listening.map(|listening| join_tcp(listening, &terms, rank, size, launcher.clone()));
+    let directory = Arc::new(directory);
+    let tcp = listening.map(|listening| join_tcp(listening, &terms, directory.clone()));
     let remote = tcp.map(|tcp| Remote::new(tcp, settings)).transpose()?;
     if settings.verbose {
         explain_ways(settings, rank, size, &neighbours, remote.as_ref().map(Remote::tcp));
@@ -146,7 +165,7 @@ fn join(settings: &Settings, mut launcher: Launcher) -> Result<Mpi, InitError> {
         rank,
         host,
         crowding,
-        launcher: Some(launcher),
+        directory: Some(directory),
         listens: remote.is_some(),
         process: process::id(),
     };
@@ -204,17 +223,12 @@ fn card_key(rank: u32) -> String {
     format!("dunlin-tcp-{rank}")
 }
 
-fn join_tcp(
-    listening: Listening,
-    terms: &Terms,
-    rank: u32,
-    size: u32,
-    launcher: Arc<Mutex<Launcher>>,
-) -> Tcp {
+fn join_tcp(listening: Listening, terms: &Terms, directory: Arc<Directory>) -> Tcp {
+    let (rank, size) = (directory.rank, directory.size);
     let identity = Identity { job: terms.id.into(), rank };
     let membership = dunlin_uring_tcp::Membership { identity, size, secret: Secret::new(terms.secret) };
     listening.join(membership, move |rank: u32| {
-        let card = launcher.lock().unwrap_or_else(PoisonError::into_inner).get(&card_key(rank));
+        let card = directory.get(&card_key(rank));
         Ok(card.map_err(io::Error::other)?.parse()?)
     })
 }

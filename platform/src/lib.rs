@@ -18,6 +18,9 @@
 
 #![deny(unsafe_code)]
 
+#[doc(hidden)] // Shared with the C library, and not promised to others.
+#[allow(unsafe_code)]
+pub mod ending;
 mod error;
 mod join;
 #[allow(unsafe_code)]
@@ -35,7 +38,7 @@ mod sleep;
 pub use dunlin_core::*;
 pub use dunlin_uring_tcp::{Driver as TcpDriver, InterfaceFilter, Options as TcpOptions};
 pub use error::InitError;
-pub use join::{init, init_with};
+pub use join::{Rendezvous, init, init_through, init_with};
 pub use mpi::Mpi;
 pub use network::Network;
 pub use settings::{Setting, Settings, TransportChoice, Wait};

@@ -3,7 +3,7 @@
 mod waiters;
 
 use std::mem::MaybeUninit;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::PoisonError;
 use std::time::{Duration, Instant};
 use std::{hint, slice, thread};
 
@@ -17,14 +17,12 @@ use crate::join::{Launcher, Membership};
 use crate::lock::{Guard, Lock};
 use crate::pace::{Idle, Pace};
 use crate::sleep::Sleeper;
-use crate::{Communicator, Engine, Error, InitError, Job, Network, Runtime, Settings, reservation};
+use crate::{Communicator, Engine, Error, InitError, Job, Network, Runtime, Settings, ending, reservation};
 
 /// How long a call waits before it asks whether its peers are alive, and between the questions.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// The same while leaving, when what is awaited is often another rank's goodbye.
 const LEAVING_CHECK_INTERVAL: Duration = Duration::from_millis(10);
-/// How long a rank that has seen another die leaves it to the launcher to say so, and to end the job.
-const DEFERENCE: Duration = Duration::from_millis(200);
 const POLLS_PER_CLOCK_READING: u32 = 1024;
 
 /// This process's part in a job. Any number of threads may use it at once, and until a second one does,
@@ -156,18 +154,19 @@ impl<T: Transport + Send + 'static> Mpi<T> {
     /// launcher's own.
     pub fn abort(&self, status: i32, reason: Option<&str>) -> ! {
         if let Some(reason) = reason {
-            if self.membership.launcher.is_some() && self.shared.lock().engine.has_lost_peers() {
-                thread::sleep(DEFERENCE);
+            if self.membership.directory.is_some() && self.shared.lock().engine.has_lost_peers() {
+                ending::defer_to_first_failure();
             }
             crate::error::say(self.membership.rank, format_args!("{reason}"));
         }
-        self.launcher(|launcher| launcher.abort(status, reason.is_some()));
-        // SAFETY: it has no preconditions. Exit handlers are skipped, since they may wait for other ranks.
-        unsafe { libc::_exit(if status != 0 && status & 0xff == 0 { 1 } else { status }) }
+        if let Some(directory) = &self.membership.directory {
+            directory.abort(status, reason.is_some());
+        }
+        ending::exit_now(status)
     }
 
     fn launcher<R>(&self, ask: impl FnOnce(&mut Launcher) -> R) -> Option<R> {
-        let launcher: &Arc<Mutex<Launcher>> = self.membership.launcher.as_ref()?;
+        let launcher = self.membership.directory.as_ref()?.launcher.as_ref()?;
         Some(ask(&mut launcher.lock().unwrap_or_else(PoisonError::into_inner)))
     }
 
@@ -328,12 +327,9 @@ impl<T: Transport + Send + 'static> Drop for Mpi<T> {
         self.shared.get_mut().check_interval = LEAVING_CHECK_INTERVAL;
         self.wait_long(&mut |engine| engine.leave());
         self.shared.get_mut().report_unowned_error();
-        if self.membership.listens {
+        if let Some(directory) = self.membership.directory.as_deref().filter(|_| self.membership.listens) {
             // A rank that calls for the first time must hear a goodbye, since a closed port means a death.
-            self.launcher(Launcher::enter_barrier);
-            self.wait_long(&mut |engine| {
-                engine.leave() && self.launcher(Launcher::has_passed) != Some(false)
-            });
+            self.wait_long(&mut |engine| engine.leave() && directory.try_barrier());
         }
         self.launcher(Launcher::finalize);
     }

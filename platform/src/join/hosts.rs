@@ -3,30 +3,30 @@
 use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use super::Launcher;
+use super::Directory;
 use crate::{InitError, Settings};
 
 /// A number for each rank's host.
 pub struct Hosts(Vec<u32>);
 
 impl Hosts {
-    pub fn find(launcher: &mut Launcher) -> Result<Self, InitError> {
-        let mapping = launcher.get("PMI_process_mapping").ok();
-        match mapping.and_then(|mapping| parse_mapping(&mapping, launcher.size)) {
+    pub fn find(directory: &Directory) -> Result<Self, InitError> {
+        let mapping = directory.get("PMI_process_mapping").ok();
+        match mapping.and_then(|mapping| parse_mapping(&mapping, directory.size)) {
             Some(hosts) => Ok(Self(hosts)),
-            None => Self::ask_everyone(launcher),
+            None => Self::ask_everyone(directory),
         }
     }
 
     /// For a launcher that does not say, as Slurm does not when the answer is long.
-    fn ask_everyone(launcher: &mut Launcher) -> Result<Self, InitError> {
+    fn ask_everyone(directory: &Directory) -> Result<Self, InitError> {
         let key = |rank| format!("dunlin-host-{rank}");
         // A name may hold what PMI cannot carry.
         let name = BuildHasherDefault::<DefaultHasher>::new().hash_one(rustix::system::uname().nodename());
-        launcher.put(&key(launcher.rank), &name.to_string())?;
-        launcher.barrier()?;
-        let (mut lowest_ranks, size) = (HashMap::new(), launcher.size);
-        let host_of = |rank| Ok(*lowest_ranks.entry(launcher.get(&key(rank))?).or_insert(rank));
+        directory.put(&key(directory.rank), &name.to_string())?;
+        directory.barrier()?;
+        let (mut lowest_ranks, size) = (HashMap::new(), directory.size);
+        let host_of = |rank| Ok(*lowest_ranks.entry(directory.get(&key(rank))?).or_insert(rank));
         (0..size).map(host_of).collect::<Result<_, _>>().map(Self)
     }
 

@@ -12,8 +12,9 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::net::{SocketType, sockopt};
 
-use crate::InitError;
+use super::Rendezvous;
 use crate::error::Doing;
+use crate::{InitError, Rank};
 
 /// Far beyond the longest process mapping.
 const LONGEST_REPLY: u64 = 64 << 20;
@@ -41,6 +42,7 @@ pub struct Launcher {
     socket: BufReader<UnixStream>,
     space: String,
     reply: Vec<u8>,
+    is_in_barrier: bool,
 }
 
 fn number(name: &str) -> Option<u32> {
@@ -100,7 +102,8 @@ impl Launcher {
         fcntl_setfd(&socket, FdFlags::CLOEXEC).doing("take the launcher's descriptor")?;
         socket.set_nonblocking(false).doing("take the launcher's descriptor")?;
         let socket = BufReader::with_capacity(1 << 10, socket);
-        let mut launcher = Self { rank, size, socket, space: String::new(), reply: Vec::new() };
+        let mut launcher =
+            Self { rank, size, socket, space: String::new(), reply: Vec::new(), is_in_barrier: false };
         launcher.ask("init", &[("pmi_version", &1), ("pmi_subversion", &1)]).doing("greet the launcher")?;
         let space = launcher
             .ask("get_my_kvsname", &[])
@@ -139,40 +142,6 @@ impl Launcher {
         }
     }
 
-    pub fn put(&mut self, key: &str, value: &str) -> Result<(), InitError> {
-        let space = self.space.clone();
-        self.ask("put", &[("kvsname", &space), ("key", &key), ("value", &value)])
-            .map(drop)
-            .doing("publish an address")
-    }
-
-    /// What was put before a barrier can be got after it.
-    pub fn barrier(&mut self) -> Result<(), InitError> {
-        self.ask("barrier_in", &[]).map(drop).doing("wait for the other ranks")
-    }
-
-    /// Enters a barrier without waiting. Nothing else may be asked until [`has_passed`](Self::has_passed).
-    pub fn enter_barrier(&mut self) {
-        // If the launcher has gone, the barrier reads as passed.
-        let _ = self.tell("barrier_in", &[]);
-    }
-
-    pub fn has_passed(&mut self) -> bool {
-        let mut socket = [PollFd::new(self.socket.get_ref(), PollFlags::IN)];
-        let has_reply = poll(&mut socket, Some(&Timespec::default())) == Ok(1);
-        if has_reply {
-            let _ = self.reply();
-        }
-        has_reply
-    }
-
-    pub fn get(&mut self, key: &str) -> Result<String, InitError> {
-        let space = self.space.clone();
-        let reply = self.ask("get", &[("kvsname", &space), ("key", &key)]);
-        let value = reply.and_then(|reply| reply.require("value").map_err(io::Error::other));
-        value.map(str::to_owned).doing(&format!("look up {key}, which a rank that runs Dunlin publishes"))
-    }
-
     pub fn application(&mut self) -> Option<u32> {
         self.ask("get_appnum", &[]).ok()?.number("appnum").ok()
     }
@@ -185,9 +154,43 @@ impl Launcher {
         // A launcher that has gone needs no goodbye.
         let _ = self.ask("finalize", &[]);
     }
+}
+
+impl Rendezvous for Launcher {
+    fn rank(&self) -> Rank {
+        Rank(self.rank)
+    }
+
+    fn size(&self) -> u32 {
+        self.size
+    }
+
+    fn put(&mut self, key: &str, value: &str) -> io::Result<()> {
+        let space = self.space.clone();
+        self.ask("put", &[("kvsname", &space), ("key", &key), ("value", &value)]).map(drop)
+    }
+
+    /// PMI tells a missing key only by an error.
+    fn get(&mut self, key: &str) -> io::Result<Option<String>> {
+        let space = self.space.clone();
+        let reply = self.ask("get", &[("kvsname", &space), ("key", &key)])?;
+        Ok(Some(reply.require("value").map_err(io::Error::other)?.to_owned()))
+    }
+
+    fn barrier(&mut self, _: u32, wait: bool) -> io::Result<bool> {
+        if !std::mem::replace(&mut self.is_in_barrier, true) {
+            self.tell("barrier_in", &[])?;
+        }
+        let mut socket = [PollFd::new(self.socket.get_ref(), PollFlags::IN)];
+        if !wait && poll(&mut socket, Some(&Timespec::default())) != Ok(1) {
+            return Ok(false);
+        }
+        self.is_in_barrier = false;
+        self.reply().map(|_| true)
+    }
 
     /// `is_explained` asks Dunlin's launcher not to add a line of its own.
-    pub fn abort(&mut self, status: i32, is_explained: bool) {
+    fn abort(&mut self, status: i32, is_explained: bool) {
         let fields: [(_, &dyn Display); 2] = [("exitcode", &status), ("explained", &1)];
         if self.tell("abort", &fields[..1 + usize::from(is_explained)]).is_ok()
             && self.socket.get_ref().set_read_timeout(Some(ABORT_GRACE)).is_ok()
