@@ -111,7 +111,7 @@ impl<A: Transport, B: Transport, R: Routes> Transport for Router<A, B, R> {
         routed!(self.as_ref(), peer, |transport| transport.frame_limit(peer), MIN_FRAME_LIMIT)
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn send(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
         routed!(self.as_mut(), peer, |transport| transport.send(peer, len, fill), self.strand(peer))
     }
@@ -142,7 +142,7 @@ impl<A: Transport, B: Transport, R: Routes> Transport for Router<A, B, R> {
         worked
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn send_direct(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
         let (Route::First(peer), Some(first)) = (self.routes.route(peer), &mut self.first) else {
             return false;
@@ -150,7 +150,7 @@ impl<A: Transport, B: Transport, R: Routes> Transport for Router<A, B, R> {
         first.send_direct(peer, len, fill)
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn receive_direct<V>(
         &mut self,
         peer: Peer,
@@ -221,7 +221,7 @@ struct Renumbered<'a, S, F> {
 }
 
 impl<S: Sink, F: Fn(Peer) -> Peer> Sink for Renumbered<'_, S, F> {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn frame(&mut self, from: Peer, frame: &[u8]) -> Flow {
         let flow = self.sink.frame((self.peer)(from), frame);
         self.enough |= flow == Flow::Enough;

@@ -141,7 +141,7 @@ pub struct Collective<'e, 'm> {
 
 impl<'m, T: Transport> Engine<'m, T> {
     /// Begins to describe a collective on `comm`.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn collective(&mut self, comm: CommId) -> Collective<'_, 'm> {
         Collective {
             state: &mut self.state,
@@ -162,7 +162,7 @@ impl Collective<'_, '_> {
     /// Makes the request persistent and inactive, instead of starting it. Each rank may then
     /// [`start`](Engine::start) its persistent collectives in an order of its own. Once a run has
     /// failed, so does every later one.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn persistent(mut self) -> Self {
         self.persistent = true;
         self
@@ -170,14 +170,14 @@ impl Collective<'_, '_> {
 
     /// Says that the caller will block until it ends, so it may use the engine's
     /// [patience](Engine::set_patience) to end before this call returns.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn blocking(mut self) -> Self {
         self.patience = self.state.patience;
         self
     }
 
     /// Gives it a name for its [outcome](crate::raw::Outcome), since a failure may show in a later call.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn named(mut self, name: &'static &'static str) -> Self {
         self.name = Some(name);
         self
@@ -189,7 +189,7 @@ impl Collective<'_, '_> {
     }
 
     /// For a schedule that can talk to many ranks at once.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub(crate) fn wide(mut self) -> Self {
         self.most_lanes = MOST_LANES;
         // Looking for one rank's message would hold back the steps with all the others.
@@ -199,12 +199,12 @@ impl Collective<'_, '_> {
         self
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn comm(&self) -> Result<&Comm> {
         self.state.comms.get_open(self.comm)
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn role(&self, root: Rank) -> Result<Role> {
         let comm = self.comm()?;
         match (comm.side, root) {
@@ -217,7 +217,7 @@ impl Collective<'_, '_> {
     }
 
     /// Keeps a buffer's layout alive as long as the request.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn hold<B: Window>(&mut self, buffer: B) -> Result<B> {
         match self.holdings.hold(&mut self.state.heap, buffer.readable()) {
             Some(()) => Ok(buffer),
@@ -226,7 +226,7 @@ impl Collective<'_, '_> {
     }
 
     /// A send buffer that may be in place only where `may_be_in_place`.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn hold_unless_in_place<B: Window>(
         &mut self,
         buffer: Option<B>,
@@ -271,7 +271,7 @@ impl Collective<'_, '_> {
     }
 
     /// Makes the request. `schedule` is called for each run.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub(crate) fn launch<F>(
         mut self,
         schedule: impl Fn(Sides) -> F + Copy + Send + 'static,
@@ -313,7 +313,7 @@ impl Collective<'_, '_> {
 }
 
 impl Drop for Collective<'_, '_> {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn drop(&mut self) {
         if !self.holdings.is_empty() {
             self.holdings.release(&mut self.state.heap);

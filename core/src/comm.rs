@@ -121,24 +121,24 @@ impl Comm {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn context(&self, lane: Lane) -> Context {
         self.context.lane(lane)
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn numbers(&self) -> u32 {
         if self.side.is_some() { self.size + self.target_size } else { self.size }
     }
 
     /// The number of local rank 0.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn first_local(&self) -> u32 {
         if self.side == Some(Side::High) { self.target_size } else { 0 }
     }
 
     /// The number of target 0.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn first_target(&self) -> u32 {
         if self.side == Some(Side::Low) { self.size } else { 0 }
     }
@@ -151,7 +151,7 @@ impl Comm {
 
     /// The tag of the next collective. Persistent ones keep theirs, so they are set apart from those that
     /// come round again.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn next_tag(&mut self, persistent: bool) -> Tag {
         use crate::collective::PERSISTENT_TAG;
         let tag = self.sequence % PERSISTENT_TAG;
@@ -234,7 +234,7 @@ impl<'m> Comms<'m> {
     }
 
     /// A communicator that the user has, though perhaps not yet for communication.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn get(&self, id: CommId) -> Result<&Comm> {
         self.comms
             .get(id.0)
@@ -242,7 +242,7 @@ impl<'m> Comms<'m> {
             .ok_or(Error::Stale(Argument::Communicator))
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn get_open(&self, id: CommId) -> Result<&Comm> {
         let unborn = Error::invalid(
             Argument::Communicator,
@@ -265,7 +265,7 @@ impl<'m> Comms<'m> {
         &self.groups[self.comms[id].targets].members
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn target(&self, comm: &Comm, rank: u32) -> Peer {
         if comm.first_peer == SCATTERED {
             self.groups[comm.targets].members.peer(rank)
@@ -274,7 +274,7 @@ impl<'m> Comms<'m> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn peer_of_number(&self, id: Id<Comm>, number: u32) -> Peer {
         let comm = &self.comms[id];
         match number.wrapping_sub(comm.first_target()) {
@@ -284,7 +284,7 @@ impl<'m> Comms<'m> {
     }
 
     /// Checks a send's arguments. `None` if it is to nobody.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn destination(&self, id: CommId, to: Rank, tag: Tag) -> Result<Option<(Peer, Key)>> {
         match self.plain_destination(id, to, tag) {
             None => self.expect_nobody(id, to, tag, tag <= Tag::MAX).map(|()| None),
@@ -293,7 +293,7 @@ impl<'m> Comms<'m> {
     }
 
     /// The same, with `None` for bad arguments too.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn plain_destination(&self, id: CommId, to: Rank, tag: Tag) -> Option<(Peer, Key)> {
         let comm = self.comms.get(id.0).filter(|comm| to.0 < comm.reach && tag <= Tag::MAX)?;
         // It is on that lane already; saying so lets the compiler drop what only other lanes need.
@@ -301,7 +301,7 @@ impl<'m> Comms<'m> {
     }
 
     /// Checks a receive's arguments. `None` if it is from nobody.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn pattern(&self, id: CommId, from: Rank, tag: Tag) -> Result<Option<(Peer, Key)>> {
         match self.plain_pattern(id, from, tag) {
             None => self.expect_nobody(id, from, tag, tag <= Tag::MAX || tag == Tag::ANY).map(|()| None),
@@ -310,7 +310,7 @@ impl<'m> Comms<'m> {
     }
 
     /// The same, with `None` for bad arguments too.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn plain_pattern(&self, id: CommId, from: Rank, tag: Tag) -> Option<(Peer, Key)> {
         let comm = self.comms.get(id.0).filter(|_| tag <= Tag::MAX || tag == Tag::ANY)?;
         let peer = match from {
@@ -377,14 +377,14 @@ impl<'m> Comms<'m> {
 impl Index<Id<Comm>> for Comms<'_> {
     type Output = Comm;
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn index(&self, id: Id<Comm>) -> &Comm {
         &self.comms[id]
     }
 }
 
 impl IndexMut<Id<Comm>> for Comms<'_> {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn index_mut(&mut self, id: Id<Comm>) -> &mut Comm {
         &mut self.comms[id]
     }
@@ -396,7 +396,7 @@ impl State<'_> {
         comms.insert(Comm::unborn()).ok_or(Error::full(Resource::Communicators, comms.capacity()))
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn release_comm(&mut self, id: Id<Comm>) {
         self.comms[id].holders -= 1;
         if self.comms[id].holders == 0 {

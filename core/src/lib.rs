@@ -83,14 +83,14 @@ macro_rules! public_id {
 
         impl $name {
             /// The id as a number from 2²³ to 2³¹ − 1, whose low 23 bits tell live ids apart.
-            #[inline(always)]
+            #[cfg_attr(unix, inline(always))]
             pub const fn bits(self) -> u32 {
                 self.0.bits()
             }
 
             /// The id with these [`bits`](Self::bits), if there can be one. The engine checks it when it
             /// is used.
-            #[inline(always)]
+            #[cfg_attr(unix, inline(always))]
             pub const fn from_bits(bits: u32) -> Option<Self> {
                 match $crate::memory::Id::from_bits(bits) {
                     Some(id) => Some(Self(id)),

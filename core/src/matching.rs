@@ -41,12 +41,12 @@ impl Context {
     /// How far apart two communicators' contexts are.
     pub const STEP: u64 = 4;
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn lane(self, lane: Lane) -> Self {
         Self(self.0 & !(Self::STEP - 1) | lane as u64)
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn is_user(self) -> bool {
         self.0 % Self::STEP == Lane::User as u64
     }
@@ -73,13 +73,13 @@ impl Kind {
 }
 
 impl Key {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn kind(self) -> Kind {
         Kind(usize::from(self.source == Rank::ANY) | usize::from(self.tag == Tag::ANY) << 1)
     }
 
     /// The pattern of that kind which accepts this message.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn widened(self, kind: Kind) -> Self {
         Self {
             context: self.context,
@@ -88,7 +88,7 @@ impl Key {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn accepts(self, message: Self) -> bool {
         self.context == message.context
             && (self.source == message.source || self.source == Rank::ANY)
@@ -97,7 +97,7 @@ impl Key {
 
     /// Tags in a row go to buckets in a row, so they never collide and the processor sees them coming.
     /// Folding their low bits spreads those with a stride as well; all the rest is mixed.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn hash(self) -> u32 {
         let (block, low) = (self.tag.0 >> 12, self.tag.0 & 0xfff);
         let spread = self.context.0.wrapping_add(self.source.0.into()).wrapping_mul(0xd6e8_feb8_6659_fd93);

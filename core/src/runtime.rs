@@ -26,7 +26,7 @@ pub unsafe trait Runtime {
     /// # Safety
     ///
     /// As for [`with`](Self::with).
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     unsafe fn shortcut<R>(
         &self,
         action: impl FnOnce(&mut Engine<'_, Self::Transport>) -> Option<R>,

@@ -133,7 +133,7 @@ pub trait Transport {
 
     /// A shortcut for [`send`](Self::send), with no more than [`MIN_FRAME_LIMIT`] bytes. `true` means
     /// [`Gone`](Sent::Gone). It may decline for any reason, without calling `fill`.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn send_direct(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
         let _ = (peer, len, fill);
         false
@@ -142,7 +142,7 @@ pub trait Transport {
     /// A shortcut for [`poll`](Self::poll): looks for the next frame from one peer, up to `patience` times,
     /// and shows it to `take`. The frame is consumed only if that gives a value. It may decline for any
     /// reason, and must now and then, so that other peers get their turn.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn receive_direct<R>(
         &mut self,
         peer: Peer,

@@ -46,7 +46,7 @@ pub struct Envelope {
 }
 
 impl Envelope {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn len(self) -> usize {
         if self.key.context.is_user() { 16 } else { 24 }
     }
@@ -151,7 +151,7 @@ impl Cause {
 }
 
 impl Frame {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn len(&self) -> usize {
         4 + match *self {
             Self::Eager { envelope, send } => envelope.len() + if send.is_some() { 4 } else { 0 },
@@ -168,7 +168,7 @@ impl Frame {
     }
 
     /// Writes the header, and returns the room after it.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn write<'a>(&self, out: &'a mut [u8]) -> &'a mut [u8] {
         let (header, rest) = out.split_at_mut(self.len());
         let out = Writer(header);
@@ -199,7 +199,7 @@ impl Frame {
     }
 
     /// The envelope and data of the commonest frame, an `Eager` with no token.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn parse_plain_eager(bytes: &[u8]) -> Option<(Envelope, &[u8])> {
         let mut bytes = Reader(bytes);
         if bytes.u32()? != EAGER {
@@ -245,24 +245,24 @@ impl Frame {
 struct Writer<'a>(&'a mut [u8]);
 
 impl Writer<'_> {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn bytes<const N: usize>(self, bytes: [u8; N]) -> Self {
         let (field, rest) = self.0.split_at_mut(N);
         field.copy_from_slice(&bytes);
         Self(rest)
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn u32(self, value: u32) -> Self {
         self.bytes(value.to_le_bytes())
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn u64(self, value: u64) -> Self {
         self.bytes(value.to_le_bytes())
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn envelope(self, Envelope { key, claim }: Envelope) -> Self {
         let rest = self.u64(key.context.0).u32(key.source.0).u32(key.tag.0);
         if key.context.is_user() { rest } else { rest.u64(claim) }
@@ -272,24 +272,24 @@ impl Writer<'_> {
 struct Reader<'a>(&'a [u8]);
 
 impl Reader<'_> {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn bytes<const N: usize>(&mut self) -> Option<[u8; N]> {
         let (field, rest) = self.0.split_first_chunk()?;
         self.0 = rest;
         Some(*field)
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn u32(&mut self) -> Option<u32> {
         self.bytes().map(u32::from_le_bytes)
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn u64(&mut self) -> Option<u64> {
         self.bytes().map(u64::from_le_bytes)
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn envelope(&mut self) -> Option<Envelope> {
         let key = Key { context: Context(self.u64()?), source: Rank(self.u32()?), tag: Tag(self.u32()?) };
         let claim = if key.context.is_user() { 0 } else { self.u64()? };

@@ -221,17 +221,17 @@ impl<H: Host> Transport for Endpoint<'_, H> {
         self.layout.geometry.frame_limit as usize
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn send(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
         self.send_frame(peer, len, fill)
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn send_direct(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
         self.send_short(peer, len, fill).is_ok()
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn receive_direct<R>(
         &mut self,
         peer: Peer,

@@ -34,7 +34,7 @@ impl Ring {
 }
 
 /// The high half of the word of the slot at `position`. It is not zero on the first lap.
-#[inline(always)]
+#[cfg_attr(unix, inline(always))]
 fn stamp(position: u32) -> u32 {
     position.wrapping_add(1) << 16
 }
@@ -59,7 +59,7 @@ impl RingWriter {
     }
 
     /// Claims a slot for a short frame, if one is known to be free.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn claim_short(&mut self, len: usize) -> Option<Place> {
         if len > INLINE || self.slots == self.slots_limit {
             return None;
@@ -100,7 +100,7 @@ impl RingWriter {
         self.slots != self.slots_limit && self.bytes_limit.wrapping_sub(self.bytes) >= bytes
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn take_slot(&mut self, len: usize, frame: Area) -> Place {
         let position = self.slots;
         self.slots = position.wrapping_add(1);
@@ -124,13 +124,13 @@ impl RingReader {
         Self { ring, slots: 0, bytes: 0, slots_due: ring.slots.count() / 4, bytes_due: ring.capacity / 4 }
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn slot(&self) -> Slot {
         self.ring.slots.at(self.slots)
     }
 
     /// The length in the next slot, unchecked, if it is ready.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn peek(&self) -> Option<usize> {
         let len = self.slot().word().load(Acquire) ^ stamp(self.slots);
         (len < 1 << 16).then_some(len as usize)
@@ -148,17 +148,17 @@ impl RingReader {
     }
 
     /// The data of the next slot, unless a receipt is due after it.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn peek_long(&self, len: usize) -> Option<Area> {
         (self.bytes_due.wrapping_sub(self.bytes) > whole_lines(len)).then(|| self.long_frame(len))
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn pass_long(&mut self, len: usize) {
         self.bytes = self.bytes.wrapping_add(whole_lines(len));
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn long_frame(&self, len: usize) -> Area {
         let offset = self.ring.offset(self.bytes);
         self.ring.data.part(offset, len.min(PREFETCH_BYTES)).prefetch_to_read();
@@ -166,7 +166,7 @@ impl RingReader {
     }
 
     /// For a reader that is working through a backlog.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn prefetch(&self) {
         for ahead in [SLOTS_AHEAD / 4, SLOTS_AHEAD / 2] {
             self.ring.slots.at(self.slots.wrapping_add(ahead)).line().prefetch_to_read();
@@ -174,13 +174,13 @@ impl RingReader {
     }
 
     /// Whether a receipt is due after the next slot.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn is_receipt_near(&self) -> bool {
         self.slots.wrapping_add(1) == self.slots_due
     }
 
     /// Moves past a slot. Returns whether a receipt is due.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn release(&mut self) -> bool {
         self.slots = self.slots.wrapping_add(1);
         self.slots == self.slots_due

@@ -21,7 +21,7 @@ pub(crate) struct Place {
 }
 
 impl Place {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn publish(self) {
         self.slot.word().store(self.ready, Release);
     }

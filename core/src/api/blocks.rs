@@ -81,7 +81,7 @@ impl<S: Source> Blocks for S {
     type Item = S::Item;
     type Buffers = S;
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn split<'c>(self) -> (S, Cut<'c>)
     where
         Self: 'c,
@@ -89,7 +89,7 @@ impl<S: Source> Blocks for S {
         (self, Cut::Even)
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn holder(anchor: &S::Anchor, _: usize) -> Place<'_> {
         S::place(anchor)
     }
@@ -175,7 +175,7 @@ impl Cut<'_> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn apply<K: Blocks, W: Window>(
         self,
         (blocks, is_written): (u32, bool),
@@ -212,7 +212,7 @@ impl Cut<'_> {
 }
 
 /// Gives `make` the blocks to send, of which this rank has the given number.
-#[inline(always)]
+#[cfg_attr(unix, inline(always))]
 pub(super) fn readable<K: Blocks>(
     lent: Lent<K::Buffers>,
     (cut, blocks): (Cut, u32),
@@ -223,7 +223,7 @@ pub(super) fn readable<K: Blocks>(
 }
 
 /// Gives `make` the blocks to receive into, of which this rank has the given number.
-#[inline(always)]
+#[cfg_attr(unix, inline(always))]
 pub(super) fn writable<K: BlocksMut>(
     lent: Lent<K::Buffers>,
     (cut, blocks): (Cut, u32),

@@ -33,12 +33,12 @@ pub trait Elements: Send + Sync {
 impl<T: Single> Elements for T {
     type Item = T;
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn items(&self) -> &[T] {
         slice::from_ref(self)
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn items_mut(&mut self) -> &mut [T] {
         slice::from_mut(self)
     }
@@ -49,12 +49,12 @@ macro_rules! slices {
         impl<T: Element $(, const $len: usize)?> Elements for $type {
             type Item = T;
 
-            #[inline(always)]
+            #[cfg_attr(unix, inline(always))]
             fn items(&self) -> &[T] {
                 self
             }
 
-            #[inline(always)]
+            #[cfg_attr(unix, inline(always))]
             fn items_mut(&mut self) -> &mut [T] {
                 self
             }
@@ -132,7 +132,7 @@ pub struct Place<'a> {
 }
 
 impl Place<'_> {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub(super) fn of<T: Element>(items: NonNull<[T]>) -> Self {
         Self { base: items.as_ptr().cast(), count: items.len() as u64, layout: T::LAYOUT }
     }
@@ -140,7 +140,7 @@ impl Place<'_> {
     /// # Safety
     ///
     /// The anchor must stay valid and in its place while the result is used.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub(super) unsafe fn readable(self) -> Buffer {
         // SAFETY: a valid anchor stands for a borrow of the items, and holds their layout.
         unsafe { Buffer::new(self.base, self.count, self.layout) }.expect(FITS)
@@ -149,7 +149,7 @@ impl Place<'_> {
     /// # Safety
     ///
     /// As for [`readable`](Self::readable), and the anchor must be a [`Target`]'s.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub(super) unsafe fn writable(self) -> BufferMut {
         // SAFETY: a target's borrow is exclusive, and its items are valid for any bytes.
         unsafe { BufferMut::new(self.base, self.count, self.layout) }.expect(FITS)
@@ -166,21 +166,21 @@ impl<'a, B: Buffers> Lent<'a, B> {
     /// # Safety
     ///
     /// The caller keeps the promise above.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub(super) unsafe fn new(anchor: &'a B::Anchor) -> Self {
         Self(anchor)
     }
 }
 
 impl<'a, A: Buffers, B: Buffers> Lent<'a, (A, B)> {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub(super) fn split(self) -> (Lent<'a, A>, Lent<'a, B>) {
         (Lent(&self.0.0), Lent(&self.0.1))
     }
 }
 
 impl<S: Source> Lent<'_, S> {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub(super) fn readable(&self) -> Buffer {
         // SAFETY: what this type stands for.
         unsafe { S::place(self.0).readable() }
@@ -188,7 +188,7 @@ impl<S: Source> Lent<'_, S> {
 }
 
 impl<T: Target> Lent<'_, T> {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub(super) fn writable(&self) -> BufferMut {
         // SAFETY: what this type stands for.
         unsafe { T::place(self.0).writable() }
@@ -203,13 +203,13 @@ macro_rules! contiguous {
             type View<'a> = &'a $($mut)? [$item];
             type Anchor = NonNull<[$item]>;
 
-            #[inline(always)]
+            #[cfg_attr(unix, inline(always))]
             fn anchor(&mut self) -> Self::Anchor {
                 let $this = self;
                 NonNull::from($items)
             }
 
-            #[inline(always)]
+            #[cfg_attr(unix, inline(always))]
             unsafe fn view<'a>(anchor: &Self::Anchor) -> Self::View<'a> {
                 // SAFETY: the anchor came from a reference of this kind, and the caller vouches for 'a.
                 unsafe { &$($mut)? *anchor.as_ptr() }
@@ -219,7 +219,7 @@ macro_rules! contiguous {
         impl<$($bounds)*> Source for $type {
             type Item = $item;
 
-            #[inline(always)]
+            #[cfg_attr(unix, inline(always))]
             fn place(anchor: &Self::Anchor) -> Place<'_> {
                 Place::of(*anchor)
             }
@@ -263,7 +263,7 @@ impl<B: Buffers> Buffers for Option<B> {
     type View<'a> = Option<B::View<'a>>;
     type Anchor = Option<B::Anchor>;
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn anchor(&mut self) -> Self::Anchor {
         self.as_mut().map(B::anchor)
     }
@@ -277,7 +277,7 @@ impl<B: Buffers> Buffers for Option<B> {
 impl<S: Source> Source for Option<S> {
     type Item = S::Item;
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn place(anchor: &Self::Anchor) -> Place<'_> {
         let nothing = NonNull::slice_from_raw_parts(NonNull::<S::Item>::dangling(), 0);
         anchor.as_ref().map_or(Place::of(nothing), S::place)
@@ -305,7 +305,7 @@ impl<A: Buffers, B: Buffers> Buffers for (A, B) {
     type View<'a> = (A::View<'a>, B::View<'a>);
     type Anchor = (A::Anchor, B::Anchor);
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn anchor(&mut self) -> Self::Anchor {
         (self.0.anchor(), self.1.anchor())
     }

@@ -36,14 +36,14 @@ pub(super) const ALIVE: &str = "only its handle frees an object";
 /// Lends the engine for a call that concerns no request, or one that the caller makes or owns.
 ///
 /// The rest of the interface keeps that rule, so that it needs no `unsafe` of its own.
-#[inline(always)]
+#[cfg_attr(unix, inline(always))]
 pub(super) fn lend<R: Runtime, O>(runtime: &R, action: impl FnOnce(&mut Engine<'_, R::Transport>) -> O) -> O {
     // SAFETY: the rule above.
     unsafe { runtime.with(action) }
 }
 
 /// Like [`lend`], until `done` gives a value.
-#[inline(always)]
+#[cfg_attr(unix, inline(always))]
 pub(super) fn lend_until<R: Runtime, O: Send>(
     runtime: &R,
     done: impl FnMut(&mut Engine<'_, R::Transport>) -> Option<O> + Send,
@@ -53,7 +53,7 @@ pub(super) fn lend_until<R: Runtime, O: Send>(
 }
 
 /// Panics unless two objects can be used together.
-#[inline(always)]
+#[cfg_attr(unix, inline(always))]
 #[track_caller]
 pub(super) fn expect_same<R>(one: &R, other: &R) {
     assert!(ptr::eq(one, other), "the arguments belong to different runtimes");
@@ -88,7 +88,7 @@ impl<'r, R: Runtime> Communicator<'r, R> {
         Self { runtime, id, rank, size, remote_size }
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub(super) fn describe<B, L>(&self, buffers: B, kind: L) -> Operation<'r, R, B, L> {
         Operation { runtime: self.runtime, buffers, kind }
     }

@@ -36,7 +36,7 @@ pub trait Launch<B: Buffers>: Sealed {
 
     /// Does the whole operation without a request, or declines and has no effect.
     #[doc(hidden)]
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn shortcut<T: Transport>(&self, _: &mut Engine<'_, T>, _: &Lent<B>) -> Option<Status> {
         None
     }
@@ -61,10 +61,10 @@ macro_rules! gives {
         type Output = $output;
         type Operator = ();
 
-        #[inline(always)]
+        #[cfg_attr(unix, inline(always))]
         fn operator(&self) {}
 
-        #[inline(always)]
+        #[cfg_attr(unix, inline(always))]
         fn output($status: $crate::Status) -> $output {
             $value
         }
@@ -91,7 +91,7 @@ pub struct Operation<'r, R, B, L> {
 
 impl<'r, R: Runtime, B: Buffers, L: Launch<B>> Operation<'r, R, B, L> {
     /// Carries it out, and returns when its buffers are free again.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn run(self) -> Result<L::Output> {
         let Self { runtime, mut buffers, mut kind } = self;
         let anchor = buffers.anchor();
@@ -100,7 +100,7 @@ impl<'r, R: Runtime, B: Buffers, L: Launch<B>> Operation<'r, R, B, L> {
             if !L::HAS_SHORTCUT {
                 block(runtime, &mut kind, anchor)
             } else if let Some(status) = runtime.shortcut(
-                #[inline(always)]
+                #[cfg_attr(unix, inline(always))]
                 |engine| kind.shortcut(engine, &Lent::new(&anchor)),
             ) {
                 Ok(status)
@@ -198,7 +198,7 @@ impl<R, B, L> fmt::Debug for Operation<'_, R, B, L> {
 /// # Safety
 ///
 /// The anchor must be valid until this returns.
-#[inline(always)]
+#[cfg_attr(unix, inline(always))]
 unsafe fn block<R: Runtime, B: Buffers, L: Launch<B>>(
     runtime: &R,
     kind: &mut L,
@@ -210,7 +210,7 @@ unsafe fn block<R: Runtime, B: Buffers, L: Launch<B>>(
     // stops unwinding. The only request that is touched is the one made here.
     let result = unsafe {
         let launched = runtime.with(
-            #[inline(always)]
+            #[cfg_attr(unix, inline(always))]
             |engine| kind.launch(engine, Lent::new(&anchor), Kept::new(&operator), Form::Blocking),
         );
         match launched {
@@ -244,7 +244,7 @@ pub(super) unsafe fn finish<R: Runtime>(runtime: &R, request: RequestId) -> Resu
     // SAFETY: the caller's promise.
     unsafe {
         runtime.wait(
-            #[inline(always)]
+            #[cfg_attr(unix, inline(always))]
             move |engine| engine.is_over(request).then(|| engine.finish(request)?.result()),
         )
     }
@@ -254,7 +254,7 @@ pub(super) unsafe fn finish<R: Runtime>(runtime: &R, request: RequestId) -> Resu
 pub(super) struct InFlight;
 
 impl InFlight {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn land(self) {
         mem::forget(self);
     }

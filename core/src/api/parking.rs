@@ -56,14 +56,14 @@ unsafe fn drop_buffers<B: Buffers>(head: NonNull<Head>) {
 /// # Safety
 ///
 /// The berth must be this engine's, and nothing may use it again.
-#[inline(always)]
+#[cfg_attr(unix, inline(always))]
 unsafe fn vacate<T>(engine: &mut Engine<'_, T>, head: NonNull<Head>) {
     // SAFETY: the caller's promise.
     engine.state.heap.restore_chain(&mut unsafe { (&raw const (*head.as_ptr()).block).read() });
 }
 
 /// Takes the outcome of a request that is not pending, and frees it even if it is persistent.
-#[inline(always)]
+#[cfg_attr(unix, inline(always))]
 fn conclude<T: Transport>(engine: &mut Engine<'_, T>, request: Option<RequestId>) -> Result<Status> {
     let Some(request) = request else { return Ok(Status::EMPTY) };
     engine.try_finish(request).map_or_else(|| conclude_any(engine, request), Ok)
@@ -94,7 +94,7 @@ impl Roster {
     /// # Safety
     ///
     /// The berth must be on no roster, and be vacated only by this one.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     unsafe fn push(&mut self, head: NonNull<Head>) {
         // SAFETY: the caller's promise.
         unsafe { (*head.as_ptr()).next = self.first.replace(head) };
@@ -105,7 +105,7 @@ impl Roster {
     /// # Safety
     ///
     /// It must be this engine's, and on no roster; its request must not be pending, nor its handle used.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     unsafe fn retire<T: Transport>(engine: &mut Engine<'_, T>, head: NonNull<Head>) -> Option<Error> {
         // SAFETY: the caller's promise, and the buffers are there unless the berth is spent.
         unsafe {
@@ -286,7 +286,7 @@ unsafe impl<R: Runtime + Sync, B: Buffers> Sync for Parked<'_, R, B> {}
 /// # Safety
 ///
 /// The buffers and the operator must stay valid until the berth is vacated, or for ever.
-#[inline(always)]
+#[cfg_attr(unix, inline(always))]
 unsafe fn park<T: Transport, B: Buffers, L: Launch<B>>(
     engine: &mut Engine<'_, T>,
     buffers: B,
@@ -321,7 +321,7 @@ unsafe fn park<T: Transport, B: Buffers, L: Launch<B>>(
 }
 
 impl<'s, R: Runtime, B: Buffers> Parked<'s, R, B> {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn owned<L: Launch<B>>(operation: Operation<'s, R, B, L>, form: Form) -> Result<Self, Failed<B>>
     where
         B: 'static,
@@ -332,7 +332,7 @@ impl<'s, R: Runtime, B: Buffers> Parked<'s, R, B> {
         unsafe { Self::new(runtime, None, buffers, kind, form) }
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn scoped<L: Launch<B>>(
         operation: Operation<'_, R, B, L>,
         scope: &'s Scope<'s, '_, R>,
@@ -351,7 +351,7 @@ impl<'s, R: Runtime, B: Buffers> Parked<'s, R, B> {
     /// # Safety
     ///
     /// As for [`park`]. A roster must be this runtime's, and valid for 's.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     unsafe fn new<L: Launch<B>>(
         runtime: &'s R,
         roster: Option<*mut Roster>,
@@ -364,7 +364,7 @@ impl<'s, R: Runtime, B: Buffers> Parked<'s, R, B> {
         // finishes only the requests that their owners have left to it.
         let parked = unsafe {
             runtime.with(
-                #[inline(always)]
+                #[cfg_attr(unix, inline(always))]
                 |engine| {
                     let mut roster = roster.map(|roster| &mut *roster);
                     // A small pool is swept sooner, so that blocking calls find room.
@@ -413,7 +413,7 @@ impl<'s, R: Runtime, B: Buffers> Parked<'s, R, B> {
         // SAFETY: the request is ours, and is over before the buffers are taken, which is done once.
         unsafe {
             this.runtime.wait(
-                #[inline(always)]
+                #[cfg_attr(unix, inline(always))]
                 move |engine| {
                     request.is_none_or(|request| engine.is_over(request)).then(|| {
                         let result = conclude(engine, request);
@@ -424,7 +424,7 @@ impl<'s, R: Runtime, B: Buffers> Parked<'s, R, B> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn exit(&self) -> Exit<B> {
         Exit { berth: self.berth, is_scoped: self.is_scoped }
     }
@@ -483,7 +483,7 @@ impl<B: Buffers> Exit<B> {
     /// # Safety
     ///
     /// The berth must be this engine's and its request gone, and its handle must not be used again.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     unsafe fn take<T>(&self, engine: &mut Engine<'_, T>) -> B {
         let head = self.berth.cast::<Head>();
         // SAFETY: the caller's promise. A scope's berth is on its roster, which vacates it.
@@ -500,7 +500,7 @@ impl<B: Buffers> Exit<B> {
 }
 
 impl<R: Runtime, B: Buffers> Drop for Parked<'_, R, B> {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn drop(&mut self) {
         if self.is_scoped {
             // SAFETY: until its scope ends, which a handle does not outlive, a held berth is not vacated.

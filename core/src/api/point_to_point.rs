@@ -43,7 +43,7 @@ pub struct Exchanging<'c> {
 }
 
 impl<'r, R: Runtime> Communicator<'r, R> {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub(super) fn borrowed(&self) -> Borrowed<'_> {
         Borrowed(self.id, PhantomData)
     }
@@ -67,7 +67,7 @@ impl<'r, R: Runtime> Communicator<'r, R> {
     /// }
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn send<S: Source>(&self, data: S, to: Rank, tag: Tag) -> Operation<'r, R, S, Sending<'_>> {
         self.describe(data, Sending { comm: self.borrowed(), to, tag, mode: SendMode::Standard })
     }
@@ -81,7 +81,7 @@ impl<'r, R: Runtime> Communicator<'r, R> {
     /// # let mpi = dunlin::init().unwrap();
     /// mpi.world().receive(&mut [false], Rank(0), Tag(0)).run();
     /// ```
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn receive<T: Target>(&self, into: T, from: Rank, tag: Tag) -> Operation<'r, R, T, Receiving<'_>> {
         self.describe(into, Receiving { comm: self.borrowed(), from, tag })
     }
@@ -124,7 +124,7 @@ impl<'r, R: Runtime> Communicator<'r, R> {
 
 impl<R, S> Operation<'_, R, S, Sending<'_>> {
     /// Chooses when the send is over.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn mode(mut self, mode: SendMode) -> Self {
         self.kind.mode = mode;
         self
@@ -147,14 +147,14 @@ impl<S: Source> Launch<S> for Sending<'_> {
 
     const HAS_SHORTCUT: bool = true;
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn shortcut<T: Transport>(&self, engine: &mut Engine<'_, T>, data: &Lent<S>) -> Option<Status> {
         let may_be_direct = matches!(self.mode, SendMode::Standard | SendMode::Ready);
         (may_be_direct && engine.try_send(self.comm.0, self.to, self.tag, data.readable()))
             .then_some(Status::EMPTY)
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn launch<T: Transport>(
         &mut self,
         engine: &mut Engine<'_, T>,
@@ -180,12 +180,12 @@ impl<B: Target> Launch<B> for Receiving<'_> {
 
     const HAS_SHORTCUT: bool = true;
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn shortcut<T: Transport>(&self, engine: &mut Engine<'_, T>, into: &Lent<B>) -> Option<Status> {
         engine.try_receive(self.comm.0, self.from, self.tag, into.writable())
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn launch<T: Transport>(
         &mut self,
         engine: &mut Engine<'_, T>,

@@ -31,22 +31,22 @@ struct Plan<'c> {
     counts: Option<&'c [usize]>,
 }
 
-#[inline(always)]
+#[cfg_attr(unix, inline(always))]
 fn reduce(collective: Collective, reduction: Reduction, plan: Plan) -> Result<RequestId> {
     collective.reduce(reduction, plan.root)
 }
 
-#[inline(always)]
+#[cfg_attr(unix, inline(always))]
 fn all_reduce(collective: Collective, reduction: Reduction, _: Plan) -> Result<RequestId> {
     collective.all_reduce(reduction)
 }
 
-#[inline(always)]
+#[cfg_attr(unix, inline(always))]
 fn scan(collective: Collective, reduction: Reduction, _: Plan) -> Result<RequestId> {
     collective.scan(reduction)
 }
 
-#[inline(always)]
+#[cfg_attr(unix, inline(always))]
 fn exclusive_scan(collective: Collective, reduction: Reduction, _: Plan) -> Result<RequestId> {
     collective.exclusive_scan(reduction)
 }
@@ -97,7 +97,7 @@ macro_rules! reductions {
 }
 
 impl<'r, R: Runtime> Communicator<'r, R> {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn plan(&self) -> Plan<'_> {
         Plan { root: Rank::NULL, size: self.size(), counts: None }
     }
@@ -152,7 +152,7 @@ impl<'r, R: Runtime> Communicator<'r, R> {
 }
 
 impl<O> Reducing<'_, O> {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn make<T: Transport>(
         &self,
         engine: &mut Engine<'_, T>,
@@ -169,12 +169,12 @@ macro_rules! keeps_operator {
         type Output = ();
         type Operator = O;
 
-        #[inline(always)]
+        #[cfg_attr(unix, inline(always))]
         fn operator(&self) -> O {
             self.operator
         }
 
-        #[inline(always)]
+        #[cfg_attr(unix, inline(always))]
         fn output(_: Status) {}
     };
 }
@@ -184,7 +184,7 @@ impl<O> Sealed for Reducing<'_, O> {}
 impl<S: Dense, B: Dense<Item = S::Item> + Target, O: Operator<S::Item>> Launch<(S, B)> for Reducing<'_, O> {
     keeps_operator!();
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn launch<T: Transport>(
         &mut self,
         engine: &mut Engine<'_, T>,
@@ -205,7 +205,7 @@ impl<S: Dense, B: Dense<Item = S::Item> + Target, O: Operator<S::Item>> Repeatab
 impl<B: Dense + Target, O: Operator<B::Item>> Launch<B> for Reducing<'_, O> {
     keeps_operator!();
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn launch<T: Transport>(
         &mut self,
         engine: &mut Engine<'_, T>,

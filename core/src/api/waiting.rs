@@ -34,14 +34,14 @@ pub(super) mod sealed {
 use sealed::{Watch, Watched};
 
 impl<R: Runtime, B: Buffers> Watched<R> for Request<'_, R, B> {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn watch(&self) -> Option<Watch<'_, R>> {
         Some(Watch { runtime: self.0.runtime, request: self.0.request })
     }
 }
 
 impl<R: Runtime, B: Buffers> Watched<R> for Persistent<'_, R, B> {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn watch(&self) -> Option<Watch<'_, R>> {
         self.is_active.then_some(Watch { runtime: self.parked.runtime, request: self.parked.request })
     }
@@ -54,14 +54,14 @@ impl<R: Runtime> Watched<R> for Duplication<'_, R> {
 }
 
 impl<R, W: Watched<R>> Watched<R> for Option<W> {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn watch(&self) -> Option<Watch<'_, R>> {
         self.as_ref()?.watch()
     }
 }
 
 impl<R, W: Watched<R> + ?Sized> Watched<R> for &W {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn watch(&self) -> Option<Watch<'_, R>> {
         W::watch(self)
     }

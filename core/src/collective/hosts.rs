@@ -119,7 +119,7 @@ fn launch(collective: Collective, across: &Across) -> Result<RequestId> {
 
 impl Collective<'_, '_> {
     /// How to launch it, if its communicator has several hosts and some of them several ranks.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub(super) fn by_hosts(&mut self) -> Result<Option<Launch>> {
         let Some(Hosts { spans_hosts, launch, .. }) = self.state.hosts else { return Ok(None) };
         Ok(spans_hosts(self.state, self.comm)?.then_some(launch))
@@ -141,7 +141,7 @@ impl Run<'_, '_> {
     }
 
     /// The member that a team's number stands for.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub(super) fn member(&mut self, number: u32) -> u32 {
         if number < BY_PLACE { number } else { self.placed_member(number) }
     }

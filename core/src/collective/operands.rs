@@ -99,20 +99,20 @@ impl Reduction {
         })
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub(super) fn is_in_place(&self) -> bool {
         self.input.base == self.output.0.base && self.input.count > 0 && self.output.0.count > 0
     }
 
     /// The size of the input, packed.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub(super) fn bytes(&self) -> u64 {
         self.arithmetic.bytes(self.input.count)
     }
 }
 
 impl Collective<'_, '_> {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub(super) fn hold_reduction(&mut self, reduction: &Reduction) -> Result<()> {
         if !reduction.arithmetic.layout().counts_holders() {
             return Ok(());
@@ -126,19 +126,19 @@ impl Collective<'_, '_> {
 }
 
 impl Arithmetic {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn layout(&self) -> &Layout<'_> {
         // SAFETY: `Reduction::new` has it kept alive, and every collective holds it.
         unsafe { self.layout.as_ref() }
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn bytes(&self, count: u64) -> u64 {
         count * self.layout().size()
     }
 
     /// How many elements make a segment: at least one, and the same on every rank.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn per_segment(&self, count: u64, segment: u32) -> u64 {
         if self.bytes(count) <= segment.into() {
             count.max(1)
@@ -148,7 +148,7 @@ impl Arithmetic {
     }
 
     /// `len` elements from `start` on, or as many of them as there are.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn part(&self, elements: Elements, (start, len): (u64, u64)) -> Elements {
         let start = start.min(elements.count);
         let base =
@@ -156,18 +156,18 @@ impl Arithmetic {
         Elements { base, count: len.min(elements.count - start) }
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn part_mut(&self, elements: ElementsMut, range: (u64, u64)) -> ElementsMut {
         ElementsMut(self.part(elements.0, range))
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn buffer(&self, elements: Elements) -> Buffer {
         // SAFETY: elements are part of an array that `Reduction::new` was promised, or of this run's scratch.
         unsafe { Buffer::new(elements.base, elements.count, self.layout()) }.unwrap_or(Buffer::EMPTY)
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn buffer_mut(&self, ElementsMut(elements): ElementsMut) -> BufferMut {
         // SAFETY: as in `buffer`, and only the output and scratch are made `ElementsMut`.
         unsafe { BufferMut::new(elements.base, elements.count, self.layout()) }.unwrap_or(BufferMut::EMPTY)
@@ -181,7 +181,7 @@ impl Arithmetic {
     }
 
     /// Room for `count` elements until the end of the run.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn scratch(self, count: u64) -> impl Future<Output = ElementsMut> {
         attempt(move |run| {
             let layout = self.layout();
@@ -198,7 +198,7 @@ impl Arithmetic {
 
     /// Sets `out`, which is `mine` or apart from it, to `mine` and `theirs` combined. `theirs` is
     /// overwritten unless it goes first.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn combine(
         self,
         mine: Elements,

@@ -56,38 +56,38 @@ impl Reducer {
     }
 
     /// Begins a segment, whose partial results go to the start of `out`.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn begin(&mut self, reduction: &Reduction, segment: (u64, u64), out: ElementsMut) {
         self.mine = self.arithmetic.part(reduction.input, segment);
         self.out = self.arithmetic.part_mut(out, (0, segment.1));
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn whole(&self) -> (u64, u64) {
         (0, self.out.0.count)
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn node(&self) -> u32 {
         self.pairing.node(self.team.me)
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn rounds(&self) -> u32 {
         self.pairing.nodes.ilog2()
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn partner(&self, round: u32) -> u32 {
         self.pairing.holder(self.node() ^ 1 << round)
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn send(&self, to: u32, range: (u64, u64)) -> impl Future<Output = ()> + use<> {
         self.team.send(to, self.arithmetic.buffer(self.arithmetic.part(self.mine, range)))
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn receive_result(&self, from: u32, range: (u64, u64)) -> impl Future<Output = ()> + use<> {
         self.team.receive(from, self.arithmetic.buffer_mut(self.arithmetic.part_mut(self.out, range)))
     }
@@ -358,7 +358,7 @@ async fn receive_across(targets: Team, Reduction { output, arithmetic, .. }: Red
 
 impl Collective<'_, '_> {
     /// Checks that the output takes `needed` elements, and returns whether it is an intercommunicator.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub(super) fn accept(&mut self, reduction: &Reduction, needed: u64) -> Result<bool> {
         let is_inter = self.comm()?.side.is_some();
         if reduction.output.0.count < needed {

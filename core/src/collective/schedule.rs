@@ -19,10 +19,10 @@ static RUN_WAKER: RawWakerVTable =
     RawWakerVTable::new(|_| RawWaker::new(ptr::null(), Waker::noop().vtable()), |_| (), |_| (), |_| ());
 
 /// Waits until `ready` gives a value. It must arrange for the task to be woken otherwise.
-#[inline(always)]
+#[cfg_attr(unix, inline(always))]
 pub fn until<R>(mut ready: impl FnMut(&mut Run) -> Option<R>) -> impl Future<Output = R> {
     poll_fn(
-        #[inline(always)]
+        #[cfg_attr(unix, inline(always))]
         move |context| {
             assert!(ptr::eq(context.waker().vtable(), &RUN_WAKER));
             // SAFETY: only `Schedule::poll` makes a waker with this table, from a `&mut Run` that it leaves
@@ -40,13 +40,13 @@ pub fn until<R>(mut ready: impl FnMut(&mut Run) -> Option<R>) -> impl Future<Out
 }
 
 /// Does something with the engine at once. An error ends the collective.
-#[inline(always)]
+#[cfg_attr(unix, inline(always))]
 pub fn attempt<R>(mut action: impl FnMut(&mut Run) -> Result<R>) -> impl Future<Output = R> {
     until(move |run| action(run).map_err(|error| run.fail(error)).ok())
 }
 
 /// Does something with the engine at once.
-#[inline(always)]
+#[cfg_attr(unix, inline(always))]
 pub fn with<R>(mut action: impl FnMut(&mut Run) -> R) -> impl Future<Output = R> {
     until(move |run| Some(action(run)))
 }
@@ -107,7 +107,7 @@ pub struct Schedule(Option<NonNull<dyn Resumable>>);
 
 impl Schedule {
     /// The first poll of a schedule must be `afresh`.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn poll(self, afresh: bool, run: &mut Run) -> Poll<()> {
         let Some(mut program) = self.0 else { return Poll::Ready(()) };
         // SAFETY: the table's functions do nothing with the data, so any pointer will do for a waker.
@@ -165,17 +165,17 @@ unsafe impl Send for Holdings {}
 impl Holdings {
     pub const EMPTY: Self = Self { program: None, blocks: Chain::EMPTY, held: None };
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn is_empty(&self) -> bool {
         self.blocks.is_empty()
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn schedule(&self) -> Schedule {
         Schedule(self.program)
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub(super) fn set_schedule<M, F>(&mut self, heap: &mut Heap, make: M) -> Option<()>
     where
         M: Fn() -> F + Copy + Send + 'static,
@@ -203,7 +203,7 @@ impl Holdings {
         Some(unsafe { zeroed(block.cast().as_ptr(), block.len()) })
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub(super) fn hold(&mut self, heap: &mut Heap, buffer: Buffer) -> Option<()> {
         if buffer.region().is_some() {
             return Some(());

@@ -31,7 +31,7 @@ pub struct Sides {
 }
 
 impl Sides {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn of(comm: &Comm, job: &Job) -> Self {
         let segment = job.segment.clamp(1, u32::MAX as usize) as u32;
         let local = Team {
@@ -49,7 +49,7 @@ impl Sides {
     }
 
     /// Both sides as one team.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn all(self) -> Team {
         let size = if self.is_inter { self.local.size + self.targets.size } else { self.local.size };
         Team { first: 0, size, me: self.local.first + self.local.me, ..self.local }
@@ -58,14 +58,14 @@ impl Sides {
 
 impl Run<'_, '_> {
     /// Whether another step can be posted. If not, the task is woken when one can.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn has_lane(&mut self) -> bool {
         let task = self.task();
         task.wake_at = task.lanes - 1;
         task.pending < task.lanes
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn address(&mut self, number: u32, len: u64) -> (Id<Comm>, Peer, Envelope) {
         let claim = self.task().claim.unwrap_or(len);
         let Request { key, comm: Some(comm), .. } = self.state.requests[self.id] else { unreachable!() };
@@ -98,54 +98,54 @@ impl Team {
     }
 
     /// Posts a send. It has ended after the next [`settle`].
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn send(self, to: u32, data: Buffer) -> impl Future<Output = ()> {
         let number = self.first + to;
         until(move |run| run.try_send(number, &data))
     }
 
     /// Posts a receive. It has ended after the next [`settle`].
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn receive(self, from: u32, into: BufferMut) -> impl Future<Output = ()> {
         let number = self.first + from;
         until(move |run| run.try_receive(number, &into))
     }
 
     /// The member `distance` places after this one, round a ring.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn after(self, distance: u32) -> u32 {
         let member = self.me + distance;
         if member >= self.size { member - self.size } else { member }
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn before(self, distance: u32) -> u32 {
         self.after(self.size - distance)
     }
 
     /// Copies this rank's block to itself, if the two sizes agree.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn copy(self, from: Buffer, into: BufferMut) -> impl Future<Output = ()> {
         let rank = Rank(self.me);
         attempt(move |_| expect_same_size(rank, from.len(), into.len()).map(|()| into.copy_from(&from)))
     }
 
     /// Ends the collective unless this rank sends as much to itself as it expects.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn expect_own_size(self, sent: u64, expected: u64) -> impl Future<Output = ()> {
         let rank = Rank(self.me);
         attempt(move |_| expect_same_size(rank, sent, expected))
     }
 }
 
-#[inline(always)]
+#[cfg_attr(unix, inline(always))]
 fn expect_same_size(rank: Rank, sent_bytes: u64, expected_bytes: u64) -> crate::Result<()> {
     let mismatch = Error::SizeMismatch { sender: rank, receiver: rank, sent_bytes, expected_bytes };
     if sent_bytes == expected_bytes { Ok(()) } else { Err(mismatch) }
 }
 
 /// Waits until every posted step has ended.
-#[inline(always)]
+#[cfg_attr(unix, inline(always))]
 pub fn settle() -> impl Future<Output = ()> {
     until(|run| {
         let task = run.task();
@@ -155,7 +155,7 @@ pub fn settle() -> impl Future<Output = ()> {
 }
 
 /// Has the following steps carry, and expect, the size that the user gave rather than their own.
-#[inline(always)]
+#[cfg_attr(unix, inline(always))]
 pub fn claim(bytes: u64) -> impl Future<Output = ()> {
     with(move |run| run.task().claim = Some(bytes))
 }
@@ -169,7 +169,7 @@ pub struct Segments {
 }
 
 impl Segments {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn new(total: u64, most: u64) -> Self {
         Self { next: Some(0), total, most }
     }
@@ -178,7 +178,7 @@ impl Segments {
 impl Iterator for Segments {
     type Item = (u64, u64);
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn next(&mut self) -> Option<(u64, u64)> {
         let start = self.next?;
         let len = self.most.min(self.total - start);

@@ -90,7 +90,7 @@ impl Buffer {
     }
 
     /// Copies the bytes from `offset` on to `out`, until either ends.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn pack(&self, offset: u64, out: &mut [u8]) {
         // SAFETY: the constructor lets us read the elements, and `out` is ours to write.
         unsafe { self.transfer(Direction::Pack, offset, out.as_mut_ptr(), out.len()) }
@@ -131,7 +131,7 @@ impl Buffer {
     /// # Safety
     ///
     /// `packed` must be valid for `len` bytes, and the side that `direction` writes must be writable.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     unsafe fn transfer(&self, direction: Direction, offset: u64, packed: *mut u8, len: usize) {
         let len = self.len.saturating_sub(offset).min(len as u64) as usize;
         let memory = self.base.wrapping_add(offset as usize);
@@ -205,7 +205,7 @@ impl BufferMut {
     }
 
     /// Overwrites the bytes from `offset` on with `bytes`, until either ends.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn unpack(&self, offset: u64, bytes: &[u8]) {
         // SAFETY: the constructor lets us write the elements, and `bytes` is only read.
         unsafe { self.0.transfer(Direction::Unpack, offset, bytes.as_ptr().cast_mut(), bytes.len()) }

@@ -13,7 +13,7 @@ pub(super) const SMALL_CODE: bool = cfg!(target_os = "none");
 type Chunk<const N: usize> = MaybeUninit<[u8; N]>;
 
 /// Copies `len` bytes, from `N` to `2 * N` of them, as two chunks that may overlap.
-#[inline(always)]
+#[cfg_attr(unix, inline(always))]
 unsafe fn both_ends<const N: usize>(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: both chunks lie within the `len` bytes for which the caller vouches.
     unsafe {
@@ -29,7 +29,7 @@ unsafe fn both_ends<const N: usize>(from: *const u8, to: *mut u8, len: usize) {
 /// # Safety
 ///
 /// Unless `len` is zero, that many bytes must be readable at `from` and writable at `to`.
-#[inline(always)]
+#[cfg_attr(unix, inline(always))]
 pub(super) unsafe fn run(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: each branch touches exactly the `len` bytes, within the limits of `both_ends`.
     unsafe {
@@ -65,14 +65,14 @@ pub(super) struct Steps {
 }
 
 impl Addresses for Steps {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     unsafe fn take(&mut self) -> *mut u8 {
         let address = self.next;
         self.next = address.wrapping_offset(self.step);
         address
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn are_adjacent(&self, len: usize) -> bool {
         self.step == len as isize
     }
@@ -85,7 +85,7 @@ pub(super) struct Listed<'a> {
 }
 
 impl Addresses for Listed<'_> {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     unsafe fn take(&mut self) -> *mut u8 {
         let block = self.next;
         self.next = block.wrapping_add(1);
@@ -93,7 +93,7 @@ impl Addresses for Listed<'_> {
         self.base.wrapping_offset(unsafe { (*block).data } as isize)
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn are_adjacent(&self, _: usize) -> bool {
         false
     }
@@ -104,7 +104,7 @@ impl Addresses for Listed<'_> {
 /// # Safety
 ///
 /// As for [`run`], at each of the first `count` addresses of `from` and `to`.
-#[inline(always)]
+#[cfg_attr(unix, inline(always))]
 pub(super) unsafe fn runs(from: impl Addresses, to: impl Addresses, len: usize, count: usize) {
     // SAFETY: each loop touches exactly `len` bytes at each address, within the limits of `both_ends`.
     unsafe {

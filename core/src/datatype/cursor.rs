@@ -43,7 +43,7 @@ enum Parts<'a> {
 }
 
 impl<'a> Piece<'a> {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn parts(self) -> Parts<'a> {
         match self.layout.shape {
             Shape::Strided(strided) if self.count == 1 => Parts::Strided(strided),
@@ -60,7 +60,7 @@ impl<'a> Piece<'a> {
 }
 
 impl Cursor {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn offset(self, memory: i64, packed: usize) -> Self {
         Self {
             memory: self.memory.wrapping_offset(memory as isize),
@@ -68,12 +68,12 @@ impl Cursor {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn advance(self, step: Step, times: usize) -> Self {
         self.offset(step.memory.wrapping_mul(times as i64), step.packed * times)
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     unsafe fn run(self, direction: Direction, len: usize) {
         let (from, to) = if direction == Direction::Pack {
             (self.memory, self.packed)

@@ -35,7 +35,7 @@ impl Allowance {
     }
 
     /// Notes that a message of `cost` units has arrived. `false` if the sender had no such credit.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn spend(&mut self, cost: u32) -> bool {
         let had_credit = cost <= self.lent;
         if had_credit {
@@ -45,12 +45,12 @@ impl Allowance {
     }
 
     /// Like [`spend`](Self::spend), unless that would leave it [low](Self::is_low).
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn spend_if_ample(&mut self, cost: u32) -> bool {
         self.lent >= cost + self.window / 2 && self.spend(cost)
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn is_low(&self) -> bool {
         self.lent < self.window / 2
     }
@@ -106,7 +106,7 @@ impl Budget {
         self.free.checked_sub(units).map(|free| self.free = free).is_some()
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn put_back(&mut self, units: u32) {
         self.free += units;
     }

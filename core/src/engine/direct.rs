@@ -17,7 +17,7 @@ use crate::{Rank, Status, Tag};
 const MOST_DIRECT_BYTES: u64 = (crate::transport::MIN_FRAME_LIMIT - LONGEST_EAGER_HEADER) as u64;
 
 impl State<'_> {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub(super) fn send_direct(
         &mut self,
         transport: &mut impl Transport,
@@ -34,7 +34,7 @@ impl State<'_> {
             && transport.send_direct(
                 peer,
                 header.len() + data.len() as usize,
-                #[inline(always)]
+                #[cfg_attr(unix, inline(always))]
                 move |out| data.pack(0, Frame::Eager { envelope, send: None }.write(out)),
             );
         if is_sent {
@@ -58,7 +58,7 @@ impl State<'_> {
     }
 
     /// Takes the next frame from `peer`, if it is a message that `accept` wants and that fits.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub(super) fn receive_direct(
         &mut self,
         transport: &mut impl Transport,
@@ -74,7 +74,7 @@ impl State<'_> {
         transport.receive_direct(
             peer,
             patience,
-            #[inline(always)]
+            #[cfg_attr(unix, inline(always))]
             move |frame| {
                 let (envelope, data) = Frame::parse_plain_eager(frame)?;
                 let (len, cost) = (data.len() as u64, cost(data.len()));
@@ -91,14 +91,14 @@ impl State<'_> {
 
 impl<T: Transport> Engine<'_, T> {
     /// A standard [`send`](Self::send), if it is short and can be over at once.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn try_send(&mut self, comm: CommId, to: Rank, tag: Tag, data: Buffer) -> bool {
         let Some((peer, key)) = self.state.comms.plain_destination(comm, to, tag) else { return false };
         self.state.send_direct(&mut self.transport, peer, Envelope { key, claim: 0 }, data)
     }
 
     /// Like [`try_send`](Self::try_send), with a request that is complete.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn try_start_send(&mut self, comm: CommId, to: Rank, tag: Tag, data: Buffer) -> Option<RequestId> {
         if self.state.spare_requests == 0
             || !self.state.requests.has_vacancy()
@@ -121,7 +121,7 @@ impl<T: Transport> Engine<'_, T> {
 
     /// A whole receive, if its message has come with its data, or is the next to come from `from` within
     /// the engine's [patience](Self::set_patience).
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn try_receive(&mut self, comm: CommId, from: Rank, tag: Tag, into: BufferMut) -> Option<Status> {
         let state = &mut self.state;
         let (peer, pattern) = state.comms.plain_pattern(comm, from, tag)?;
@@ -137,7 +137,7 @@ impl<T: Transport> Engine<'_, T> {
     }
 
     /// [`start_receive`](Self::start_receive), if no message waits and there is nothing else to do.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn try_start_receive(
         &mut self,
         comm: CommId,
@@ -166,7 +166,7 @@ impl<T: Transport> Engine<'_, T> {
     }
 
     /// [`finish`](Self::finish), for a send or a receive that has simply succeeded and is not persistent.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn try_finish(&mut self, RequestId(id): RequestId) -> Option<Status> {
         let state = &mut self.state;
         let request = state.requests.get(id)?;

@@ -12,7 +12,7 @@ use crate::wire::{Envelope, Frame, Token};
 struct Garbled;
 
 impl Sink for State<'_> {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn frame(&mut self, from: Peer, frame: &[u8]) -> Flow {
         self.fill_oldest_posted(from, frame).unwrap_or_else(|| self.on_any_frame(from, frame))
     }
@@ -44,7 +44,7 @@ impl Sink for State<'_> {
 
 impl State<'_> {
     /// The shortcut for a whole message that fits the oldest receive, which is the user's own.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn fill_oldest_posted(&mut self, from: Peer, frame: &[u8]) -> Option<Flow> {
         let (id, (Envelope { key, .. }, data)) =
             (self.posted.oldest_unindexed()?, Frame::parse_plain_eager(frame)?);
@@ -76,7 +76,7 @@ impl State<'_> {
         })
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn pay(&mut self, link: Id<Link>, data: &[u8]) -> Result<u32, Garbled> {
         let (allowance, cost) = (&mut self.peers[link].allowance, cost(data.len()));
         if !allowance.spend(cost) {
@@ -95,7 +95,7 @@ impl State<'_> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn on_eager(
         &mut self,
         link: Id<Link>,
@@ -114,13 +114,13 @@ impl State<'_> {
         Ok(if self.posted.is_empty() { Flow::Enough } else { Flow::More })
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn fill_whole(&mut self, id: Id<Request>, from: Peer, envelope: Envelope, data: &[u8]) {
         let target = self.bind(id, from, envelope, data.len() as u64);
         target.unpack(0, &data[..target.len().min(data.len() as u64) as usize]);
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn keep(&mut self, origin: (Peer, Envelope, Token), data: &[u8]) {
         let message = self.store.add_arrived(origin, data);
         self.unexpected.push(&mut self.store, message);

@@ -102,22 +102,22 @@ struct ByPeer;
 impl Keyed<Link> for ByPeer {
     type Key = Peer;
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn key(self, link: &Link) -> Peer {
         link.peer
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn hash(peer: Peer) -> u32 {
         (u64::from(peer.0).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn chain(self, link: &Link) -> Option<Id<Link>> {
         link.chain
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn set_chain(self, link: &mut Link, next: Option<Id<Link>>) {
         link.chain = next;
     }
@@ -178,14 +178,14 @@ impl<'m> Peers<'m> {
     }
 
     /// `None` for a peer that is not in the job and was not added.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub(super) fn link(&mut self, peer: Peer) -> Option<Id<Link>> {
         let (known, link) = self.recent[peer.index() % RECENT];
         if known == peer { Some(link) } else { self.find_or_make(peer) }
     }
 
     /// The link to a peer, if it was asked for lately.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub(super) fn recent(&mut self, peer: Peer) -> Option<&mut Link> {
         let (known, link) = self.recent[peer.index() % RECENT];
         (known == peer).then(|| &mut self.links[link])
@@ -207,7 +207,7 @@ impl<'m> Peers<'m> {
     }
 
     /// The link to a member of a group, which `drop_peer` never takes away.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub(super) fn member(&mut self, peer: Peer) -> Id<Link> {
         self.link(peer).expect("a member is a known peer")
     }
@@ -244,21 +244,21 @@ impl<'m> Peers<'m> {
 impl Index<Id<Link>> for Peers<'_> {
     type Output = Link;
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn index(&self, link: Id<Link>) -> &Link {
         &self.links[link]
     }
 }
 
 impl IndexMut<Id<Link>> for Peers<'_> {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn index_mut(&mut self, link: Id<Link>) -> &mut Link {
         &mut self.links[link]
     }
 }
 
 impl State<'_> {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn me(&self) -> Peer {
         Peer(self.job.rank.0)
     }

@@ -196,7 +196,7 @@ impl<T: Transport> Engine<'_, T> {
     }
 
     /// Whether a pending receive can only end by being cancelled, because its source has said goodbye.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn is_hopeless(&self, request: RequestId) -> bool {
         self.state.peers.any_lost && self.state.loss_of_posted(request.0).is_some()
     }
@@ -210,7 +210,7 @@ impl<T: Transport> Engine<'_, T> {
     }
 
     /// Whether a caller that blocks on the request can stop. It [gives up](Self::give_up) a hopeless one.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn is_over(&mut self, request: RequestId) -> bool {
         if self.is_hopeless(request) {
             self.give_up(request);

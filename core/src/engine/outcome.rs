@@ -33,7 +33,7 @@ pub struct Outcome {
 
 impl Outcome {
     /// The status, unless there is an error.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn result(self) -> Result<Status> {
         self.error.map_or(Ok(self.status), Err)
     }
@@ -41,7 +41,7 @@ impl Outcome {
 
 impl<T: Transport> Engine<'_, T> {
     /// How far a request has come.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn progress(&self, request: RequestId) -> Result<Progress> {
         Ok(match self.state.users_request(request)?.phase {
             Phase::Complete => Progress::Complete,
@@ -51,7 +51,7 @@ impl<T: Transport> Engine<'_, T> {
     }
 
     /// Whether waiting for the request makes sense. It does not for a stale id.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn is_pending(&self, request: RequestId) -> bool {
         self.state
             .users_request(request)
@@ -59,7 +59,7 @@ impl<T: Transport> Engine<'_, T> {
     }
 
     /// The outcome of a request that is not pending, which stays as it is.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn outcome(&self, request: RequestId) -> Result<Outcome> {
         let request = self.state.users_request(request)?;
         match request.phase {
@@ -80,7 +80,7 @@ impl<T: Transport> Engine<'_, T> {
 
     /// Takes the outcome of a request that is not pending. A persistent request becomes inactive, and
     /// any other is freed.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn finish(&mut self, request: RequestId) -> Result<Outcome> {
         let outcome = self.outcome(request)?;
         match &mut self.state.requests[request.0] {
@@ -91,7 +91,7 @@ impl<T: Transport> Engine<'_, T> {
     }
 
     /// Whether the request outlives [`finish`](Self::finish).
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn is_persistent(&self, request: RequestId) -> bool {
         self.state.users_request(request).is_ok_and(|request| request.persistent)
     }
@@ -155,7 +155,7 @@ impl<T: Transport> Engine<'_, T> {
     }
 
     /// What a request was [started](Self::start_general) with, if it is a general one.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn general_data(&self, request: RequestId) -> Option<usize> {
         match self.state.users_request(request).ok()?.operation {
             Operation::General { user_data } => Some(user_data),

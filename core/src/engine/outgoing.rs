@@ -49,7 +49,7 @@ impl<T: Transport> Turn<'_, T> {
 
 impl State<'_> {
     /// For a call that may have left a link owing something, and does not poll.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn flush_if_busy(&mut self, transport: &mut impl Transport) {
         if self.has_chores {
             self.flush(transport);

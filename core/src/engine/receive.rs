@@ -27,7 +27,7 @@ pub(crate) struct Incoming {
 }
 
 impl Incoming {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub(super) fn request(self, phase: Phase, owner: Owner) -> Request {
         let Key { source, tag, .. } = self.envelope.key;
         let operation = Operation::Receive { into: self.into, source, tag, len: 0 };
@@ -39,7 +39,7 @@ impl Incoming {
 
 impl State<'_> {
     /// Checks a user's receive. `None` if it is from nobody.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn incoming(&self, comm: CommId, from: Rank, tag: Tag, into: BufferMut) -> Result<Option<Incoming>> {
         let pattern = self.comms.pattern(comm, from, tag)?;
         Ok(pattern.map(|(peer, key)| Incoming {
@@ -51,7 +51,7 @@ impl State<'_> {
     }
 
     /// Matches a new receive with a waiting message, or posts it.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub(super) fn post(&mut self, id: Id<Request>) {
         if self.unexpected.is_empty() && !self.peers.any_lost {
             self.posted.push(&mut self.requests, id);
@@ -73,7 +73,7 @@ impl State<'_> {
     }
 
     /// Records in a receive which message it has matched, and returns where the data goes.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub(super) fn bind(
         &mut self,
         id: Id<Request>,
@@ -189,7 +189,7 @@ impl State<'_> {
 
 impl<T: Transport> Engine<'_, T> {
     /// Starts to receive a message of at most the buffer's length.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn start_receive(
         &mut self,
         comm: CommId,

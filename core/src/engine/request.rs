@@ -159,7 +159,7 @@ pub(crate) struct Request {
 }
 
 impl Request {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn new(phase: Phase, operation: Operation) -> Self {
         Self {
             phase,
@@ -178,13 +178,13 @@ impl Request {
     }
 
     /// The same request, on a communicator.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn on(self, comm: Id<Comm>, key: Key) -> Self {
         Self { comm: Some(comm), key, ..self }
     }
 
     /// What a send sends, or where a receive receives.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub(super) fn data(&self) -> Buffer {
         match self.operation {
             Operation::Send { data, .. } | Operation::SendCopy { data, .. } => data,
@@ -208,7 +208,7 @@ impl Request {
         matches!(self.operation, Operation::Receive { .. })
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub(super) fn status(&self) -> Status {
         let status = match &self.operation {
             &Operation::Receive { into, source, tag, len } => {
@@ -227,39 +227,39 @@ impl Request {
 }
 
 impl Linked for Request {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn links(&self) -> &Links<Self> {
         &self.links
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn links_mut(&mut self) -> &mut Links<Self> {
         &mut self.links
     }
 }
 
 impl Receive for Request {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn pattern(&self) -> Key {
         self.key
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn turn(&self) -> u64 {
         self.turn
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn set_turn(&mut self, turn: u64) {
         self.turn = turn;
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn hook(&self) -> &Hook<Self> {
         &self.hook
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn hook_mut(&mut self) -> &mut Hook<Self> {
         &mut self.hook
     }
@@ -272,13 +272,13 @@ impl State<'_> {
     }
 
     /// Checked before an operation has any effect, so that [`add_request`](Self::add_request) cannot fail.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn expect_spare_requests(&self, count: u32) -> Result<()> {
         if self.spare_requests < count { Err(self.requests_full()) } else { Ok(()) }
     }
 
     /// A step takes one of the requests that its task has set aside.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn add_request(&mut self, request: Request) -> Id<Request> {
         if let Owner::Task(task) = request.owner {
             self.task(task).pending += 1;
@@ -292,7 +292,7 @@ impl State<'_> {
         self.requests.insert(request).expect("a request was spare")
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub(super) fn remove_request(&mut self, id: Id<Request>) {
         let request = &self.requests[id];
         let comm = request.comm;
@@ -320,7 +320,7 @@ impl State<'_> {
     }
 
     /// The request must be on no list.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub(super) fn complete(&mut self, id: Id<Request>) {
         let request = &mut self.requests[id];
         request.phase = Phase::Complete;
@@ -344,7 +344,7 @@ impl State<'_> {
         self.remove_request(id);
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub(super) fn error_of(&self, request: &Request) -> Option<Error> {
         match &request.operation {
             Operation::Task(task) => task[0].error,
@@ -371,7 +371,7 @@ impl State<'_> {
     }
 
     /// Ids from outside never name a step or a request that was freed.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub(super) fn users_request(&self, id: RequestId) -> Result<&Request> {
         self.requests
             .get(id.0)
@@ -389,7 +389,7 @@ impl State<'_> {
         self.detached += 1;
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub(super) fn finished(&mut self, status: Status) -> RequestId {
         RequestId(self.add_request(Request::new(Phase::Complete, Operation::Finished(status))))
     }

@@ -42,7 +42,7 @@ pub(crate) struct Outgoing {
 }
 
 impl Outgoing {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub(super) fn request(self, operation: Operation, owner: Owner) -> Request {
         let mut request = Request::new(Phase::Inactive, operation).on(self.comm, self.envelope.key);
         (request.peer, request.claim, request.owner) = (self.peer, self.envelope.claim, owner);
@@ -61,25 +61,25 @@ impl Request {
 }
 
 /// The credit that `data` costs, if it fits in one frame.
-#[inline(always)]
+#[cfg_attr(unix, inline(always))]
 pub(super) fn eager_cost(transport: &impl Transport, peer: Peer, data: Buffer) -> Option<u32> {
     let fits = data.len() <= transport.frame_limit(peer).saturating_sub(LONGEST_EAGER_HEADER) as u64;
     fits.then(|| cost(data.len() as usize))
 }
 
-#[inline(always)]
+#[cfg_attr(unix, inline(always))]
 pub(super) fn send_whole(transport: &mut impl Transport, peer: Peer, header: Frame, data: Buffer) -> Sent {
     transport.send(
         peer,
         header.len() + data.len() as usize,
-        #[inline(always)]
+        #[cfg_attr(unix, inline(always))]
         |out| data.pack(0, header.write(out)),
     )
 }
 
 impl State<'_> {
     /// Checks a user's send. `None` if it is to nobody.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn outgoing(&self, comm: CommId, to: Rank, tag: Tag, data: Buffer) -> Result<Option<Outgoing>> {
         let destination = self.comms.destination(comm, to, tag)?;
         Ok(destination.map(|(peer, key)| Outgoing {
@@ -91,7 +91,7 @@ impl State<'_> {
     }
 
     /// Sends a message, and returns a request unless it is already complete.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub(super) fn send(
         &mut self,
         transport: &mut impl Transport,
@@ -199,7 +199,7 @@ impl State<'_> {
 
 impl<T: Transport> Engine<'_, T> {
     /// Sends `data`, and returns a request only if that takes more polls.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn send(
         &mut self,
         comm: CommId,
@@ -218,7 +218,7 @@ impl<T: Transport> Engine<'_, T> {
     }
 
     /// Like [`send`](Self::send), with a request in any case.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn start_send(
         &mut self,
         comm: CommId,

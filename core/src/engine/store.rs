@@ -16,13 +16,13 @@ const INLINE_BYTES: usize = 16;
 const CHUNK_BYTES: usize = 112;
 
 /// The units of credit that a message of `len` bytes costs.
-#[inline(always)]
+#[cfg_attr(unix, inline(always))]
 pub fn cost(len: usize) -> u32 {
     if len <= INLINE_BYTES { 1 } else { 1 + len.div_ceil(CHUNK_BYTES) as u32 }
 }
 
 /// The commonest lengths as an inline body, made in registers.
-#[inline(always)]
+#[cfg_attr(unix, inline(always))]
 fn inline(data: &[u8]) -> Option<[u8; INLINE_BYTES]> {
     let value = match data.len() {
         0 => 0,
@@ -58,7 +58,7 @@ impl Body {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn has_data(self) -> bool {
         matches!(self, Self::Inline(_) | Self::Chunks(_))
     }
@@ -79,7 +79,7 @@ pub struct Message {
 }
 
 impl Message {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn new(peer: Peer, envelope: Envelope, len: u64, send: Token, body: Body) -> Self {
         let (links, hooks) = (Links::NONE, [Hook::NONE; 4]);
         Self { envelope, len, peer, send, body, probed: false, indexed: false, links, hooks }
@@ -154,7 +154,7 @@ impl<'m> Store<'m> {
     }
 
     /// Like [`add_paid`](Self::add_paid), from a frame.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn add_arrived(
         &mut self,
         (peer, envelope, send): (Peer, Envelope, Token),
@@ -180,13 +180,13 @@ impl<'m> Store<'m> {
         self.add_paid((peer, envelope, 0), data.len() as usize, |offset, out| data.pack(offset as u64, out))
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn paid_cell(&mut self, cell: Cell) -> Id<Cell> {
         self.cells.insert(cell).expect("credit never exceeds the free cells")
     }
 
     /// Frees a message, after copying as much of its data as `target` takes. Returns the credit freed.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn remove(&mut self, id: Id<Message>, target: BufferMut) -> u32 {
         let &Message { ref body, len, .. } = &self[id];
         let wanted = len.min(target.len()) as usize;
@@ -217,7 +217,7 @@ impl<'m> Store<'m> {
 impl Index<Id<Message>> for Store<'_> {
     type Output = Message;
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn index(&self, id: Id<Message>) -> &Message {
         let Cell::Message(message) = &self.cells[id.cast()] else { unreachable!() };
         message
@@ -225,7 +225,7 @@ impl Index<Id<Message>> for Store<'_> {
 }
 
 impl IndexMut<Id<Message>> for Store<'_> {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn index_mut(&mut self, id: Id<Message>) -> &mut Message {
         let Cell::Message(message) = &mut self.cells[id.cast()] else { unreachable!() };
         message
@@ -233,39 +233,39 @@ impl IndexMut<Id<Message>> for Store<'_> {
 }
 
 impl Linked for Message {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn links(&self) -> &Links<Self> {
         &self.links
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn links_mut(&mut self) -> &mut Links<Self> {
         &mut self.links
     }
 }
 
 impl Arrival for Message {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn key(&self) -> Key {
         self.envelope.key
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn is_indexed(&self) -> bool {
         self.indexed
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn set_indexed(&mut self, indexed: bool) {
         self.indexed = indexed;
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn hooks(&self) -> &[Hook<Self>; 4] {
         &self.hooks
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn hooks_mut(&mut self) -> &mut [Hook<Self>; 4] {
         &mut self.hooks
     }

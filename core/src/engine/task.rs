@@ -63,7 +63,7 @@ pub(crate) struct Task {
 }
 
 impl Task {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn new(holdings: Holdings, least_lanes: u32, most_lanes: u32, patience: u32) -> Self {
         Self {
             holdings,
@@ -123,18 +123,18 @@ pub(crate) struct Run<'r, 'm> {
 }
 
 impl Run<'_, '_> {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn task(&mut self) -> &mut Task {
         self.state.task(self.id)
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn send(&mut self, message: &Outgoing) {
         self.wire.send_step(self.state, self.id, message);
     }
 
     /// Like [`receive`](Self::receive), but first looks for a short message from a known source.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn receive_soon(&mut self, receive: &Incoming) {
         let patience = self.task().patience;
         if receive.into.len() > MOST_AWAITED_BYTES || !self.wire.receive_now(self.state, receive, patience) {
@@ -156,7 +156,7 @@ impl Run<'_, '_> {
 }
 
 impl State<'_> {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn task(&mut self, id: Id<Request>) -> &mut Task {
         let Operation::Task(task) = &mut self.requests[id].operation else { unreachable!() };
         &mut task[0]
@@ -228,7 +228,7 @@ impl State<'_> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn wake_task(&mut self, id: Id<Request>) {
         if self.requests[id].phase == Phase::Waiting {
             self.requests[id].phase = Phase::Ready;
@@ -388,14 +388,14 @@ impl State<'_> {
 
 impl<T: Transport> Engine<'_, T> {
     /// Whether [`take_work`](Self::take_work) has any.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn has_work(&self) -> bool {
         !self.state.tasks_with_work.is_empty()
     }
 
     /// A user's reduction that a collective waits for. Run it while the engine is not borrowed, since it
     /// may call the engine, and then give it to [`finish_work`](Self::finish_work).
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn take_work(&mut self) -> Option<Work> {
         let state = &mut self.state;
         let id = state.tasks_with_work.pop(&mut state.requests)?;

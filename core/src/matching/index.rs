@@ -28,22 +28,22 @@ struct Heads<V>(V);
 impl<T, V: View<T>> Keyed<T> for Heads<V> {
     type Key = Key;
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn key(self, entry: &T) -> Key {
         self.0.key(entry)
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn hash(key: Key) -> u32 {
         key.hash()
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn chain(self, entry: &T) -> Option<Id<T>> {
         self.0.hook(entry).chain
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn set_chain(self, entry: &mut T, next: Option<Id<T>>) {
         self.0.hook_mut(entry).chain = next;
     }
@@ -60,12 +60,12 @@ impl<'m, T> Index<'m, T> {
         Table::new(arena, entries).map(Self)
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn oldest(&self, slots: &impl Slots<T>, view: impl View<T>, key: Key) -> Option<Id<T>> {
         self.0.find(slots, Heads(view), key)
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn push(&mut self, slots: &mut impl Slots<T>, view: impl View<T>, id: Id<T>) {
         let Some(head) = self.oldest(slots, view, view.key(&slots[id])) else {
             *view.hook_mut(&mut slots[id]) = Hook::NONE;
@@ -77,7 +77,7 @@ impl<'m, T> Index<'m, T> {
         *view.hook_mut(&mut slots[id]) = Hook { previous: Some(tail), next: Some(head), chain: None };
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn remove(&mut self, slots: &mut impl Slots<T>, view: impl View<T>, id: Id<T>) {
         let Hook { previous, next, .. } = *view.hook(&slots[id]);
         if let (Some(previous), Some(next)) = (previous, next) {

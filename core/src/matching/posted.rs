@@ -18,17 +18,17 @@ pub(crate) trait Receive: Linked {
 struct ByPattern;
 
 impl<T: Receive> View<T> for ByPattern {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn key(self, entry: &T) -> Key {
         entry.pattern()
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn hook(self, entry: &T) -> &Hook<T> {
         entry.hook()
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn hook_mut(self, entry: &mut T) -> &mut Hook<T> {
         entry.hook_mut()
     }
@@ -61,12 +61,12 @@ impl<'m, T: Receive> Posted<'m, T> {
         })
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn is_empty(&self) -> bool {
         self.recent_len | self.indexed_len == 0
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn push(&mut self, slots: &mut impl Slots<T>, id: Id<T>) {
         slots[id].set_turn(0);
         self.recent.push(slots, id);
@@ -77,13 +77,13 @@ impl<'m, T: Receive> Posted<'m, T> {
     }
 
     /// The oldest receive of all, if the index is not in use.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn oldest_unindexed(&self) -> Option<Id<T>> {
         self.recent.first().filter(|_| self.indexed_len == 0)
     }
 
     /// Removes the oldest receive that accepts `message`.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn take(&mut self, slots: &mut impl Slots<T>, message: Key) -> Option<Id<T>> {
         if self.indexed_len == 0 {
             let first = self.recent.first()?;
@@ -119,7 +119,7 @@ impl<'m, T: Receive> Posted<'m, T> {
     }
 
     /// Removes a receive that is not in the index.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn remove_recent(&mut self, slots: &mut impl Slots<T>, id: Id<T>) {
         self.recent.remove(slots, id);
         self.recent_len -= 1;

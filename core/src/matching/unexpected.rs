@@ -14,17 +14,17 @@ pub(crate) trait Arrival: Linked {
 }
 
 impl<T: Arrival> View<T> for Kind {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn key(self, entry: &T) -> Key {
         entry.key().widened(self)
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn hook(self, entry: &T) -> &Hook<T> {
         &entry.hooks()[self.0]
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn hook_mut(self, entry: &mut T) -> &mut Hook<T> {
         &mut entry.hooks_mut()[self.0]
     }
@@ -37,17 +37,17 @@ struct Exact;
 const ONLY_EXACT: [bool; Kind::COUNT] = [true, false, false, false];
 
 impl<T: Arrival> View<T> for Exact {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn key(self, entry: &T) -> Key {
         entry.key()
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn hook(self, entry: &T) -> &Hook<T> {
         Kind(0).hook(entry)
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn hook_mut(self, entry: &mut T) -> &mut Hook<T> {
         Kind(0).hook_mut(entry)
     }
@@ -73,7 +73,7 @@ impl<'m, T: Arrival> Unexpected<'m, T> {
         Some(Self { recent: List::EMPTY, recent_len: 0, indexed: List::EMPTY, in_use: [false; 4], indexes })
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn is_empty(&self) -> bool {
         self.recent.is_empty() && self.indexed.is_empty()
     }
@@ -88,7 +88,7 @@ impl<'m, T: Arrival> Unexpected<'m, T> {
         List::after(slots, id).or(self.recent.first().filter(|_| slots[id].is_indexed()))
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn push(&mut self, slots: &mut impl Slots<T>, id: Id<T>) {
         slots[id].set_indexed(false);
         self.recent.push(slots, id);
@@ -99,7 +99,7 @@ impl<'m, T: Arrival> Unexpected<'m, T> {
     }
 
     /// The oldest message that `pattern` accepts.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn find(&mut self, slots: &mut impl Slots<T>, pattern: Key) -> Option<Id<T>> {
         if !self.indexed.is_empty() {
             let kind = pattern.kind();

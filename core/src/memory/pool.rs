@@ -26,7 +26,7 @@ impl<T> Id<T> {
     }
 
     /// Any number will do: [`Pool::get`] tells whether it names an entry.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub const fn from_bits(bits: u32) -> Option<Self> {
         match NonZeroU32::new(bits) {
             Some(nonzero) if bits & VACANT == 0 => Some(Self(nonzero, PhantomData)),
@@ -34,17 +34,17 @@ impl<T> Id<T> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub const fn bits(self) -> u32 {
         self.0.get()
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub const fn slot(self) -> usize {
         (self.bits() & SLOT_MASK) as usize
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub const fn cast<U>(self) -> Id<U> {
         Id(self.0, PhantomData)
     }
@@ -111,7 +111,7 @@ impl<'m, T> Pool<'m, T> {
     }
 
     /// `None` when the pool is full.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn insert(&mut self, value: T) -> Option<Id<T>> {
         if self.has_vacancy() {
             return self.refill(value);
@@ -121,13 +121,13 @@ impl<'m, T> Pool<'m, T> {
     }
 
     /// Whether a slot that has been used is free.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn has_vacancy(&self) -> bool {
         (self.first_vacant as usize) < self.slots.len()
     }
 
     /// Like [`insert`](Self::insert), but only if there is a [vacancy](Self::has_vacancy).
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn refill(&mut self, value: T) -> Option<Id<T>> {
         let index = self.first_vacant;
         let slot = self.slots.get_mut(index as usize)?;
@@ -138,7 +138,7 @@ impl<'m, T> Pool<'m, T> {
         Id::from_bits(slot.word)
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn remove(&mut self, id: Id<T>) {
         let slot = &mut self.slots[id.slot()];
         debug_assert_eq!(slot.word, id.bits());
@@ -146,12 +146,12 @@ impl<'m, T> Pool<'m, T> {
         self.first_vacant = id.slot() as u32;
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn get(&self, id: Id<T>) -> Option<&T> {
         self.slots.get(id.slot()).filter(|slot| slot.word == id.bits()).map(|slot| &slot.value)
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn get_mut(&mut self, id: Id<T>) -> Option<&mut T> {
         self.slots.get_mut(id.slot()).filter(|slot| slot.word == id.bits()).map(|slot| &mut slot.value)
     }
@@ -170,7 +170,7 @@ impl<'m, T> Pool<'m, T> {
 impl<T> Index<Id<T>> for Pool<'_, T> {
     type Output = T;
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn index(&self, id: Id<T>) -> &T {
         let slot = &self.slots[id.slot()];
         debug_assert_eq!(slot.word, id.bits());
@@ -179,7 +179,7 @@ impl<T> Index<Id<T>> for Pool<'_, T> {
 }
 
 impl<T> IndexMut<Id<T>> for Pool<'_, T> {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn index_mut(&mut self, id: Id<T>) -> &mut T {
         let slot = &mut self.slots[id.slot()];
         debug_assert_eq!(slot.word, id.bits());

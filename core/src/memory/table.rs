@@ -32,13 +32,13 @@ impl<'m, T> Table<'m, T> {
         Some(Self { buckets: arena.take(entries)?, mask: 0, len: 0 })
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn bucket(&self, hash: u32) -> usize {
         let bucket = (hash & self.mask) as usize;
         if bucket < self.buckets.len() { bucket } else { (hash & (self.mask >> 1)) as usize }
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn find<K: Keyed<T>>(&self, slots: &impl Slots<T>, keyed: K, key: K::Key) -> Option<Id<T>> {
         let mut id = (*self.buckets.get(self.bucket(K::hash(key)))?)?;
         while keyed.key(&slots[id]) != key {
@@ -47,7 +47,7 @@ impl<'m, T> Table<'m, T> {
         Some(id)
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn insert<K: Keyed<T>>(&mut self, slots: &mut impl Slots<T>, keyed: K, id: Id<T>) {
         self.len += 1;
         while (self.len + self.len.min(MOST_SPARE_BUCKETS)) as usize > self.buckets.len()
@@ -57,7 +57,7 @@ impl<'m, T> Table<'m, T> {
     }
 
     /// Takes `old` out, if it is in, and puts in its place an `heir` with the same key.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub fn replace<K: Keyed<T>>(
         &mut self,
         slots: &mut impl Slots<T>,
@@ -82,7 +82,7 @@ impl<'m, T> Table<'m, T> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn link<K: Keyed<T>>(&mut self, slots: &mut impl Slots<T>, keyed: K, id: Id<T>) {
         let bucket = self.bucket(K::hash(keyed.key(&slots[id])));
         keyed.set_chain(&mut slots[id], self.buckets[bucket].replace(id));

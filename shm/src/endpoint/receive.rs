@@ -23,7 +23,7 @@ const STALLS_PER_CHECK: u32 = 1 << 12;
 
 impl<H: Host> Endpoint<'_, H> {
     /// A poll that is cut short makes the next one start at the following queue, so none starves.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub(crate) fn receive(&mut self, sink: &mut impl Sink) -> bool {
         let mut worked = false;
         if self.news.load(Relaxed) != 0 || self.ending.is_some() {
@@ -49,7 +49,7 @@ impl<H: Host> Endpoint<'_, H> {
 
     /// Looks at one sender's ring alone. Notes, and frames after which a receipt is due, are left to
     /// [`receive`](Self::receive), which so comes round to the other queues.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub(super) fn watch_ring<R>(
         &mut self,
         sender: Peer,
@@ -83,7 +83,7 @@ impl<H: Host> Endpoint<'_, H> {
     }
 
     /// `None` if there was nothing to do.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn drain_ring(&mut self, ring: usize, sink: &mut impl Sink) -> Option<Flow> {
         let Incoming { reader, sender, .. } = self.incoming.as_mut().get_mut(ring)?.as_mut()?;
         let mut len = reader.peek()?;

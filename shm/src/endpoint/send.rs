@@ -12,13 +12,13 @@ use crate::ring::RingWriter;
 use crate::slot::{NOTE, Note, Place};
 
 impl<H: Host> Endpoint<'_, H> {
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn outgoing(&mut self, peer: Peer) -> Option<&mut Outgoing> {
         let ring = self.links.as_ref().get(peer.index())?.ring;
         self.outgoing.as_mut().get_mut(usize::from(ring))?.as_mut()
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub(super) fn send_frame(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
         match self.send_short(peer, len, fill) {
             Ok(()) => Sent::Gone,
@@ -27,7 +27,7 @@ impl<H: Host> Endpoint<'_, H> {
     }
 
     /// Gives `fill` back unless the frame fits in a slot that is known to be free.
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     pub(super) fn send_short<F: FnOnce(&mut [u8])>(
         &mut self,
         peer: Peer,
@@ -49,7 +49,7 @@ impl<H: Host> Endpoint<'_, H> {
         Err(fill)
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn send_any(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
         let Some(place) = self.claim_frame(peer, len) else { return Sent::Full };
         // SAFETY: a claim is on room that the receiver has given back and no other sender can get. The
@@ -68,7 +68,7 @@ impl<H: Host> Endpoint<'_, H> {
         Sent::Gone
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn ring_bell_unfenced(&self, peer: Peer, bell: Bell) {
         compiler_fence(SeqCst);
         if bell.0.load(Relaxed) != self.unfenced_bell {
@@ -119,12 +119,12 @@ impl<H: Host> Endpoint<'_, H> {
         Some(Place { frame: bulk.frame(chunk, len), ..place })
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn claim(&mut self, peer: Peer, len: usize) -> Option<Place> {
         self.try_claim(peer, len).or_else(|| self.claim_or_queue_up(peer, len))
     }
 
-    #[inline(always)]
+    #[cfg_attr(unix, inline(always))]
     fn try_claim(&mut self, peer: Peer, len: usize) -> Option<Place> {
         match self.outgoing(peer) {
             Some(outgoing) => outgoing.writer.claim(len),
