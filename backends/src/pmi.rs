@@ -119,6 +119,39 @@ pub fn write_line(
     out.write_char('\n').map_err(|_| Error::Full)
 }
 
+/// Shows any bytes as one word: `%` and all that is not printable ASCII become `%XX`.
+///
+/// ```
+/// use dunlin_backends::pmi::{Escaped, unescape};
+///
+/// assert_eq!(Escaped(b"5% of\n\xff").to_string(), "5%25%20of%0A%FF");
+/// assert_eq!(unescape("5%25%20of%0A%FF").collect::<Option<Vec<u8>>>().unwrap(), b"5% of\n\xff");
+/// assert_eq!(unescape("5%2").collect::<Option<Vec<u8>>>(), None);
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct Escaped<'a>(pub &'a [u8]);
+
+impl Display for Escaped<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|&byte| match byte {
+            b'!'..=b'~' if byte != b'%' => f.write_char(byte.into()),
+            _ => write!(f, "%{byte:02X}"),
+        })
+    }
+}
+
+/// The bytes that an [`Escaped`] word stands for, with `None` for a `%` that lacks its two digits.
+pub fn unescape(word: &str) -> impl Iterator<Item = Option<u8>> {
+    let mut bytes = word.bytes();
+    core::iter::from_fn(move || match bytes.next()? {
+        b'%' => {
+            let mut digit = || char::from(bytes.next()?).to_digit(16);
+            Some(digit().zip(digit()).map(|(high, low)| (high << 4 | low) as u8))
+        }
+        byte => Some(Some(byte)),
+    })
+}
+
 /// Passes on text that stays one word.
 struct Word<'a, W> {
     out: &'a mut W,

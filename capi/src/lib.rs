@@ -57,6 +57,7 @@ mod handle;
 mod hardware;
 mod info;
 mod message;
+mod names;
 mod op;
 mod raise;
 mod request;

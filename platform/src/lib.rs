@@ -27,6 +27,7 @@ mod join;
 mod lock;
 #[allow(unsafe_code)]
 mod mpi;
+mod names;
 mod network;
 mod pace;
 mod remote;
@@ -40,6 +41,7 @@ pub use dunlin_uring_tcp::{Driver as TcpDriver, InterfaceFilter, Options as TcpO
 pub use error::InitError;
 pub use join::{Rendezvous, init, init_through, init_with};
 pub use mpi::Mpi;
+pub use names::{NameError, Names, Publication};
 pub use network::Network;
 pub use settings::{Setting, Settings, TransportChoice, Wait};
 

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::num::NonZeroUsize;
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::{InitError, Limits, TcpOptions};
@@ -68,6 +69,8 @@ pub struct Settings {
     pub cross_process_copy: bool,
     /// How TCP listens and connects.
     pub tcp: TcpOptions,
+    /// The folder that holds the user's folder of [published names](crate::Names).
+    pub names_folder: PathBuf,
     /// Whether each rank says how it reaches the others.
     pub verbose: bool,
     /// Variables that look like settings but are none.
@@ -91,6 +94,7 @@ impl Default for Settings {
             limits,
             cross_process_copy: true,
             tcp: TcpOptions::default(),
+            names_folder: "/tmp".into(),
             verbose: false,
             unknown: Vec::new(),
         }
@@ -116,7 +120,7 @@ struct Variable {
     show: fn(&Settings) -> String,
 }
 
-const VARIABLES: [Variable; 10] = [
+const VARIABLES: [Variable; 11] = [
     Variable {
         name: "DUNLIN_TRANSPORT",
         description: "What carries the messages: auto, shm or tcp",
@@ -190,6 +194,16 @@ const VARIABLES: [Variable; 10] = [
             Ok(())
         },
         show: |settings| settings.tcp.silence_limit.as_secs().to_string(),
+    },
+    Variable {
+        name: "DUNLIN_NAMES_DIR",
+        description: "Where published names are kept: a folder's absolute path",
+        read: |settings, text| {
+            settings.names_folder =
+                text.starts_with('/').then(|| text.into()).ok_or("use an absolute path")?;
+            Ok(())
+        },
+        show: |settings| settings.names_folder.display().to_string(),
     },
 ];
 

@@ -6,6 +6,7 @@ mod failures;
 mod guest;
 mod install;
 mod local_calls;
+mod names;
 mod reductions;
 mod requests;
 mod resources;

@@ -1,0 +1,82 @@
+//! Published names. No info key means anything here.
+
+use crate::comm_record;
+use crate::errhandler::Handler;
+use crate::info::Info;
+use crate::prelude::*;
+use dunlin::{NameError, Names, Publication};
+use std::collections::BTreeMap;
+use std::sync::{Mutex, OnceLock};
+
+/// By name and port.
+type Published = BTreeMap<(Vec<u8>, Vec<u8>), Publication>;
+
+static PUBLISHED: Mutex<Published> = Mutex::new(BTreeMap::new());
+
+fn names() -> Result<&'static Names> {
+    static NAMES: OnceLock<Names> = OnceLock::new();
+    if let Some(names) = NAMES.get() {
+        return Ok(names);
+    }
+    let names = Names::from_env().map_err(|error| failure!(MPI_ERR_OTHER, "{error}"))?;
+    Ok(NAMES.get_or_init(|| names))
+}
+
+impl From<NameError> for Failure {
+    fn from(error: NameError) -> Self {
+        let code = match error {
+            NameError::Unknown(_) => MPI_ERR_NAME,
+            NameError::Taken(_) => MPI_ERR_SERVICE,
+            NameError::TooLong(_) => MPI_ERR_ARG,
+            _ => MPI_ERR_OTHER,
+        };
+        failure!(code, "{error}")
+    }
+}
+
+/// Runs a call's body. A program from before MPI-4.0 waits for a name with a handler on `MPI_COMM_WORLD`
+/// alone, so that one gets a failure that `MPI_COMM_SELF` would make fatal.
+fn call(hints: MPI_Info, body: impl FnOnce() -> Result) -> Result {
+    Info::hints(hints).and_then(|_| body()).map_err(|failure| match comm_record::handler_for(MPI_COMM_SELF) {
+        (_, Handler::Fatal) => failure.on(MPI_COMM_WORLD),
+        _ => failure,
+    })
+}
+
+pub fn publish(name: In<c_char>, hints: MPI_Info, port: In<c_char>) -> Result {
+    call(hints, || {
+        let (name, port) = (name.bytes()?, port.bytes()?);
+        let Some(text) = str::from_utf8(port).ok().filter(|text| text.len() < MPI_MAX_PORT_NAME as usize)
+        else {
+            bail!(MPI_ERR_PORT, "`port_name` is too long or is not text; pass what MPI_Open_port gave");
+        };
+        let publication = names()?.publish(name, text)?;
+        lock(&PUBLISHED).insert((name.into(), port.into()), publication);
+        Ok(())
+    })
+}
+
+pub fn unpublish(name: In<c_char>, hints: MPI_Info, port: In<c_char>) -> Result {
+    call(hints, || {
+        let key = (name.bytes()?.into(), port.bytes()?.into());
+        ensure!(
+            lock(&PUBLISHED).remove(&key).is_some(),
+            MPI_ERR_SERVICE,
+            "this process has not published that name with that port; only the publisher can withdraw it, once"
+        );
+        Ok(())
+    })
+}
+
+pub fn look_up(name: In<c_char>, hints: MPI_Info, port: Out<c_char>) -> Result {
+    call(hints, || {
+        port.checked()?;
+        // SAFETY: the standard has the caller provide `MPI_MAX_PORT_NAME` bytes.
+        unsafe { port.set_string(names()?.look_up(name.bytes()?)?.as_bytes(), MPI_MAX_PORT_NAME) }.map(drop)
+    })
+}
+
+/// For `MPI_Finalize`, after which the ports lead nowhere.
+pub fn withdraw_all() {
+    lock(&PUBLISHED).clear();
+}
