@@ -30,6 +30,7 @@ pub(crate) use gather::all_gather;
 pub(crate) use hosts::Hosts;
 pub(crate) use operands::Piece;
 pub(crate) use placement::Placement;
+pub(crate) use reduce::all_reduce_across;
 pub(crate) use schedule::{Holdings, attempt, scratch, with};
 pub(crate) use team::{Sides, Team, settle};
 pub(crate) use tree::Tree;

@@ -22,13 +22,14 @@ pub use grid::{Axis, Grid, balance_dimensions};
 pub use topology::Topology;
 
 use self::topology::Shape;
+use crate::collective::{Collective, Reduction, all_reduce_across};
 use crate::engine::{Attached, Peers, State};
 use crate::error::Resource;
 use crate::group::{Group, Members};
 use crate::matching::{Context, Key, Lane};
 use crate::memory::{Arena, Id, Lease, Pool};
 use crate::transport::{Loss, Peer, Transport};
-use crate::{Argument, Engine, Error, GroupId, Job, Likeness, Limits, Rank, Result, Tag};
+use crate::{Argument, Engine, Error, GroupId, Job, Likeness, Limits, Rank, RequestId, Result, Tag};
 
 crate::public_id! {
     /// Names a communicator of one [`Engine`].
@@ -45,10 +46,19 @@ impl CommId {
 const PREDEFINED_CONTEXTS: [Context; 2] = [Context(0), Context(Context::STEP)];
 const SCATTERED: u32 = u32::MAX;
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Side {
-    Low,
-    High,
+/// One of an intercommunicator's two groups.
+pub(crate) struct Side {
+    /// Whether its members are numbered after the other side's.
+    is_high: bool,
+    /// Reached through here so that a program that makes no intercommunicator does not link it.
+    pub all_reduce: fn(Collective, Reduction) -> Result<RequestId>,
+}
+
+impl Side {
+    fn new(is_high: bool) -> &'static Self {
+        const LOW: Side = Side { is_high: false, all_reduce: all_reduce_across };
+        if is_high { &Self { is_high: true, ..LOW } } else { &LOW }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -73,7 +83,7 @@ pub(crate) struct Comm {
     pub targets: Id<Group>,
     pub target_size: u32,
     /// Only for an intercommunicator.
-    pub side: Option<Side>,
+    pub side: Option<&'static Side>,
     /// Whether its collectives should save wake-ups. Never if it spans jobs, which need not agree on that.
     pub crowded: bool,
     life: Life,
@@ -131,16 +141,22 @@ impl Comm {
         if self.side.is_some() { self.size + self.target_size } else { self.size }
     }
 
+    /// Whether its collectives should save wake-ups. Firmware links none that do.
+    #[inline]
+    pub fn is_crowded(&self) -> bool {
+        !crate::SMALL_CODE && self.crowded
+    }
+
     /// The number of local rank 0.
     #[cfg_attr(unix, inline(always))]
     pub fn first_local(&self) -> u32 {
-        if self.side == Some(Side::High) { self.target_size } else { 0 }
+        if self.side.is_some_and(|side| side.is_high) { self.target_size } else { 0 }
     }
 
     /// The number of target 0.
     #[cfg_attr(unix, inline(always))]
     pub fn first_target(&self) -> u32 {
-        if self.side == Some(Side::Low) { self.size } else { 0 }
+        if self.side.is_some_and(|side| !side.is_high) { self.size } else { 0 }
     }
 
     /// A member's rank in its own group.

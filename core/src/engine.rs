@@ -127,6 +127,12 @@ impl<'m> State<'m> {
         if limits.peers < job.size as usize {
             return Err(Error::full(Resource::Peers, limits.peers));
         }
+        if crate::SMALL_CODE && job.crowded {
+            return Err(Error::invalid(
+                crate::Argument::Other,
+                "a job with firmware in it cannot be crowded",
+            ));
+        }
         if limits.communicators < 2 {
             return Err(Error::full(Resource::Communicators, limits.communicators));
         }

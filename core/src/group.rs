@@ -7,6 +7,7 @@ use crate::comm::CommId;
 use crate::engine::State;
 use crate::error::Resource;
 use crate::memory::{Heap, Id, Lease};
+use crate::sort::sort_by_key;
 use crate::transport::{Peer, Transport};
 use crate::{Argument, Engine, Error, Rank, Result};
 
@@ -71,7 +72,7 @@ impl Members {
     fn sorted(mut list: Lease<u32>) -> Self {
         let len = list.len() / 2;
         let (peers, ranks) = list.split_at_mut(len);
-        ranks.sort_unstable_by_key(|&rank| peers[rank as usize]);
+        sort_by_key(ranks, |rank| peers[rank as usize]);
         Self::List(list)
     }
 

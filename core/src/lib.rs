@@ -50,6 +50,7 @@ mod rank;
 pub mod reduce;
 #[allow(unsafe_code)]
 mod runtime;
+mod sort;
 pub mod transport;
 mod wire;
 
@@ -73,6 +74,9 @@ pub mod raw {
 }
 
 pub(crate) use raw::{GroupId, PeerName, RequestId};
+
+/// Without an operating system, small code matters more than the last cycle.
+const SMALL_CODE: bool = cfg!(target_os = "none");
 
 /// Declares the public name of a pool's entries.
 macro_rules! public_id {

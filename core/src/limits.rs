@@ -88,7 +88,8 @@ pub struct Job {
     /// Bytes that a collective moves and reduces at a time. It needs up to three times as much heap.
     /// Jobs that join must agree on it too.
     pub segment: usize,
-    /// Whether ranks share processors, so that collectives should save wake-ups rather than rounds.
+    /// Whether ranks share processors, so that collectives should save wake-ups rather than rounds. An
+    /// engine without an operating system refuses it.
     pub crowded: bool,
 }
 
@@ -96,6 +97,18 @@ impl Job {
     /// Rank `rank` of `size`, with segments that suit [`Limits::SMALL`].
     pub const fn new(rank: Rank, size: u32) -> Self {
         Self { rank, size, id: 0, first_credit: None, segment: 256, crowded: false }
+    }
+
+    /// The same, with a [`first_credit`](Self::first_credit). Ranks whose budgets differ must give one.
+    #[must_use]
+    pub const fn with_first_credit(self, bytes: usize) -> Self {
+        Self { first_credit: Some(bytes), ..self }
+    }
+
+    /// The same, with another [`segment`](Self::segment).
+    #[must_use]
+    pub const fn with_segment(self, segment: usize) -> Self {
+        Self { segment, ..self }
     }
 
     /// The first credit that follows from a budget: a quarter of it, shared among the ranks.

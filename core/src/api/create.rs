@@ -67,6 +67,12 @@ impl<'r, R: Runtime> Communicator<'r, R> {
         seated(self.split_some(Some(color), key))
     }
 
+    /// Starts a [`split`](Self::split) without blocking.
+    pub fn start_split(&self, color: u32, key: i32) -> Result<Duplication<'r, R>> {
+        let creation = lend(self.runtime, |engine| engine.split(self.id, Some(color), key))?;
+        Ok(Duplication { runtime: self.runtime, creation })
+    }
+
     /// A [`split`](Self::split) that leaves out the ranks with no color, and in an intercommunicator those
     /// whose color the far side lacks.
     pub fn split_some(&self, color: Option<u32>, key: i32) -> Result<Option<Self>> {

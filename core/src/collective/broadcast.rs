@@ -89,7 +89,7 @@ impl Collective<'_, '_> {
     pub fn barrier(mut self) -> Result<RequestId> {
         if let Some(launch) = self.by_hosts()? {
             launch(self, &Across::Barrier)
-        } else if self.comm()?.crowded {
+        } else if self.comm()?.is_crowded() {
             self.wide().launch(|sides| crowded_barrier(sides.all()))
         } else {
             self.launch(|sides| barrier(sides.all()))

@@ -349,6 +349,10 @@ async fn reduce_across(sides: Sides, reduction: Reduction, far_root: Option<u32>
     }
 }
 
+pub fn all_reduce_across(collective: Collective, reduction: Reduction) -> Result<RequestId> {
+    collective.launch(move |sides| reduce_across(sides, reduction, None, (0, reduction.input.count)))
+}
+
 async fn receive_across(targets: Team, Reduction { output, arithmetic, .. }: Reduction) {
     claim(arithmetic.bytes(output.0.count)).await;
     for segment in Segments::new(output.0.count, arithmetic.per_segment(output.0.count, targets.segment)) {
@@ -393,12 +397,13 @@ impl Collective<'_, '_> {
     /// Combines the ranks' elements into every rank's output.
     #[inline]
     pub fn all_reduce(mut self, reduction: Reduction) -> Result<RequestId> {
-        let count = reduction.input.count;
-        if self.accept(&reduction, count)? {
-            self.launch(move |sides| reduce_across(sides, reduction, None, (0, count)))
+        if self.accept(&reduction, reduction.input.count)?
+            && let Some(side) = self.comm()?.side
+        {
+            (side.all_reduce)(self, reduction)
         } else if let Some(launch) = self.by_hosts()? {
             launch(self, &Across::Reduce(reduction, None))
-        } else if self.comm()?.crowded {
+        } else if self.comm()?.is_crowded() {
             self.wide().launch(move |sides| crowded_all_reduce(sides.local, reduction))
         } else {
             self.launch(move |sides| all_reduce(sides.local, reduction))

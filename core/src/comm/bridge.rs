@@ -96,7 +96,7 @@ async fn connect(team: Team, local: Id<Comm>, new: Id<Comm>, leader: u32, bridge
         let members = read_names(state, local, theirs)?;
         let (targets, local) = (state.add_group(members)?, state.hold_group(state.comms[local].local));
         let (ours, theirs) = (word(header, 0), word(header, 2));
-        state.seat(new, local, targets, Some(if ours < theirs { Side::Low } else { Side::High }));
+        state.seat(new, local, targets, Some(Side::new(ours >= theirs)));
         state.open(new, Context(ours.min(theirs)));
         Ok(())
     })
@@ -120,7 +120,7 @@ impl<T: Transport> Engine<'_, T> {
         let targets =
             state.add_group(Some(Members::range(peer.0, 1))).inspect_err(|_| state.free_comm(new))?;
         let local = state.hold_group(state.comms[CommId::SELF.0].local);
-        state.seat(new, local, targets, Some(if near < far { Side::Low } else { Side::High }));
+        state.seat(new, local, targets, Some(Side::new(near > far)));
         // The top bit keeps it apart from the predefined contexts.
         state.open(new, Context(nonce.wrapping_mul(Context::STEP) | 1 << 63));
         Ok(CommId(new))

@@ -10,6 +10,7 @@ use crate::engine::State;
 use crate::group::{Group, Members};
 use crate::matching::{Context, Lane};
 use crate::memory::Id;
+use crate::sort::sort_by_key;
 use crate::transport::Transport;
 use crate::{Argument, Engine, Error, GroupId, Rank, RequestId, Result, Tag};
 
@@ -37,7 +38,13 @@ pub(super) fn set_word(words: BufferMut, index: u32, value: u64) {
 
 impl State<'_> {
     /// Takes over one hold of each group, and keeps them if this process is a member.
-    pub(super) fn seat(&mut self, id: Id<Comm>, local: Id<Group>, targets: Id<Group>, side: Option<Side>) {
+    pub(super) fn seat(
+        &mut self,
+        id: Id<Comm>,
+        local: Id<Group>,
+        targets: Id<Group>,
+        side: Option<&'static Side>,
+    ) {
         let is_wanted = self.comms.get(CommId(id)).is_ok();
         let groups = &self.comms.groups;
         if is_wanted && groups[local].members.contains(self.me()) && groups[targets].members.len() > 0 {
@@ -109,7 +116,7 @@ fn chosen(
     let mut orders = same.clone().map(|number| word(words, 2 * number) << 32 | u64::from(number));
     let mut sorted =
         state.heap.lease(same.count(), |_| orders.next().unwrap_or(0)).ok_or(state.heap_full())?;
-    sorted.sort_unstable();
+    sort_by_key(&mut sorted, |order| order);
     let peers = sorted.iter().map(|&order| state.comms.peer_of_number(parent, order as u32));
     let members = Members::collect(&mut state.heap, peers);
     state.heap.restore(sorted);

@@ -9,7 +9,7 @@ use super::{Layout, copy};
 use crate::transport::Region;
 
 /// The stack through which data passes between two buffers that both have gaps.
-const STAGING_BYTES: usize = if copy::SMALL_CODE { 128 } else { 4096 };
+const STAGING_BYTES: usize = if crate::SMALL_CODE { 128 } else { 4096 };
 
 /// A window on the packed bytes of elements that may be read.
 #[derive(Clone, Copy, Debug)]

@@ -6,9 +6,7 @@ use core::mem::MaybeUninit;
 use core::ptr;
 
 use super::Block;
-
-/// Without an operating system, small code matters more than the last cycle.
-pub(super) const SMALL_CODE: bool = cfg!(target_os = "none");
+use crate::SMALL_CODE;
 
 type Chunk<const N: usize> = MaybeUninit<[u8; N]>;
 

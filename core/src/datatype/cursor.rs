@@ -149,7 +149,7 @@ impl Cursor {
             let (mut done, mut reached) = (1, block.end.min(end));
             // SAFETY: `position` lies in the first block, and the others that move end within the range.
             unsafe {
-                if runs != Runs::Broken && !copy::SMALL_CODE && position == start && block.end < end {
+                if runs != Runs::Broken && !crate::SMALL_CODE && position == start && block.end < end {
                     done += others.partition_point(|block| block.end <= end);
                     reached = rest[done - 1].end;
                     self.whole_runs(direction, &rest[..done], runs, start);
@@ -196,7 +196,7 @@ impl Cursor {
                     if direction == Direction::Pack { (memory, packed) } else { (packed, memory) };
                 return copy::runs(from, to, piece.size() as usize, count);
             }
-            let narrow = !copy::SMALL_CODE && piece.size() <= NARROW_ROW_BYTES;
+            let narrow = !crate::SMALL_CODE && piece.size() <= NARROW_ROW_BYTES;
             let columns = (0..count)
                 .step_by(COLUMN_ROWS)
                 .map(|row| (self.advance(step, row), COLUMN_ROWS.min(count - row)));
