@@ -13,6 +13,8 @@ mod collectives;
 #[allow(unsafe_code)]
 mod communicator;
 mod create;
+#[allow(unsafe_code)]
+mod futures;
 mod general;
 mod group;
 #[allow(unsafe_code)]
@@ -45,6 +47,7 @@ pub use blocks::Varying;
 pub use buffer::Owned;
 pub use communicator::Communicator;
 pub use create::Duplication;
+pub use futures::{CommunicatorFuture, RequestFuture};
 pub use general::Completer;
 pub use group::Group;
 pub use operation::Operation;

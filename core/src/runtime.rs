@@ -1,14 +1,17 @@
 //! What turns an engine into something that a program can block on.
 
-use crate::Engine;
+use core::task::{Context, Poll};
+
 use crate::transport::Transport;
+use crate::{Engine, RequestId};
 
 /// Owns one [`Engine`], lends it out, and knows how to wait.
 ///
 /// # Safety
 ///
 /// Every method must lend the same engine, to one caller at a time, and the runtime must not itself
-/// finish or free anything that a caller made. [`wait`](Self::wait) may return only what `done` gave.
+/// finish or free anything that a caller made. [`wait`](Self::wait) and
+/// [`poll_until`](Self::poll_until) may return only what `done` gave.
 pub unsafe trait Runtime {
     /// What the engine sends through.
     type Transport: Transport;
@@ -48,4 +51,28 @@ pub unsafe trait Runtime {
         &self,
         done: impl FnMut(&mut Engine<'_, Self::Transport>) -> Option<R> + Send,
     ) -> R;
+
+    /// [`wait`](Self::wait) for a future: asks `done`, and if it gives nothing, has the task woken when it
+    /// may. That is when `request` is over, or without one, whenever the engine has moved.
+    ///
+    /// The default polls the engine and wakes the task at once, so it needs nobody else to poll.
+    ///
+    /// # Safety
+    ///
+    /// As for [`with`](Self::with).
+    unsafe fn poll_until<R>(
+        &self,
+        context: &mut Context<'_>,
+        request: Option<RequestId>,
+        done: impl FnOnce(&mut Engine<'_, Self::Transport>) -> Option<R>,
+    ) -> Poll<R> {
+        let _ = request;
+        self.poll();
+        // SAFETY: the contracts are the same.
+        let result = unsafe { self.with(done) };
+        if result.is_none() {
+            context.waker().wake_by_ref();
+        }
+        result.map_or(Poll::Pending, Poll::Ready)
+    }
 }

@@ -52,6 +52,15 @@ pub(super) fn lend_until<R: Runtime, O: Send>(
     unsafe { runtime.wait(done) }
 }
 
+/// Like [`lend_until`], as a future that waits for no request.
+pub(super) fn lend_until_async<R: Runtime, O>(
+    runtime: &R,
+    mut done: impl FnMut(&mut Engine<'_, R::Transport>) -> Option<O>,
+) -> impl Future<Output = O> {
+    // SAFETY: the rule above.
+    core::future::poll_fn(move |context| unsafe { runtime.poll_until(context, None, &mut done) })
+}
+
 /// Panics unless two objects can be used together.
 #[cfg_attr(unix, inline(always))]
 #[track_caller]

@@ -80,6 +80,7 @@ pub(super) use gives;
 /// | block until it is over | [`run`](Self::run) | any |
 /// | start it, and wait later | [`start`](Self::start) | owned or `'static` |
 /// | | [`start_in`](Self::start_in) | any that outlive a [`Scope`] |
+/// | start it, and await it | [`.await`](super::RequestFuture) | owned or `'static` |
 /// | start it many times | [`prepare`](Self::prepare) | owned or `'static` |
 /// | | [`prepare_in`](Self::prepare_in) | any that outlive a [`Scope`] |
 #[must_use = "an operation does nothing until it is run or started"]

@@ -5,12 +5,12 @@ use alloc::vec::Vec;
 use core::fmt;
 
 use super::buffer::{Lent, Target};
-use super::communicator::{lend, lend_until};
+use super::communicator::{lend, lend_until, lend_until_async};
 use super::operation::{Form, Launch, gives};
 use super::operator::Kept;
 use super::sealed::Sealed;
 use super::{Communicator, Operation};
-use crate::raw::MessageId;
+use crate::raw::{CommId, MessageId};
 use crate::transport::Transport;
 use crate::{Engine, Rank, RequestId, Result, Runtime, Status, Tag};
 
@@ -26,22 +26,30 @@ pub struct Message<'r, R: Runtime> {
 }
 
 impl<'r, R: Runtime> Communicator<'r, R> {
-    /// Blocks until `look` finds a message, or `from` can send none.
-    fn wait_for_message<O: Send>(
+    /// Ends a wait when `look` finds a message, or `from` can send none.
+    fn message_or_none<O>(
         &self,
         from: Rank,
-        mut look: impl FnMut(&mut Engine<'_, R::Transport>) -> Result<Option<O>> + Send,
-    ) -> Result<O> {
+        look: impl Fn(&mut Engine<'_, R::Transport>, CommId) -> Result<Option<O>> + Send,
+    ) -> impl Fn(&mut Engine<'_, R::Transport>) -> Option<Result<O>> + Send {
         let comm = self.id;
-        lend_until(self.runtime, move |engine| {
-            look(engine).transpose().or_else(|| engine.expect_source(comm, from).err().map(Err))
-        })
+        move |engine| {
+            look(engine, comm).transpose().or_else(|| engine.expect_source(comm, from).err().map(Err))
+        }
     }
 
     /// Blocks until there is a message that a receive would match, and describes it.
     pub fn probe(&self, from: Rank, tag: Tag) -> Result<Status> {
-        let comm = self.id;
-        self.wait_for_message(from, move |engine| engine.probe(comm, from, tag))
+        lend_until(
+            self.runtime,
+            self.message_or_none(from, move |engine, comm| engine.probe(comm, from, tag)),
+        )
+    }
+
+    /// [`probe`](Self::probe) as a future.
+    pub async fn probe_async(&self, from: Rank, tag: Tag) -> Result<Status> {
+        let done = self.message_or_none(from, move |engine, comm| engine.probe(comm, from, tag));
+        lend_until_async(self.runtime, done).await
     }
 
     /// Polls once, and describes the message that a receive would match, if there is one.
@@ -65,8 +73,15 @@ impl<'r, R: Runtime> Communicator<'r, R> {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn claim(&self, from: Rank, tag: Tag) -> Result<Message<'r, R>> {
-        let comm = self.id;
-        let (id, status) = self.wait_for_message(from, move |engine| engine.claim(comm, from, tag))?;
+        let done = self.message_or_none(from, move |engine, comm| engine.claim(comm, from, tag));
+        let (id, status) = lend_until(self.runtime, done)?;
+        Ok(Message { runtime: self.runtime, id, status })
+    }
+
+    /// [`claim`](Self::claim) as a future. Dropping it before it ends loses no message.
+    pub async fn claim_async(&self, from: Rank, tag: Tag) -> Result<Message<'r, R>> {
+        let done = self.message_or_none(from, move |engine, comm| engine.claim(comm, from, tag));
+        let (id, status) = lend_until_async(self.runtime, done).await?;
         Ok(Message { runtime: self.runtime, id, status })
     }
 

@@ -2,6 +2,7 @@
 
 mod collectives;
 mod communicators;
+mod futures;
 mod layouts;
 mod messages;
 mod requests;
