@@ -76,6 +76,8 @@ pub(crate) struct State<'m> {
     budget: Budget,
     /// Whether `chores` may find something to do.
     has_chores: bool,
+    /// See [`Engine::take_news`].
+    has_news: bool,
     /// Sends whose offers the transport must withdraw.
     withdrawals: List<Request>,
     ready_tasks: List<Request>,
@@ -139,8 +141,7 @@ impl<'m> State<'m> {
         Ok(())
     }
 
-    fn new(memory: &'m mut [MaybeUninit<u8>], limits: &Limits, job: Job, budget: Budget) -> Option<Self> {
-        let arena = &mut Arena::new(memory);
+    fn new(arena: &mut Arena<'m>, limits: &Limits, job: Job, budget: Budget) -> Option<Self> {
         Some(Self {
             job,
             hosts: None,
@@ -154,6 +155,7 @@ impl<'m> State<'m> {
             heap: Heap::new(arena.take_bytes(limits.heap)?),
             budget,
             has_chores: false,
+            has_news: false,
             withdrawals: List::EMPTY,
             ready_tasks: List::EMPTY,
             tasks_with_work: List::EMPTY,
@@ -189,6 +191,7 @@ impl<'m> State<'m> {
     fn poll_unasked(&mut self, transport: &mut impl Transport) -> bool {
         let active = transport.poll(self) | self.chores(transport);
         self.has_chores = true;
+        self.has_news |= active;
         active
     }
 
@@ -221,9 +224,23 @@ impl<'m> State<'m> {
 impl<'m, T: Transport> Engine<'m, T> {
     /// An engine in `memory`, which must hold [`Limits::bytes`]. It is touched only as it is needed.
     pub fn new(memory: &'m mut [MaybeUninit<u8>], limits: Limits, job: Job, transport: T) -> Result<Self> {
+        Self::pretouched(memory, limits, job, transport, 0)
+    }
+
+    /// Like [`new`](Self::new), and writes to the first `bytes` of each pool, table and the heap. They fill from
+    /// the start, so where memory is paged, an engine that stays within that much takes no page fault.
+    #[inline]
+    pub fn pretouched(
+        memory: &'m mut [MaybeUninit<u8>],
+        limits: Limits,
+        job: Job,
+        transport: T,
+        bytes: usize,
+    ) -> Result<Self> {
         State::check_limits(&limits, &job)?;
         let too_small = Error::full(Resource::Memory, memory.len());
-        let state = State::new(memory, &limits, job, Budget::new(limits.budget, &job)?).ok_or(too_small)?;
+        let arena = &mut Arena::new(memory).pretouching(bytes);
+        let state = State::new(arena, &limits, job, Budget::new(limits.budget, &job)?).ok_or(too_small)?;
         Ok(Self { transport, state })
     }
 
@@ -238,6 +255,13 @@ impl<'m, T: Transport> Engine<'m, T> {
     #[inline]
     pub fn needs_poll(&self) -> bool {
         self.state.has_chores || !self.state.tasks_with_work.is_empty()
+    }
+
+    /// Whether a call other than [`poll`](Self::poll) may have ended a request or delivered a message since this
+    /// was last asked. With what polls return, it tells a runtime when to wake those who wait outside it.
+    #[inline]
+    pub fn take_news(&mut self) -> bool {
+        core::mem::take(&mut self.state.has_news)
     }
 
     /// How much of each pool is in use, for choosing limits and finding leaks. The heap counts up to the

@@ -325,7 +325,7 @@ impl State<'_> {
         let request = &mut self.requests[id];
         request.phase = Phase::Complete;
         match request.owner {
-            Owner::User => {}
+            Owner::User => self.has_news = true,
             Owner::Nobody => self.forget(id),
             Owner::Task(task) => self.end_step(task, id),
         }

@@ -5,11 +5,22 @@ use core::ops::{Deref, DerefMut};
 use core::slice;
 
 /// What is left of the lent bytes.
-pub struct Arena<'m>(&'m mut [MaybeUninit<u8>]);
+pub struct Arena<'m> {
+    rest: &'m mut [MaybeUninit<u8>],
+    /// How much of each slice is written to as it is taken.
+    pretouch: usize,
+}
+
+/// No system that pages has smaller ones.
+const PAGE: usize = 4096;
 
 impl<'m> Arena<'m> {
     pub fn new(memory: &'m mut [MaybeUninit<u8>]) -> Self {
-        Self(memory)
+        Self { rest: memory, pretouch: 0 }
+    }
+
+    pub fn pretouching(self, pretouch: usize) -> Self {
+        Self { pretouch, ..self }
     }
 
     /// The most that [`take`](Self::take) uses up, wherever the arena starts.
@@ -18,13 +29,20 @@ impl<'m> Arena<'m> {
     }
 
     pub fn take_bytes(&mut self, len: usize) -> Option<&'m mut [MaybeUninit<u8>]> {
-        let (taken, rest) = mem::take(&mut self.0).split_at_mut_checked(len)?;
-        self.0 = rest;
+        let (taken, rest) = mem::take(&mut self.rest).split_at_mut_checked(len)?;
+        self.rest = rest;
+        for page in taken[..len.min(self.pretouch)].chunks_mut(PAGE) {
+            // The slice need not start where a page does.
+            for at in [0, page.len() - 1] {
+                // SAFETY: it comes from a mutable reference.
+                unsafe { page[at].as_mut_ptr().write_volatile(0) };
+            }
+        }
         Some(taken)
     }
 
     pub fn take<T>(&mut self, count: usize) -> Option<Prefix<'m, T>> {
-        self.take_bytes(self.0.as_ptr().align_offset(align_of::<T>()))?;
+        self.take_bytes(self.rest.as_ptr().align_offset(align_of::<T>()))?;
         let bytes = self.take_bytes(count.checked_mul(size_of::<T>())?)?;
         // SAFETY: `bytes` is ours alone for 'm, was aligned for `T` just above and holds `count` of
         // them. `MaybeUninit` asks nothing of their contents.
