@@ -5,6 +5,7 @@
 
 use core::cell::RefCell;
 use core::fmt;
+use core::future::poll_fn;
 
 use spin::mutex::SpinMutex;
 
@@ -15,7 +16,8 @@ use crate::{Engine, Result, Runtime};
 /// A runtime for one thread. It takes no lock.
 ///
 /// Whenever a blocked call finds nothing to do, it calls the idle hook, which may spin, sleep until an
-/// interrupt or run other engines. A panic in the hook ends the process if buffers are borrowed.
+/// interrupt or yield to a scheduler. A panic in the hook ends the process if buffers are borrowed. Engines
+/// that share one stack [await](crate::RequestFuture) their operations instead, and never call the hook.
 ///
 /// ```
 /// use dunlin_backends::fabric::{Fabric, Settings};
@@ -109,6 +111,10 @@ impl<T> fmt::Debug for Idle<'_, T> {
     }
 }
 
+fn try_to_leave<T: Transport>(engine: &mut Engine<'_, T>) -> Option<Result<()>> {
+    engine.leave().then(|| engine.take_unowned_error().map_or(Ok(()), Err))
+}
+
 macro_rules! runtimes {
     ($($name:ident: $cell:ident, $lock:ident;)*) => {$(
         impl<T: Transport, I: Fn(Idle<'_, T>)> $name<T, I> {
@@ -131,7 +137,13 @@ macro_rules! runtimes {
             /// among them. A runtime that is only dropped looks dead to its peers.
             pub fn leave(self) -> Result<()> {
                 // SAFETY: it finishes only what has no owner.
-                unsafe { self.wait(|engine| engine.leave().then(|| engine.take_unowned_error())) }.map_or(Ok(()), Err)
+                unsafe { self.wait(try_to_leave) }
+            }
+
+            /// [`leave`](Self::leave) as a future.
+            pub fn leave_async(self) -> impl Future<Output = Result<()>> {
+                // SAFETY: as in `leave`.
+                poll_fn(move |context| unsafe { self.poll_until(context, None, try_to_leave) })
             }
         }
 
