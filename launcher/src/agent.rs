@@ -41,11 +41,11 @@ pub fn serve_remote() -> u8 {
     })
 }
 
-/// `head_group` is the head's process group, if the head is on this host.
+/// `head_group` is the head's process group, if this agent was forked from it.
 fn serve(mut parent: Parent, head_group: Option<Pid>) -> io::Result<()> {
     let signals = Signals::catch()?;
     let (job, host, below) = parent.await_start()?;
-    parent.silence_max = head_group.is_none().then_some(job.link_timeout);
+    parent.silence_max = (!job.host(host).is_local).then_some(job.link_timeout);
     let mut messages = Vec::new();
     let started = Branches::start(&job, &below)
         .and_then(|branches| Ok((branches, Ranks::new(&job, host, head_group, &mut messages)?)));
@@ -221,6 +221,7 @@ impl Agent {
         match message {
             Down::Put { key, value } => self.ranks.pmi.store(key, value),
             Down::Release => self.ranks.pmi.release(),
+            Down::Children { ticket, news } => self.ranks.pmi.note(ticket, news),
             Down::Stdin { bytes } => self.ranks.stdin.push(bytes),
             Down::Credit { bytes } => self.parent.credit += i64::from(bytes),
             Down::Signal { number } => {

@@ -13,8 +13,9 @@ use nix::unistd::Pid;
 
 use crate::agent::{self, program};
 use crate::failure::{self, Failure};
-use crate::job::{HostId, Job};
+use crate::job::{HostId, Job, WorldId};
 use crate::link::{self, Down, Inbox, OUTPUT_WINDOW, Outbox, Up};
+use crate::options::AGENT_OPTION;
 use crate::stage;
 use crate::sys::{self, Group, Spawn, Spawner, Watch, c_string};
 
@@ -55,7 +56,8 @@ struct Branch {
 }
 
 impl Branches {
-    /// Starts agents for `hosts`, all at once. The local one is forked, so there must be no threads yet.
+    /// Starts agents for `hosts`, all at once. The first world's local one is forked, so there must be no
+    /// threads yet.
     pub fn start(job: &Rc<Job>, hosts: &[HostId]) -> Result<Self, Failure> {
         let mut this = Self {
             job: job.clone(),
@@ -74,7 +76,9 @@ impl Branches {
             hosts.iter().partition(|&&host| job.host(host).is_local);
         for host in local {
             let (mut branch, theirs) = Branch::new(host, &[], frame.clone())?;
-            match sys::fork()? {
+            let keeper =
+                if job.world == WorldId::FIRST { sys::fork()? } else { Some(theirs.run_local_agent()?) };
+            match keeper {
                 Some(keeper) => branch.process = keeper,
                 None => {
                     drop(branch);
@@ -230,6 +234,21 @@ impl Branches {
 struct TheirEnds {
     link: OwnedFd,
     stderr: OwnedFd,
+}
+
+impl TheirEnds {
+    fn run_local_agent(&self) -> io::Result<Pid> {
+        let spawned = Spawner::new()?.spawn(&Spawn {
+            program: c"/proc/self/exe",
+            arguments: &["mpirun", AGENT_OPTION].map(c_string),
+            environment: &[&Vec::from_iter(std::env::vars_os().map(program::variable))],
+            directory: None,
+            descriptors: &[self.link.as_fd(), self.link.as_fd(), self.stderr.as_fd()],
+            group: Group::Own,
+            cpus: None,
+        });
+        spawned.map_err(|errno| io::Error::other(format!("cannot start an agent: {}", errno.desc())))
+    }
 }
 
 impl Branch {

@@ -65,6 +65,13 @@ impl Failure {
         }
     }
 
+    /// Takes the place of the failure that is `kept`, if it is more surely the cause.
+    pub fn weigh_against(self, kept: &mut Option<Self>) {
+        if kept.as_ref().is_none_or(|first| self.blame > first.blame) {
+            *kept = Some(self);
+        }
+    }
+
     /// `who` ended with a status other than success.
     pub fn ended(who: &str, status: ExitStatus) -> Self {
         let line = format!("{who} {}", describe(status));

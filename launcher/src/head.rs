@@ -1,35 +1,39 @@
 //! The process that the user started: it runs the barrier, prints the output and decides how the job ends.
 
+mod children;
 mod console;
+mod guest;
 mod lines;
+mod world;
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 
-use crate::branches::Branches;
 use crate::failure::{Failure, signal_name};
-use crate::job::{Job, Rank};
+use crate::job::{Job, WorldId};
 use crate::link::{Down, Up};
-use crate::options::Options;
+use crate::plan::Planner;
 use crate::sys::{self, Caught, Reaped, Signals, Ticker, Watch};
 use console::Console;
+use guest::Guest;
 use lines::Lines;
+use world::{Standing, World};
 
 /// How long the others may go on after a rank has finalized and then failed.
 const TIME_TO_FINISH: Duration = Duration::from_millis(750);
 
-struct Head {
-    job: Rc<Job>,
-    branches: Branches,
+struct Head<'a> {
+    planner: Planner<'a>,
+    /// Those that are running, or await a verdict.
+    worlds: BTreeMap<WorldId, World>,
+    last_world: WorldId,
     console: Console,
     lines: Lines,
     /// Set while the ranks' output is held up for a slow reader.
     throttled_since: Option<Instant>,
-    in_barrier: u32,
-    /// A rank that has ended well, and whether it had called `MPI_Finalize`.
-    left: Option<(Rank, bool)>,
     failure: Option<Failure>,
     timeout: Option<(Instant, Duration)>,
     stop_at: Option<Instant>,
@@ -39,19 +43,19 @@ struct Head {
     interrupt: Option<Caught>,
 }
 
-/// Runs `job` to its end.
-pub fn run(job: Job, options: &Options) -> Result<u8, Failure> {
-    let (job, signals) = (Rc::new(job), Signals::catch()?);
-    let branches = Branches::start(&job, &job.host_ids().collect::<Vec<_>>())?;
+/// Runs `job`, and all that it spawns, to the end. A [guest](guest) is its only rank.
+pub fn run(job: Job, planner: Planner, has_guest: bool) -> Result<u8, Failure> {
+    let (job, signals, options) = (Rc::new(job), Signals::catch()?, planner.options);
+    let guest = has_guest.then(|| Guest::new(&job)).transpose()?;
+    let first = World::start(job.clone(), guest, Standing::Member)?;
     let console = Console::open()?;
     let mut head = Head {
         lines: Lines::new(options.label, console.layout(), job.size()),
-        job,
-        branches,
+        planner,
+        worlds: BTreeMap::from([(WorldId::FIRST, first)]),
+        last_world: WorldId::FIRST,
         console,
         throttled_since: None,
-        in_barrier: 0,
-        left: None,
         failure: None,
         timeout: options.timeout.map(|limit| (Instant::now() + limit, limit)),
         stop_at: None,
@@ -63,37 +67,41 @@ pub fn run(job: Job, options: &Options) -> Result<u8, Failure> {
     head.conclude()
 }
 
-impl Head {
+impl Head<'_> {
     fn supervise(&mut self, signals: &Signals) {
-        let (mut ticker, mut messages) = (Ticker::new(), Vec::new());
-        while !(self.branches.is_empty() && self.console.is_idle()) {
+        let mut ticker = Ticker::new();
+        while !(self.worlds.is_empty() && self.console.is_idle()) {
             let watch = self.wait(signals, ticker.next);
             while let Some(caught) = signals.next() {
-                if !self.handle_signal(caught, &mut messages) {
+                if !self.handle_signal(caught) {
                     return;
                 }
             }
-            self.branches.receive(&watch, &mut messages);
+            self.worlds.values_mut().for_each(|world| world.receive(&watch));
             if ticker.struck() {
-                self.branches.tick(&mut messages);
+                self.worlds.values_mut().for_each(|world| world.branches.tick(&mut world.messages));
                 if self.console.is_stalled() && self.is_impatient {
                     return;
                 }
             }
             let now = Instant::now();
             self.lines.postpone(self.throttled_since.map_or(Duration::ZERO, |since| now - since));
-            messages.drain(..).for_each(|message| self.handle(message, now));
+            let heard = self
+                .worlds
+                .iter_mut()
+                .flat_map(|(&id, world)| world.messages.drain(..).map(move |up| (id, up)));
+            Vec::from_iter(heard).into_iter().for_each(|(id, message)| self.handle(id, message, now));
+            self.retire_worlds();
             self.keep_time(now);
             self.exchange_with_console(now, &watch);
         }
     }
 
     fn wait(&mut self, signals: &Signals, tick: Instant) -> Watch {
-        self.branches.flush();
         let mut watch = Watch::default();
         watch.readable(signals);
         watch.readable(&self.console);
-        self.branches.watch(&mut watch);
+        self.worlds.values_mut().for_each(|world| world.watch(&mut watch));
         let lines_due = self.lines.deadline().filter(|_| self.throttled_since.is_none());
         for deadline in [Some(tick), self.timeout.map(|(at, _)| at), self.stop_at, lines_due] {
             watch.until(deadline);
@@ -103,20 +111,22 @@ impl Head {
     }
 
     /// Tells whether to go on waiting for the job.
-    fn handle_signal(&mut self, caught: Caught, messages: &mut Vec<Up>) -> bool {
+    fn handle_signal(&mut self, caught: Caught) -> bool {
         let number = caught.signal as i32;
         match caught.signal {
             Signal::SIGCHLD => {
                 while let Reaped::Ended(process, status) = sys::reap() {
-                    self.branches.reaped(process, status, messages);
+                    for World { branches, messages, .. } in self.worlds.values_mut() {
+                        branches.reaped(process, status, messages);
+                    }
                 }
             }
-            Signal::SIGUSR1 | Signal::SIGUSR2 => self.branches.broadcast(&Down::Signal { number }),
+            Signal::SIGUSR1 | Signal::SIGUSR2 => self.tell_all(&Down::Signal { number }),
             Signal::SIGTSTP | Signal::SIGTTIN => {
-                self.branches.broadcast(&Down::Suspend);
-                self.branches.flush();
+                self.tell_all(&Down::Suspend);
+                self.worlds.values_mut().for_each(|world| world.branches.flush());
                 sys::take_default_action(caught.signal);
-                self.branches.broadcast(&Down::Resume);
+                self.tell_all(&Down::Resume);
             }
             // A second Ctrl-C. The agents kill the ranks as soon as their links close.
             _ if self.interrupt.is_some() && caught.from_terminal => return false,
@@ -130,26 +140,28 @@ impl Head {
         true
     }
 
-    fn handle(&mut self, message: Up, now: Instant) {
+    fn tell_all(&mut self, message: &Down) {
+        self.worlds.values_mut().for_each(|world| world.tell(message));
+    }
+
+    fn handle(&mut self, id: WorldId, message: Up, now: Instant) {
+        let Some(world) = self.worlds.get_mut(&id) else { return };
         match message {
-            Up::Output { rank, stream, bytes } => self.lines.push(rank, stream, &bytes, now),
-            Up::Put { key, value } => self.branches.broadcast(&Down::Put { key, value }),
-            Up::Entered { ranks } => {
-                self.in_barrier += ranks;
-                if self.in_barrier == self.job.size() {
-                    self.in_barrier = 0;
-                    self.branches.broadcast(&Down::Release);
-                }
-            }
-            Up::Left { rank, finalized } => _ = self.left.get_or_insert((rank, finalized)),
-            Up::Failed { failure } => self.fail(failure),
+            Up::Output { rank, stream, bytes } => self.lines.push((id, rank), stream, &bytes, now),
+            Up::Put { key, value } => world.tell(&Down::Put { key, value }),
+            Up::Entered { ranks } => world.enter_barrier(ranks),
+            Up::Left { rank, finalized } => world.note_leaver(rank, finalized),
+            Up::Failed { failure } => self.fail_in(id, failure),
             Up::Notice { line } => self.lines.announce(&line),
             Up::StdinTaken => self.console.allow_input(),
+            Up::Spawn { ticket, request } => self.spawn(id, ticket, request),
+            Up::Verdict { ticket, keeps } => self.judge(id, ticket, keeps),
             Up::Heartbeat | Up::Done => {}
         }
-        if let Some((rank, finalized)) = self.left.filter(|_| self.in_barrier > 0 && self.failure.is_none()) {
-            let how = if finalized { "has finalized and exited" } else { "exited without calling MPI_Init" };
-            self.fail(Failure::launch(format!("{} {how}, but other ranks wait for it", self.job.who(rank))));
+        if let Some(failure) =
+            self.worlds.get(&id).filter(|_| self.failure.is_none()).and_then(World::desertion)
+        {
+            self.fail_in(id, failure);
         }
     }
 
@@ -159,9 +171,7 @@ impl Head {
         } else {
             self.terminate();
         }
-        if self.failure.as_ref().is_none_or(|first| failure.blame > first.blame) {
-            self.failure = Some(failure);
-        }
+        failure.weigh_against(&mut self.failure);
     }
 
     fn terminate(&mut self) {
@@ -169,9 +179,8 @@ impl Head {
     }
 
     fn stop(&mut self, Caught { signal, from_terminal }: Caught) {
-        if !std::mem::replace(&mut self.is_stopping, true) {
-            self.branches.broadcast(&Down::Stop { number: signal as i32, from_terminal });
-        }
+        self.is_stopping = true;
+        self.worlds.values_mut().for_each(|world| world.stop(signal as i32, from_terminal));
     }
 
     fn keep_time(&mut self, now: Instant) {
@@ -191,16 +200,19 @@ impl Head {
             self.console.acknowledge();
         }
         // A local rank 0 reads our input itself. Until all hosts are in, `ssh` may want it for a password.
-        if !self.job.hosts[0].is_local && self.branches.all_connected() {
+        if let Some(World { job, branches, .. }) = self.worlds.get_mut(&WorldId::FIRST)
+            && !job.hosts[0].is_local
+            && branches.all_connected()
+        {
             while let Some(bytes) = self.console.take_input() {
-                self.branches.send_to_first(&Down::Stdin { bytes });
+                branches.send_to_first(&Down::Stdin { bytes });
             }
         }
-        self.lines.advance(now, self.branches.is_empty());
+        self.lines.advance(now, self.worlds.is_empty());
         self.console.write(self.lines.take());
         self.throttled_since = (!self.console.has_room()).then_some(now);
         if self.throttled_since.is_none() {
-            self.branches.grant_credit();
+            self.worlds.values_mut().for_each(|world| world.branches.grant_credit());
         }
         if let Some(failure) = self.console.take_failure() {
             self.fail(failure);

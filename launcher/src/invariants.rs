@@ -119,6 +119,10 @@ mod tests {
         let requests = "cmd=init pmi_version=1\ncmd=put key=a value=b\ncmd=barrier_in\ncmd=get key=a\n\
                         cmd=finalize\ncmd=abort exitcode=3\n";
         damage(requests.as_bytes(), pmi_requests);
+        let spawn = "mcmd=spawn\ndunlin=1\nnprocs=2\nsizes=1,2\nexecname=a\nargcnt=1\narg1=%20\npreput_num=1\n\
+                     preput_key_0=k\npreput_val_0=v\nendcmd\ncmd=dunlin_get_news trial=1\n\
+                     cmd=dunlin_verdict trial=1 keep=1\ncmd=get key=k\n";
+        damage(spawn.as_bytes(), pmi_requests);
         let mut frames = Vec::new();
         link::frame(&Up::Put { key: "key".into(), value: "value".into() }, &mut frames);
         link::frame(&Up::Failed { failure: Failure::launch("line") }, &mut frames);

@@ -31,6 +31,19 @@ impl fmt::Display for Rank {
 }
 
 wire! {
+    /// Worlds are numbered in the order in which they are spawned.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+    pub struct WorldId {
+        pub number: u32,
+    }
+}
+
+impl WorldId {
+    /// The ranks of the command line.
+    pub const FIRST: Self = Self { number: 0 };
+}
+
+wire! {
     /// A place in [`Job::hosts`]. Hosts are numbered in the order of their lowest ranks.
     #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
     pub struct HostId {
@@ -49,6 +62,9 @@ wire! {
         pub directory_is_required: bool,
         /// Variables from the command line.
         pub environment: Vec<(OsString, OsString)>,
+        /// Where a spawned program is looked for before the usual places, and after them.
+        pub first_folders: Vec<OsString>,
+        pub last_folder: Option<OsString>,
     }
 }
 
@@ -56,8 +72,13 @@ wire! {
     pub struct Job {
         /// The name of its PMI key-value space.
         pub name: String,
+        pub world: WorldId,
+        /// What that space holds from the start.
+        pub values: Vec<(String, String)>,
         pub apps: Vec<App>,
         pub hosts: Vec<Host>,
+        /// How many ranks of other worlds each host has.
+        pub other_ranks: Vec<u32>,
         /// Where each rank runs.
         pub placement: Vec<HostId>,
         pub universe_size: u32,
@@ -97,9 +118,14 @@ impl Job {
 
     /// How messages name a rank.
     pub fn who(&self, rank: Rank) -> String {
+        let of = if self.world == WorldId::FIRST {
+            String::new()
+        } else {
+            format!(" of spawn {}", self.world.number)
+        };
         match self.placement.get(rank.number as usize) {
-            Some(&host) => format!("rank {rank} on {}", self.host(host)),
-            None => format!("rank {rank}"),
+            Some(&host) => format!("rank {rank}{of} on {}", self.host(host)),
+            None => format!("rank {rank}{of}"),
         }
     }
 }

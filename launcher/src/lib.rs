@@ -10,7 +10,7 @@
 //! the job. Each host has one *agent*, which starts that host's ranks, serves them PMI-1 and passes on
 //! their output. Heads and agents form a tree of *links*; the local agent is forked, and speaks the same
 //! messages as the others. An agent whose link closes kills all that it started, and its *keeper* does so
-//! if the agent itself is killed.
+//! if the agent itself is killed. Ranks that are spawned later get a tree of their own below the same head.
 
 #![deny(unsafe_code)]
 
@@ -30,6 +30,7 @@ mod placement;
 mod plan;
 mod remote;
 mod shell;
+mod spawn;
 mod stage;
 #[allow(unsafe_code)]
 mod sys;
@@ -40,6 +41,7 @@ use std::process::ExitCode;
 
 use failure::Failure;
 use options::Request;
+use plan::Planner;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -74,11 +76,16 @@ fn launch(arguments: Vec<OsString>) -> Result<u8, Failure> {
             if !options.ignored.is_empty() {
                 complain("mpirun", &format!("ignoring {}", options.ignored.join(", ")));
             }
-            let job = plan::job(&options)?;
+            let (planner, job) = Planner::with_first_job(&options)?;
             if options.dry_run || options.show_placement {
                 print(placement::describe(&job))?;
             }
-            if options.dry_run { Ok(0) } else { head::run(job, &options) }
+            if options.dry_run { Ok(0) } else { head::run(job, planner, false) }
+        }
+        Request::Spawner(options) => {
+            sys::close_inherited();
+            let (planner, job) = Planner::with_guest(&options)?;
+            head::run(job, planner, true)
         }
     }
 }

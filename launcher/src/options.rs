@@ -18,6 +18,8 @@ use crate::shell;
 pub const AGENT_OPTION: &str = "--dunlin-agent";
 /// The same for an agent that was staged into a folder of its own.
 pub const STAGED_AGENT_OPTION: &str = "--dunlin-staged-agent";
+/// The only argument of an `mpirun` that the library starts in order to spawn.
+const SPAWNER_OPTION: &str = "--dunlin-spawner";
 const FANOUT_DEFAULT: u32 = 32;
 
 pub enum Request {
@@ -25,6 +27,7 @@ pub enum Request {
     Version,
     Agent { is_staged: bool },
     Run(Box<Options>),
+    Spawner(Box<Options>),
 }
 
 #[derive(Clone, PartialEq)]
@@ -62,7 +65,7 @@ pub struct Segment {
 
 #[derive(Default)]
 pub struct Options {
-    /// Never empty.
+    /// Empty only for a spawner.
     pub segments: Vec<Segment>,
     pub hosts: Option<HostSource>,
     pub mapping: Mapping,
@@ -95,6 +98,10 @@ pub fn parse(words: Vec<OsString>) -> Result<Request, String> {
         options.timeout = parse_timeout(&seconds).map_err(|cause| format!("MPIEXEC_TIMEOUT: {cause}"))?;
     }
     options.read_mca_variables();
+    if words == [SPAWNER_OPTION] {
+        // A time limit is for the process that started us.
+        return Ok(Request::Spawner(Box::new(Options { timeout: None, ..options })));
+    }
     loop {
         let mut segment = Segment::default();
         while words.front().is_some_and(|word| word.as_bytes().starts_with(b"-")) {

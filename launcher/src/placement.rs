@@ -24,6 +24,8 @@ pub struct Dealer {
     hosts: Vec<Slots>,
     /// One pass over the slots, as places in `hosts`, each with a number of ranks.
     turns: Vec<(usize, u32)>,
+    /// For each host, how many of its next turns go to ranks that are there already.
+    taken: Vec<u32>,
     turn: usize,
     dealt_in_turn: u32,
 }
@@ -62,7 +64,38 @@ impl Dealer {
                 }
             }
         }
-        Ok(Self { hosts, turns, turn: 0, dealt_in_turn: 0 })
+        Ok(Self { taken: vec![0; hosts.len()], hosts, turns, turn: 0, dealt_in_turn: 0 })
+    }
+
+    /// Goes on as if it had dealt the ranks that the hosts have.
+    pub fn after(mut self, load: &HashMap<Host, u32>) -> Self {
+        self.taken = self.hosts.iter().map(|slots| load.get(&slots.host).copied().unwrap_or(0)).collect();
+        self
+    }
+
+    /// How many slots of the chosen hosts are not taken.
+    pub fn free_slots(&self, is_chosen: impl Fn(&Host) -> bool) -> u32 {
+        let mut slots = vec![0u32; self.hosts.len()];
+        self.turns.iter().for_each(|&(place, count)| slots[place] = slots[place].saturating_add(count));
+        let hosts =
+            self.hosts.iter().zip(slots).zip(&self.taken).filter(|((entry, _), _)| is_chosen(&entry.host));
+        let free = hosts
+            .map(|((entry, slots), &taken)| slots.min(entry.limit.unwrap_or(slots)).saturating_sub(taken));
+        free.fold(0, u32::saturating_add)
+    }
+
+    /// A dealer that follows `list` to the letter, within this one's limits, and how many slots it has free.
+    pub fn restricted_to(&self, list: &[Slots], load: &HashMap<Host, u32>) -> Result<(Self, u32), String> {
+        let mut dealer = Self::new(list, Mapping::BySlot)?;
+        let mut free = self.free_slots(|host| list.iter().any(|entry| entry.host == *host));
+        for entry in &mut dealer.hosts {
+            let taken = load.get(&entry.host).copied().unwrap_or(0);
+            match self.hosts.iter().find(|known| known.host == entry.host) {
+                Some(known) => entry.limit = known.limit.map(|limit| limit.saturating_sub(taken)),
+                None => free = free.saturating_add(entry.count.saturating_sub(taken)),
+            }
+        }
+        Ok((dealer, free))
     }
 
     /// How many ranks one pass places.
@@ -72,13 +105,23 @@ impl Dealer {
 
     /// The next rank's host, or `None` if every host is at its limit.
     pub fn deal(&mut self) -> Option<&Host> {
+        loop {
+            let place = self.next_place()?;
+            match &mut self.taken[place] {
+                0 => return Some(&self.hosts[place].host),
+                taken => *taken -= 1,
+            }
+        }
+    }
+
+    fn next_place(&mut self) -> Option<usize> {
         for _ in 0..=self.turns.len() {
             let (place, count) = self.turns[self.turn];
             if self.dealt_in_turn < count && self.hosts[place].limit != Some(0) {
                 self.dealt_in_turn += 1;
                 let slots = &mut self.hosts[place];
                 slots.limit = slots.limit.map(|limit| limit - 1);
-                return Some(&slots.host);
+                return Some(place);
             }
             (self.turn, self.dealt_in_turn) = ((self.turn + 1) % self.turns.len(), 0);
         }

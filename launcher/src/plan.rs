@@ -1,5 +1,7 @@
 //! Turns the command line and the environment into a job.
 
+mod children;
+
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::io::IsTerminal;
@@ -9,11 +11,12 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use crate::agent::cpus;
 use crate::failure::Failure;
 use crate::hosts::{self, Host, Slots, ThisHost, this_host};
-use crate::job::{App, HostId, Job, RANKS_MAX};
+use crate::job::{App, HostId, Job, RANKS_MAX, WorldId};
 use crate::options::{HostSource, Launcher, Options, Segment};
 use crate::placement::Dealer;
 use crate::remote::Starter;
 use crate::{install, stage};
+pub use children::Load;
 
 /// Variables that describe a host, a login or a Slurm step, and so do not travel. A `*` ends a prefix.
 const HOST_VARIABLES: &str = "DBUS_SESSION_BUS_ADDRESS DISPLAY HOME HOST HOSTNAME KRB5CCNAME LOGNAME MAIL SSH_* \
@@ -23,41 +26,122 @@ const HOST_VARIABLES: &str = "DBUS_SESSION_BUS_ADDRESS DISPLAY HOME HOST HOSTNAM
 const DEVICE_VARIABLES: &str =
     "CUDA_VISIBLE_DEVICES GPU_DEVICE_ORDINAL ROCR_VISIBLE_DEVICES ZE_AFFINITY_MASK";
 
-pub fn job(options: &Options) -> Result<Job, Failure> {
-    let allocation = hosts::slurm::allocation();
-    let use_srun = options.launcher.map_or(allocation.is_some(), |launcher| launcher == Launcher::Srun);
-    let Layout { hosts, placement, ranks_by_app, slots } =
-        Layout::new(options, allocation, use_srun).map_err(Failure::usage)?;
-    let apps = options.segments.iter().zip(ranks_by_app).map(|(segment, ranks)| app(options, segment, ranks));
-    let apps = apps.collect::<Result<Vec<_>, _>>()?;
+/// What all worlds of a job have in common.
+pub struct Planner<'a> {
+    pub options: &'a Options,
+    use_srun: bool,
+    /// Slurm's names for its nodes, by their lower-case forms.
+    spellings: HashMap<String, String>,
+    /// The job's list of hosts.
+    pool: Vec<Slots>,
+}
 
-    let is_spread = hosts.iter().any(|host| !host.is_local);
-    let mut starter = Starter { use_srun, shell: options.remote_shell(), agent: OsString::new() };
-    let (mut environment, mut cargo) = (Vec::new(), None);
-    if is_spread {
-        let named = options.prefix.as_ref().map(|prefix| prefix.join("bin/mpirun"));
-        starter.agent = named.map_or_else(install::executable, Ok)?.into();
-        environment
-            .extend(std::env::vars_os().filter(|(name, _)| travels(&name.to_string_lossy(), use_srun)));
-        if options.stage && !options.dry_run {
-            cargo = Some(stage::load(&apps)?);
-        }
+impl<'a> Planner<'a> {
+    /// Plans the ranks of the command line.
+    pub fn with_first_job(options: &'a Options) -> Result<(Self, Job), Failure> {
+        let planner = Self::new(options).map_err(Failure::usage)?;
+        let layout = planner.first_layout().map_err(Failure::usage)?;
+        let apps = options.segments.iter().zip(&layout.ranks_by_app);
+        let apps = apps.map(|(segment, &ranks)| app(options, segment, ranks)).collect::<Result<_, _>>()?;
+        planner.assemble(layout, apps).map(|job| (planner, job))
     }
-    let started = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-    Ok(Job {
-        name: format!("dunlin_{}_{:x}", std::process::id(), started.as_nanos()),
-        universe_size: slots.max(placement.len() as u32),
-        apps,
-        hosts,
-        placement,
-        environment,
-        cpus_per_rank: options.cpus_per_rank(),
-        terminal_output: std::io::stdout().is_terminal(),
-        starter,
-        fanout: options.fanout,
-        link_timeout: options.link_timeout,
-        cargo,
-    })
+
+    /// Plans a first world whose one rank is running here already.
+    pub fn with_guest(options: &'a Options) -> Result<(Self, Job), Failure> {
+        let planner = Self::new(options).map_err(Failure::usage)?;
+        let layout =
+            Layout { hosts: vec![this_host()], placement: vec![HostId { index: 0 }], ranks_by_app: vec![1] };
+        let guest = Segment { directory: Some("/".into()), ..Segment::default() };
+        planner.assemble(layout, vec![app(options, &guest, 1)?]).map(|job| (planner, job))
+    }
+
+    fn new(options: &'a Options) -> Result<Self, String> {
+        let allocation = hosts::slurm::allocation();
+        let use_srun = options.launcher.map_or(allocation.is_some(), |launcher| launcher == Launcher::Srun);
+        let nodes = allocation.iter().flatten().flatten().map(|Slots { host, .. }| &host.name);
+        let spellings = nodes.map(|name| (name.to_ascii_lowercase(), name.clone())).collect();
+        let mut planner = Self { options, use_srun, spellings, pool: Vec::new() };
+        let node_file = std::env::var_os("PBS_NODEFILE").filter(|path| !path.is_empty());
+        let mut pool = match (job_hosts(options), allocation, node_file) {
+            (Some(source), ..) => read(source)?,
+            (None, Some(allocation), _) => allocation?,
+            (None, None, Some(path)) => {
+                hosts::file::read(Path::new(&path)).map_err(|cause| format!("PBS_NODEFILE: {cause}"))?
+            }
+            (None, None, None) => {
+                let count = (cpus::allowed().len() as u32 / options.cpus_per_rank().max(1)).max(1);
+                return Ok(Self { pool: vec![Slots { host: this_host(), count, limit: None }], ..planner });
+            }
+        };
+        planner.respell(&mut pool);
+        planner.pool = pool;
+        Ok(planner)
+    }
+
+    /// Gives each host of a list the one name that the job has for it.
+    fn respell(&self, list: &mut [Slots]) {
+        // Host lists ignore letter case, and `srun` does not.
+        for Slots { host, .. } in &mut *list {
+            self.spellings.get(&host.name).into_iter().for_each(|name| host.name.clone_from(name));
+        }
+        mark_local(list, self.use_srun);
+    }
+
+    fn first_layout(&self) -> Result<Layout, String> {
+        let Options { segments, mapping, .. } = self.options;
+        // Programs without hosts of their own share the job's list, each going on where the last stopped.
+        let mut shared = Dealer::new(&self.pool, *mapping)?;
+        let (mut layout, mut ids) = (Layout::default(), HashMap::new());
+        for segment in segments {
+            let own = segment.hosts.as_ref().filter(|&source| Some(source) != job_hosts(self.options));
+            let mut own = own.map(read).transpose()?;
+            own.iter_mut().for_each(|list| self.respell(list));
+            let mut own = own.map(|list| Dealer::new(&list, *mapping)).transpose()?;
+            let dealer = own.as_mut().unwrap_or(&mut shared);
+            let ranks = segment.ranks.unwrap_or(if segments.len() == 1 { dealer.slots() } else { 1 });
+            layout.place(ranks, dealer, &mut ids)?;
+        }
+        Ok(layout)
+    }
+
+    fn assemble(&self, Layout { hosts, placement, .. }: Layout, apps: Vec<App>) -> Result<Job, Failure> {
+        let Self { options, use_srun, .. } = *self;
+        let slots = Dealer::new(&self.pool, options.mapping).map_err(Failure::usage)?.slots();
+        let is_spread = hosts.iter().any(|host| !host.is_local);
+        let mut starter = Starter { use_srun, shell: options.remote_shell(), agent: OsString::new() };
+        let (mut environment, mut cargo) = (Vec::new(), None);
+        if is_spread {
+            let named = options.prefix.as_ref().map(|prefix| prefix.join("bin/mpirun"));
+            starter.agent = named.map_or_else(install::executable, Ok)?.into();
+            environment
+                .extend(std::env::vars_os().filter(|(name, _)| travels(&name.to_string_lossy(), use_srun)));
+            if options.stage && !options.dry_run {
+                cargo = Some(stage::load(&apps)?);
+            }
+        }
+        let started = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        Ok(Job {
+            name: format!("dunlin_{}_{:x}", std::process::id(), started.as_nanos()),
+            universe_size: slots.max(placement.len() as u32),
+            world: WorldId::FIRST,
+            values: Vec::new(),
+            apps,
+            other_ranks: vec![0; hosts.len()],
+            hosts,
+            placement,
+            environment,
+            cpus_per_rank: options.cpus_per_rank(),
+            terminal_output: std::io::stdout().is_terminal(),
+            starter,
+            fanout: options.fanout,
+            link_timeout: options.link_timeout,
+            cargo,
+        })
+    }
+}
+
+fn job_hosts(options: &Options) -> Option<&HostSource> {
+    options.hosts.as_ref().or_else(|| options.segments.first()?.hosts.as_ref())
 }
 
 fn travels(name: &str, use_srun: bool) -> bool {
@@ -69,7 +153,7 @@ fn travels(name: &str, use_srun: bool) -> bool {
 }
 
 fn app(options: &Options, segment: &Segment, ranks: u32) -> Result<App, Failure> {
-    let named = segment.directory.as_ref().or(options.segments[0].directory.as_ref());
+    let named = segment.directory.as_ref().or_else(|| options.segments[0].directory.as_ref());
     let directory = match named {
         Some(path) if path.is_absolute() => path.clone(),
         Some(path) => current_directory()?.join(path),
@@ -81,6 +165,8 @@ fn app(options: &Options, segment: &Segment, ranks: u32) -> Result<App, Failure>
         directory: directory.into(),
         directory_is_required: named.is_some(),
         environment: [&options.environment[..], &segment.environment].concat(),
+        first_folders: Vec::new(),
+        last_folder: None,
     })
 }
 
@@ -98,51 +184,9 @@ struct Layout {
     hosts: Vec<Host>,
     placement: Vec<HostId>,
     ranks_by_app: Vec<u32>,
-    slots: u32,
 }
 
 impl Layout {
-    fn new(
-        options: &Options,
-        allocation: Option<Result<Vec<Slots>, String>>,
-        use_srun: bool,
-    ) -> Result<Self, String> {
-        let nodes = allocation.iter().flatten().flatten().map(|Slots { host, .. }| &host.name);
-        let spellings: HashMap<_, _> = nodes.map(|name| (name.to_ascii_lowercase(), name.clone())).collect();
-        let dealer = |mut list: Vec<Slots>| {
-            // Host lists ignore letter case, and `srun` does not.
-            for Slots { host, .. } in &mut list {
-                spellings.get(&host.name).into_iter().for_each(|name| host.name.clone_from(name));
-            }
-            mark_local(&mut list, use_srun);
-            Dealer::new(&list, options.mapping)
-        };
-        // Programs without hosts of their own share the job's list, each going on where the last stopped.
-        let first_hosts = options.segments[0].hosts.as_ref();
-        let job_hosts = options.hosts.as_ref().or(first_hosts);
-        let node_file = std::env::var_os("PBS_NODEFILE").filter(|path| !path.is_empty());
-        let mut shared = match (job_hosts, allocation, node_file) {
-            (Some(source), ..) => dealer(read(source)?)?,
-            (None, Some(allocation), _) => dealer(allocation?)?,
-            (None, None, Some(path)) => dealer(
-                hosts::file::read(Path::new(&path)).map_err(|cause| format!("PBS_NODEFILE: {cause}"))?,
-            )?,
-            (None, None, None) => {
-                let count = (cpus::allowed().len() as u32 / options.cpus_per_rank().max(1)).max(1);
-                Dealer::new(&[Slots { host: this_host(), count, limit: None }], options.mapping)?
-            }
-        };
-        let (mut layout, mut ids) = (Self { slots: shared.slots(), ..Self::default() }, HashMap::new());
-        for segment in &options.segments {
-            let own = segment.hosts.as_ref().filter(|&source| Some(source) != job_hosts);
-            let mut own = own.map(|source| dealer(read(source)?)).transpose()?;
-            let dealer = own.as_mut().unwrap_or(&mut shared);
-            let ranks = segment.ranks.unwrap_or(if options.segments.len() == 1 { dealer.slots() } else { 1 });
-            layout.place(ranks, dealer, &mut ids)?;
-        }
-        Ok(layout)
-    }
-
     fn place(
         &mut self,
         ranks: u32,

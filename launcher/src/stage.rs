@@ -46,10 +46,9 @@ pub fn load(apps: &[App]) -> Result<Cargo, Failure> {
     for app in apps {
         let named = app.environment.iter().rfind(|(name, _)| name == "PATH").map(|(_, value)| value.clone());
         let search = named.or_else(|| std::env::var_os("PATH"));
-        let path =
-            program::find(&app.command[0], search.as_deref(), app.directory.as_ref()).ok_or_else(|| {
-                Failure::new(127, format!("cannot stage {}: no such program", app.command[0].display()))
-            })?;
+        let path = program::find(app, search.as_deref(), app.directory.as_ref()).ok_or_else(|| {
+            Failure::new(127, format!("cannot stage {}: no such program", app.command[0].display()))
+        })?;
         let contents = read(&path)?;
         programs.push((path.into(), contents));
     }

@@ -29,6 +29,15 @@ pub fn fork() -> io::Result<Option<Pid>> {
     }
 }
 
+/// Closes all but the standard streams. Only for use before this process has opened anything.
+pub fn close_inherited() {
+    for fd in Vec::from_iter(numbered_entries("/proc/self/fd").filter(|&fd| fd > 2)) {
+        // SAFETY: nothing in this process owns a descriptor yet (see above). The listing's own is closed
+        // by now, and closing its number again fails harmlessly.
+        unsafe { libc::close(fd) };
+    }
+}
+
 /// What [`reap`] found among this process's children.
 pub enum Reaped {
     Ended(Pid, ExitStatus),

@@ -4,6 +4,7 @@
 //! `get` is always answered here.
 
 pub mod session;
+mod spawning;
 
 use std::fs::File;
 use std::io;
@@ -15,6 +16,7 @@ use super::streams::Poller;
 use crate::failure::Failure;
 use crate::job::{Job, Rank};
 use crate::link::{Outbox, Up};
+use crate::spawn::{News, Ticket};
 use crate::{placement, sys};
 pub use session::Phase;
 use session::{Event, Session, Space};
@@ -41,8 +43,10 @@ struct Client {
 
 impl Server {
     pub fn new(job: &Rc<Job>, ranks: u32) -> io::Result<Self> {
-        let space =
+        let mut space =
             Space::new(job.name.clone(), job.universe_size, placement::process_mapping(&job.placement));
+        job.values.iter().for_each(|(key, value)| space.store(key.clone(), value.clone()));
+        space.commit();
         let poller = Poller::new()?;
         Ok(Self {
             poller,
@@ -58,7 +62,12 @@ impl Server {
     /// Adds the next client, and gives its end of the socket.
     pub fn connect(&mut self, rank: Rank, app: usize) -> io::Result<OwnedFd> {
         let (ours, theirs) = UnixStream::pair()?;
-        let socket = sys::nonblocking(ours)?;
+        self.add(rank, app, ours.into()).map(|()| theirs.into())
+    }
+
+    /// Adds the next client, which has its end of `socket` already.
+    pub fn add(&mut self, rank: Rank, app: usize, socket: OwnedFd) -> io::Result<()> {
+        let socket = sys::nonblocking(socket)?;
         self.poller.add(&socket, self.clients.len())?;
         self.clients.push(Client {
             rank,
@@ -66,7 +75,18 @@ impl Server {
             session: Session::new(app),
             unsent: Outbox::default(),
         });
-        Ok(theirs.into())
+        Ok(())
+    }
+
+    pub fn is_connected(&self, client: usize) -> bool {
+        self.clients[client].socket.is_some()
+    }
+
+    /// Keeps news of some children for when their parent asks, if it is on this host.
+    pub fn note(&mut self, ticket: Ticket, news: News) {
+        if let Some(client) = self.clients.iter_mut().find(|client| client.rank == ticket.rank) {
+            client.session.note(ticket.number, news);
+        }
     }
 
     pub fn phase(&self, client: usize) -> Phase {
@@ -119,6 +139,12 @@ impl Server {
             match event {
                 Event::Put { key, value } => messages.push(Up::Put { key, value }),
                 Event::Entered => messages.extend(self.enter_barrier()),
+                Event::Spawn { number, request } => {
+                    messages.push(Up::Spawn { ticket: Ticket { rank, number }, request })
+                }
+                Event::Verdict { number, keeps } => {
+                    messages.push(Up::Verdict { ticket: Ticket { rank, number }, keeps })
+                }
                 Event::Aborted { code, explained } => {
                     failure = Some(Failure::aborted(&self.job.who(rank), code, explained));
                 }

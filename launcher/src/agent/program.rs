@@ -9,7 +9,7 @@ use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
 
 use crate::failure::Failure;
-use crate::job::{App, HostId, Job, Rank};
+use crate::job::{App, HostId, Job, Rank, WorldId};
 use crate::link::Up;
 use crate::stage::Unpacked;
 use crate::sys::c_string;
@@ -44,7 +44,7 @@ impl Site<'_> {
         let name = &app.command[0];
         let path = match &self.staged {
             Some(staged) => staged.programs[index].clone(),
-            None => find(name, environment.get(OsStr::new("PATH")).map(|path| &**path), &directory)
+            None => find(app, environment.get(OsStr::new("PATH")).map(|path| &**path), &directory)
                 .ok_or_else(|| {
                     let advice = if host.is_local { "" } else { "; copy it there, or use --stage" };
                     Failure::new(
@@ -102,6 +102,7 @@ impl Site<'_> {
             ("DUNLIN_HOST_CORES", self.cpus),
         ];
         all.extend(numbers.map(|(name, number)| (name.into(), number.to_string().into())));
+        all.extend((self.job.world != WorldId::FIRST).then(|| ("PMI_SPAWNED".into(), "1".into())));
         if let Some(libraries) = self.staged.as_ref().and_then(|staged| staged.libraries.as_ref()) {
             let search = all.entry("LD_LIBRARY_PATH".into()).or_default();
             let separator = if search.is_empty() { "" } else { ":" };
@@ -121,13 +122,19 @@ pub fn variable((name, value): (OsString, OsString)) -> CString {
 }
 
 /// Looks a program up as a shell would, and then in `directory`, as other launchers do.
-pub fn find(name: &OsStr, search: Option<&OsStr>, directory: &Path) -> Option<PathBuf> {
+pub fn find(app: &App, search: Option<&OsStr>, directory: &Path) -> Option<PathBuf> {
+    let name = &app.command[0];
     let search = search.unwrap_or("/usr/local/bin:/usr/bin:/bin".as_ref());
     let folders = std::env::split_paths(search).filter(|_| !name.as_bytes().contains(&b'/'));
-    let mut candidates = folders.map(|folder| directory.join(folder).join(name));
+    let mut candidates = app
+        .first_folders
+        .iter()
+        .map(PathBuf::from)
+        .chain(folders)
+        .map(|folder| directory.join(folder).join(name));
     let found = candidates.find(|path| access(path, AccessFlags::X_OK).is_ok() && path.is_file());
     // Whatever else is wrong with this file, starting it will name the cause.
-    found.or_else(|| {
-        Some(directory.join(name)).filter(|path| access(path, AccessFlags::F_OK) != Err(Errno::ENOENT))
-    })
+    let last = [directory].into_iter().chain(app.last_folder.as_ref().map(Path::new));
+    let exists = |path: &PathBuf| access(path, AccessFlags::F_OK) != Err(Errno::ENOENT);
+    found.or_else(|| last.map(|folder| folder.join(name)).find(exists))
 }

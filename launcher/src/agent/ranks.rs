@@ -18,7 +18,7 @@ use super::pmi::{Phase, Server};
 use super::program::{Program, Site, rank_variables};
 use super::streams::{Input, Output};
 use crate::failure::{Blame, Failure};
-use crate::job::{HostId, Job, Rank};
+use crate::job::{HostId, Job, Rank, WorldId};
 use crate::link::{Stream, Up};
 use crate::sys::{self, Group, Process, Spawn, Spawner, Watch};
 
@@ -44,7 +44,7 @@ pub struct Ranks {
     programs: BTreeMap<usize, Program>,
     spawner: Spawner,
     binder: Option<Binder>,
-    /// Set if the head is on this host.
+    /// Set if the agent was forked from the head.
     head_group: Option<Pid>,
     nothing: File,
     kill_at: Option<Instant>,
@@ -74,9 +74,10 @@ impl Ranks {
             return Err(descriptor_limit(job, host, planned.len(), &spawner));
         }
         let cpus = cpus::allowed();
-        let cargo = job.cargo.as_ref().filter(|_| head_group.is_none());
+        let cargo = job.cargo.as_ref().filter(|_| !job.host(host).is_local);
         let staged = cargo.map(|cargo| cargo.unpack()).transpose().map_err(on_host)?;
-        let site = Site { job, host, ranks: planned.len(), cpus: cpus.len(), staged };
+        let free_cpus = cpus.len().saturating_sub(job.other_ranks[host.index as usize] as usize).max(1);
+        let site = Site { job, host, ranks: planned.len(), cpus: free_cpus, staged };
         let apps = planned.chunk_by(|a, b| a.1 == b.1).map(|ranks| ranks[0].1);
         let programs =
             apps.map(|app| Ok((app, site.prepare(app, messages)?))).collect::<Result<_, Failure>>()?;
@@ -150,7 +151,7 @@ impl Ranks {
     fn start(&mut self, local_rank: usize) -> io::Result<()> {
         let (rank, app) = self.planned[local_rank];
         let stdin: Option<OwnedFd> = match self.head_group {
-            _ if rank != Rank::FIRST => None,
+            _ if rank != Rank::FIRST || self.job.world != WorldId::FIRST => None,
             Some(_) => Some(sys::duplicate(io::stdin())?.into()),
             None => Some(self.stdin.open()?),
         };
@@ -159,6 +160,7 @@ impl Ranks {
             (self.output.open(rank, Stream::Stdout)?, self.output.open(rank, Stream::Stderr)?);
         let (pmi, program) = (self.pmi.connect(rank, app)?, &self.programs[&app]);
         let stdin = stdin.as_ref().map_or(self.nothing.as_fd(), OwnedFd::as_fd);
+        let other_ranks = self.job.other_ranks[self.host.index as usize] as usize;
         let process = self.spawner.spawn(&Spawn {
             program: &program.path,
             arguments: &program.arguments,
@@ -166,7 +168,7 @@ impl Ranks {
             directory: Some(&program.directory),
             descriptors: &[stdin, stdout.as_fd(), stderr.as_fd(), pmi.as_fd()],
             group: terminal_group.map_or(Group::Own, Group::Join),
-            cpus: self.binder.as_ref().map(|binder| binder.cpus(local_rank)),
+            cpus: self.binder.as_ref().map(|binder| binder.cpus(other_ranks + local_rank)),
         })?;
         let running = Running { local_rank, shares_terminal: terminal_group.is_some(), was_stopped: false };
         self.running.insert(process, running);

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::io::Write;
 use std::time::{Duration, Instant};
 
-use crate::job::Rank;
+use crate::job::{Rank, WorldId};
 use crate::link::Stream;
 use crate::options::Label;
 
@@ -35,7 +35,7 @@ pub struct Piece {
     pub bytes: Vec<u8>,
 }
 
-type Source = (Rank, Stream);
+type Source = ((WorldId, Rank), Stream);
 
 pub struct Lines {
     /// By stream, unless both are one file.
@@ -54,8 +54,20 @@ impl Lines {
     }
 
     /// Takes what a rank wrote; nothing, when it closes the stream.
-    pub fn push(&mut self, rank: Rank, stream: Stream, bytes: &[u8], now: Instant) {
-        self.file(stream).push((rank, stream), bytes, now);
+    pub fn push(&mut self, writer: (WorldId, Rank), stream: Stream, bytes: &[u8], now: Instant) {
+        self.file(stream).push((writer, stream), bytes, now);
+    }
+
+    /// More ranks have been spawned.
+    pub fn expect_others(&mut self) {
+        self.files.iter_mut().for_each(|file| file.is_alone = false);
+    }
+
+    /// Frees what is kept for streams that have been closed and shown.
+    pub fn forget_closed(&mut self) {
+        for file in &mut self.files {
+            file.held.retain(|_, held| !held.is_closed || !held.bytes.is_empty() || held.is_queued);
+        }
     }
 
     /// Adds a line from `mpirun` itself.
@@ -134,8 +146,9 @@ impl Merger {
         held.is_closed = bytes.is_empty();
         self.held_bytes += bytes.len();
         // Only rank 0 has input to prompt for, but on a terminal any rank may be drawing a progress bar.
-        let may_prompt =
-            self.is_alone || self.is_terminal || source.0 == Rank::FIRST && bytes.len() < STDIO_BUFFER_BYTES;
+        let may_prompt = self.is_alone
+            || self.is_terminal
+            || source.0 == (WorldId::FIRST, Rank::FIRST) && bytes.len() < STDIO_BUFFER_BYTES;
         if may_prompt && !bytes.ends_with(b"\n") && !held.is_closed {
             let due = self.prompts.entry(source).or_insert(now + PROMPT_DELAY);
             if bytes.contains(&b'\n') {
@@ -221,7 +234,8 @@ impl Merger {
         if bytes.is_empty() && !continues {
             return;
         }
-        let (must_cut, label, (rank, stream)) = (self.open.is_some() && !continues, self.label, source);
+        let (must_cut, label, ((world, rank), stream)) =
+            (self.open.is_some() && !continues, self.label, source);
         let out = self.out(stream);
         out.extend(must_cut.then_some(b'\n'));
         if label == Label::None {
@@ -230,9 +244,14 @@ impl Merger {
             for (index, line) in bytes.split_inclusive(|&byte| byte == b'\n').enumerate() {
                 let _ = match (label, stream) {
                     _ if index == 0 && continues => Ok(()),
-                    (Label::RankAndStream, Stream::Stdout) => write!(out, "[1,{rank}]<stdout>:"),
-                    (Label::RankAndStream, Stream::Stderr) => write!(out, "[1,{rank}]<stderr>:"),
-                    _ => write!(out, "[{rank}] "),
+                    (Label::RankAndStream, Stream::Stdout) => {
+                        write!(out, "[{},{rank}]<stdout>:", world.number + 1)
+                    }
+                    (Label::RankAndStream, Stream::Stderr) => {
+                        write!(out, "[{},{rank}]<stderr>:", world.number + 1)
+                    }
+                    _ if world == WorldId::FIRST => write!(out, "[{rank}] "),
+                    _ => write!(out, "[{}.{rank}] ", world.number),
                 };
                 out.extend(line);
             }
@@ -260,14 +279,14 @@ mod tests {
     #[test]
     fn a_prompt_is_shown_and_cut_only_when_others_have_waited() {
         let (mut lines, start) = (Lines::new(Label::Rank, Layout::default(), 2), Instant::now());
-        lines.push(Rank::FIRST, Stream::Stdout, b"size? ", start);
+        lines.push((WorldId::FIRST, Rank::FIRST), Stream::Stdout, b"size? ", start);
         assert_eq!((shown(&mut lines).as_str(), lines.deadline()), ("", Some(start + PROMPT_DELAY)));
         let prompted = start + PROMPT_DELAY;
         lines.advance(prompted, false);
-        lines.push(Rank { number: 1 }, Stream::Stdout, b"ready\n", prompted);
+        lines.push((WorldId::FIRST, Rank { number: 1 }), Stream::Stdout, b"ready\n", prompted);
         assert_eq!((shown(&mut lines).as_str(), lines.deadline()), ("[0] size? ", Some(prompted + PATIENCE)));
         lines.advance(prompted + PATIENCE, false);
-        lines.push(Rank::FIRST, Stream::Stdout, b"ok\n", prompted + PATIENCE);
+        lines.push((WorldId::FIRST, Rank::FIRST), Stream::Stdout, b"ok\n", prompted + PATIENCE);
         assert_eq!((shown(&mut lines).as_str(), lines.deadline()), ("\n[1] ready\n[0] ok\n", None));
     }
 
@@ -287,7 +306,7 @@ mod tests {
                 let (number, most) = (random.below(3), 16 << random.below(13));
                 let piece = rests[number].split_off(..rests[number].len().min(most)).unwrap();
                 if !piece.is_empty() {
-                    lines.push(Rank { number: number as u32 }, Stream::Stdout, piece, now);
+                    lines.push((WorldId::FIRST, Rank { number: number as u32 }), Stream::Stdout, piece, now);
                 }
                 now += Duration::from_millis(random.bits() % 20);
                 lines.advance(now, false);

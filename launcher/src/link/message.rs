@@ -6,6 +6,7 @@ use std::rc::Rc;
 use super::wire::wire;
 use crate::failure::Failure;
 use crate::job::{HostId, Job, Rank};
+use crate::spawn::{News, Request, Ticket};
 
 /// How much output an agent may send ahead of its parent's [`Down::Credit`].
 ///
@@ -40,6 +41,7 @@ wire! {
         /// Stop the ranks, and expect no heartbeat until they are resumed.
         9 => Suspend,
         10 => Resume,
+        20 => Children { ticket: Ticket, news: News },
     }
 }
 
@@ -60,6 +62,9 @@ wire! {
         7 => StdinTaken,
         /// Nothing is left running on this host or below it.
         8 => Done,
+        20 => Spawn { ticket: Ticket, request: Request },
+        /// The end of a trial: the children belong to the job, or are to be killed.
+        21 => Verdict { ticket: Ticket, keeps: bool },
     }
 }
 

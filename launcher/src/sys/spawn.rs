@@ -8,6 +8,7 @@ use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_uint};
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::sync::OnceLock;
 
 use nix::errno::Errno;
 use nix::sched::{self, CloneFlags, CpuSet};
@@ -54,7 +55,8 @@ pub struct Spawner {
 impl Spawner {
     /// Raises this process's limit on open files, and keeps the descriptors it inherited from its children.
     pub fn new() -> io::Result<Self> {
-        let open_files = getrlimit(Resource::RLIMIT_NOFILE)?;
+        static AT_START: OnceLock<nix::Result<(u64, u64)>> = OnceLock::new();
+        let open_files = (*AT_START.get_or_init(|| getrlimit(Resource::RLIMIT_NOFILE)))?;
         setrlimit(Resource::RLIMIT_NOFILE, open_files.1, open_files.1)?;
         // SAFETY: with this flag nothing is closed.
         let has_close_range = unsafe { close_range(3, libc::CLOSE_RANGE_CLOEXEC) }.is_ok();

@@ -3,9 +3,11 @@
 use std::collections::HashMap;
 use std::fmt::Display;
 
-use dunlin_backends::pmi::{Line, write_line};
+use dunlin_backends::pmi::{Escaped, Line, write_line};
 
+use super::spawning::{self, Reader};
 use crate::hosts::excerpt;
+use crate::spawn::{News, Request};
 
 const NAME_BYTES_MAX: usize = 256;
 const KEY_BYTES_MAX: usize = 64;
@@ -13,6 +15,8 @@ const VALUE_BYTES_MAX: usize = 1024;
 const LINE_BYTES_MAX: usize = 4096;
 /// What one rank may put between two barriers.
 const PUTS_MAX: u32 = 4096;
+/// How many spawns of one rank may be on trial at once.
+const TRIALS_MAX: usize = 1024;
 
 /// A job's key-value space, of which every host has a copy.
 pub struct Space {
@@ -25,7 +29,11 @@ pub struct Space {
 
 impl Space {
     pub fn new(name: String, universe_size: u32, process_mapping: String) -> Self {
-        let values = HashMap::from([("PMI_process_mapping".to_owned(), process_mapping)]);
+        let values = HashMap::from([
+            ("PMI_process_mapping".to_owned(), process_mapping),
+            // The version of our additions to the spawn command.
+            ("dunlin-spawn".to_owned(), "1".to_owned()),
+        ]);
         Self { name, universe_size, values, fresh: HashMap::new() }
     }
 
@@ -54,6 +62,8 @@ pub enum Event {
     Put { key: String, value: String },
     Entered,
     Aborted { code: i64, explained: bool },
+    Spawn { number: u32, request: Request },
+    Verdict { number: u32, keeps: bool },
 }
 
 /// The conversation with one rank.
@@ -63,6 +73,11 @@ pub struct Session {
     pub phase: Phase,
     puts: u32,
     unfinished: Vec<u8>,
+    /// Set in the middle of a spawn command.
+    spawn: Option<Box<Reader>>,
+    spawns: u32,
+    /// The latest news of each spawn that is on trial, by its number.
+    trials: HashMap<u32, Option<News>>,
     /// Lines to send to the rank.
     pub replies: String,
 }
@@ -80,12 +95,20 @@ impl Session {
         events: &mut Vec<Event>,
     ) -> Result<(), String> {
         for part in bytes.split_inclusive(|&byte| byte == b'\n') {
+            if let Some(reader) = &mut self.spawn {
+                events.extend(reader.take(part).and_then(|request| self.finish_spawn(request)));
+                continue;
+            }
             self.unfinished.extend(part);
             if self.unfinished.len() > LINE_BYTES_MAX {
                 return Err(format!("sent a PMI line of more than {LINE_BYTES_MAX} bytes"));
             }
             if part.ends_with(b"\n") && self.phase != Phase::Aborted {
                 let line = std::mem::take(&mut self.unfinished);
+                if line == spawning::OPENING && self.phase != Phase::InBarrier {
+                    self.spawn = Some(Box::default());
+                    continue;
+                }
                 events.extend(self.handle(&line, space).map_err(|cause| {
                     format!("sent {} to mpirun: {cause}", excerpt(String::from_utf8_lossy(&line).trim_end()))
                 })?);
@@ -98,6 +121,44 @@ impl Session {
         if self.phase == Phase::InBarrier {
             (self.phase, self.puts) = (Phase::Initialized, 0);
             self.reply("barrier_out", &[]);
+        }
+    }
+
+    /// The first failure is the one to tell.
+    pub fn note(&mut self, number: u32, news: News) {
+        if let Some(latest @ (None | Some(News::Placed { .. }))) = self.trials.get_mut(&number) {
+            *latest = Some(news);
+        }
+    }
+
+    /// Answers at once, since the rank needs this socket for other things while its children start.
+    fn finish_spawn(&mut self, request: Result<Request, String>) -> Option<Event> {
+        self.spawn = None;
+        let cause = match request {
+            Ok(request) if self.trials.len() < TRIALS_MAX => {
+                self.spawns = self.spawns.wrapping_add(1);
+                let number = self.spawns;
+                self.trials.extend(request.is_on_trial.then_some((number, None)));
+                self.reply("spawn_result", &[("trial", &number)]);
+                return Some(Event::Spawn { number, request });
+            }
+            Ok(_) => format!("a rank may have at most {TRIALS_MAX} spawns under way"),
+            Err(cause) => cause,
+        };
+        self.write("spawn_result", &[("rc", &-1), ("failure", &Escaped(cause.as_bytes()))]);
+        None
+    }
+
+    fn tell_news(&mut self, number: u32) {
+        match self.trials.get(&number).cloned().flatten() {
+            None => self.reply("dunlin_news", &[]),
+            Some(News::Placed { sizes }) => {
+                let sizes = Vec::from_iter(sizes.iter().map(u32::to_string)).join(",");
+                self.reply("dunlin_news", &[("sizes", &sizes)]);
+            }
+            Some(News::Failed { line }) => {
+                self.reply("dunlin_news", &[("failure", &Escaped(line.as_bytes()))])
+            }
         }
     }
 
@@ -148,6 +209,12 @@ impl Session {
             "barrier_in" => {
                 self.phase = Phase::InBarrier;
                 return Ok(Some(Event::Entered));
+            }
+            "dunlin_get_news" => self.tell_news(line.number("trial")?),
+            "dunlin_verdict" => {
+                let (number, keeps) = (line.number("trial")?, line.require("keep")? == "1");
+                self.reply("dunlin_verdict_result", &[]);
+                return Ok(self.trials.remove(&number).map(|_| Event::Verdict { number, keeps }));
             }
             "finalize" => {
                 self.phase = Phase::Finalized;

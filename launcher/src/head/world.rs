@@ -1,0 +1,110 @@
+//! The ranks of one `MPI_COMM_WORLD`: the job's first, or some that were spawned.
+
+use std::rc::Rc;
+
+use super::guest::Guest;
+use crate::branches::Branches;
+use crate::failure::Failure;
+use crate::job::{Job, Rank, WorldId};
+use crate::link::{Down, Up};
+use crate::spawn::Ticket;
+use crate::sys::Watch;
+
+pub struct World {
+    pub job: Rc<Job>,
+    pub branches: Branches,
+    /// It stands in for the agents, in the first world of an `mpirun` that the library has started.
+    pub guest: Option<Guest>,
+    pub standing: Standing,
+    /// What it has said, and the head has yet to act on.
+    pub messages: Vec<Up>,
+    in_barrier: u32,
+    /// A rank that has ended well, and whether it had called `MPI_Finalize`.
+    left: Option<(Rank, bool)>,
+    is_stopping: bool,
+    is_end_known: bool,
+}
+
+/// What a world's failure means.
+pub enum Standing {
+    /// It ends the job.
+    Member,
+    /// The parent is told, and it is kept for the parent's verdict.
+    OnTrial { parent: WorldId, ticket: Ticket, failure: Option<Failure> },
+    /// Nothing.
+    Disowned,
+}
+
+impl World {
+    /// Starts its agents, unless it has a guest.
+    pub fn start(job: Rc<Job>, guest: Option<Guest>, standing: Standing) -> Result<Self, Failure> {
+        let branches = Branches::start(&job, &Vec::from_iter(job.host_ids().filter(|_| guest.is_none())))?;
+        Ok(Self {
+            job,
+            branches,
+            guest,
+            standing,
+            messages: Vec::new(),
+            in_barrier: 0,
+            left: None,
+            is_stopping: false,
+            is_end_known: false,
+        })
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.branches.is_empty() && self.guest.is_none()
+    }
+
+    /// True only once.
+    pub fn has_just_ended(&mut self) -> bool {
+        self.has_ended() && !std::mem::replace(&mut self.is_end_known, true)
+    }
+
+    pub fn watch(&mut self, watch: &mut Watch) {
+        self.branches.flush();
+        self.branches.watch(watch);
+        self.guest.iter().for_each(|guest| guest.watch(watch));
+    }
+
+    pub fn receive(&mut self, watch: &Watch) {
+        self.branches.receive(watch, &mut self.messages);
+        self.guest.take_if(|guest| !guest.serve(&mut self.messages));
+    }
+
+    pub fn tell(&mut self, message: &Down) {
+        self.branches.broadcast(message);
+        self.guest.iter_mut().for_each(|guest| guest.obey(message));
+    }
+
+    pub fn stop(&mut self, number: i32, from_terminal: bool) {
+        if !std::mem::replace(&mut self.is_stopping, true) {
+            self.branches.broadcast(&Down::Stop { number, from_terminal });
+            self.guest = None;
+        }
+    }
+
+    pub fn enter_barrier(&mut self, ranks: u32) {
+        self.in_barrier += ranks;
+        if self.in_barrier == self.job.size() {
+            self.in_barrier = 0;
+            self.branches.broadcast(&Down::Release);
+        }
+    }
+
+    pub fn note_leaver(&mut self, rank: Rank, finalized: bool) {
+        self.left.get_or_insert((rank, finalized));
+    }
+
+    /// The failure of a rank that has ended well, but is waited for.
+    pub fn desertion(&self) -> Option<Failure> {
+        let (rank, finalized) = self.left.filter(|_| !self.is_stopping)?;
+        let how = match finalized {
+            false if matches!(self.standing, Standing::OnTrial { .. }) => "exited without calling MPI_Init",
+            _ if self.in_barrier == 0 => return None,
+            false => "exited without calling MPI_Init, but other ranks wait for it",
+            true => "has finalized and exited, but other ranks wait for it",
+        };
+        Some(Failure::launch(format!("{} {how}", self.job.who(rank))))
+    }
+}
