@@ -144,7 +144,7 @@ impl Comm {
     /// Whether its collectives should save wake-ups. Firmware links none that do.
     #[inline]
     pub fn is_crowded(&self) -> bool {
-        !crate::SMALL_CODE && self.crowded
+        cfg!(not(target_os = "none")) && self.crowded
     }
 
     /// The number of local rank 0.

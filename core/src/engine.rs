@@ -129,7 +129,7 @@ impl<'m> State<'m> {
         if limits.peers < job.size as usize {
             return Err(Error::full(Resource::Peers, limits.peers));
         }
-        if crate::SMALL_CODE && job.crowded {
+        if cfg!(target_os = "none") && job.crowded {
             return Err(Error::invalid(
                 crate::Argument::Other,
                 "a job with firmware in it cannot be crowded",

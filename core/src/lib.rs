@@ -75,8 +75,9 @@ pub mod raw {
 
 pub(crate) use raw::{GroupId, PeerName, RequestId};
 
-/// Without an operating system, small code matters more than the last cycle.
-const SMALL_CODE: bool = cfg!(target_os = "none");
+/// Without an operating system, small code matters more than the last cycle. `--cfg dunlin_small` lets the
+/// tests run that code on Linux.
+const SMALL_CODE: bool = cfg!(any(target_os = "none", dunlin_small));
 
 /// Declares the public name of a pool's entries.
 macro_rules! public_id {

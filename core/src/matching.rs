@@ -17,6 +17,8 @@ pub(crate) use unexpected::{Arrival, Unexpected};
 
 use crate::{Rank, Tag};
 
+/// A microcontroller has no room for deep queues, and little for the tables' code: it uses the lists alone.
+const HAS_TABLES: bool = !cfg!(any(all(target_os = "none", target_pointer_width = "32"), dunlin_small));
 const SHALLOW_LIST: u32 = 4;
 const LONGEST_LIST: u32 = 128;
 

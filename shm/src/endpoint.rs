@@ -48,6 +48,8 @@ pub enum AttachError {
         /// The ranks of the geometry.
         ranks: u32,
     },
+    /// The geometry has rings, and [`Polled`] was not told so.
+    HasRings,
     /// The geometry has no such rank.
     NoSuchRank {
         /// The rank that was asked for.
@@ -74,6 +76,7 @@ impl fmt::Display for AttachError {
             }
             Self::OtherGeometry => f.write_str("another rank attached with a different geometry"),
             Self::TooManyRanks { ranks } => write!(f, "the geometry has {ranks} ranks; use Polled<{ranks}>"),
+            Self::HasRings => f.write_str("the geometry has rings; use Polled<_, true>"),
             Self::NoSuchRank { rank, ranks } => {
                 write!(f, "there is no rank {rank} in shared memory for {ranks} ranks")
             }
@@ -142,11 +145,14 @@ pub struct Endpoint<'a, H: Host> {
     memory: PhantomData<Memory<'a>>,
 }
 
-impl<'a, const RANKS: usize> Endpoint<'a, Polled<RANKS>> {
+impl<'a, const RANKS: usize, const RINGS: bool> Endpoint<'a, Polled<RANKS, RINGS>> {
     /// Takes the place of `rank`, which can be done once. Frames sent to it earlier are waiting.
     pub fn attach(memory: Memory<'a>, geometry: Geometry, rank: u32) -> Result<Self, AttachError> {
         if geometry.ranks as usize > RANKS {
             return Err(AttachError::TooManyRanks { ranks: geometry.ranks });
+        }
+        if geometry.rings > 0 && !RINGS {
+            return Err(AttachError::HasRings);
         }
         Self::with_host(Layout::new(memory.area, geometry)?, rank, Polled)
     }

@@ -6,6 +6,9 @@ use crate::control::Bell;
 
 /// Not exported, so the only hosts are this crate's.
 pub trait Host {
+    /// Whether the geometry may have rings. Without, the code for them is not linked.
+    const HAS_RINGS: bool = true;
+
     /// The frames that a peer gets by its inbox before it counts as busy.
     const FRAMES_BEFORE_RING: u8 = 32;
 
@@ -40,11 +43,15 @@ pub trait Host {
 
 /// The surroundings of an [`Endpoint`](crate::Endpoint) with no operating system, for up to `RANKS`
 /// ranks. They never sleep, and a rank counts as dead only once it is dropped.
+///
+/// A geometry [with rings](crate::Geometry::with_rings) needs `RINGS` to be true, which costs 2 KiB of flash.
 #[derive(Debug)]
 #[non_exhaustive]
-pub struct Polled<const RANKS: usize>;
+pub struct Polled<const RANKS: usize, const RINGS: bool = false>;
 
-impl<const RANKS: usize> Host for Polled<RANKS> {
+impl<const RANKS: usize, const RINGS: bool> Host for Polled<RANKS, RINGS> {
+    const HAS_RINGS: bool = RINGS;
+
     type Table<T> = [T; RANKS];
 
     fn table<T>(_len: usize, entry: impl Fn() -> T) -> [T; RANKS] {

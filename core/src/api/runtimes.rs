@@ -10,7 +10,7 @@ use core::future::poll_fn;
 use spin::mutex::SpinMutex;
 
 use super::Communicator;
-use crate::transport::{Transport, Wake};
+use crate::transport::{Loss, Peer, Sink, Transport, Wake};
 use crate::{Engine, Result, Runtime};
 
 /// A runtime for one thread. It takes no lock.
@@ -115,6 +115,13 @@ fn try_to_leave<T: Transport>(engine: &mut Engine<'_, T>) -> Option<Result<()>> 
     engine.leave().then(|| engine.take_unowned_error().map_or(Ok(()), Err))
 }
 
+fn lose_all_peers<T>(Engine { state, .. }: &mut Engine<'_, T>) {
+    let me = state.me();
+    for peer in (0..state.peers.bound() as u32).map(Peer).filter(|&peer| peer != me) {
+        state.lost(peer, Loss::Left);
+    }
+}
+
 macro_rules! runtimes {
     ($($name:ident: $cell:ident, $lock:ident;)*) => {$(
         impl<T: Transport, I: Fn(Idle<'_, T>)> $name<T, I> {
@@ -140,10 +147,17 @@ macro_rules! runtimes {
                 unsafe { self.wait(try_to_leave) }
             }
 
-            /// [`leave`](Self::leave) as a future.
-            pub fn leave_async(self) -> impl Future<Output = Result<()>> {
+            /// [`leave`](Self::leave) as a future, which borrows the runtime so as not to hold a second copy of
+            /// it. Afterwards, a call that needs another rank is an error.
+            pub fn leave_async(&mut self) -> impl Future<Output = Result<()>> {
+                let done = |engine: &mut Engine<'_, T>| try_to_leave(engine).inspect(|_| lose_all_peers(engine));
                 // SAFETY: as in `leave`.
-                poll_fn(move |context| unsafe { self.poll_until(context, None, try_to_leave) })
+                poll_fn(move |context| unsafe { self.poll_until(context, None, done) })
+            }
+
+            /// As [`Idle::check_peers`], for tasks that await their operations and so never reach the hook.
+            pub fn check_peers(&self) {
+                Idle(Lock::$lock(&self.engine)).check_peers();
             }
         }
 

@@ -31,7 +31,9 @@ unsafe fn both_ends<const N: usize>(from: *const u8, to: *mut u8, len: usize) {
 pub(super) unsafe fn run(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: each branch touches exactly the `len` bytes, within the limits of `both_ends`.
     unsafe {
-        if SMALL_CODE || len > 32 {
+        if SMALL_CODE {
+            compact(from, to, len);
+        } else if len > 32 {
             ptr::copy(from, to, len);
         } else if len >= 8 {
             if len <= 16 { both_ends::<8>(from, to, len) } else { both_ends::<16>(from, to, len) }
@@ -41,6 +43,21 @@ pub(super) unsafe fn run(from: *const u8, to: *mut u8, len: usize) {
             both_ends::<2>(from, to, len);
         } else if len == 1 {
             ptr::copy(from, to, 1);
+        }
+    }
+}
+
+/// [`run`] without `memmove`, which takes 1.5 KiB of flash for an overlap that is all but never there.
+unsafe fn compact(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: both ways touch only the `len` bytes, and the first is taken only if they are apart.
+    unsafe {
+        if from.addr().abs_diff(to.addr()) >= len {
+            return ptr::copy_nonoverlapping(from, to, len);
+        }
+        for step in 0..len {
+            let at = if to.addr() < from.addr() { step } else { len - 1 - step };
+            // Volatile, or the compiler would turn the loop into `memmove`.
+            to.add(at).cast::<Chunk<1>>().write_volatile(from.add(at).cast::<Chunk<1>>().read());
         }
     }
 }
@@ -107,7 +124,7 @@ pub(super) unsafe fn runs(from: impl Addresses, to: impl Addresses, len: usize, 
     // SAFETY: each loop touches exactly `len` bytes at each address, within the limits of `both_ends`.
     unsafe {
         match len {
-            _ if SMALL_CODE => each(from, to, count, move |from, to| ptr::copy(from, to, len)),
+            _ if SMALL_CODE => each(from, to, count, move |from, to| compact(from, to, len)),
             0 => {}
             1 => exact::<u8>(from, to, count),
             2 => exact::<u16>(from, to, count),

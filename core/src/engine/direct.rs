@@ -1,7 +1,8 @@
 //! Shortcuts for the commonest calls, short enough to be inlined whole.
 //!
 //! Each has exactly the effect of the general call, or else declines and has none. So none reports an
-//! error, and none needs the request, or the queue, that the general call would go through.
+//! error, and none needs the request, or the queue, that the general call would go through. Where
+//! code must be small, they all decline.
 
 use super::request::Owner;
 use super::store::{Message, cost};
@@ -11,7 +12,7 @@ use crate::datatype::{Buffer, BufferMut};
 use crate::matching::Key;
 use crate::transport::{Peer, Transport};
 use crate::wire::{Envelope, Frame, LONGEST_EAGER_HEADER};
-use crate::{Rank, Status, Tag};
+use crate::{Rank, SMALL_CODE, Status, Tag};
 
 /// No transport needs to be asked whether so little fits in a frame.
 const MOST_DIRECT_BYTES: u64 = (crate::transport::MIN_FRAME_LIMIT - LONGEST_EAGER_HEADER) as u64;
@@ -25,7 +26,8 @@ impl State<'_> {
         envelope: Envelope,
         data: Buffer,
     ) -> bool {
-        let Some(link) = self.peers.recent(peer).filter(|_| data.len() <= MOST_DIRECT_BYTES) else {
+        let Some(link) = self.peers.recent(peer).filter(|_| !SMALL_CODE && data.len() <= MOST_DIRECT_BYTES)
+        else {
             return false;
         };
         let (cost, header) = (cost(data.len() as usize), Frame::Eager { envelope, send: None });
@@ -67,7 +69,7 @@ impl State<'_> {
         accept: impl FnOnce(Envelope, u64) -> bool,
     ) -> Option<(Key, u64)> {
         // Anything that waits could come first, and anything owed should not wait for us.
-        if !self.posted.is_empty() || !self.unexpected.is_empty() || self.has_chores {
+        if SMALL_CODE || !self.posted.is_empty() || !self.unexpected.is_empty() || self.has_chores {
             return None;
         }
         let (allowance, budget) = (&mut self.peers.recent(peer)?.allowance, &mut self.budget);
@@ -93,6 +95,9 @@ impl<T: Transport> Engine<'_, T> {
     /// A standard [`send`](Self::send), if it is short and can be over at once.
     #[cfg_attr(unix, inline(always))]
     pub fn try_send(&mut self, comm: CommId, to: Rank, tag: Tag, data: Buffer) -> bool {
+        if SMALL_CODE {
+            return false;
+        }
         let Some((peer, key)) = self.state.comms.plain_destination(comm, to, tag) else { return false };
         self.state.send_direct(&mut self.transport, peer, Envelope { key, claim: 0 }, data)
     }
@@ -124,7 +129,7 @@ impl<T: Transport> Engine<'_, T> {
     #[cfg_attr(unix, inline(always))]
     pub fn try_receive(&mut self, comm: CommId, from: Rank, tag: Tag, into: BufferMut) -> Option<Status> {
         let state = &mut self.state;
-        let (peer, pattern) = state.comms.plain_pattern(comm, from, tag)?;
+        let (peer, pattern) = if SMALL_CODE { None } else { state.comms.plain_pattern(comm, from, tag) }?;
         let (key, bytes) = if !state.unexpected.is_empty() {
             state.receive_stored(pattern, into)?
         } else if from != Rank::ANY {
@@ -146,7 +151,7 @@ impl<T: Transport> Engine<'_, T> {
         into: BufferMut,
     ) -> Option<RequestId> {
         let state = &mut self.state;
-        let (peer, key) = state.comms.plain_pattern(comm, from, tag)?;
+        let (peer, key) = if SMALL_CODE { None } else { state.comms.plain_pattern(comm, from, tag) }?;
         if state.spare_requests == 0
             || !state.unexpected.is_empty()
             || state.peers.any_lost
@@ -169,7 +174,7 @@ impl<T: Transport> Engine<'_, T> {
     #[cfg_attr(unix, inline(always))]
     pub fn try_finish(&mut self, RequestId(id): RequestId) -> Option<Status> {
         let state = &mut self.state;
-        let request = state.requests.get(id)?;
+        let request = state.requests.get(id).filter(|_| !SMALL_CODE)?;
         let Request {
             phase: Phase::Complete, owner: Owner::User, fault: None, persistent: false, comm, ..
         } = *request

@@ -46,6 +46,9 @@ impl State<'_> {
     /// The shortcut for a whole message that fits the oldest receive, which is the user's own.
     #[cfg_attr(unix, inline(always))]
     fn fill_oldest_posted(&mut self, from: Peer, frame: &[u8]) -> Option<Flow> {
+        if crate::SMALL_CODE {
+            return None;
+        }
         let (id, (Envelope { key, .. }, data)) =
             (self.posted.oldest_unindexed()?, Frame::parse_plain_eager(frame)?);
         let (request, cost) = (&mut self.requests[id], cost(data.len()));

@@ -1,6 +1,6 @@
 //! A queue for each key: the table finds a queue's head, and the queue is a ring through its entries.
 
-use super::Key;
+use super::{HAS_TABLES, Key};
 use crate::memory::{Arena, Id, Keyed, Slots, Table};
 
 /// An entry's place in one [`Index`].
@@ -53,11 +53,11 @@ pub(super) struct Index<'m, T>(Table<'m, T>);
 
 impl<'m, T> Index<'m, T> {
     pub const fn bytes_for(entries: usize) -> usize {
-        Table::<T>::bytes_for(entries)
+        if HAS_TABLES { Table::<T>::bytes_for(entries) } else { 0 }
     }
 
     pub fn new(arena: &mut Arena<'m>, entries: usize) -> Option<Self> {
-        Table::new(arena, entries).map(Self)
+        if HAS_TABLES { Table::new(arena, entries).map(Self) } else { Some(Self(Table::empty())) }
     }
 
     #[cfg_attr(unix, inline(always))]

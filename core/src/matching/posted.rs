@@ -2,7 +2,7 @@
 //! most four heads.
 
 use super::index::{Hook, Index, View};
-use super::{Key, Kind, LONGEST_LIST, SHALLOW_LIST};
+use super::{HAS_TABLES, Key, Kind, LONGEST_LIST, SHALLOW_LIST};
 use crate::memory::{Arena, Id, Linked, List, Slots};
 
 pub(crate) trait Receive: Linked {
@@ -71,7 +71,7 @@ impl<'m, T: Receive> Posted<'m, T> {
         slots[id].set_turn(0);
         self.recent.push(slots, id);
         self.recent_len += 1;
-        if self.recent_len > LONGEST_LIST {
+        if HAS_TABLES && self.recent_len > LONGEST_LIST {
             self.index_oldest(slots);
         }
     }
@@ -85,7 +85,7 @@ impl<'m, T: Receive> Posted<'m, T> {
     /// Removes the oldest receive that accepts `message`.
     #[cfg_attr(unix, inline(always))]
     pub fn take(&mut self, slots: &mut impl Slots<T>, message: Key) -> Option<Id<T>> {
-        if self.indexed_len == 0 {
+        if !HAS_TABLES || self.indexed_len == 0 {
             let first = self.recent.first()?;
             if slots[first].pattern().accepts(message) {
                 self.remove_recent(slots, first);
@@ -110,7 +110,7 @@ impl<'m, T: Receive> Posted<'m, T> {
 
     #[inline(never)]
     pub fn remove(&mut self, slots: &mut impl Slots<T>, id: Id<T>) {
-        if slots[id].turn() == 0 {
+        if !HAS_TABLES || slots[id].turn() == 0 {
             return self.remove_recent(slots, id);
         }
         self.index.remove(slots, ByPattern, id);
@@ -128,13 +128,16 @@ impl<'m, T: Receive> Posted<'m, T> {
     #[inline(never)]
     fn search(&mut self, slots: &mut impl Slots<T>, message: Key) -> Option<Id<T>> {
         let indexed = Kind::all()
-            .filter(|kind| self.indexed_by_kind[kind.0] > 0)
+            .filter(|kind| HAS_TABLES && self.indexed_by_kind[kind.0] > 0)
             .filter_map(|kind| self.index.oldest(slots, ByPattern, message.widened(kind)))
             .min_by_key(|&id| slots[id].turn());
         if indexed.is_some() {
             return indexed;
         }
-        while self.recent_len > SHALLOW_LIST && !slots[self.recent.first()?].pattern().accepts(message) {
+        while HAS_TABLES
+            && self.recent_len > SHALLOW_LIST
+            && !slots[self.recent.first()?].pattern().accepts(message)
+        {
             self.index_oldest(slots);
         }
         self.recent.iter(slots).find(|&id| slots[id].pattern().accepts(message))

@@ -2,7 +2,7 @@
 //! any receive finds its message with one look-up. The first use of a kind links the backlog under it.
 
 use super::index::{Hook, Index, View};
-use super::{Key, Kind, LONGEST_LIST, SHALLOW_LIST};
+use super::{HAS_TABLES, Key, Kind, LONGEST_LIST, SHALLOW_LIST};
 use crate::memory::{Arena, Id, Linked, List, Slots};
 
 pub(crate) trait Arrival: Linked {
@@ -93,7 +93,7 @@ impl<'m, T: Arrival> Unexpected<'m, T> {
         slots[id].set_indexed(false);
         self.recent.push(slots, id);
         self.recent_len += 1;
-        if self.recent_len > LONGEST_LIST {
+        if HAS_TABLES && self.recent_len > LONGEST_LIST {
             self.index_oldest(slots);
         }
     }
@@ -101,7 +101,7 @@ impl<'m, T: Arrival> Unexpected<'m, T> {
     /// The oldest message that `pattern` accepts.
     #[cfg_attr(unix, inline(always))]
     pub fn find(&mut self, slots: &mut impl Slots<T>, pattern: Key) -> Option<Id<T>> {
-        if !self.indexed.is_empty() {
+        if HAS_TABLES && !self.indexed.is_empty() {
             let kind = pattern.kind();
             if !self.in_use[kind.0] {
                 self.start_using(slots, kind);
@@ -119,7 +119,10 @@ impl<'m, T: Arrival> Unexpected<'m, T> {
 
     #[inline]
     fn find_recent(&mut self, slots: &mut impl Slots<T>, pattern: Key) -> Option<Id<T>> {
-        while self.recent_len > SHALLOW_LIST && !pattern.accepts(slots[self.recent.first()?].key()) {
+        while HAS_TABLES
+            && self.recent_len > SHALLOW_LIST
+            && !pattern.accepts(slots[self.recent.first()?].key())
+        {
             self.index_oldest(slots);
         }
         self.recent.iter(slots).find(|&id| pattern.accepts(slots[id].key()))
@@ -127,7 +130,7 @@ impl<'m, T: Arrival> Unexpected<'m, T> {
 
     #[inline]
     pub fn remove(&mut self, slots: &mut impl Slots<T>, id: Id<T>) {
-        if !slots[id].is_indexed() {
+        if !HAS_TABLES || !slots[id].is_indexed() {
             self.recent_len -= 1;
             return self.recent.remove(slots, id);
         }

@@ -58,6 +58,10 @@ pub struct Prefix<'m, T> {
 }
 
 impl<T> Prefix<'_, T> {
+    pub fn empty() -> Self {
+        Self { items: &mut [], len: 0 }
+    }
+
     pub fn capacity(&self) -> usize {
         self.items.len()
     }

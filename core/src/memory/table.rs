@@ -28,6 +28,11 @@ impl<'m, T> Table<'m, T> {
         Arena::bytes_for::<Option<Id<T>>>(entries)
     }
 
+    /// One that can hold nothing.
+    pub fn empty() -> Self {
+        Self { buckets: Prefix::empty(), mask: 0, len: 0 }
+    }
+
     pub fn new(arena: &mut Arena<'m>, entries: usize) -> Option<Self> {
         Some(Self { buckets: arena.take(entries)?, mask: 0, len: 0 })
     }

@@ -31,7 +31,7 @@ impl<H: Host> Endpoint<'_, H> {
         }
         let mut turn = self.turn;
         for _ in 0..self.rings + 1 {
-            let flow = if turn < self.rings {
+            let flow = if H::HAS_RINGS && turn < self.rings {
                 turn += 1;
                 self.drain_ring(turn - 1, sink)
             } else {
@@ -208,7 +208,7 @@ impl<H: Host> Endpoint<'_, H> {
 
     #[cold]
     fn open_ring(&mut self, sender: Peer, index: u16) -> Flow {
-        if u32::from(index) >= self.layout.geometry.rings {
+        if !H::HAS_RINGS || u32::from(index) >= self.layout.geometry.rings {
             return Flow::More; // The sender lost the race for the last ring.
         }
         if self.incoming.as_ref().iter().flatten().any(|ring| ring.sender == sender || ring.index == index) {
@@ -222,7 +222,7 @@ impl<H: Host> Endpoint<'_, H> {
 
     /// Stops polling the sender's ring, unless it holds frames that are still `wanted`.
     pub(super) fn close_ring(&mut self, sender: Peer, wanted: bool) -> bool {
-        let rings = &mut self.incoming.as_mut()[..self.rings];
+        let rings = &mut self.incoming.as_mut()[..if H::HAS_RINGS { self.rings } else { 0 }];
         let Some((index, ring)) = rings.iter().flatten().enumerate().find(|(_, ring)| ring.sender == sender)
         else {
             return true;

@@ -14,7 +14,7 @@ use crate::slot::{NOTE, Note, Place};
 impl<H: Host> Endpoint<'_, H> {
     #[cfg_attr(unix, inline(always))]
     fn outgoing(&mut self, peer: Peer) -> Option<&mut Outgoing> {
-        let ring = self.links.as_ref().get(peer.index())?.ring;
+        let ring = self.links.as_ref().get(peer.index()).filter(|_| H::HAS_RINGS)?.ring;
         self.outgoing.as_mut().get_mut(usize::from(ring))?.as_mut()
     }
 
@@ -137,7 +137,7 @@ impl<H: Host> Endpoint<'_, H> {
         if !self.is_open(peer) {
             return None;
         }
-        if self.link(peer).frames_before_ring == 1 {
+        if H::HAS_RINGS && self.link(peer).frames_before_ring == 1 {
             self.try_for_ring(peer)?;
             if let Some(outgoing) = self.outgoing(peer) {
                 return outgoing.writer.claim(len);

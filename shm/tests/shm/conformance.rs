@@ -5,7 +5,10 @@ use dunlin_shm::{Endpoint, Geometry, Polled, StaticMemory};
 
 use crate::rig::attach_all;
 
-fn bare(ranks: usize, shape: fn(u32) -> Geometry) -> Vec<Endpoint<'static, Polled<32>>> {
+fn bare<const RINGS: bool>(
+    ranks: usize,
+    shape: fn(u32) -> Geometry,
+) -> Vec<Endpoint<'static, Polled<32, RINGS>>> {
     let memory = Box::leak(Box::new(StaticMemory::<{ 256 << 10 }>::new()));
     let ranks = ranks as u32;
     (0..ranks).map(|rank| Endpoint::attach(memory.share(), shape(ranks), rank).unwrap()).collect()
@@ -13,17 +16,19 @@ fn bare(ranks: usize, shape: fn(u32) -> Geometry) -> Vec<Endpoint<'static, Polle
 
 mod firmware {
     use super::*;
-    conformance_tests!(|ranks| bare(ranks, |ranks| Geometry::new(ranks, 256)));
+    conformance_tests!(|ranks| bare::<false>(ranks, |ranks| Geometry::new(ranks, 256)));
 }
 
 mod smallest {
     use super::*;
-    conformance_tests!(|ranks| bare(ranks, |ranks| Geometry::new(ranks, 96).with_inbox(4, 256).with_bulk(0)));
+    conformance_tests!(|ranks| bare::<false>(ranks, |ranks| Geometry::new(ranks, 96)
+        .with_inbox(4, 256)
+        .with_bulk(0)));
 }
 
 mod few_tiny_rings {
     use super::*;
-    conformance_tests!(|ranks| bare(ranks, |ranks| {
+    conformance_tests!(|ranks| bare::<true>(ranks, |ranks| {
         Geometry::new(ranks, 127).with_inbox(4, 256).with_rings(2, 4, 256).with_bulk(1)
     }));
 }

@@ -179,6 +179,7 @@ fn a_wrong_attachment_says_what_is_wrong() {
     assert_eq!(attach(GEOMETRY, 2), Some(AttachError::NoSuchRank { rank: 2, ranks: 2 }));
     assert_eq!(attach(GEOMETRY.with_bulk(1), 1), Some(AttachError::OtherGeometry));
     assert_eq!(attach(Geometry::new(4, 96), 1), Some(AttachError::TooManyRanks { ranks: 4 }));
+    assert_eq!(attach(GEOMETRY.with_rings(1, 4, 256), 1), Some(AttachError::HasRings));
     assert!(matches!(attach(Geometry::new(3, 96), 1), Some(AttachError::TooSmall { .. })));
 
     let error = Shm::attach(Segment::create(2).unwrap(), 2, Options::default()).unwrap_err();
