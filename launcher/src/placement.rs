@@ -73,29 +73,26 @@ impl Dealer {
         self
     }
 
-    /// How many slots of the chosen hosts are not taken.
-    pub fn free_slots(&self, is_chosen: impl Fn(&Host) -> bool) -> u32 {
-        let mut slots = vec![0u32; self.hosts.len()];
-        self.turns.iter().for_each(|&(place, count)| slots[place] = slots[place].saturating_add(count));
-        let hosts =
-            self.hosts.iter().zip(slots).zip(&self.taken).filter(|((entry, _), _)| is_chosen(&entry.host));
-        let free = hosts
-            .map(|((entry, slots), &taken)| slots.min(entry.limit.unwrap_or(slots)).saturating_sub(taken));
-        free.fold(0, u32::saturating_add)
-    }
-
-    /// A dealer that follows `list` to the letter, within this one's limits, and how many slots it has free.
-    pub fn restricted_to(&self, list: &[Slots], load: &HashMap<Host, u32>) -> Result<(Self, u32), String> {
+    /// A dealer that follows `list` to the letter, within what this one's limits leave.
+    pub fn restricted_to(&self, list: &[Slots]) -> Result<Self, String> {
         let mut dealer = Self::new(list, Mapping::BySlot)?;
-        let mut free = self.free_slots(|host| list.iter().any(|entry| entry.host == *host));
         for entry in &mut dealer.hosts {
-            let taken = load.get(&entry.host).copied().unwrap_or(0);
-            match self.hosts.iter().find(|known| known.host == entry.host) {
-                Some(known) => entry.limit = known.limit.map(|limit| limit.saturating_sub(taken)),
-                None => free = free.saturating_add(entry.count.saturating_sub(taken)),
+            if let Some(place) = self.hosts.iter().position(|known| known.host == entry.host) {
+                entry.limit = self.room_at(place);
             }
         }
-        Ok((dealer, free))
+        Ok(dealer)
+    }
+
+    fn room_at(&self, place: usize) -> Option<u32> {
+        self.hosts[place].limit.map(|limit| limit.saturating_sub(self.taken[place]))
+    }
+
+    /// How many more ranks the limits allow.
+    pub fn room(&self) -> u32 {
+        (0..self.hosts.len())
+            .map(|place| self.room_at(place).unwrap_or(u32::MAX))
+            .fold(0, u32::saturating_add)
     }
 
     /// How many ranks one pass places.

@@ -29,8 +29,13 @@ impl Planner<'_> {
         for order in &request.orders {
             let named = order.hosts.as_ref().map(|list| self.named(list, &request, parent.host(home)));
             let named = named.transpose().map_err(|cause| Failure::usage(format!("`host`: {cause}")))?;
-            let (mut dealer, free) = self.dealer(named, &taken).map_err(Failure::usage)?;
-            let ranks = *order.sizes.iter().rfind(|&&size| size <= free).unwrap_or(&order.sizes[0]);
+            let mut dealer =
+                Dealer::new(&self.pool, self.options.mapping).map_err(Failure::usage)?.after(&taken);
+            if let Some(list) = named {
+                dealer = dealer.restricted_to(&list).map_err(Failure::usage)?;
+            }
+            let room = dealer.room();
+            let ranks = *order.sizes.iter().rfind(|&&size| size <= room).unwrap_or(&order.sizes[0]);
             let before = layout.placement.len();
             layout.place(ranks, &mut dealer, &mut ids).map_err(Failure::usage)?;
             for host in &layout.placement[before..] {
@@ -69,18 +74,6 @@ impl Planner<'_> {
             }
         }
         Ok(list)
-    }
-
-    /// What deals an order's ranks, and how many slots it has free.
-    fn dealer(&self, named: Option<Vec<Slots>>, taken: &Load) -> Result<(Dealer, u32), String> {
-        let pool = Dealer::new(&self.pool, self.options.mapping)?.after(taken);
-        match named {
-            Some(list) => pool.restricted_to(&list, taken),
-            None => {
-                let free = pool.free_slots(|_| true);
-                Ok((pool, free))
-            }
-        }
     }
 
     fn app(&self, order: &Order, ranks: u32, origin: &Path) -> App {

@@ -7,4 +7,5 @@ mod hosts;
 mod local;
 mod remote;
 mod rig;
+mod spawn;
 mod terminal;

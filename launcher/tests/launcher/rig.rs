@@ -15,7 +15,7 @@ pub const MPIRUN: &str = env!("CARGO_BIN_EXE_mpirun");
 const LIMIT: Duration = Duration::from_secs(60);
 
 /// What every rank's script starts with.
-const PRELUDE: &str = r#"
+pub const PRELUDE: &str = r#"
 pmi() { echo "cmd=$*" >&3; read -r reply <&3; }
 init() { pmi init pmi_version=1 pmi_subversion=1; }
 get() { pmi get kvsname=job "key=$1"; echo "${reply##*value=}"; }
