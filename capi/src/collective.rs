@@ -7,6 +7,7 @@
 
 pub mod blocks;
 pub mod movement;
+pub mod quick;
 pub mod reduction;
 
 use crate::engine::{self, Engine};

@@ -30,12 +30,24 @@ pub unsafe fn shortcut<R>(
     comm: MPI_Comm,
     action: impl FnOnce(&mut Engine, CommId, BufferMut) -> Option<R>,
 ) -> Option<R> {
-    // SAFETY: the caller's promise, and as in `with_job`.
+    // SAFETY: the caller's promise.
+    let buffer = unsafe { datatype::plain_buffer(address.cast_mut(), count, datatype) }?;
+    shortcut_on(
+        comm,
+        #[inline(always)]
+        |engine, comm| action(engine, comm, buffer),
+    )
+}
+
+/// Tries one of the engine's shortcuts on a communicator.
+#[inline(always)]
+pub fn shortcut_on<R>(comm: MPI_Comm, action: impl FnOnce(&mut Engine, CommId) -> Option<R>) -> Option<R> {
+    let comm = try_comm(comm)?;
+    // SAFETY: as in `with_job`.
     unsafe {
-        let (comm, buffer) = (try_comm(comm)?, datatype::plain_buffer(address.cast_mut(), count, datatype)?);
         runtime::mpi().shortcut(
             #[inline(always)]
-            |engine| action(engine, comm, buffer),
+            |engine| action(engine, comm),
         )
     }
 }

@@ -7,6 +7,7 @@
 
 mod all_to_all;
 mod broadcast;
+mod direct;
 mod exchange;
 mod gather;
 mod hosts;
@@ -301,7 +302,10 @@ impl Collective<'_, '_> {
         let mut task = state.heap.lease(1, new_task).ok_or_else(|| state.heap_full())?;
         task[0].name = self.name;
         let comm = &mut state.comms[self.comm.0];
-        let (lane, tag) = self.tagged.unwrap_or_else(|| (Lane::Collective, comm.next_tag(self.persistent)));
+        let (lane, tag) = self.tagged.unwrap_or_else(|| {
+            task[0].head_start = core::mem::take(&mut comm.head_start);
+            (Lane::Collective, comm.next_tag(self.persistent))
+        });
         let key = Key { context: comm.context(lane), source: Rank(comm.first_local() + comm.rank.0), tag };
         let mut request = Request::new(Phase::Inactive, Operation::Task(task)).on(self.comm.0, key);
         request.persistent = self.persistent;

@@ -22,8 +22,8 @@ pub use grid::{Axis, Grid, balance_dimensions};
 pub use topology::Topology;
 
 use self::topology::Shape;
-use crate::collective::{Collective, Reduction, all_reduce_across};
-use crate::engine::{Attached, Peers, State};
+use crate::collective::{Collective, PERSISTENT_TAG, Reduction, all_reduce_across};
+use crate::engine::{Attached, HeadStart, Peers, State};
 use crate::error::Resource;
 use crate::group::{Group, Members};
 use crate::matching::{Context, Key, Lane};
@@ -91,6 +91,8 @@ pub(crate) struct Comm {
     pub holders: u32,
     /// How many collectives have been made on it.
     sequence: u32,
+    /// How far a shortcut has come with the next one.
+    pub head_start: HeadStart,
     shape: Shape,
     pub attached: Lease<Attached>,
     /// A member that went without a goodbye.
@@ -120,6 +122,7 @@ impl Comm {
             life: Life::Unborn,
             holders: 1,
             sequence: 0,
+            head_start: HeadStart::default(),
             shape: Shape::None,
             attached: Lease::default(),
             death: None,
@@ -165,19 +168,22 @@ impl Comm {
         Rank(number.checked_sub(high).unwrap_or(number))
     }
 
-    /// The tag of the next collective. Persistent ones keep theirs, so they are set apart from those that
+    #[cfg_attr(unix, inline(always))]
+    pub fn coming_tag(&self) -> Tag {
+        Tag(self.sequence % PERSISTENT_TAG)
+    }
+
+    /// Takes the tag of the next collective. Persistent ones keep theirs, so they are set apart from those that
     /// come round again.
     #[cfg_attr(unix, inline(always))]
     pub fn next_tag(&mut self, persistent: bool) -> Tag {
-        use crate::collective::PERSISTENT_TAG;
-        let tag = self.sequence % PERSISTENT_TAG;
+        let Tag(tag) = self.coming_tag();
         self.sequence = self.sequence.wrapping_add(1);
         Tag(if persistent { tag | PERSISTENT_TAG } else { tag })
     }
 
     /// How many collectives ago the one with this tag was made, unless it is persistent or still to come.
     pub fn age(&self, tag: Tag) -> Option<u32> {
-        use crate::collective::PERSISTENT_TAG;
         let age = self.sequence.wrapping_sub(tag.0) % PERSISTENT_TAG;
         (tag.0 < PERSISTENT_TAG && (1..PERSISTENT_TAG / 2).contains(&age)).then_some(age)
     }
@@ -282,7 +288,7 @@ impl<'m> Comms<'m> {
     }
 
     #[cfg_attr(unix, inline(always))]
-    fn target(&self, comm: &Comm, rank: u32) -> Peer {
+    pub fn target(&self, comm: &Comm, rank: u32) -> Peer {
         if comm.first_peer == SCATTERED {
             self.groups[comm.targets].members.peer(rank)
         } else {
@@ -314,6 +320,14 @@ impl<'m> Comms<'m> {
         let comm = self.comms.get(id.0).filter(|comm| to.0 < comm.reach && tag <= Tag::MAX)?;
         // It is on that lane already; saying so lets the compiler drop what only other lanes need.
         Some((self.target(comm, to.0), Key { context: comm.context(Lane::User), source: comm.rank, tag }))
+    }
+
+    /// An open intracommunicator of several ranks, none of them dead, whose next collective has not begun.
+    #[cfg_attr(unix, inline(always))]
+    pub fn plain_for_collective(&self, id: CommId) -> Option<&Comm> {
+        self.comms.get(id.0).filter(|comm| {
+            comm.reach > 1 && comm.side.is_none() && comm.death.is_none() && !comm.head_start.has_begun()
+        })
     }
 
     /// Checks a receive's arguments. `None` if it is from nobody.

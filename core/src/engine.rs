@@ -31,6 +31,7 @@ pub use request::RequestId;
 pub use send::SendMode;
 
 pub(crate) use buffered::Attached;
+pub(crate) use direct::{DirectSteps, HeadStart};
 pub(crate) use link::Peers;
 pub(crate) use receive::Incoming;
 pub(crate) use request::{Operation, Phase, Request};
@@ -98,6 +99,7 @@ pub(crate) struct State<'m> {
     /// Detected at the first typed reduction.
     pub cpu: Option<Cpu>,
     pub patience: u32,
+    give_way: Option<fn(u32) -> bool>,
 }
 
 const DETACHED_PER_POLL: u32 = 32;
@@ -169,6 +171,7 @@ impl<'m> State<'m> {
             orphans: Orphans::new(),
             cpu: None,
             patience: 0,
+            give_way: None,
         })
     }
 

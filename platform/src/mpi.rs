@@ -102,6 +102,7 @@ impl<T: Transport + Send + 'static> Mpi<T> {
         let pace = Pace::new(settings.wait, membership.crowding);
         let mut engine = Engine::new(lent, limits, job, transport).doing("start the engine")?;
         engine.set_patience(pace.quick_polls() / 2);
+        pace.give_way().into_iter().for_each(|give_way| engine.set_give_way(give_way));
         let shared = Shared {
             engine,
             waiters: Waiters::NONE,

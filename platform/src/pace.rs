@@ -1,7 +1,7 @@
 //! How long a waiter keeps its core before it sleeps.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant, SystemTime};
 use std::{hint, thread};
 
 use crate::Wait;
@@ -14,15 +14,28 @@ const CROWDED_YIELDS: u32 = 4;
 /// A yield that takes this long gave a whole time slice to a process that is computing. Sleeping is then
 /// far faster, since the kernel favours whoever wakes up.
 const SLOW_YIELD: Duration = Duration::from_micros(500);
-const REST_FROM_YIELDING: Duration = Duration::from_millis(50);
+/// What a slow yield adds to the suspicion, from which a quick one takes 1. Page faults make one slow too.
+const SUSPICION_OF_SLOW: u32 = 16;
+const MOST_SUSPICION: u32 = 2 * SUSPICION_OF_SLOW;
+/// Ranks that have stopped yielding try again when the clock comes to a multiple of this. They must do so
+/// together: those that wake each other for every message make the others' yields slow.
+const REST_PERIOD_MILLIS: u64 = 64;
+
+/// What this process has seen of the scheduler.
+static YIELDS: Yields =
+    Yields { crowding: AtomicU32::new(0), suspicion: AtomicU32::new(0), resting_in: AtomicU64::new(0) };
+
+struct Yields {
+    crowding: AtomicU32,
+    suspicion: AtomicU32,
+    /// The number of the last period in which it rested.
+    resting_in: AtomicU64,
+}
 
 pub struct Pace {
     wait: Wait,
     /// How many ranks share each core, if more than one.
     crowding: Option<u32>,
-    epoch: Instant,
-    /// In microseconds after `epoch`.
-    no_yields_until: AtomicU64,
 }
 
 /// One spell of finding nothing to do.
@@ -34,7 +47,8 @@ pub struct Idle {
 
 impl Pace {
     pub fn new(wait: Wait, crowding: Option<u32>) -> Self {
-        Self { wait, crowding, epoch: Instant::now(), no_yields_until: AtomicU64::new(0) }
+        YIELDS.crowding.fetch_max(crowding.unwrap_or(0), Relaxed);
+        Self { wait, crowding }
     }
 
     /// How many times a call polls before it sets up for a longer wait.
@@ -44,6 +58,12 @@ impl Pace {
         } else {
             1
         }
+    }
+
+    /// How a shortcut waits on a shared core. Elsewhere it only spins.
+    pub fn give_way(&self) -> Option<fn(u32) -> bool> {
+        (self.wait == Wait::Auto && self.crowding.is_some())
+            .then_some(|turn| turn < CROWDED_YIELDS && try_yield())
     }
 
     /// Whether a program that polls in a loop is keeping other ranks from running.
@@ -56,11 +76,11 @@ impl Pace {
         idle.polls = idle.polls.saturating_add(1);
         match (self.wait, self.crowding) {
             (Wait::Sleep, _) => return false,
-            (Wait::Auto, Some(_)) => return idle.polls <= CROWDED_YIELDS && self.try_yield(),
+            (Wait::Auto, Some(_)) => return idle.polls <= CROWDED_YIELDS && try_yield(),
             (Wait::Auto, None) if idle.polls % SPINS_PER_YIELD == 1 => {
                 // Ranks that are not bound can land on one core. If a third process makes yielding slow
                 // there, spinning would keep the awaited rank from running.
-                if idle.since.get_or_insert_with(Instant::now).elapsed() > SPIN_TIME || !self.try_yield() {
+                if idle.since.get_or_insert_with(Instant::now).elapsed() > SPIN_TIME || !try_yield() {
                     idle.polls -= 1;
                     return false;
                 }
@@ -73,22 +93,28 @@ impl Pace {
     /// The same for a thread that waits while another one polls, and may be keeping it from its core.
     pub fn linger_aside(&self, idle: &mut Idle) -> bool {
         idle.polls = idle.polls.saturating_add(1);
-        self.wait != Wait::Sleep
-            && idle.polls <= if self.crowding.is_some() { 1 } else { 32 }
-            && self.try_yield()
+        self.wait != Wait::Sleep && idle.polls <= if self.crowding.is_some() { 1 } else { 32 } && try_yield()
     }
+}
 
-    fn try_yield(&self) -> bool {
-        let before = self.epoch.elapsed();
-        if (before.as_micros() as u64) < self.no_yields_until.load(Relaxed) {
-            return false;
-        }
-        thread::yield_now();
-        let after = self.epoch.elapsed();
-        // Each rank on the core may take a turn of its own first.
-        if after - before > SLOW_YIELD + Duration::from_micros(20) * self.crowding.unwrap_or(0) {
-            self.no_yields_until.store((after + REST_FROM_YIELDING).as_micros() as u64, Relaxed);
-        }
-        true
+/// Yields, unless that has lately been slow.
+fn try_yield() -> bool {
+    let clock = || SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    let period = |time: Duration| time.as_millis() as u64 / REST_PERIOD_MILLIS;
+    let before = clock();
+    if period(before) == YIELDS.resting_in.load(Relaxed) {
+        return false;
     }
+    thread::yield_now();
+    let after = clock();
+    // Each rank on the core may take a turn of its own first.
+    let is_slow = after > before + SLOW_YIELD + Duration::from_micros(20) * YIELDS.crowding.load(Relaxed);
+    let suspicion = YIELDS.suspicion.load(Relaxed);
+    let mut suspicion = if is_slow { suspicion + SUSPICION_OF_SLOW } else { suspicion.saturating_sub(1) };
+    if suspicion > MOST_SUSPICION {
+        YIELDS.resting_in.store(period(after), Relaxed);
+        suspicion = SUSPICION_OF_SLOW;
+    }
+    YIELDS.suspicion.store(suspicion, Relaxed);
+    true
 }

@@ -11,7 +11,7 @@ use crate::geometry::Geometry;
 use crate::host::{Host, Polled};
 use crate::inbox::InboxReader;
 use crate::layout::Layout;
-use crate::memory::{Memory, Word};
+use crate::memory::{INLINE, Memory, Word};
 use crate::ring::{RingReader, RingWriter};
 
 mod goodbye;
@@ -234,7 +234,10 @@ impl<H: Host> Transport for Endpoint<'_, H> {
 
     #[cfg_attr(unix, inline(always))]
     fn send_direct(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
-        self.send_short(peer, len, fill).is_ok()
+        if len <= INLINE {
+            return self.send_short(peer, len, fill).is_ok();
+        }
+        self.send_long(peer, len, fill)
     }
 
     #[cfg_attr(unix, inline(always))]

@@ -136,30 +136,24 @@ impl RingReader {
         (len < 1 << 16).then_some(len as usize)
     }
 
-    /// Moves past the data of the next slot, and returns it. `len` is within the frame limit.
-    #[inline]
-    pub fn take_long(&mut self, len: usize) -> Area {
-        let frame = self.long_frame(len);
-        self.pass_long(len);
-        if self.bytes.wrapping_sub(self.bytes_due) as i32 >= 0 {
-            self.slots_due = self.slots.wrapping_add(1);
-        }
-        frame
-    }
-
-    /// The data of the next slot, unless a receipt is due after it.
+    /// How many slots have been read.
     #[cfg_attr(unix, inline(always))]
-    pub fn peek_long(&self, len: usize) -> Option<Area> {
-        (self.bytes_due.wrapping_sub(self.bytes) > whole_lines(len)).then(|| self.long_frame(len))
+    pub fn position(&self) -> u32 {
+        self.slots
     }
 
+    /// Moves past the data of the next slot, which stays readable until the slot is released.
     #[cfg_attr(unix, inline(always))]
     pub fn pass_long(&mut self, len: usize) {
         self.bytes = self.bytes.wrapping_add(whole_lines(len));
+        if self.bytes.wrapping_sub(self.bytes_due) as i32 >= 0 {
+            self.slots_due = self.slots.wrapping_add(1);
+        }
     }
 
+    /// The data of the next slot. `len` is within the frame limit.
     #[cfg_attr(unix, inline(always))]
-    fn long_frame(&self, len: usize) -> Area {
+    pub fn long_frame(&self, len: usize) -> Area {
         let offset = self.ring.offset(self.bytes);
         self.ring.data.part(offset, len.min(PREFETCH_BYTES)).prefetch_to_read();
         long_frame(self.ring.data, offset, len)
@@ -171,12 +165,6 @@ impl RingReader {
         for ahead in [SLOTS_AHEAD / 4, SLOTS_AHEAD / 2] {
             self.ring.slots.at(self.slots.wrapping_add(ahead)).line().prefetch_to_read();
         }
-    }
-
-    /// Whether a receipt is due after the next slot.
-    #[cfg_attr(unix, inline(always))]
-    pub fn is_receipt_near(&self) -> bool {
-        self.slots.wrapping_add(1) == self.slots_due
     }
 
     /// Moves past a slot. Returns whether a receipt is due.

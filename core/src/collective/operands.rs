@@ -2,12 +2,15 @@
 //!
 //! Scratch is laid out like the user's arrays, gaps and all, so a user's function can be run on it.
 
+use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 
 use super::Collective;
 use super::schedule::{attempt, raw_scratch, until};
 use crate::datatype::{Buffer, BufferMut, Layout};
+use crate::engine::{DirectSteps, HeadStart};
 use crate::reduce::Kernel;
+use crate::transport::Transport;
 use crate::{RequestId, Result};
 
 /// A user's way to combine two arrays of elements.
@@ -111,6 +114,64 @@ impl Reduction {
     }
 }
 
+/// The most that a shortcut combines of a message that it did not find in the transport.
+const MOST_STAGED_BYTES: usize = 1024;
+
+/// For the shortcuts, in which the input stands for this rank's partial result.
+impl Reduction {
+    /// Whether a kernel can combine a message's bytes as they are, into an output as long as the input.
+    #[cfg_attr(unix, inline(always))]
+    pub(super) fn is_plain(&self) -> bool {
+        let Arithmetic { combiner, .. } = self.arithmetic;
+        matches!(combiner, Combiner::Kernel(_))
+            && self.arithmetic.layout().is_dense()
+            && self.arithmetic.layout().true_lower_bound() == 0
+            && self.output.0.count == self.input.count
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    pub(super) fn partial(&self) -> Buffer {
+        debug_assert!(self.is_plain());
+        // SAFETY: the elements are plain, so these are the bytes that `new` was promised.
+        unsafe { Buffer::bytes(self.input.base, self.bytes() as usize) }
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    pub(super) fn result(&self) -> BufferMut {
+        debug_assert!(self.is_plain());
+        // SAFETY: as in `partial`, and the output is as long.
+        unsafe { BufferMut::bytes(self.output.0.base, self.bytes() as usize) }
+    }
+
+    /// Combines another rank's partial result with this one's, where it lies in the transport if it can.
+    #[cfg_attr(unix, inline(always))]
+    pub(super) fn absorb(
+        &mut self,
+        steps: &mut DirectSteps<impl Transport>,
+        from: u32,
+        theirs_first: bool,
+    ) -> Option<()> {
+        let Combiner::Kernel(kernel) = self.arithmetic.combiner else { return None };
+        let (mine, Elements { base: out, count }) = (self.input.base.cast_const(), self.output.0);
+        let combine = move |theirs: *const u8| {
+            let (left, right) = if theirs_first { (theirs, mine) } else { (mine, theirs) };
+            // SAFETY: the elements are plain, and each message of these steps is as long as the input.
+            // `out` is `mine` or apart from it, and the transport's memory and the stage are apart from both.
+            unsafe { kernel.apply(left, right, out, count as usize) }
+        };
+        if !steps.look(from, move |theirs| combine(theirs.as_ptr())) {
+            let len = Some(self.bytes() as usize).filter(|&len| len <= MOST_STAGED_BYTES)?;
+            let mut stage = MaybeUninit::<[u8; MOST_STAGED_BYTES]>::uninit();
+            // SAFETY: the stage has room, and a receive that succeeds has filled its buffer and let it go.
+            steps.await_message(from, unsafe { BufferMut::bytes(stage.as_mut_ptr().cast(), len) })?;
+            combine(stage.as_ptr().cast());
+        }
+        steps.done.combinations += 1;
+        self.input = self.output.0;
+        Some(())
+    }
+}
+
 impl Collective<'_, '_> {
     #[cfg_attr(unix, inline(always))]
     pub(super) fn hold_reduction(&mut self, reduction: &Reduction) -> Result<()> {
@@ -210,6 +271,7 @@ impl Arithmetic {
         let mut piece =
             Some(Piece { arithmetic: self, mine, theirs, theirs_first, out, count }).filter(|_| count > 0);
         until(move |run| match (piece.take(), self.combiner) {
+            _ if HeadStart::covers(&mut run.task().head_start.combinations) => Some(()),
             (Some(piece), Combiner::User(_)) => {
                 run.task().work = Some(piece);
                 None

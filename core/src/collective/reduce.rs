@@ -14,6 +14,21 @@ use crate::{Argument, Error, Rank, RequestId, Result};
 const MOST_WHOLE_BYTES: u64 = 8 << 10;
 const MOST_WHOLE_BYTES_FOR_TWO: u64 = 64 << 10;
 
+/// How many nodes one inner node of a flat tree combines.
+pub(super) const MOST_FLAT_NODES: u32 = 1 << Tree::FLAT_BITS;
+
+/// Whether ranks with processors of their own reduce so many bytes in one piece.
+#[cfg_attr(unix, inline(always))]
+pub(super) fn is_whole(team: Team, bytes: u64) -> bool {
+    let most = if team.size / 2 == 1 { MOST_WHOLE_BYTES_FOR_TWO } else { MOST_WHOLE_BYTES };
+    bytes <= most.min(team.segment.into())
+}
+
+/// Whether crowded ranks reduce so many bytes over a flat tree.
+pub(super) fn is_flat(team: Team, bytes: u64) -> bool {
+    bytes <= u64::from(team.segment / MOST_FLAT_NODES)
+}
+
 /// How the elements of a reduce-scatter's result are shared among the ranks.
 #[derive(Clone, Copy)]
 #[non_exhaustive]
@@ -43,8 +58,7 @@ impl Reducer {
     pub async fn new(team: Team, root: u32, reduction: &Reduction) -> Self {
         let (arithmetic, pairing, bytes) =
             (reduction.arithmetic, Pairing::new(team.size, root), reduction.bytes());
-        let most_whole = if pairing.nodes == 2 { MOST_WHOLE_BYTES_FOR_TWO } else { MOST_WHOLE_BYTES };
-        let halves = !team.crowded && bytes > most_whole.min(team.segment.into());
+        let halves = !team.crowded && !is_whole(team, bytes);
         let per_segment = arithmetic.per_segment(reduction.input.count, team.segment);
         claim(bytes).await;
         let theirs = arithmetic.scratch(per_segment).await;
@@ -196,7 +210,7 @@ impl Reducer {
         let slot = |child: u32| arithmetic.part_mut(slots, (u64::from(child) * len, len));
         let mut stride = if self.fold().await { 1 } else { u32::MAX };
         while stride < self.pairing.nodes {
-            let (node, width) = (self.node(), (self.pairing.nodes / stride).min(1 << Tree::FLAT_BITS));
+            let (node, width) = (self.node(), (self.pairing.nodes / stride).min(MOST_FLAT_NODES));
             if node % (stride * width) > 0 {
                 self.send(self.pairing.holder(node - node % (stride * width)), self.whole()).await;
                 break;
@@ -244,10 +258,10 @@ pub(super) async fn all_reduce(team: Team, reduction: Reduction) {
 /// data only show that the ranks agree on the size.
 pub(super) async fn crowded_all_reduce(team: Team, reduction: Reduction) {
     let Reduction { arithmetic, input, output } = reduction;
-    let is_small = reduction.bytes() <= u64::from(team.segment >> Tree::FLAT_BITS);
+    let is_small = is_flat(team, reduction.bytes());
     let flat_count = if is_small { input.count } else { 0 };
     let mut reducer = Reducer::new(team, 0, &reduction).await;
-    let has_children = reducer.node() % (1 << Tree::FLAT_BITS) == 0;
+    let has_children = reducer.node() % MOST_FLAT_NODES == 0;
     let slots = arithmetic.scratch(if has_children { flat_count << Tree::FLAT_BITS } else { 0 }).await;
     reducer.begin(&reduction, (0, flat_count), output);
     reducer.reduce_flat(slots).await;

@@ -3,7 +3,7 @@
 use super::schedule::{attempt, until, with};
 use crate::comm::Comm;
 use crate::datatype::{Buffer, BufferMut};
-use crate::engine::{Incoming, Outgoing, Request, Run};
+use crate::engine::{HeadStart, Incoming, Outgoing, Request, Run};
 use crate::matching::Key;
 use crate::memory::Id;
 use crate::transport::Peer;
@@ -74,6 +74,9 @@ impl Run<'_, '_> {
 
     #[inline(never)]
     fn try_send(&mut self, number: u32, data: &Buffer) -> Option<()> {
+        if HeadStart::covers(&mut self.task().head_start.sends) {
+            return Some(());
+        }
         self.has_lane().then(|| {
             let number = self.member(number);
             let (comm, peer, envelope) = self.address(number, data.len());
@@ -83,6 +86,9 @@ impl Run<'_, '_> {
 
     #[inline(never)]
     fn try_receive(&mut self, number: u32, into: &BufferMut) -> Option<()> {
+        if HeadStart::covers(&mut self.task().head_start.receives) {
+            return Some(());
+        }
         self.has_lane().then(|| {
             let number = self.member(number);
             let (comm, peer, Envelope { key, claim }) = self.address(number, into.len());

@@ -4,18 +4,23 @@
 //! error, and none needs the request, or the queue, that the general call would go through. Where
 //! code must be small, they all decline.
 
+mod steps;
+
+pub(crate) use steps::{DirectSteps, HeadStart};
+
 use super::request::Owner;
+use super::send::eager_cost;
 use super::store::{Message, cost};
 use super::{Engine, Incoming, Operation, Phase, Request, RequestId, State};
 use crate::comm::CommId;
 use crate::datatype::{Buffer, BufferMut};
 use crate::matching::Key;
 use crate::transport::{Peer, Transport};
-use crate::wire::{Envelope, Frame, LONGEST_EAGER_HEADER};
+use crate::wire::{Envelope, Frame};
 use crate::{Rank, SMALL_CODE, Status, Tag};
 
-/// No transport needs to be asked whether so little fits in a frame.
-const MOST_DIRECT_BYTES: u64 = (crate::transport::MIN_FRAME_LIMIT - LONGEST_EAGER_HEADER) as u64;
+/// Up to here a message is copied without a call, and fits in one cache line with any header.
+const MOST_SHORT_BYTES: u64 = 32;
 
 impl State<'_> {
     #[cfg_attr(unix, inline(always))]
@@ -26,10 +31,37 @@ impl State<'_> {
         envelope: Envelope,
         data: Buffer,
     ) -> bool {
-        let Some(link) = self.peers.recent(peer).filter(|_| !SMALL_CODE && data.len() <= MOST_DIRECT_BYTES)
-        else {
-            return false;
-        };
+        if SMALL_CODE {
+            false
+        } else if data.len() <= MOST_SHORT_BYTES {
+            self.send_frame_direct(transport, peer, envelope, data)
+        } else {
+            self.send_long_direct(transport, peer, envelope, data)
+        }
+    }
+
+    #[inline(never)]
+    fn send_long_direct(
+        &mut self,
+        transport: &mut impl Transport,
+        peer: Peer,
+        envelope: Envelope,
+        data: Buffer,
+    ) -> bool {
+        peer != self.me()
+            && eager_cost(transport, peer, data).is_some()
+            && self.send_frame_direct(transport, peer, envelope, data)
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    fn send_frame_direct(
+        &mut self,
+        transport: &mut impl Transport,
+        peer: Peer,
+        envelope: Envelope,
+        data: Buffer,
+    ) -> bool {
+        let Some(link) = self.peers.recent(peer) else { return false };
         let (cost, header) = (cost(data.len() as usize), Frame::Eager { envelope, send: None });
         let is_sent = cost <= link.credit.units
             && link.sends.is_empty()
@@ -45,12 +77,18 @@ impl State<'_> {
         is_sent
     }
 
-    /// Takes the unexpected message that `pattern` accepts, if it is all here, fits, and needs no reply.
+    /// Takes the unexpected message that `pattern` finds, if `accept` wants it and it is all here, fits, and
+    /// needs no reply.
     #[inline(never)]
-    fn receive_stored(&mut self, pattern: Key, into: BufferMut) -> Option<(Key, u64)> {
+    fn receive_stored(
+        &mut self,
+        pattern: Key,
+        into: BufferMut,
+        accept: impl FnOnce(Envelope, u64) -> bool,
+    ) -> Option<(Key, u64)> {
         let id = self.unexpected.find(&mut self.store, pattern)?;
         let Message { envelope, len, send, body, .. } = self.store[id];
-        if send != 0 || !body.has_data() || len > into.len() {
+        if send != 0 || !body.has_data() || len > into.len() || !accept(envelope, len) {
             return None;
         }
         self.unexpected.remove(&mut self.store, id);
@@ -66,12 +104,31 @@ impl State<'_> {
         transport: &mut impl Transport,
         (peer, into): (Peer, BufferMut),
         patience: u32,
-        accept: impl FnOnce(Envelope, u64) -> bool,
+        accept: impl FnOnce(Envelope, u64) -> bool + Copy,
     ) -> Option<(Key, u64)> {
         // Anything that waits could come first, and anything owed should not wait for us.
         if SMALL_CODE || !self.posted.is_empty() || !self.unexpected.is_empty() || self.has_chores {
             return None;
         }
+        self.watch(
+            transport,
+            (peer, patience),
+            #[cfg_attr(unix, inline(always))]
+            move |envelope, len| len <= into.len() && accept(envelope, len),
+            #[cfg_attr(unix, inline(always))]
+            move |data| into.unpack(0, data),
+        )
+    }
+
+    /// Gives `consume` the data of the next frame from `peer`, if it is a message that `accept` wants.
+    #[cfg_attr(unix, inline(always))]
+    fn watch(
+        &mut self,
+        transport: &mut impl Transport,
+        (peer, patience): (Peer, u32),
+        accept: impl FnOnce(Envelope, u64) -> bool,
+        consume: impl FnOnce(&[u8]),
+    ) -> Option<(Key, u64)> {
         let (allowance, budget) = (&mut self.peers.recent(peer)?.allowance, &mut self.budget);
         transport.receive_direct(
             peer,
@@ -80,10 +137,10 @@ impl State<'_> {
             move |frame| {
                 let (envelope, data) = Frame::parse_plain_eager(frame)?;
                 let (len, cost) = (data.len() as u64, cost(data.len()));
-                if len > into.len() || !accept(envelope, len) || !allowance.spend_if_ample(cost) {
+                if !accept(envelope, len) || !allowance.spend_if_ample(cost) {
                     return None;
                 }
-                into.unpack(0, data);
+                consume(data);
                 budget.put_back(cost);
                 Some((envelope.key, len))
             },
@@ -124,6 +181,13 @@ impl<T: Transport> Engine<'_, T> {
         self.state.patience = looks;
     }
 
+    /// What a collective's shortcut does when its patience runs out, for a rank that shares its core.
+    /// `give_way` lets other ranks run and returns `true`, or returns `false` to have the shortcut decline.
+    /// It is told how often it has been called for the same message.
+    pub fn set_give_way(&mut self, give_way: fn(u32) -> bool) {
+        self.state.give_way = Some(give_way);
+    }
+
     /// A whole receive, if its message has come with its data, or is the next to come from `from` within
     /// the engine's [patience](Self::set_patience).
     #[cfg_attr(unix, inline(always))]
@@ -131,7 +195,7 @@ impl<T: Transport> Engine<'_, T> {
         let state = &mut self.state;
         let (peer, pattern) = if SMALL_CODE { None } else { state.comms.plain_pattern(comm, from, tag) }?;
         let (key, bytes) = if !state.unexpected.is_empty() {
-            state.receive_stored(pattern, into)?
+            state.receive_stored(pattern, into, |_, _| true)?
         } else if from != Rank::ANY {
             let accept = |envelope: Envelope, _| pattern.accepts(envelope.key);
             state.receive_direct(&mut self.transport, (peer, into), state.patience, accept)?

@@ -7,7 +7,7 @@ use core::task::Poll;
 
 use super::request::{Fault, Owner};
 use super::store::{Body, Message};
-use super::{Engine, Incoming, Operation, Outgoing, Phase, Request, RequestId, SendMode, State};
+use super::{Engine, HeadStart, Incoming, Operation, Outgoing, Phase, Request, RequestId, SendMode, State};
 use crate::collective::{Holdings, Piece, Work};
 use crate::comm::Comm;
 use crate::datatype::Buffer;
@@ -56,6 +56,8 @@ pub(crate) struct Task {
     pub root: Option<(u32, u32)>,
     /// How long a step may look for its message while the caller is blocked anyway.
     pub patience: u32,
+    /// The steps that a shortcut has taken, and that the schedule has yet to pass.
+    pub head_start: HeadStart,
     pub name: Option<&'static &'static str>,
     pub work: Option<Piece>,
     pub error: Option<Error>,
@@ -77,6 +79,7 @@ impl Task {
             claim: None,
             root: None,
             patience,
+            head_start: HeadStart::default(),
             name: None,
             work: None,
             error: None,

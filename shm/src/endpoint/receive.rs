@@ -18,6 +18,8 @@ const BATCH: usize = 64;
 /// about to write would hold it back, and keep the reader on its heels.
 const BACKLOG: usize = 8;
 
+const WATCHED_IN_A_ROW: u32 = 1024;
+
 /// How often a rank that spins behind a claim asks whether the claimant lives.
 const STALLS_PER_CHECK: u32 = 1 << 12;
 
@@ -47,7 +49,7 @@ impl<H: Host> Endpoint<'_, H> {
         worked
     }
 
-    /// Looks at one sender's ring alone. Notes, and frames after which a receipt is due, are left to
+    /// Looks at one sender's ring alone. Notes, and one frame in every [`WATCHED_IN_A_ROW`], are left to
     /// [`receive`](Self::receive), which so comes round to the other queues.
     #[cfg_attr(unix, inline(always))]
     pub(super) fn watch_ring<R>(
@@ -58,6 +60,9 @@ impl<H: Host> Endpoint<'_, H> {
     ) -> Option<R> {
         let mut rings = self.incoming.as_mut().iter_mut().map_while(Option::as_mut);
         let reader = &mut rings.find(|ring| ring.sender == sender)?.reader;
+        if reader.position() % WATCHED_IN_A_ROW == WATCHED_IN_A_ROW - 1 {
+            return None;
+        }
         let mut looks = patience;
         let len = loop {
             match reader.peek() {
@@ -66,19 +71,21 @@ impl<H: Host> Endpoint<'_, H> {
             }
             core::hint::spin_loop();
         };
-        let is_short = len.wrapping_sub(1) < INLINE;
-        if reader.is_receipt_near()
-            || !is_short && (len == NOTE || len > self.layout.geometry.frame_limit as usize)
-        {
-            return None;
-        }
-        let frame = if is_short { reader.slot().body(len) } else { reader.peek_long(len)? };
         // SAFETY: the sender published the frame, and stays out until a receipt covers it.
-        let taken = unsafe { frame.read(take) }?;
-        if !is_short {
-            reader.pass_long(len);
+        let taken = unsafe {
+            if len.wrapping_sub(1) < INLINE {
+                reader.slot().body(len).read(take)?
+            } else if len != NOTE && len <= self.layout.geometry.frame_limit as usize {
+                let taken = reader.long_frame(len).read(take)?;
+                reader.pass_long(len);
+                taken
+            } else {
+                return None;
+            }
+        };
+        if reader.release() {
+            self.give_receipt(sender);
         }
-        reader.release();
         Some(taken)
     }
 
@@ -92,14 +99,16 @@ impl<H: Host> Endpoint<'_, H> {
             let frame = if len.wrapping_sub(1) < INLINE {
                 reader.slot().body(len)
             } else if len != NOTE && len <= self.layout.geometry.frame_limit as usize {
-                reader.take_long(len)
+                let frame = reader.long_frame(len);
+                reader.pass_long(len);
+                frame
             } else {
                 return Some(self.take_ring_note(ring, len, sink));
             };
             // SAFETY: the sender published the frame, and stays out until a receipt covers it.
             let flow = unsafe { frame.read(|frame| sink.frame(sender, frame)) };
             if reader.release() {
-                self.give_receipt(ring);
+                self.give_receipt(sender);
                 return Some(flow);
             }
             if flow == Flow::Enough {
@@ -121,16 +130,16 @@ impl<H: Host> Endpoint<'_, H> {
         };
         let (note, sender) = (Note::read(reader.slot()), *sender);
         if reader.release() {
-            self.give_receipt(ring);
+            self.give_receipt(sender);
         }
         if len == NOTE { self.take_note(sender, note, sink) } else { self.reject(sender) }
     }
 
     #[cold]
-    fn give_receipt(&mut self, ring: usize) {
-        let Some(Incoming { reader, sender, .. }) = &mut self.incoming.as_mut()[ring] else { return };
-        let sender = *sender;
-        reader.write_receipt();
+    fn give_receipt(&mut self, sender: Peer) {
+        let mut rings = self.incoming.as_mut().iter_mut().flatten();
+        let Some(ring) = rings.find(|ring| ring.sender == sender) else { return };
+        ring.reader.write_receipt();
         fence(SeqCst);
         if self.layout.held_up(self.rank).remove(sender) {
             tell(&self.layout, &self.host, sender);

@@ -49,6 +49,21 @@ impl<H: Host> Endpoint<'_, H> {
         Err(fill)
     }
 
+    /// Sends a frame that is too long for a slot, if the peer has a ring with room for it.
+    #[cfg_attr(unix, inline(always))]
+    pub(super) fn send_long(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+        let fits = len <= self.layout.geometry.frame_limit as usize;
+        let Some(Outgoing { writer, bell }) = self.outgoing(peer).filter(|_| fits) else { return false };
+        let Some(place) = writer.claim(len) else { return false };
+        // SAFETY: as in `send_short`.
+        unsafe { place.frame.write(fill) };
+        place.publish();
+        writer.prepare(len);
+        let bell = *bell;
+        self.ring_bell_unfenced(peer, bell);
+        true
+    }
+
     #[cfg_attr(unix, inline(always))]
     fn send_any(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
         let Some(place) = self.claim_frame(peer, len) else { return Sent::Full };

@@ -1,0 +1,171 @@
+//! The steps of a blocking collective, each taken on the spot.
+
+use crate::collective::{Sides, Team};
+use crate::comm::{Comm, CommId};
+use crate::datatype::{Buffer, BufferMut};
+use crate::engine::send::eager_cost;
+use crate::engine::{Engine, State};
+use crate::matching::{Key, Lane};
+use crate::memory::Id;
+use crate::transport::{Peer, Transport};
+use crate::wire::Envelope;
+use crate::{Rank, SMALL_CODE};
+
+/// How far a shortcut came. Each kind of step comes in the schedule's order, so counts are enough.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct HeadStart {
+    pub sends: u32,
+    pub receives: u32,
+    pub combinations: u32,
+}
+
+impl HeadStart {
+    /// A combination comes only after a receive.
+    #[cfg_attr(unix, inline(always))]
+    pub fn has_begun(self) -> bool {
+        self.sends | self.receives != 0
+    }
+
+    /// Whether the next step of a kind has been taken already, in which case it is counted off.
+    #[cfg_attr(unix, inline(always))]
+    pub fn covers(steps: &mut u32) -> bool {
+        !SMALL_CODE && steps.checked_sub(1).map(|rest| *steps = rest).is_some()
+    }
+}
+
+/// One rank's side of one collective, all of whose messages have the same length. A step that gives
+/// `None` has not been taken.
+pub(crate) struct DirectSteps<'e, 'm, T> {
+    state: &'e mut State<'m>,
+    transport: &'e mut T,
+    comm: Id<Comm>,
+    /// That of this rank's messages. The claim is their length.
+    envelope: Envelope,
+    pub done: HeadStart,
+}
+
+impl<T: Transport> Engine<'_, T> {
+    /// Has `walk` take the steps of the next collective on `comm`, unless that needs more than steps.
+    #[cfg_attr(unix, inline(always))]
+    pub(crate) fn take_steps(
+        &mut self,
+        comm: CommId,
+        message_bytes: u64,
+        walk: impl FnOnce(&mut DirectSteps<T>, Team) -> Option<()>,
+    ) -> bool {
+        let Self { state, transport } = self;
+        let Some(found) = state.comms.plain_for_collective(comm) else { return false };
+        if SMALL_CODE || state.has_had_notices || state.hosts.is_some() {
+            return false;
+        }
+        let team = Sides::of(found, &state.job).local.with_members(0, found.size, found.rank.0);
+        let key =
+            Key { context: found.context(Lane::Collective), source: found.rank, tag: found.coming_tag() };
+        let envelope = Envelope { key, claim: message_bytes };
+        let mut steps = DirectSteps { state, transport, comm: comm.0, envelope, done: HeadStart::default() };
+        let is_over = walk(&mut steps, team).is_some();
+        if is_over {
+            steps.state.comms[comm.0].next_tag(false);
+        } else {
+            steps.state.comms[comm.0].head_start = steps.done;
+        }
+        is_over
+    }
+}
+
+impl<T: Transport> DirectSteps<'_, '_, T> {
+    /// Lends a copy to code that is not inlined, so that the caller's own can stay in registers.
+    #[cfg_attr(unix, inline(always))]
+    pub fn apart(&mut self, walk: impl FnOnce(&mut DirectSteps<T>) -> Option<()>) -> Option<()> {
+        let mut copy = DirectSteps { state: &mut *self.state, transport: &mut *self.transport, ..*self };
+        let outcome = walk(&mut copy);
+        self.done = copy.done;
+        outcome
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    fn peer(&self, rank: u32) -> Peer {
+        self.state.comms.target(&self.state.comms[self.comm], rank)
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    fn expected_from(&self, rank: u32) -> Envelope {
+        Envelope { key: Key { source: Rank(rank), ..self.envelope.key }, ..self.envelope }
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    pub fn send(&mut self, to: u32, data: Buffer) -> Option<()> {
+        let peer = self.peer(to);
+        self.state.send_direct(self.transport, peer, self.envelope, data).then(|| self.done.sends += 1)
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    pub fn receive(&mut self, from: u32, into: BufferMut) -> Option<()> {
+        let has_come = self.look(
+            from,
+            #[cfg_attr(unix, inline(always))]
+            move |data| into.unpack(0, data),
+        );
+        if has_come { Some(()) } else { self.await_message(from, into) }
+    }
+
+    /// The first half of a receive: gives `consume` the data, if it comes within the engine's patience and
+    /// has not been stored.
+    #[cfg_attr(unix, inline(always))]
+    pub fn look(&mut self, from: u32, consume: impl FnOnce(&[u8])) -> bool {
+        let (peer, expected) = (self.peer(from), self.expected_from(from));
+        let may_be_stored = !self.state.unexpected.is_empty();
+        let patience = if may_be_stored { 0 } else { self.state.patience };
+        let has_come = self.state.watch(self.transport, (peer, patience), is(expected), consume).is_some();
+        self.done.receives += u32::from(has_come);
+        has_come
+    }
+
+    /// The second half.
+    #[cfg_attr(unix, inline(always))]
+    pub fn await_message(&mut self, from: u32, into: BufferMut) -> Option<()> {
+        let (peer, expected) = (self.peer(from), self.expected_from(from));
+        self.state.await_step(self.transport, peer, expected, into).then(|| self.done.receives += 1)
+    }
+}
+
+/// No posted receive can want a collective's message, so only its own envelope matters.
+#[cfg_attr(unix, inline(always))]
+fn is(expected: Envelope) -> impl Fn(Envelope, u64) -> bool {
+    #[cfg_attr(unix, inline(always))]
+    move |envelope, len| envelope == expected && len == expected.claim
+}
+
+impl State<'_> {
+    #[inline(never)]
+    fn await_step(
+        &mut self,
+        transport: &mut impl Transport,
+        peer: Peer,
+        expected: Envelope,
+        into: BufferMut,
+    ) -> bool {
+        // A longer message has to be granted, which only a schedule does.
+        if eager_cost(transport, peer, into.as_buffer()).is_none() {
+            return false;
+        }
+        let is_stored = |state: &mut Self| state.receive_stored(expected.key, into, is(expected)).is_some();
+        let comes = |state: &mut Self, transport: &mut _, patience| {
+            state.watch(transport, (peer, patience), is(expected), |data| into.unpack(0, data)).is_some()
+        };
+        if !self.unexpected.is_empty() && (is_stored(self) || comes(self, transport, self.patience)) {
+            return true;
+        }
+        let Some(give_way) = self.give_way else { return false };
+        for turn in 0.. {
+            if !give_way(turn) {
+                break;
+            }
+            // A poll stores what other ranks have sent, which costs a copy, so it comes last.
+            if comes(self, transport, 0) || self.poll_unasked(transport) && is_stored(self) {
+                return true;
+            }
+        }
+        false
+    }
+}
