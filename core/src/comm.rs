@@ -11,6 +11,7 @@ mod bridge;
 mod create;
 mod graph;
 mod grid;
+mod joined;
 mod topology;
 
 use core::mem;

@@ -3,7 +3,7 @@
 use core::task::{Context, Poll};
 
 use crate::transport::Transport;
-use crate::{Engine, RequestId};
+use crate::{Communicator, Engine, Rank, RequestId, Result, Tag};
 
 /// Owns one [`Engine`], lends it out, and knows how to wait.
 ///
@@ -35,6 +35,23 @@ pub unsafe trait Runtime {
         action: impl FnOnce(&mut Engine<'_, Self::Transport>) -> Option<R>,
     ) -> Option<R> {
         let _ = action;
+        None
+    }
+
+    /// [`Communicator::bridge`] for groups that span jobs, if the runtime can introduce their members to each
+    /// other. If not, they must all have been [added](Engine::add_peer) as peers.
+    fn bridge_across_jobs<'r>(
+        &'r self,
+        local: &Communicator<'r, Self>,
+        leader: Rank,
+        over: &Communicator<'_, Self>,
+        far_leader: Rank,
+        tag: Tag,
+    ) -> Option<Result<Communicator<'r, Self>>>
+    where
+        Self: Sized,
+    {
+        let _ = (local, leader, over, far_leader, tag);
         None
     }
 

@@ -5,6 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 
 use crate::ParseError;
+use crate::interfaces::Subnet;
 
 const TAG: &str = "tcp1";
 
@@ -21,6 +22,20 @@ impl Card {
     pub(crate) fn host(&self) -> Vec<IpAddr> {
         self.0.iter().map(SocketAddr::ip).collect()
     }
+
+    /// Whether it is of the host that has these subnets.
+    pub(crate) fn is_local(&self, subnets: &[Subnet]) -> bool {
+        self.0.iter().all(|address| is_own(address, subnets))
+    }
+
+    /// Hosts often share an address, such as docker0's. From here it leads back to this host.
+    pub(crate) fn leads_back(&self, address: SocketAddr, subnets: &[Subnet]) -> bool {
+        !self.is_local(subnets) && is_own(&address, subnets) && !address.ip().is_loopback()
+    }
+}
+
+fn is_own(address: &SocketAddr, subnets: &[Subnet]) -> bool {
+    subnets.iter().any(|subnet| subnet.ip == address.ip())
 }
 
 impl fmt::Display for Card {

@@ -32,6 +32,14 @@ pub(crate) fn new_socket(address: SocketAddr, silence_limit: Duration) -> io::Re
     Ok(socket)
 }
 
+pub(crate) fn start_call(remote: SocketAddr, silence_limit: Duration) -> io::Result<Socket> {
+    let socket = new_socket(remote, silence_limit)?;
+    match socket.connect(&remote.into()) {
+        Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
+        _ => Ok(socket),
+    }
+}
+
 fn not_yet(error: io::Error) -> Result<usize, Fault> {
     match error.kind() {
         ErrorKind::WouldBlock | ErrorKind::Interrupted => Ok(0),
@@ -55,11 +63,7 @@ impl Connection {
 
     /// Until the connection is made, writes take nothing. They fail if it cannot be.
     pub(crate) fn dial(remote: SocketAddr, silence_limit: Duration) -> Result<Self, Fault> {
-        let socket = new_socket(remote, silence_limit)?;
-        match socket.connect(&remote.into()) {
-            Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error.into()),
-            _ => Ok(Self::new(socket, remote)),
-        }
+        Ok(Self::new(start_call(remote, silence_limit)?, remote))
     }
 
     #[inline]

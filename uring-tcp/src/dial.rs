@@ -64,12 +64,10 @@ pub(crate) struct Dial {
 impl Dial {
     pub(crate) fn new(me: Identity, contact: Contact, host: &Host) -> Self {
         let ips = contact.card.host();
-        let is_ours = |ip: &IpAddr| host.subnets.iter().any(|subnet| subnet.ip == *ip);
-        let same_host = ips.iter().all(is_ours);
+        let same_host = contact.card.is_local(&host.subnets);
         let trusted = if same_host { ips.first() } else { host.proven.get(&ips) }.copied();
         let plan = |&address: &SocketAddr| {
-            // Hosts often share an address, such as docker0's. From here it leads back to this host.
-            let shared = !same_host && is_ours(&address.ip()) && !address.ip().is_loopback();
+            let shared = contact.card.leads_back(address, &host.subnets);
             (address, if shared { Attempt::Failed(Fault::Shared) } else { Attempt::Untried })
         };
         let mut attempts = Vec::from_iter(contact.card.0.iter().map(plan));

@@ -67,28 +67,33 @@ fn listen_on(ip: IpAddr, options: &Options) -> io::Result<(Socket, SocketAddr)> 
     Err(io::Error::new(ErrorKind::AddrInUse, message))
 }
 
+/// `ips` is not empty, and neither are the listeners.
+pub(crate) fn listen_on_all(ips: &[IpAddr], options: &Options) -> io::Result<(Vec<Socket>, Card)> {
+    let (mut listeners, mut addresses, mut unavailable) = (Vec::new(), Vec::new(), None);
+    for &ip in ips {
+        match listen_on(ip, options) {
+            Ok((listener, address)) => {
+                listeners.push(listener);
+                addresses.push(address);
+            }
+            // An IPv6 address is listed before it can be used.
+            Err(error) if error.kind() == ErrorKind::AddrNotAvailable => unavailable = Some(error),
+            Err(error) => return Err(error),
+        }
+        if listeners.len() == MAX_ADDRESSES {
+            break;
+        }
+    }
+    if let Some(error) = unavailable.filter(|_| listeners.is_empty()) {
+        return Err(error);
+    }
+    Ok((listeners, Card(addresses)))
+}
+
 impl Door {
-    /// `ips` is not empty.
     pub(crate) fn open(ips: &[IpAddr], options: &Options, host: &mut Host) -> io::Result<Self> {
-        let (mut listeners, mut addresses, mut unavailable) = (Vec::new(), Vec::new(), None);
-        for &ip in ips {
-            match listen_on(ip, options) {
-                Ok((listener, address)) => {
-                    listeners.push(listener);
-                    addresses.push(address);
-                }
-                // An IPv6 address is listed before it can be used.
-                Err(error) if error.kind() == ErrorKind::AddrNotAvailable => unavailable = Some(error),
-                Err(error) => return Err(error),
-            }
-            if listeners.len() == MAX_ADDRESSES {
-                break;
-            }
-        }
-        if let Some(error) = unavailable.filter(|_| listeners.is_empty()) {
-            return Err(error);
-        }
-        let (card, reserve) = (Card(addresses), Some(listeners[0].try_clone()?));
+        let (listeners, card) = listen_on_all(ips, options)?;
+        let reserve = Some(listeners[0].try_clone()?);
         let door = Self { listeners, card, callers: BTreeMap::new(), arrivals: Vec::new(), reserve };
         door.watch_listeners(READ, host);
         Ok(door)

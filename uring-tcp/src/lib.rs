@@ -39,6 +39,7 @@ mod interfaces;
 mod link;
 mod options;
 mod peers;
+pub mod plain;
 mod poller;
 mod session;
 #[allow(unsafe_code)]

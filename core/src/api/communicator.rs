@@ -88,6 +88,17 @@ impl<'r, R: Runtime> Communicator<'r, R> {
         Self::adopt(runtime, id)
     }
 
+    /// Its id in a runtime's engine.
+    ///
+    /// # Panics
+    ///
+    /// If it belongs to another runtime.
+    #[track_caller]
+    pub fn as_raw(&self, runtime: &R) -> CommId {
+        expect_same(self.runtime, runtime);
+        self.id
+    }
+
     pub(super) fn adopt(runtime: &'r R, id: CommId) -> Self {
         let sizes = lend(runtime, |engine| {
             let comm = engine.state.comms.get(id).ok()?;

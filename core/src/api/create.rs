@@ -111,7 +111,10 @@ impl<'r, R: Runtime> Communicator<'r, R> {
         tag: Tag,
     ) -> Result<Self> {
         expect_same(self.runtime, over.runtime);
-        seated(self.make(|engine| engine.bridge(self.id, leader, over.id, far_leader, tag)))
+        let made = self.make(|engine| engine.bridge_within_job(self.id, leader, over.id, far_leader, tag));
+        let across = || self.runtime.bridge_across_jobs(self, leader, over, far_leader, tag);
+        let known = || seated(self.make(|engine| engine.bridge(self.id, leader, over.id, far_leader, tag)));
+        made.transpose().or_else(across).unwrap_or_else(known)
     }
 
     /// One communicator of an intercommunicator's two groups, of which the one that `goes_last` does.

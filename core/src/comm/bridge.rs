@@ -18,6 +18,8 @@ struct Bridge {
     comm: CommId,
     far_leader: Rank,
     tag: Tag,
+    /// Whether to make nothing if the groups span jobs.
+    is_within_job: bool,
 }
 
 impl Bridge {
@@ -93,6 +95,13 @@ async fn connect(team: Team, local: Id<Comm>, new: Id<Comm>, leader: u32, bridge
     broadcast(team, leader, theirs).await;
     attempt(|run| {
         let state = &mut *run.state;
+        let is_ours = |rank| word(theirs, 2 * rank) == state.job.id;
+        let is_one_job = || {
+            state.comms.targets(local).are_below(state.job.size) && (0..word(header, 3) as u32).all(is_ours)
+        };
+        if bridge.is_within_job && !is_one_job() {
+            return Ok(());
+        }
         let members = read_names(state, local, theirs)?;
         let (targets, local) = (state.add_group(members)?, state.hold_group(state.comms[local].local));
         let (ours, theirs) = (word(header, 0), word(header, 2));
@@ -104,28 +113,6 @@ async fn connect(team: Team, local: Id<Comm>, new: Id<Comm>, leader: u32, bridge
 }
 
 impl<T: Transport> Engine<'_, T> {
-    /// An intercommunicator between this process and one other, made without a message: the way for the
-    /// leaders of two jobs to reach each other for a [`bridge`](Self::bridge). Both give the same `nonce`,
-    /// drawn at random.
-    pub fn pair_with(&mut self, peer: Peer, nonce: u64) -> Result<CommId> {
-        let state = &mut self.state;
-        let (near, far) = (state.name_of(state.me()), state.name_of(peer));
-        if near == far || state.peer_named(far) != Some(peer) {
-            return Err(Error::invalid(
-                Argument::Rank,
-                "only another process that is known can be paired with",
-            ));
-        }
-        let new = state.add_unborn()?;
-        let targets =
-            state.add_group(Some(Members::range(peer.0, 1))).inspect_err(|_| state.free_comm(new))?;
-        let local = state.hold_group(state.comms[CommId::SELF.0].local);
-        state.seat(new, local, targets, Some(Side::new(near > far)));
-        // The top bit keeps it apart from the predefined contexts.
-        state.open(new, Context(nonce.wrapping_mul(Context::STEP) | 1 << 63));
-        Ok(CommId(new))
-    }
-
     /// Starts to make an intercommunicator between `local` and another group that does the same. The last
     /// three arguments count only on the leader, and say how it reaches the other group's.
     pub fn bridge(
@@ -136,14 +123,30 @@ impl<T: Transport> Engine<'_, T> {
         far_leader: Rank,
         tag: Tag,
     ) -> Result<Creation> {
+        self.start_bridge(local, leader, Bridge { comm: over, far_leader, tag, is_within_job: false })
+    }
+
+    /// The same, but if the groups are not all of one job, it leaves every member out. They may not all know
+    /// each other then, and it is for the runtime to introduce them.
+    pub fn bridge_within_job(
+        &mut self,
+        local: CommId,
+        leader: Rank,
+        over: CommId,
+        far_leader: Rank,
+        tag: Tag,
+    ) -> Result<Creation> {
+        self.start_bridge(local, leader, Bridge { comm: over, far_leader, tag, is_within_job: true })
+    }
+
+    fn start_bridge(&mut self, local: CommId, leader: Rank, bridge: Bridge) -> Result<Creation> {
         let &Comm { rank, size, .. } = self.state.comms.get_intra(local)?;
         if leader.0 >= size {
             return Err(Error::NoSuchRank { rank: leader, size });
         }
         if rank == leader {
-            self.state.comms.destination(over, far_leader, tag)?;
+            self.state.comms.destination(bridge.comm, bridge.far_leader, bridge.tag)?;
         }
-        let bridge = Bridge { comm: over, far_leader, tag };
         self.create(local, |engine, new| {
             engine.collective(local).launch(move |sides| connect(sides.all(), local.0, new, leader.0, bridge))
         })

@@ -1,8 +1,9 @@
 //! The end of an engine's part in its job.
 
 use super::request::Owner;
-use super::{Engine, Phase, Request, State};
+use super::{Engine, Phase, Request, RequestId, State};
 use crate::Rank;
+use crate::comm::CommId;
 use crate::transport::{Peer, Transport};
 
 impl State<'_> {
@@ -42,6 +43,17 @@ impl State<'_> {
 }
 
 impl<T: Transport> Engine<'_, T> {
+    /// Whether a communicator has no operation under way, apart from unmatched receives that their owner can
+    /// still cancel, or that no message can come for.
+    pub fn is_quiet(&self, comm: CommId) -> bool {
+        let mut requests = self.state.requests.iter().filter(|(_, request)| request.comm == Some(comm.0));
+        requests.all(|(id, request)| match request.phase {
+            Phase::Complete | Phase::Inactive => true,
+            Phase::Posted => request.owner == Owner::User || self.is_hopeless(RequestId(id)),
+            _ => false,
+        })
+    }
+
     /// Finishes freed and buffered operations, then says goodbye to every peer. Call it between polls
     /// until it returns `true`, and then drop the engine; dropped earlier, it looks dead to its peers.
     pub fn leave(&mut self) -> bool {

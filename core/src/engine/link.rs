@@ -222,6 +222,11 @@ impl<'m> Peers<'m> {
         if self.any_lost { self.links[self.find(peer)?].loss } else { None }
     }
 
+    /// Lets the shortcuts work again once no lost peer is left.
+    fn recount_losses(&mut self) {
+        self.any_lost = self.links.iter().any(|(_, link)| link.loss.is_some());
+    }
+
     /// The peers that went without a goodbye.
     pub fn deaths(&self) -> impl Iterator<Item = (Peer, Loss)> {
         let links = self.links.iter().take(if self.any_lost { usize::MAX } else { 0 });
@@ -275,6 +280,15 @@ impl State<'_> {
         added.unwrap_or(PeerName { job: self.job.id, rank: Rank(peer.0) })
     }
 
+    pub fn is_known(&self, peer: Peer) -> bool {
+        peer.0 < self.job.size || self.peers.find(peer).is_some()
+    }
+
+    fn added_link(&self, peer: Peer) -> Result<Id<Link>> {
+        let link = self.peers.find(peer).filter(|&link| self.peers[link].name.is_some());
+        link.ok_or(Error::invalid(Argument::Rank, "the call needs a peer that was added"))
+    }
+
     pub fn peer_named(&self, name: PeerName) -> Option<Peer> {
         if name.job == self.job.id {
             return (name.rank.0 < self.job.size).then_some(Peer(name.rank.0));
@@ -306,21 +320,53 @@ impl<T: Transport> Engine<'_, T> {
         Ok(peers[link].peer)
     }
 
-    /// Says goodbye to an added peer that is in no group any more, and forgets its unmatched messages.
-    /// Call it between polls until it returns `true`; the peer's number may then be used again.
-    pub fn drop_peer(&mut self, peer: Peer) -> Result<bool> {
+    /// The name by which other engines know a peer.
+    pub fn peer_name(&self, peer: Peer) -> PeerName {
+        self.state.name_of(peer)
+    }
+
+    /// Whether neither end is known to have closed the link to a peer, or died.
+    pub fn is_peer_open(&self, peer: Peer) -> bool {
+        self.state.is_known(peer) && self.state.peers.loss(peer).is_none()
+    }
+
+    /// Says goodbye to an added peer, which stays in its groups. Call it between polls until it returns
+    /// `true`: the transport has then let go of the peer.
+    pub fn close_peer(&mut self, peer: Peer) -> Result<bool> {
         let state = &mut self.state;
-        let link = state.peers.find(peer).filter(|&link| state.peers[link].name.is_some());
-        let link = link.ok_or(Error::invalid(Argument::Rank, "only a peer that was added can be dropped"))?;
-        if state.comms.any_group_has(peer) {
-            return Err(Error::invalid(Argument::Group, "the peer is still a member of a group"));
-        }
+        let link = state.added_link(peer)?;
         if state.peers[link].loss.is_none() && !state.peers[link].busy {
             state.cut_off(link, Loss::Left);
         }
-        if !state.peers[link].released || state.peers.unreaped {
+        Ok(state.peers[link].released && !state.peers.unreaped)
+    }
+
+    /// Starts afresh with a [closed](Self::close_peer) peer, under the same number. That peer must do the
+    /// same, or add this one anew, and the transport must learn to reach it again.
+    pub fn renew_peer(&mut self, peer: Peer) -> Result<()> {
+        let state = &mut self.state;
+        let id = state.added_link(peer)?;
+        let link = &mut state.peers[id];
+        if !link.released || link.busy {
+            return Err(Error::invalid(Argument::Rank, "only a peer that has been closed can be renewed"));
+        }
+        state.budget.close(&mut link.allowance);
+        *link = Link { chain: link.chain, ..Link::new(peer, link.name, 0) };
+        state.peers.recount_losses();
+        Ok(())
+    }
+
+    /// [Closes](Self::close_peer) an added peer that is in no group any more, and forgets its unmatched
+    /// messages. Call it between polls until it returns `true`; the peer's number may then be used again.
+    pub fn drop_peer(&mut self, peer: Peer) -> Result<bool> {
+        let link = self.state.added_link(peer)?;
+        if self.state.comms.any_group_has(peer) {
+            return Err(Error::invalid(Argument::Group, "the peer is still a member of a group"));
+        }
+        if !self.close_peer(peer)? {
             return Ok(false);
         }
+        let state = &mut self.state;
         state.discard_unexpected(|_, message| message.peer == peer);
         state.budget.close(&mut state.peers[link].allowance);
         let peers = &mut state.peers;
@@ -328,6 +374,7 @@ impl<T: Transport> Engine<'_, T> {
         peers.links.remove(link);
         peers.added -= 1;
         peers.recent = Peers::NONE_RECENT;
+        peers.recount_losses();
         Ok(true)
     }
 }
