@@ -1,0 +1,314 @@
+//! The life of one queue pair.
+//!
+//! Both ends send a greeting over the channel, and connect their queue pairs. Each then sends a *probe*, one
+//! full packet, and the link is open once both have arrived. Every later message is a frame, but for the last:
+//! an empty one, the goodbye. When both goodbyes have passed, the channel says its own.
+
+#[allow(unsafe_code)]
+mod bulk;
+mod sender;
+
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+
+use dunlin_core::transport::{Moved, Peer, Region, Sent, Sink, Ticket, Transfer, Transport};
+
+pub(crate) use self::sender::Outbox;
+
+use self::bulk::{Fetches, Offers};
+use self::sender::{Purpose, Sender};
+use crate::address::{Address, Greeting, NUMBER_MASK};
+use crate::device::Setup;
+use crate::sys::{Inbox, Payload, QueuePair};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Stage {
+    /// The peer's address is not known.
+    Calling,
+    /// The queue pair is connected, but the peer's may not be.
+    Connected,
+    /// The probe is on its way.
+    Probing,
+    /// The probe has arrived, and the peer's is awaited.
+    Proven,
+    Open,
+    SaidGoodbye,
+    /// All has arrived, in both directions.
+    Over,
+    Stopped,
+}
+
+pub(crate) struct Link {
+    // These three are dropped in this order.
+    offers: Offers,
+    sender: Sender,
+    fetches: Fetches,
+    pub peer: Peer,
+    stage: Stage,
+    /// This host's own address while it is calling.
+    pub path: Address,
+    first_packet: u32,
+    /// Whether the last greeting said that this end is ready.
+    told: Option<bool>,
+    peer_is_ready: bool,
+    heard_probe: bool,
+    heard_goodbye: bool,
+    is_closing: bool,
+}
+
+/// What a turn at a link came to.
+#[derive(PartialEq, Eq)]
+pub(crate) enum Turn {
+    Idle,
+    Worked,
+    /// It was closed before the peer could have sent on it, so it can just be dropped.
+    Unneeded,
+}
+
+impl Link {
+    pub fn new(peer: Peer, setup: &Setup, inbox: &Inbox) -> io::Result<Self> {
+        let pair = QueuePair::new(&setup.domain, inbox, setup.route, setup.send_depth)?;
+        Ok(Self {
+            offers: Offers::new(),
+            // Late packets for an earlier queue pair with this number are then out of sequence.
+            first_packet: RandomState::new().hash_one(pair.number) as u32 & NUMBER_MASK,
+            sender: Sender::new(pair, setup.send_depth),
+            fetches: Fetches::new(),
+            peer,
+            stage: Stage::Calling,
+            path: setup.address,
+            told: None,
+            peer_is_ready: false,
+            heard_probe: false,
+            heard_goodbye: false,
+            is_closing: false,
+        })
+    }
+
+    pub fn number(&self) -> u32 {
+        self.sender.pair.number
+    }
+
+    /// Whether no frame has been taken for the peer, so that the channel could still carry them all.
+    pub fn is_unopened(&self) -> bool {
+        self.stage < Stage::Open
+    }
+
+    pub fn is_probing(&self) -> bool {
+        self.stage == Stage::Probing
+    }
+
+    /// Whether the channel has been told to say goodbye, or has no need to.
+    pub fn is_over(&self) -> bool {
+        self.stage >= Stage::Over
+    }
+
+    pub fn heard_goodbye(&self) -> bool {
+        self.heard_goodbye
+    }
+
+    /// Whether no completion of a request is still to come.
+    pub fn is_quiet(&self) -> bool {
+        self.sender.in_flight() == 0
+    }
+
+    /// Whether the peer may have sent frames, and has not said that all have arrived.
+    pub fn awaits_goodbye(&self) -> bool {
+        self.heard_probe && !self.heard_goodbye
+    }
+
+    /// Whether polls must give it [`turn`](Self::turn)s.
+    #[inline]
+    pub fn is_busy(&self) -> bool {
+        self.stage < Stage::Over && (self.is_unopened() || self.is_closing || self.fetches.has_unasked())
+    }
+
+    #[inline]
+    fn takes_more(&self) -> bool {
+        self.stage == Stage::Open && !self.is_closing
+    }
+
+    /// The error calls the peer "it".
+    pub fn hear(&mut self, greeting: &Greeting, setup: &Setup) -> Result<(), String> {
+        self.peer_is_ready |= greeting.is_ready;
+        if self.stage == Stage::Calling {
+            self.path = setup.address.path_to(&greeting.address)?;
+            let packets = [self.first_packet, greeting.first_packet];
+            let connected = self.sender.pair.connect(setup.route, &self.path, greeting.pair, packets);
+            connected.map_err(|error| format!("there is no route to its GID {}: {error}", self.path.gid))?;
+            self.stage = Stage::Connected;
+        }
+        Ok(())
+    }
+
+    pub fn turn(
+        &mut self,
+        channel: &mut impl Transport,
+        outbox: &mut Outbox,
+        setup: &Setup,
+    ) -> io::Result<Turn> {
+        if self.is_closing && self.stage < Stage::Probing {
+            return Ok(Turn::Unneeded);
+        }
+        let before = self.stage;
+        let mut worked = self.stage <= Stage::Connected && self.greet(channel, setup);
+        let may_probe = self.stage == Stage::Connected && self.told.is_some() && self.peer_is_ready;
+        if may_probe && self.sender.has_room(outbox, 1) {
+            self.sender.probe(outbox, self.path.mtu.into())?;
+            self.stage = Stage::Probing;
+        }
+        if self.stage == Stage::Proven && self.heard_probe {
+            self.stage = Stage::Open;
+        }
+        if self.stage == Stage::Open {
+            worked |= self.fetches.ask(&mut self.sender, outbox, &self.path)?;
+            // The peer may drop its offers once it has heard the goodbye.
+            if self.is_closing && self.fetches.is_empty() && self.sender.has_room(outbox, 1) {
+                self.sender.request(outbox, Purpose::Awaited, |pair, request, _| {
+                    pair.send(request, Payload::Inline(&[]))
+                })?;
+                self.stage = Stage::SaidGoodbye;
+            }
+        }
+        if self.stage == Stage::SaidGoodbye && self.heard_goodbye && self.is_quiet() {
+            channel.disconnect(self.peer);
+            self.stage = Stage::Over;
+        }
+        Ok(if worked || self.stage != before { Turn::Worked } else { Turn::Idle })
+    }
+
+    /// A second greeting is needed only if the first ones crossed: otherwise the probe tells the peer.
+    fn greet(&mut self, channel: &mut impl Transport, setup: &Setup) -> bool {
+        let is_ready = self.stage == Stage::Connected;
+        if self.told.is_some_and(|told| told == is_ready || self.peer_is_ready) {
+            return false;
+        }
+        let greeting = Greeting {
+            address: setup.address,
+            pair: self.number(),
+            first_packet: self.first_packet,
+            is_ready,
+        };
+        let is_taken = channel.send(self.peer, Greeting::LEN, |out| greeting.write(out)) != Sent::Full;
+        if is_taken {
+            self.told = Some(is_ready);
+        }
+        is_taken
+    }
+
+    /// After an error, `fill` has been called.
+    #[inline]
+    pub fn send(
+        &mut self,
+        outbox: &mut Outbox,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> io::Result<Sent> {
+        if !self.takes_more() || !self.sender.can_send(outbox, len) {
+            return Ok(Sent::Full);
+        }
+        self.sender.send(outbox, len, fill).map(|()| Sent::Gone)
+    }
+
+    pub fn offer(
+        &mut self,
+        outbox: &mut Outbox,
+        setup: &Setup,
+        source: Region,
+        is_short: &mut bool,
+    ) -> Option<Ticket> {
+        // If the ticket cannot be sent now, the offer would be withdrawn and made again at every poll.
+        if !self.takes_more() || !self.sender.can_send(outbox, dunlin_core::transport::MIN_FRAME_LIMIT) {
+            return None;
+        }
+        self.offers.add(&mut self.sender, outbox, setup, &self.path, source, is_short)
+    }
+
+    pub fn withdraw(&mut self, ticket: Ticket) {
+        self.offers.withdraw(ticket);
+    }
+
+    /// A fetch that is taken starts at the next turn.
+    pub fn fetch(
+        &mut self,
+        outbox: &mut Outbox,
+        setup: &Setup,
+        (ticket, target, transfer): (Ticket, Region, Transfer),
+        is_short: &mut bool,
+    ) -> io::Result<bool> {
+        if !self.takes_more() || self.path.reads == 0 {
+            return Ok(false);
+        }
+        if self.fetches.add(setup, ticket, target, transfer, is_short) {
+            return Ok(true);
+        }
+        self.fetches.decline(&mut self.sender, outbox, ticket).map(|()| false)
+    }
+
+    #[inline]
+    pub fn receive(&mut self, message: &[u8], sink: &mut impl Sink) {
+        if !self.heard_probe {
+            (self.heard_probe, self.peer_is_ready) = (true, true);
+            return;
+        }
+        // The peer would not have gone on without the probe from here.
+        self.stage = self.stage.max(Stage::Open);
+        if message.is_empty() {
+            (self.heard_goodbye, self.is_closing) = (true, true);
+        } else if !self.heard_goodbye {
+            // The rest of the batch has left the queue, so it is delivered whatever the answer.
+            sink.frame(self.peer, message);
+        }
+    }
+
+    pub fn note_revocation(&mut self, key: u32) {
+        self.offers.note_revocation(key);
+    }
+
+    #[inline]
+    pub fn complete(&mut self, outbox: &mut Outbox, id: u64, sink: &mut impl Sink) -> io::Result<()> {
+        if self.stage == Stage::Stopped {
+            return Ok(());
+        }
+        match self.sender.complete(outbox, id) {
+            Purpose::Probe => self.stage = self.stage.max(Stage::Proven),
+            Purpose::Awaited => self.offers.note_completions(&self.sender),
+            Purpose::Read => {
+                if let Some(transfer) = self.fetches.complete_read(&mut self.sender, outbox)? {
+                    sink.moved(transfer, Moved::Whole);
+                }
+            }
+            Purpose::Small | Purpose::Slot(_) => {}
+        }
+        Ok(())
+    }
+
+    pub fn close(&mut self) {
+        self.is_closing = true;
+    }
+
+    pub fn is_closing(&self) -> bool {
+        self.is_closing
+    }
+
+    /// Ends the traffic and all offers. What has arrived can still be received.
+    pub fn stop(&mut self) {
+        if self.stage != Stage::Stopped {
+            self.stage = Stage::Stopped;
+            self.sender.pair.stop();
+            self.offers.clear();
+        }
+    }
+
+    /// For a link that has stopped, once its completions have been taken.
+    pub fn release(mut self, outbox: &mut Outbox) {
+        self.sender.abandon(outbox);
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        // No bind may start once its window has gone.
+        self.stop();
+    }
+}

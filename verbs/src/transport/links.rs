@@ -1,0 +1,522 @@
+//! The way to each peer, and how links begin and end.
+
+use std::fmt::Display;
+use std::mem;
+use std::time::{Duration, Instant};
+
+use dunlin_core::transport::{Loss, Peer, Region, Sent, Sink, Ticket, Transfer, Transport};
+
+use crate::address::{Address, Greeting};
+use crate::device::{RAISE_LOCK_LIMIT, Setup};
+use crate::link::{Link, Outbox, Turn};
+use crate::memory::kept;
+use crate::plain::{MARK, Refusals};
+use crate::sys::{Alarm, Inbox, Pool};
+
+/// How long a card may take to complete what a stopped queue pair had begun. Not all cards tell.
+const SETTLING_TIME: Duration = Duration::from_millis(2);
+
+pub(super) struct Ending {
+    pub loss: Loss,
+    /// `None` if the channel saw it.
+    pub explanation: Option<String>,
+}
+
+pub(super) enum Way {
+    Unused,
+    Link(u32),
+    Channel,
+    Lost(Box<Ending>),
+}
+
+/// A stopped queue pair is kept until its completions have been taken. They hold the peer's last frames, and
+/// receive buffers that destroying it would lose.
+struct Drain {
+    /// `None` if the link is no longer the way to its peer.
+    ending: Option<Ending>,
+    settled_at: Instant,
+    /// Once it has settled: after how many more polls even a queue that is never empty has been read through.
+    polls: Option<u32>,
+}
+
+pub(super) struct Entry {
+    pub link: Link,
+    drain: Option<Drain>,
+    is_listed: bool,
+}
+
+impl Entry {
+    #[inline]
+    pub fn is_abandoned(&self) -> bool {
+        matches!(self.drain, Some(Drain { ending: None, .. }))
+    }
+}
+
+/// Why the channel is to carry a peer's frames. The texts call the peer "it".
+enum Fallback {
+    /// The peer knows, and has said so.
+    Refused,
+    Failed(String),
+}
+
+pub(super) struct Links {
+    // First, so that the queue pairs go before the queues that they share.
+    pub entries: Vec<Option<Box<Entry>>>,
+    pub inbox: Inbox,
+    pub outbox: Outbox,
+    setup: Setup,
+    ways: Vec<Way>,
+    /// Each queue pair's number and entry, in rising order.
+    pub numbers: Vec<(u32, u32)>,
+    /// The entries that are given a turn by each poll, and those that are draining.
+    listed: Vec<u32>,
+    draining: Vec<u32>,
+    /// Peers whose loss the next poll reports.
+    reports: Vec<Peer>,
+    pub refusals: Refusals,
+    /// Peers to which the channel must say goodbye.
+    goodbyes: Vec<Peer>,
+    /// Ports that a probe did not reach, so that their other ranks need not be waited for.
+    unreachable: Vec<Address>,
+    /// Why the card can no longer be used.
+    pub breakdown: Option<String>,
+    pub may_fall_back: bool,
+    pub is_leaving: bool,
+    pub warn: Box<dyn FnMut(&str) + Send>,
+    has_warned_of_fallback: bool,
+    /// Whether a registration has been refused for the limit on locked memory.
+    is_short: bool,
+}
+
+impl Links {
+    pub fn new(inbox: Inbox, outbox: Outbox, setup: Setup) -> Self {
+        Self {
+            entries: Vec::new(),
+            inbox,
+            outbox,
+            setup,
+            ways: Vec::new(),
+            numbers: Vec::new(),
+            listed: Vec::new(),
+            draining: Vec::new(),
+            reports: Vec::new(),
+            refusals: Refusals::default(),
+            goodbyes: Vec::new(),
+            unreachable: Vec::new(),
+            breakdown: None,
+            may_fall_back: true,
+            is_leaving: false,
+            warn: Box::new(|_| ()),
+            has_warned_of_fallback: false,
+            is_short: false,
+        }
+    }
+
+    #[inline]
+    pub fn way(&self, peer: Peer) -> &Way {
+        self.ways.get(peer.index()).unwrap_or(&Way::Unused)
+    }
+
+    fn set_way(&mut self, peer: Peer, way: Way) {
+        if self.ways.len() <= peer.index() {
+            self.ways.resize_with(peer.index() + 1, || Way::Unused);
+        }
+        self.ways[peer.index()] = way;
+    }
+
+    #[inline]
+    pub fn at(&mut self, index: u32) -> &mut Entry {
+        entry(&mut self.entries, index)
+    }
+
+    pub fn link(&self, peer: Peer) -> Option<&Link> {
+        let &Way::Link(index) = self.way(peer) else { return None };
+        self.entries[index as usize].as_ref().map(|entry| &entry.link)
+    }
+
+    /// Whether this holds for each link that is the way to a peer.
+    pub fn all(&self, holds: impl Fn(&Link) -> bool) -> bool {
+        self.entries.iter().flatten().all(|entry| entry.is_abandoned() || holds(&entry.link))
+    }
+
+    #[inline]
+    pub fn list(&mut self, index: u32) {
+        if !mem::replace(&mut self.at(index).is_listed, true) {
+            self.listed.push(index);
+        }
+    }
+
+    /// Chooses the way to a peer that has none.
+    #[cold]
+    pub fn begin(&mut self, peer: Peer) {
+        if self.is_leaving {
+            return self.close(peer);
+        }
+        let made = match &self.breakdown {
+            Some(breakdown) => Err(breakdown.clone()),
+            None => Link::new(peer, &self.setup, &self.inbox)
+                .map_err(|error| format!("no more queue pairs can be made: {error}; {RAISE_LOCK_LIMIT}")),
+        };
+        let link = match made {
+            Ok(link) => link,
+            Err(why) => return self.fall_back(peer, Fallback::Failed(why)),
+        };
+        let index = self.entries.iter().position(Option::is_none).unwrap_or_else(|| {
+            self.entries.push(None);
+            self.entries.len() - 1
+        });
+        let number = (link.number(), index as u32);
+        self.numbers.insert(self.numbers.partition_point(|&other| other < number), number);
+        self.entries[index] = Some(Box::new(Entry { link, drain: None, is_listed: false }));
+        self.listed.reserve(self.entries.len());
+        self.set_way(peer, Way::Link(index as u32));
+        self.list(index as u32);
+    }
+
+    #[inline]
+    pub fn send(&mut self, index: u32, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
+        assert!(
+            (1..=Pool::SLOT_LEN).contains(&len),
+            "a frame of {len} bytes, with a limit of {}",
+            Pool::SLOT_LEN
+        );
+        entry(&mut self.entries, index).link.send(&mut self.outbox, len, fill).unwrap_or_else(|error| {
+            self.fail(index, &error);
+            Sent::Queued
+        })
+    }
+
+    pub fn offer(&mut self, index: u32, source: Region) -> Option<Ticket> {
+        let mut is_short = false;
+        let ticket =
+            entry(&mut self.entries, index).link.offer(&mut self.outbox, &self.setup, source, &mut is_short);
+        self.note_shortage(is_short, source);
+        ticket
+    }
+
+    pub fn fetch(
+        &mut self,
+        index: u32,
+        wanted: (Ticket, Region, Transfer),
+        channel: &mut impl Transport,
+    ) -> bool {
+        let mut is_short = false;
+        let taken =
+            entry(&mut self.entries, index).link.fetch(&mut self.outbox, &self.setup, wanted, &mut is_short);
+        self.note_shortage(is_short, wanted.1);
+        let taken = taken.inspect_err(|error| self.fail(index, error)).unwrap_or(false);
+        if taken {
+            self.turn(index, channel);
+            self.list(index);
+        }
+        taken
+    }
+
+    fn note_shortage(&mut self, is_short: bool, region: Region) {
+        if is_short && !mem::replace(&mut self.is_short, true) {
+            (self.warn)(&format!(
+                "verbs copies large messages, such as one of {} bytes, that do not fit the limit on locked \
+                 memory; {RAISE_LOCK_LIMIT}",
+                region.len()
+            ));
+        }
+    }
+
+    /// Takes a frame from the channel. Returns whether it is for the engine.
+    #[inline]
+    pub fn hear(&mut self, peer: Peer, frame: &[u8]) -> bool {
+        let is_greeting = frame.starts_with(&MARK);
+        if !matches!(self.way(peer), Way::Channel | Way::Lost(_)) {
+            self.negotiate(peer, if is_greeting { frame } else { &MARK });
+        }
+        !is_greeting && matches!(self.way(peer), Way::Channel)
+    }
+
+    #[cold]
+    fn negotiate(&mut self, peer: Peer, frame: &[u8]) {
+        let is_at = |port: &Address, other: &Address| (port.lid, port.gid) == (other.lid, other.gid);
+        let greeting = match Greeting::read(frame) {
+            None if frame == MARK => Err(Fallback::Refused),
+            None => Err(Fallback::Failed("it runs another version of Dunlin".into())),
+            Some(greeting) if self.unreachable.iter().any(|port| is_at(port, &greeting.address)) => {
+                Err(Fallback::Failed(format!("its port at {} has not answered before", greeting.address.gid)))
+            }
+            Some(greeting) => Ok(greeting),
+        };
+        if greeting.is_ok() && matches!(self.way(peer), Way::Unused) {
+            self.begin(peer);
+        }
+        match (greeting, self.way(peer)) {
+            (Err(fallback), Way::Unused) => self.fall_back(peer, fallback),
+            (greeting, &Way::Link(index)) => {
+                let link = &mut entry(&mut self.entries, index).link;
+                let heard =
+                    greeting.and_then(|greeting| link.hear(&greeting, &self.setup).map_err(Fallback::Failed));
+                match heard {
+                    Ok(()) => {}
+                    Err(fallback) if link.is_unopened() => self.fall_back(peer, fallback),
+                    Err(_) => self.fail(index, &"the other end gave it up"),
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn fall_back(&mut self, peer: Peer, fallback: Fallback) {
+        let is_closing = self.link(peer).is_some_and(Link::is_closing);
+        self.abandon(peer);
+        let why = match fallback {
+            Fallback::Refused => "it has no verbs, or cannot reach this host through them".into(),
+            Fallback::Failed(why) => {
+                self.refusals.owe(peer);
+                if self.may_fall_back && !mem::replace(&mut self.has_warned_of_fallback, true) {
+                    (self.warn)(&format!("verbs is not used with peer {peer}, since {why}"));
+                }
+                why
+            }
+        };
+        if is_closing || !self.may_fall_back {
+            self.goodbyes.push(peer);
+        }
+        if is_closing || self.may_fall_back {
+            return self.set_way(peer, Way::Channel);
+        }
+        let explanation = Some(format!("verbs was asked for, but {why}"));
+        self.set_way(peer, Way::Lost(Box::new(Ending { loss: Loss::Unreachable, explanation })));
+        self.reports.push(peer);
+    }
+
+    /// Parts a peer from its link, if it has one.
+    fn abandon(&mut self, peer: Peer) {
+        if let Way::Link(index) = *self.way(peer) {
+            self.stop(index).ending = None;
+        }
+    }
+
+    pub fn forget(&mut self, peer: Peer) {
+        self.abandon(peer);
+        self.set_way(peer, Way::Unused);
+        self.refusals.forget(peer);
+        self.reports.retain(|&other| other != peer);
+        self.goodbyes.retain(|&other| other != peer);
+    }
+
+    fn stop(&mut self, index: u32) -> &mut Drain {
+        let entry = entry(&mut self.entries, index);
+        entry.drain.get_or_insert_with(|| {
+            entry.link.stop();
+            self.draining.push(index);
+            Drain { ending: None, settled_at: Instant::now() + SETTLING_TIME, polls: None }
+        })
+    }
+
+    /// Ends a link whose queue pair has failed. The peer learns of it from a goodbye on the channel alone.
+    #[cold]
+    pub fn fail(&mut self, index: u32, cause: &dyn Display) {
+        let Entry { link, drain: None, .. } = entry(&mut self.entries, index) else { return };
+        let (peer, path) = (link.peer, link.path);
+        if link.is_probing() {
+            self.unreachable.push(path);
+        }
+        if link.is_unopened() {
+            let why = format!(
+                "its port at {} does not answer packets of {} bytes: {cause}; check the fabric, or set \
+                 DUNLIN_VERBS_DEVICE, DUNLIN_VERBS_GID or DUNLIN_VERBS_MTU",
+                path.gid, path.mtu
+            );
+            return self.fall_back(peer, Fallback::Failed(why));
+        }
+        // After its goodbye nothing is missing, and the peer may have closed its end.
+        let ending = if link.heard_goodbye() {
+            Ending { loss: Loss::Left, explanation: Some("it said goodbye".into()) }
+        } else {
+            let explanation = format!("the queue pair to its port at {} failed: {cause}", path.gid);
+            Ending { loss: Loss::Unreachable, explanation: Some(explanation) }
+        };
+        self.stop(index).ending = Some(ending);
+        self.goodbyes.push(peer);
+    }
+
+    #[cold]
+    pub fn break_down(&mut self, cause: &dyn Display) {
+        let breakdown = format!("{} has failed: {cause}", self.setup.domain.card.name);
+        for index in 0..self.entries.len() {
+            if self.entries[index].is_some() {
+                self.fail(index as u32, &breakdown);
+            }
+        }
+        self.breakdown = Some(breakdown);
+    }
+
+    pub fn hear_alarms(&mut self) {
+        while let Some(Alarm { pair, text }) = self.inbox.alarm() {
+            match pair.map(|pair| find(&self.numbers, pair)) {
+                Some(Some(index)) => self.fail(index, &text),
+                Some(None) => {}
+                None => self.break_down(&text),
+            }
+        }
+    }
+
+    /// The channel has lost a peer. Returns whether the engine can be told at once.
+    pub fn hear_of_loss(&mut self, peer: Peer, loss: Loss) -> bool {
+        self.refusals.forget(peer);
+        match *self.way(peer) {
+            Way::Link(index) => {
+                let ending = &mut self.stop(index).ending;
+                // A death is the cause of whatever else went wrong.
+                if ending.is_none() || loss == Loss::Died {
+                    *ending = Some(Ending { loss, explanation: None });
+                }
+                false
+            }
+            Way::Lost(_) => false,
+            Way::Unused | Way::Channel => {
+                self.set_way(peer, Way::Channel);
+                true
+            }
+        }
+    }
+
+    /// Has the next poll report a peer's loss again, and returns whether it is lost.
+    pub fn report_if_lost(&mut self, peer: Peer) -> bool {
+        let is_lost = matches!(self.way(peer), Way::Lost(_));
+        if is_lost && !self.reports.contains(&peer) {
+            self.reports.push(peer);
+        }
+        is_lost
+    }
+
+    pub fn close(&mut self, peer: Peer) {
+        match *self.way(peer) {
+            Way::Link(index) => {
+                self.at(index).link.close();
+                self.list(index);
+            }
+            Way::Lost(_) => drop(self.report_if_lost(peer)),
+            Way::Unused | Way::Channel => {
+                self.set_way(peer, Way::Channel);
+                self.goodbyes.push(peer);
+            }
+        }
+    }
+
+    pub fn close_all(&mut self) {
+        self.is_leaving = true;
+        for peer in (0..self.ways.len() as u32).map(Peer) {
+            if matches!(self.way(peer), Way::Link(_) | Way::Channel) {
+                self.close(peer);
+            }
+        }
+    }
+
+    fn turn(&mut self, index: u32, channel: &mut impl Transport) -> bool {
+        let link = &mut entry(&mut self.entries, index).link;
+        match link.turn(channel, &mut self.outbox, &self.setup) {
+            Ok(Turn::Unneeded) => {
+                let peer = link.peer;
+                self.fall_back(peer, Fallback::Refused);
+            }
+            Ok(turn) => return turn == Turn::Worked,
+            Err(error) => self.fail(index, &error),
+        }
+        true
+    }
+
+    /// Sends what is owed, as far as there is room. Returns whether anything came of it.
+    #[inline]
+    pub fn attend(&mut self, channel: &mut impl Transport) -> bool {
+        let worked = !self.listed.is_empty() && self.attend_listed(channel);
+        let worked = worked | self.refusals.send(channel) | !self.goodbyes.is_empty();
+        while let Some(peer) = self.goodbyes.pop() {
+            self.refusals.forget(peer);
+            channel.disconnect(peer);
+        }
+        worked
+    }
+
+    fn attend_listed(&mut self, channel: &mut impl Transport) -> bool {
+        let (mut listed, mut worked) = (mem::take(&mut self.listed), false);
+        listed.retain(|&index| {
+            worked |= self.turn(index, channel);
+            let entry = self.at(index);
+            entry.is_listed = entry.link.is_busy();
+            entry.is_listed
+        });
+        self.listed = listed;
+        worked
+    }
+
+    /// Whether polls have something to do that no descriptor will tell of.
+    #[inline]
+    pub fn has_endings(&self) -> bool {
+        !(self.draining.is_empty() && self.reports.is_empty() && self.goodbyes.is_empty())
+    }
+
+    /// Drops the links that have drained, and reports losses. `is_empty` is what the poll found of the queue.
+    #[cold]
+    pub fn finish_endings(&mut self, is_empty: bool, sink: &mut impl Sink) -> bool {
+        let (mut draining, now) = (mem::take(&mut self.draining), Instant::now());
+        let (before, most_polls) = (draining.len(), self.setup.completions.div_ceil(Inbox::BATCH as u32));
+        draining.retain(|&index| {
+            let Entry { link, drain: Some(drain), .. } = self.at(index) else { unreachable!() };
+            let is_drained = match drain.polls {
+                // Nothing follows a goodbye.
+                _ if link.heard_goodbye() && link.is_quiet() => true,
+                Some(polls) => {
+                    drain.polls = polls.checked_sub(1);
+                    is_empty || polls == 0
+                }
+                None => {
+                    drain.polls = (now >= drain.settled_at).then_some(most_polls);
+                    false
+                }
+            };
+            if is_drained {
+                self.remove(index);
+            }
+            !is_drained
+        });
+        self.draining = draining;
+        let worked = self.draining.len() < before || !self.reports.is_empty();
+        for peer in mem::take(&mut self.reports) {
+            if let Way::Lost(ending) = self.way(peer) {
+                sink.lost(peer, ending.loss);
+            }
+        }
+        worked
+    }
+
+    fn remove(&mut self, index: u32) {
+        let Some(entry) = self.entries[index as usize].take() else { return };
+        let Entry { link, drain, .. } = *entry;
+        self.numbers.retain(|&(_, other)| other != index);
+        self.listed.retain(|&other| other != index);
+        if let Some(mut ending) = drain.and_then(|drain| drain.ending) {
+            if ending.loss == Loss::Left && link.awaits_goodbye() {
+                let explanation = Some("its end of the queue pair failed".into());
+                ending = Ending { loss: Loss::Unreachable, explanation };
+            }
+            self.set_way(link.peer, Way::Lost(Box::new(ending)));
+            self.reports.push(link.peer);
+        }
+        link.release(&mut self.outbox);
+    }
+}
+
+impl Drop for Links {
+    fn drop(&mut self) {
+        kept::release(&self.setup.domain);
+    }
+}
+
+#[inline]
+pub(super) fn entry(entries: &mut [Option<Box<Entry>>], index: u32) -> &mut Entry {
+    entries[index as usize].as_mut().expect("an index is forgotten with its entry")
+}
+
+/// The entry of the queue pair with this number.
+#[inline]
+pub(super) fn find(numbers: &[(u32, u32)], pair: u32) -> Option<u32> {
+    numbers.binary_search_by_key(&pair, |&(number, _)| number).ok().map(|place| numbers[place].1)
+}

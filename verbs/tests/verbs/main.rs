@@ -1,0 +1,1 @@
+//! The transport on a real device.
