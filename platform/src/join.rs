@@ -18,6 +18,7 @@ use dunlin_shm::{Segment, Shm};
 use dunlin_uring_tcp::{Identity, Listening, Secret, Tcp};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+pub(crate) use hosts::MAPPING_KEY;
 pub(crate) use launcher::Launcher;
 pub(crate) use rendezvous::Directory;
 pub use rendezvous::Rendezvous;
@@ -196,8 +197,12 @@ fn attach(
 ) -> Result<Shm, InitError> {
     let mut options = dunlin_shm::Options::default();
     options.crowded = crowded || settings.wait == crate::Wait::Sleep;
-    options.cross_process_copy = settings.cross_process_copy;
-    options.trusted_ancestor = Some(std::os::unix::process::parent_id()).filter(|&parent| parent > 1);
+    let spins = settings.wait == crate::Wait::Spin;
+    options.cross_process_copy = settings.cross_process_copy.unwrap_or(!spins);
+    options.trusts_signs_of_life = spins;
+    options.pretouch = settings.pretouch > 0;
+    options.trusted_ancestor =
+        Some(std::os::unix::process::parent_id()).filter(|&parent| parent > 1 && settings.trusts_parent);
     let mut shm = Shm::attach(segment, index, options).doing("attach to this host's shared memory")?;
     shm.wake_by_descriptor(has_tcp).doing("make a socket to be woken through")?;
     Ok(shm)

@@ -13,6 +13,12 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
+//! | To | See |
+//! |---|---|
+//! | start the ranks without a launcher | [`init_forked`], [`run_threads`] |
+//! | find the other ranks by means of your own | [`init_through`] |
+//! | sleep in an event loop, such as tokio's | [`EventSource`], [`RequestFuture`] |
+//!
 //! The rest is in [`dunlin_core`], all of which this crate exports. Start at its
 //! [`Communicator`](dunlin_core::Communicator).
 
@@ -23,6 +29,7 @@
 pub mod ending;
 mod error;
 mod join;
+mod launch;
 #[allow(unsafe_code)]
 mod lock;
 #[allow(unsafe_code)]
@@ -35,12 +42,15 @@ mod reservation;
 mod settings;
 #[allow(unsafe_code)]
 mod sleep;
+#[allow(unsafe_code)]
+mod steady;
 
 pub use dunlin_core::*;
 pub use dunlin_uring_tcp::{Driver as TcpDriver, InterfaceFilter, Options as TcpOptions};
 pub use error::InitError;
 pub use join::{Rendezvous, init, init_through, init_with};
-pub use mpi::Mpi;
+pub use launch::{RankFailed, init_forked, run_threads};
+pub use mpi::{EventSource, Mpi};
 pub use names::{NameError, Names, Publication};
 pub use network::Network;
 pub use settings::{Setting, Settings, TransportChoice, Wait};

@@ -70,6 +70,15 @@ impl<T> Lock<T> {
         self.value.get_mut()
     }
 
+    /// Makes sure that this thread is not favoured, so that its next `lock` ends the favour if anyone has it.
+    pub fn share(&self) {
+        if self.lock_if_favoured().is_some() {
+            // The mutex orders what this thread did in its favour before the next holder.
+            let _mutex = self.mutex.lock();
+            self.favoured.store(NOBODY, Relaxed);
+        }
+    }
+
     /// The lock, if no other thread has ever used it.
     ///
     /// `end_favour` clears `favoured`, orders every thread's accesses with `membarrier`, then reads the

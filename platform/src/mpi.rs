@@ -1,22 +1,28 @@
 //! A process's engine, with the memory, the lock and the waiting that go with it.
 
+mod events;
+mod tasks;
 mod waiters;
 
 use std::mem::MaybeUninit;
 use std::sync::PoisonError;
-use std::time::{Duration, Instant};
+use std::task::{Context, Poll};
+use std::time::Duration;
 use std::{hint, slice, thread};
 
+use dunlin_core::raw::RequestId;
 use dunlin_core::transport::{Transport, Wake};
 use dunlin_shm::Doorbell;
 use memmap2::MmapMut;
 
+pub use self::events::EventSource;
 use self::waiters::{Waiter, Waiters};
 use crate::error::Doing;
 use crate::join::{Launcher, Membership};
 use crate::lock::{Guard, Lock};
 use crate::pace::{Idle, Pace};
 use crate::sleep::Sleeper;
+use crate::steady::{self, Clock};
 use crate::{Communicator, Engine, Error, InitError, Job, Network, Runtime, Settings, ending, reservation};
 
 /// How long a call waits before it asks whether its peers are alive, and between the questions.
@@ -45,8 +51,10 @@ struct Shared<T: 'static> {
     waiters: Waiters<T>,
     polls: u32,
     last_poll_was_idle: bool,
-    last_check: Instant,
+    clock: Clock,
+    last_check: Duration,
     check_interval: Duration,
+    doorbell: Option<Doorbell>,
 }
 
 impl<T: Transport> Shared<T> {
@@ -62,9 +70,10 @@ impl<T: Transport> Shared<T> {
 
     #[cold]
     fn check_peers_if_due(&mut self) {
-        let now = Instant::now();
+        let now = self.clock.now();
         if now - self.last_check >= self.check_interval {
             self.last_check = now;
+            self.doorbell.iter().for_each(Doorbell::show_life);
             self.engine.check_peers();
             self.report_unowned_error();
         }
@@ -92,7 +101,7 @@ impl<T: Transport + Send + 'static> Mpi<T> {
         doorbell: Option<Doorbell>,
         membership: Membership,
     ) -> Result<Self, InitError> {
-        let sleeper = Sleeper::new(doorbell).doing("make a descriptor to sleep on")?;
+        let sleeper = Sleeper::new(doorbell.clone()).doing("make a descriptor to sleep on")?;
         let peers = settings.limits.peers.saturating_add(job.size as usize);
         let (mut memory, limits) = reservation::reserve(settings.limits.with_peers(peers))?;
         // SAFETY: the mapping stays where it is and is not otherwise touched until it is dropped, which is
@@ -100,7 +109,12 @@ impl<T: Transport + Send + 'static> Mpi<T> {
         let lent =
             unsafe { slice::from_raw_parts_mut(memory.as_mut_ptr().cast::<MaybeUninit<u8>>(), memory.len()) };
         let pace = Pace::new(settings.wait, membership.crowding);
-        let mut engine = Engine::new(lent, limits, job, transport).doing("start the engine")?;
+        let mut engine =
+            Engine::pretouched(lent, limits, job, transport, settings.pretouch).doing("start the engine")?;
+        if settings.pretouch > 0 {
+            steady::pretouch_code();
+        }
+        let clock = Clock::new(settings.wait);
         engine.set_patience(pace.quick_polls() / 2);
         pace.give_way().into_iter().for_each(|give_way| engine.set_give_way(give_way));
         let shared = Shared {
@@ -108,8 +122,10 @@ impl<T: Transport + Send + 'static> Mpi<T> {
             waiters: Waiters::NONE,
             polls: 0,
             last_poll_was_idle: false,
-            last_check: Instant::now(),
+            clock,
+            last_check: clock.now(),
             check_interval: CHECK_INTERVAL,
+            doorbell,
         };
         Ok(Self {
             shared: Lock::new(shared),
@@ -164,6 +180,11 @@ impl<T: Transport + Send + 'static> Mpi<T> {
             directory.abort(status, reason.is_some());
         }
         ending::exit_now(status)
+    }
+
+    /// Ends this rank with no goodbye, as the death of its process would.
+    pub(crate) fn die(mut self) {
+        self.membership.process = 0;
     }
 
     fn launcher<R>(&self, ask: impl FnOnce(&mut Launcher) -> R) -> Option<R> {
@@ -223,6 +244,7 @@ impl<T: Transport + Send + 'static> Mpi<T> {
             }
             if has_news {
                 idle = Idle::default();
+                shared.waiters.wake_event_loop();
             }
             if !has_news || self.shared.is_contended() {
                 drop(shared);
@@ -241,16 +263,18 @@ impl<T: Transport + Send + 'static> Mpi<T> {
 
     fn sleep<'a>(&'a self, mut shared: Guard<'a, Shared<T>>) -> Guard<'a, Shared<T>> {
         let wake = shared.engine.transport().prepare_sleep();
+        shared.waiters.disarm_event_loop();
         if shared.engine.poll() || shared.engine.has_work() || wake == Wake::Now {
+            shared.waiters.wake_event_loop();
             self.sleeper.cancel();
             return shared;
         }
         let most = shared.check_interval;
-        shared.waiters.leader_sleeps = true;
+        (shared.waiters.leader_sleeps, shared.waiters.leader_is_away) = (true, true);
         drop(shared);
         self.sleeper.sleep(wake, most);
         let mut shared = self.shared.lock();
-        shared.waiters.leader_sleeps = false;
+        (shared.waiters.leader_sleeps, shared.waiters.leader_is_away) = (false, false);
         shared.check_peers_if_due();
         shared
     }
@@ -317,6 +341,15 @@ unsafe impl<T: Transport + Send + 'static> Runtime for Mpi<T> {
             result.is_some()
         });
         result.expect("a wait ends only with a result")
+    }
+
+    unsafe fn poll_until<R>(
+        &self,
+        context: &mut Context<'_>,
+        request: Option<RequestId>,
+        done: impl FnOnce(&mut Engine<'_, T>) -> Option<R>,
+    ) -> Poll<R> {
+        self.poll_task(context, request, done)
     }
 }
 

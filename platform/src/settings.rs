@@ -10,7 +10,7 @@ use crate::{InitError, Limits, TcpOptions};
 
 /// The most entries that a pool of the engine can have.
 const MOST_ENTRIES: usize = (1 << 23) - 1;
-const BUDGETS: RangeInclusive<usize> = 64 << 10..=512 << 20;
+const SIZES: RangeInclusive<usize> = 64 << 10..=512 << 20;
 
 /// Variables that the compiler wrappers read.
 const OTHERS_VARIABLES: [&str; 2] = ["DUNLIN_CC", "DUNLIN_CXX"];
@@ -37,7 +37,7 @@ pub enum Wait {
     /// With a core of its own it spins briefly, and with more ranks than cores it yields; then it sleeps.
     #[default]
     Auto,
-    /// It never gives up its core.
+    /// It never gives up its core, and over shared memory it makes no system call.
     Spin,
     /// It sleeps at once.
     Sleep,
@@ -50,6 +50,7 @@ const TRANSPORTS: [(&str, TransportChoice); 4] = [
     ("verbs", TransportChoice::Verbs),
 ];
 const WAITS: [(&str, Wait); 3] = [("auto", Wait::Auto), ("spin", Wait::Spin), ("sleep", Wait::Sleep)];
+const COPYING: [(&str, Option<bool>); 3] = [("auto", None), ("0", Some(false)), ("1", Some(true))];
 const SWITCHES: [(&str, bool); 2] = [("0", false), ("1", true)];
 
 /// How a process takes part in its job. `docs/settings.md` describes each field's variable.
@@ -65,8 +66,12 @@ pub struct Settings {
     /// The sizes of the pools, which cost nothing until they are used. `peers` counts only those beyond
     /// the job's own. If the address space is limited, all but the budget shrink to fit.
     pub limits: Limits,
-    /// Whether large messages may be copied straight between the processes of a host.
-    pub cross_process_copy: bool,
+    /// Whether large messages may be copied straight between the processes of a host. That takes system calls,
+    /// so by default they may unless `wait` is [`Wait::Spin`].
+    pub cross_process_copy: Option<bool>,
+    /// How many bytes of each pool are touched at the start. Unless it is 0, so are the shared memory and
+    /// the library's code.
+    pub pretouch: usize,
     /// How TCP listens and connects.
     pub tcp: TcpOptions,
     /// The folder that holds the user's folder of [published names](crate::Names).
@@ -75,6 +80,8 @@ pub struct Settings {
     pub verbose: bool,
     /// Variables that look like settings but are none.
     pub(crate) unknown: Vec<String>,
+    /// Whether the other ranks descend from this process's parent, and so need its leave to copy.
+    pub(crate) trusts_parent: bool,
 }
 
 impl Default for Settings {
@@ -92,11 +99,13 @@ impl Default for Settings {
             wait: Wait::Auto,
             host_cores: None,
             limits,
-            cross_process_copy: true,
+            cross_process_copy: None,
+            pretouch: 0,
             tcp: TcpOptions::default(),
             names_folder: "/tmp".into(),
             verbose: false,
             unknown: Vec::new(),
+            trusts_parent: true,
         }
     }
 }
@@ -120,7 +129,7 @@ struct Variable {
     show: fn(&Settings) -> String,
 }
 
-const VARIABLES: [Variable; 11] = [
+const VARIABLES: [Variable; 12] = [
     Variable {
         name: "DUNLIN_TRANSPORT",
         description: "What carries the messages: auto, shm or tcp",
@@ -145,14 +154,23 @@ const VARIABLES: [Variable; 11] = [
     Variable {
         name: "DUNLIN_BUDGET",
         description: "The most memory that unmatched messages take on a rank: 64K to 512M",
-        read: |settings, text| read_budget(text).map(|bytes| settings.limits.budget = bytes),
+        read: |settings, text| read_size(text).map(|bytes| settings.limits.budget = bytes),
         show: |settings| settings.limits.budget.to_string(),
     },
     Variable {
         name: "DUNLIN_CROSS_COPY",
-        description: "Whether large messages may be copied straight between processes: 0 or 1",
-        read: |settings, text| choose(&SWITCHES, text).map(|on| settings.cross_process_copy = on),
-        show: |settings| word_for(&SWITCHES, settings.cross_process_copy),
+        description: "Whether large messages may be copied straight between processes: auto, 0 or 1",
+        read: |settings, text| choose(&COPYING, text).map(|choice| settings.cross_process_copy = choice),
+        show: |settings| word_for(&COPYING, settings.cross_process_copy),
+    },
+    Variable {
+        name: "DUNLIN_PRETOUCH",
+        description: "How much of each pool is touched at the start, with the shared memory: 0, or 64K to 512M",
+        read: |settings, text| {
+            settings.pretouch = if text == "0" { 0 } else { read_size(text)? };
+            Ok(())
+        },
+        show: |settings| settings.pretouch.to_string(),
     },
     Variable {
         name: "DUNLIN_VERBOSE",
@@ -222,7 +240,7 @@ fn parse<T: std::str::FromStr<Err: ToString>>(text: &str) -> Result<T, String> {
     text.parse().map_err(|error: T::Err| error.to_string())
 }
 
-fn read_budget(text: &str) -> Result<usize, String> {
+fn read_size(text: &str) -> Result<usize, String> {
     let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
     let shift = match unit.trim().to_ascii_lowercase().as_str() {
         "" => Some(0),
@@ -232,7 +250,7 @@ fn read_budget(text: &str) -> Result<usize, String> {
     };
     let bytes =
         number.parse::<usize>().ok().zip(shift).and_then(|(number, shift)| number.checked_mul(1 << shift));
-    bytes.filter(|bytes| BUDGETS.contains(bytes)).ok_or_else(|| "use a size from 64K to 512M".into())
+    bytes.filter(|bytes| SIZES.contains(bytes)).ok_or_else(|| "use a size from 64K to 512M".into())
 }
 
 fn read_ports(text: &str) -> Result<RangeInclusive<u16>, String> {

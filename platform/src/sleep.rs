@@ -9,7 +9,7 @@ use dunlin_shm::Doorbell;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 
 /// How long to sleep for a transport that cannot wake the process.
-const NAP: Duration = Duration::from_millis(1);
+pub const NAP: Duration = Duration::from_millis(1);
 
 /// How another thread ends a sleep.
 pub enum Sleeper {
@@ -44,6 +44,14 @@ impl Sleeper {
         }
     }
 
+    /// Makes the transports name a descriptor for every later sleep.
+    pub fn always_use_descriptor(&self) -> io::Result<()> {
+        match self {
+            Self::Doorbell(doorbell) => doorbell.always_use_descriptor(),
+            Self::Event(_) => Ok(()),
+        }
+    }
+
     /// For a sleep that was prepared and is not taken.
     pub fn cancel(&self) {
         if let Self::Doorbell(doorbell) = self {
@@ -68,10 +76,10 @@ fn wait_for<const N: usize>(descriptors: [BorrowedFd; N], most: Duration) -> [bo
     polled.map(|polled| !polled.revents().is_empty())
 }
 
-/// A descriptor that a transport has named, only to be waited on.
+/// A descriptor that a transport or an event source has named, only to be waited on.
 pub fn borrow<'a>(descriptor: i32) -> BorrowedFd<'a> {
     assert!(descriptor >= 0);
-    // SAFETY: a transport keeps the descriptor that it names open for as long as it lives, and every
-    // caller is done with it before the transport is dropped.
+    // SAFETY: it stays open for as long as the `Mpi` that holds its owner, and every caller is done with it
+    // before that is dropped.
     unsafe { BorrowedFd::borrow_raw(descriptor) }
 }

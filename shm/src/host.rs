@@ -21,6 +21,9 @@ pub trait Host {
     /// Ends a peer's sleep. `how` is what its bell held.
     fn wake(&self, _peer: Peer, _bell: Bell, _how: u32) {}
 
+    /// A frame has come from the peer since it was last asked after.
+    fn heard_from(&mut self, _peer: Peer) {}
+
     /// Whether a peer is known to have ended without a word.
     fn has_died(&mut self, _peer: Peer) -> bool {
         false

@@ -44,11 +44,20 @@ pub struct Options {
     pub trusted_ancestor: Option<u32>,
     /// Map every page of the segment now, so that no send or poll takes a page fault. Off by default.
     pub pretouch: bool,
+    /// Ask the kernel whether a peer lives only after 2.5 s with no sign of life from it: a frame, or its
+    /// [`Doorbell::show_life`]. A death is then noticed that much later. Off by default.
+    pub trusts_signs_of_life: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { crowded: false, cross_process_copy: true, trusted_ancestor: None, pretouch: false }
+        Self {
+            crowded: false,
+            cross_process_copy: true,
+            trusted_ancestor: None,
+            pretouch: false,
+            trusts_signs_of_life: false,
+        }
     }
 }
 
@@ -67,6 +76,10 @@ impl Host for Linux {
 
     fn wake(&self, peer: Peer, bell: Bell, how: u32) {
         self.doorbell.wake(peer, bell, how);
+    }
+
+    fn heard_from(&mut self, peer: Peer) {
+        self.neighbours.heard_from(peer);
     }
 
     fn has_died(&mut self, peer: Peer) -> bool {
@@ -119,7 +132,7 @@ impl Shm {
     pub fn attach(segment: Segment, index: u32, options: Options) -> io::Result<Self> {
         let (rank, layout) = (Peer(index), *segment.layout());
         let host = Linux {
-            neighbours: Neighbours::new(segment.clone(), rank, options.cross_process_copy)?,
+            neighbours: Neighbours::new(segment.clone(), rank, &options)?,
             copier: Copier::new(segment.clone(), rank, options.crowded),
             doorbell: Doorbell::new(segment.clone(), rank)?,
         };
@@ -222,7 +235,7 @@ impl Transport for Shm {
     }
 
     fn prepare_sleep(&mut self) -> Wake {
-        let (how, mut wake) = if self.by_descriptor {
+        let (how, mut wake) = if self.by_descriptor || self.endpoint.host.doorbell.always_uses_descriptor() {
             (Bell::ON_SOCKET, Wake::Descriptor(self.endpoint.host.doorbell.drained_socket().as_raw_fd()))
         } else {
             (Bell::ON_FUTEX, Wake::Arranged)

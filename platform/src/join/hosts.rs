@@ -6,12 +6,15 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use super::Directory;
 use crate::{InitError, Settings};
 
+/// Under which a launcher says where the ranks are.
+pub const MAPPING_KEY: &str = "PMI_process_mapping";
+
 /// A number for each rank's host.
 pub struct Hosts(Vec<u32>);
 
 impl Hosts {
     pub fn find(directory: &Directory) -> Result<Self, InitError> {
-        let mapping = directory.get("PMI_process_mapping").ok();
+        let mapping = directory.get(MAPPING_KEY).ok();
         match mapping.and_then(|mapping| parse_mapping(&mapping, directory.size)) {
             Some(hosts) => Ok(Self(hosts)),
             None => Self::ask_everyone(directory),

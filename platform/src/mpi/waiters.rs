@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use dunlin_core::transport::Transport;
 use rustix::thread::futex;
 
+use super::events::EventLoop;
 use crate::Engine;
 use crate::pace::{Idle, Pace};
 use crate::sleep::Sleeper;
@@ -77,13 +78,18 @@ pub struct Waiters<T: 'static> {
     /// The one that polls.
     leader: Link<T>,
     pub leader_sleeps: bool,
+    /// The same, but also from when it is woken until it has the lock again.
+    pub leader_is_away: bool,
+    /// One more waiter, outside all calls.
+    pub event_loop: Option<Box<EventLoop>>,
 }
 
 // SAFETY: a listed waiter is reached only through this list, under the lock, and its closure is `Send`.
 unsafe impl<T> Send for Waiters<T> {}
 
 impl<T: Transport + 'static> Waiters<T> {
-    pub const NONE: Self = Self { first: None, leader: None, leader_sleeps: false };
+    pub const NONE: Self =
+        Self { first: None, leader: None, leader_sleeps: false, leader_is_away: false, event_loop: None };
 
     fn iter(&self) -> impl Iterator<Item = &Waiter<'static, T>> {
         // SAFETY: `add` is promised that a waiter stays in place while it is listed.
@@ -107,6 +113,22 @@ impl<T: Transport + 'static> Waiters<T> {
         }
         waiter.is_listed.set(false);
         self.give_up_lead(waiter);
+        if !self.leader_is_away && self.event_loop.as_ref().is_some_and(|event_loop| event_loop.is_disarmed) {
+            self.wake_event_loop();
+        }
+    }
+
+    pub fn wake_event_loop(&mut self) {
+        if let Some(event_loop) = &mut self.event_loop {
+            event_loop.ring();
+        }
+    }
+
+    /// The leader has prepared the transports for its own sleep, which undoes what an event loop prepared.
+    pub fn disarm_event_loop(&mut self) {
+        if let Some(event_loop) = &mut self.event_loop {
+            event_loop.is_disarmed = true;
+        }
     }
 
     /// Whether this waiter is the one to poll. If not, it will be signalled.
@@ -129,6 +151,9 @@ impl<T: Transport + 'static> Waiters<T> {
     /// Ends the waits that are over, and wakes a sleeping leader that has something to do.
     #[inline(never)]
     pub fn notify(&mut self, engine: &mut Engine<'_, T>, sleeper: &Sleeper, mut wakes_leader: bool) {
+        if let Some(event_loop) = &mut self.event_loop {
+            wakes_leader |= event_loop.notice(engine, wakes_leader);
+        }
         for waiter in self.iter() {
             let Some(done) = waiter.done.take() else { continue };
             if !done(engine) {

@@ -1,5 +1,6 @@
 //! Sleeping and waking, on a futex or on a socket.
 
+use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 use core::time::Duration;
 use std::io::{self, Write};
@@ -40,11 +41,17 @@ pub struct Doorbell {
     rank: Peer,
     /// Wakes the peers that sleep on a socket. Once it has a name, they wake us through it.
     socket: Arc<UnixDatagram>,
+    always_uses_descriptor: Arc<AtomicBool>,
 }
 
 impl Doorbell {
     pub(super) fn new(segment: Segment, rank: Peer) -> io::Result<Self> {
-        Ok(Self { segment, rank, socket: Arc::new(unbound_socket()?) })
+        Ok(Self {
+            segment,
+            rank,
+            socket: Arc::new(unbound_socket()?),
+            always_uses_descriptor: Arc::default(),
+        })
     }
 
     fn bell(&self, rank: Peer) -> Bell {
@@ -76,6 +83,22 @@ impl Doorbell {
     /// Ends the sleep that has been prepared, whether or not it has begun. Otherwise it does nothing.
     pub fn ring(&self) {
         self.ring_for(self.rank);
+    }
+
+    /// Makes every later sleep one on the descriptor, whatever [`wake_by_descriptor`](super::Shm::wake_by_descriptor)
+    /// is told. It is for a process whose event loop cannot wait on a futex.
+    pub fn always_use_descriptor(&self) -> io::Result<()> {
+        self.listen().map(|()| self.always_uses_descriptor.store(true, Relaxed))
+    }
+
+    pub(super) fn always_uses_descriptor(&self) -> bool {
+        self.always_uses_descriptor.load(Relaxed)
+    }
+
+    /// Tells the peers that this rank is alive, with no system call. Called about once a second, it spares
+    /// those that [trust it](super::Options::trusts_signs_of_life) theirs.
+    pub fn show_life(&self) {
+        Identity::of(&self.segment, self.rank).mark_seen();
     }
 
     pub(super) fn ring_for(&self, rank: Peer) {

@@ -16,12 +16,16 @@ use std::{format, io, process, vec};
 
 use dunlin_core::transport::Peer;
 
+use super::Options;
 use super::segment::Segment;
 use super::sys::{self, Remote};
 use crate::memory::{Area, Word};
 
 /// A token that was read this recently still vouches for its process id. Ids take far longer to come round.
 const TOKEN_FRESH_MILLISECONDS: u32 = 10;
+
+/// How long a rank that trusts signs of life goes by one. They come each second, from a peer that may be late.
+const TRUST_MILLISECONDS: u32 = 2500;
 
 /// 64 bits in two words. Some other word says when both are valid.
 #[derive(Clone, Copy)]
@@ -61,6 +65,10 @@ impl Identity {
         let [token, token_address, socket] = [2, 4, 6].map(|index| Wide::at(area, index));
         Self { pid: area.word(0), seen: area.word(1), token, token_address, socket }
     }
+
+    pub fn mark_seen(&self) {
+        self.seen.store(sys::coarse_milliseconds(), Release);
+    }
 }
 
 /// This rank's view of the other ranks' processes.
@@ -74,13 +82,15 @@ pub struct Neighbours {
     barred: Box<[bool]>,
     /// The peer whose token was read last, its process id, and when.
     verified: Option<(Peer, u32, u32)>,
+    trusts_signs_of_life: bool,
 }
 
 impl Neighbours {
-    pub fn new(segment: Segment, rank: Peer, cross_process_copy: bool) -> io::Result<Self> {
+    pub fn new(segment: Segment, rank: Peer, options: &Options) -> io::Result<Self> {
+        let Options { cross_process_copy, trusts_signs_of_life, .. } = *options;
         let token = cross_process_copy.then(sys::random).transpose()?.map(|it| Box::new(AtomicU64::new(it)));
         let barred = vec![!cross_process_copy; segment.ranks() as usize].into();
-        Ok(Self { segment, rank, pid: process::id(), token, barred, verified: None })
+        Ok(Self { segment, rank, pid: process::id(), token, barred, verified: None, trusts_signs_of_life })
     }
 
     pub fn introduce(&self) -> io::Result<()> {
@@ -91,6 +101,7 @@ impl Neighbours {
             identity.token.set(token.load(Relaxed));
             identity.token_address.set(token.as_ptr().expose_provenance() as u64);
         }
+        identity.mark_seen();
         identity.pid.store(self.pid, Release);
         Ok(())
     }
@@ -136,17 +147,28 @@ impl Neighbours {
 
     /// Spares the peers that check on this rank a system call.
     pub fn vouch_for_self(&self) {
-        Identity::of(&self.segment, self.rank).seen.store(sys::coarse_milliseconds(), Relaxed);
+        Identity::of(&self.segment, self.rank).mark_seen();
+    }
+
+    pub fn heard_from(&self, peer: Peer) {
+        if self.trusts_signs_of_life {
+            Identity::of(&self.segment, peer).mark_seen();
+        }
     }
 
     /// A rank that has yet to attach is not dead. One rank's answer serves all for a while, longer in a
     /// larger job, so the cost does not grow with the number of ranks that ask.
     pub fn has_died(&mut self, peer: Peer) -> bool {
-        let (identity, now) = (Identity::of(&self.segment, peer), sys::coarse_milliseconds());
-        let fresh_milliseconds = (self.segment.ranks() / 64 * 16).min(1500);
-        if identity.pid.load(Acquire) == 0
-            || now.wrapping_sub(identity.seen.load(Relaxed)) < fresh_milliseconds
-        {
+        let identity = Identity::of(&self.segment, peer);
+        // In this order, so that it was not seen later than now.
+        let (pid, seen) = (identity.pid.load(Acquire), identity.seen.load(Acquire));
+        let now = sys::coarse_milliseconds();
+        let fresh_milliseconds = if self.trusts_signs_of_life {
+            TRUST_MILLISECONDS
+        } else {
+            (self.segment.ranks() / 64 * 16).min(1500)
+        };
+        if pid == 0 || now.wrapping_sub(seen) < fresh_milliseconds {
             return false;
         }
         let alive = self.read_token(peer).is_some()

@@ -1,4 +1,7 @@
-//! Starting a rank with settings or a transport of the caller's own.
+//! Ranks with settings, a transport, a start or an event loop of the caller's own.
+
+mod events;
+mod starting;
 
 use std::thread;
 use std::time::Duration;

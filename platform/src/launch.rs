@@ -1,0 +1,36 @@
+//! A program starts its own ranks, on its own host. That needs no launcher and no file.
+
+#[allow(unsafe_code)]
+mod board;
+#[allow(unsafe_code)]
+mod processes;
+mod threads;
+
+use dunlin_shm::Segment;
+
+pub use processes::init_forked;
+pub use threads::{RankFailed, run_threads};
+
+use self::board::Board;
+use crate::error::Doing;
+use crate::{InitError, Mpi, Settings};
+
+/// What the ranks get from the code that starts them.
+struct Start {
+    settings: Settings,
+    board: Board,
+    segment: Segment,
+}
+
+impl Start {
+    fn new(ranks: u32, settings: &Settings) -> Result<Self, InitError> {
+        let segment = Segment::create(ranks).doing("start the ranks")?;
+        let mut settings = settings.clone();
+        settings.host_cores = settings.host_cores.or_else(|| std::thread::available_parallelism().ok());
+        Ok(Self { settings, board: Board::new(ranks).doing("start the ranks")?, segment })
+    }
+
+    fn join(&self, rank: u32) -> Result<Mpi, InitError> {
+        crate::join::init_sharing(&self.settings, self.board.seat(rank), Some(self.segment.clone()))
+    }
+}
