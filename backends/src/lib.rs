@@ -3,8 +3,13 @@
 #![no_std]
 
 pub mod pmi;
+mod ranges;
+pub mod report;
 pub mod router;
+pub mod stat;
 pub mod stream;
+
+pub use ranges::Ranges;
 
 #[cfg(feature = "testing")]
 extern crate std;

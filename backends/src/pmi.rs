@@ -72,11 +72,15 @@ impl<'a> Line<'a> {
         self.command
     }
 
+    /// The keys and values, in order.
+    pub fn fields(&self) -> impl Iterator<Item = (&'a str, &'a str)> + use<'a> {
+        // A word with no `=` is the tail of another launcher's free-text `msg` field.
+        self.fields.split_ascii_whitespace().filter_map(|word| word.split_once('='))
+    }
+
     /// The value of the first field named `key`. A value may itself hold `=`.
     pub fn get(&self, key: &str) -> Option<&'a str> {
-        // A word with no `=` is the tail of another launcher's free-text `msg` field.
-        let mut fields = self.fields.split_ascii_whitespace().filter_map(|word| word.split_once('='));
-        fields.find_map(|(name, value)| (name == key).then_some(value))
+        self.fields().find_map(|(name, value)| (name == key).then_some(value))
     }
 
     /// The value of a field that must be there.

@@ -18,6 +18,7 @@ use nix::unistd::{self, Pid};
 
 use crate::branches::Branches;
 use crate::failure::{Failure, signal_name};
+use crate::hang::Witness;
 use crate::job::{HostId, Job, LINK_TIMEOUT_DEFAULT};
 use crate::link::{Down, Inbox, OUTPUT_WINDOW, Outbox, Up};
 use crate::sys::{self, Reaped, Signals, Ticker, Watch};
@@ -51,9 +52,17 @@ fn serve(mut parent: Parent, head_group: Option<Pid>) -> io::Result<()> {
         .and_then(|branches| Ok((branches, Ranks::new(&job, host, head_group, &mut messages)?)));
     match started {
         Ok((branches, ranks)) => {
-            let name = job.host(host).to_string();
-            let mut agent =
-                Agent { name, parent, branches, ranks, messages, is_suspended: false, end: End::Running };
+            let (name, witness) = (job.host(host).to_string(), Witness::new(&job, host));
+            let mut agent = Agent {
+                name,
+                parent,
+                branches,
+                ranks,
+                witness,
+                messages,
+                is_suspended: false,
+                end: End::Running,
+            };
             agent.run(&signals)?;
             parent = agent.parent;
         }
@@ -163,6 +172,7 @@ struct Agent {
     parent: Parent,
     branches: Branches,
     ranks: Ranks,
+    witness: Witness,
     /// On their way to the parent.
     messages: Vec<Up>,
     is_suspended: bool,
@@ -180,6 +190,9 @@ impl Agent {
             if !self.is_suspended {
                 self.ranks.advance(&mut self.messages);
             }
+            if self.ranks.all_ended() {
+                self.witness.vacate(&mut self.messages);
+            }
             let is_done = self.wind_down();
             self.messages.drain(..).for_each(|message| self.parent.send(&message));
             if is_done {
@@ -194,7 +207,16 @@ impl Agent {
             if ticked && !self.is_suspended {
                 self.branches.tick(&mut self.messages);
             }
+            self.hear_reports();
+            let is_due = ticked || self.witness.deadline().is_some_and(|at| at <= Instant::now());
+            if is_due && !self.ranks.all_ended() {
+                self.witness.look(&self.ranks.roll(), &mut self.messages);
+            }
         }
+    }
+
+    fn hear_reports(&mut self) {
+        self.ranks.pmi.reports.drain(..).for_each(|(local_rank, line)| self.witness.hear(local_rank, line));
     }
 
     fn wait(&mut self, signals: &Signals) -> io::Result<(Watch, bool)> {
@@ -206,6 +228,7 @@ impl Agent {
         self.branches.watch(&mut watch);
         self.ranks.watch(&mut watch, has_credit);
         watch.readable(signals);
+        watch.until(self.witness.deadline());
         watch.until(match self.end {
             End::Running => self.ranks.deadline().filter(|_| !self.is_suspended),
             End::Stragglers(deadline) => Some(deadline),
@@ -222,6 +245,11 @@ impl Agent {
             Down::Put { key, value } => self.ranks.pmi.store(key, value),
             Down::Release => self.ranks.pmi.release(),
             Down::Children { ticket, news } => self.ranks.pmi.note(ticket, news),
+            Down::Survey { number, question } => {
+                self.ranks.pmi.catch_up(&mut self.messages);
+                self.hear_reports();
+                self.witness.begin_survey(number, question, self.ranks.count());
+            }
             Down::Stdin { bytes } => self.ranks.stdin.push(bytes),
             Down::Credit { bytes } => self.parent.credit += i64::from(bytes),
             Down::Signal { number } => {

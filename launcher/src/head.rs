@@ -3,6 +3,7 @@
 mod children;
 mod console;
 mod guest;
+mod hangs;
 mod lines;
 mod world;
 
@@ -19,6 +20,7 @@ use crate::plan::Planner;
 use crate::sys::{self, Caught, Reaped, Signals, Ticker, Watch};
 use console::Console;
 use guest::Guest;
+use hangs::TimeLimit;
 use lines::Lines;
 use world::{Standing, World};
 
@@ -35,7 +37,7 @@ struct Head<'a> {
     /// Set while the ranks' output is held up for a slow reader.
     throttled_since: Option<Instant>,
     failure: Option<Failure>,
-    timeout: Option<(Instant, Duration)>,
+    time_limit: Option<TimeLimit>,
     stop_at: Option<Instant>,
     is_stopping: bool,
     /// The user or the time limit ended the job, so it must not wait for a stalled reader of its output.
@@ -57,7 +59,7 @@ pub fn run(job: Job, planner: Planner, has_guest: bool) -> Result<u8, Failure> {
         console,
         throttled_since: None,
         failure: None,
-        timeout: options.timeout.map(|limit| (Instant::now() + limit, limit)),
+        time_limit: options.timeout.map(TimeLimit::new),
         stop_at: None,
         is_stopping: false,
         is_impatient: false,
@@ -79,7 +81,7 @@ impl Head<'_> {
             }
             self.worlds.values_mut().for_each(|world| world.receive(&watch));
             if ticker.struck() {
-                self.worlds.values_mut().for_each(|world| world.branches.tick(&mut world.messages));
+                self.worlds.values_mut().for_each(World::tick);
                 if self.console.is_stalled() && self.is_impatient {
                     return;
                 }
@@ -103,7 +105,9 @@ impl Head<'_> {
         watch.readable(&self.console);
         self.worlds.values_mut().for_each(|world| world.watch(&mut watch));
         let lines_due = self.lines.deadline().filter(|_| self.throttled_since.is_none());
-        for deadline in [Some(tick), self.timeout.map(|(at, _)| at), self.stop_at, lines_due] {
+        for deadline in
+            [Some(tick), self.time_limit.as_ref().and_then(TimeLimit::deadline), self.stop_at, lines_due]
+        {
             watch.until(deadline);
         }
         watch.wait();
@@ -121,6 +125,7 @@ impl Head<'_> {
                     }
                 }
             }
+            Signal::SIGURG => self.want_snapshot(Duration::ZERO),
             Signal::SIGUSR1 | Signal::SIGUSR2 => self.tell_all(&Down::Signal { number }),
             Signal::SIGTSTP | Signal::SIGTTIN => {
                 self.tell_all(&Down::Suspend);
@@ -156,6 +161,7 @@ impl Head<'_> {
             Up::StdinTaken => self.console.allow_input(),
             Up::Spawn { ticket, request } => self.spawn(id, ticket, request),
             Up::Verdict { ticket, keeps } => self.judge(id, ticket, keeps),
+            Up::Still { .. } | Up::Vacated { .. } | Up::Surveyed { .. } => world.inquiry.handle(message),
             Up::Heartbeat | Up::Done => {}
         }
         if let Some(failure) =
@@ -187,12 +193,7 @@ impl Head<'_> {
         if self.stop_at.take_if(|at| *at <= now).is_some() {
             self.terminate();
         }
-        if let Some((_, limit)) = self.timeout.take_if(|(at, _)| *at <= now) {
-            let line = format!("ended the job at its time limit of {} s", limit.as_secs_f64());
-            self.failure.get_or_insert(Failure::new(124, line));
-            self.is_impatient = true;
-            self.terminate();
-        }
+        self.attend_to_hangs(now);
     }
 
     fn exchange_with_console(&mut self, now: Instant, watch: &Watch) {

@@ -18,6 +18,7 @@ mod agent;
 mod branches;
 mod compiler;
 mod failure;
+mod hang;
 mod head;
 mod hosts;
 mod install;

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Write;
 
+use dunlin_backends::Ranges;
+
 use crate::hosts::{Host, Slots};
 use crate::job::{HostId, Job};
 use crate::shell;
@@ -145,11 +147,7 @@ pub fn describe(job: &Job) -> String {
     }
     let mut text = String::new();
     for ((host, app), ranks) in groups {
-        let ranges = ranks.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
-            [first, .., last] => format!("{first}-{last}"),
-            _ => run[0].to_string(),
-        });
-        let (ranges, command) = (ranges.collect::<Vec<_>>().join(","), shell::join(&job.apps[app].command));
+        let (ranges, command) = (Ranges(&ranks), shell::join(&job.apps[app].command));
         let noun = if ranks.len() == 1 { "rank" } else { "ranks" };
         let _ = writeln!(text, "{}: {noun} {ranges}: {}", job.host(host), command.display());
     }

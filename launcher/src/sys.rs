@@ -9,6 +9,7 @@ use std::os::fd::{AsFd, FromRawFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
+use dunlin_backends::stat::Stat;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::unistd::{ForkResult, Pid};
 
@@ -85,22 +86,15 @@ pub fn read_ready<'a>(mut source: &File, buffer: &'a mut [u8]) -> Option<&'a [u8
 }
 
 /// What `/proc` says of a process.
-pub struct Process {
-    pub parent: Pid,
-    /// It has begun to exit, and its status is settled.
-    pub exiting: bool,
+pub fn inspect(pid: Pid) -> Option<Stat> {
+    Stat::parse(&std::fs::read(format!("/proc/{pid}/stat")).ok()?)
 }
 
-impl Process {
-    pub fn inspect(pid: Pid) -> Option<Self> {
-        const PF_EXITING: u32 = 4;
-        let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
-        // The name, in parentheses, may hold anything. Then come state, parent, four others and flags.
-        let after_name = stat.rsplit(|&byte| byte == b')').next()?;
-        let mut fields = std::str::from_utf8(after_name).ok()?.split_ascii_whitespace();
-        let parent = Pid::from_raw(fields.nth(1)?.parse().ok()?);
-        Some(Self { parent, exiting: fields.nth(4)?.parse::<u32>().ok()? & PF_EXITING != 0 })
-    }
+/// Whether a debugger, or anything else that traces, is attached to a process.
+pub fn is_traced(pid: Pid) -> bool {
+    let status = std::fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
+    let mut lines = status.split(|&byte| byte == b'\n');
+    lines.find_map(|line| line.strip_prefix(b"TracerPid:")).is_some_and(|tracer| tracer.trim_ascii() != b"0")
 }
 
 /// The entries of a folder in `/proc` whose names are numbers.

@@ -13,7 +13,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use crate::failure::describe;
-use crate::sys::{self, Process, Reaped, Signals, Watch};
+use crate::sys::{self, Reaped, Signals, Watch};
 
 /// How long to go on killing when processes remain, such as another user's or those stuck in the kernel.
 const PERSISTENCE: Duration = Duration::from_secs(1);
@@ -81,7 +81,7 @@ pub fn kill_descendants() {
     let (this, mut killed, mut progress) = (Pid::this(), HashSet::new(), Instant::now());
     while has_children() && progress.elapsed() < PERSISTENCE {
         for process in sys::numbered_entries("/proc").map(Pid::from_raw) {
-            let is_child = Process::inspect(process).is_some_and(|process| process.parent == this);
+            let is_child = sys::inspect(process).is_some_and(|process| process.parent == this.as_raw());
             if is_child && kill(process, Signal::SIGKILL).is_ok() && killed.insert(process) {
                 progress = Instant::now();
             }

@@ -14,12 +14,16 @@ use std::rc::Rc;
 
 use super::streams::Poller;
 use crate::failure::Failure;
+use crate::hang::Sighting;
 use crate::job::{Job, Rank};
 use crate::link::{Outbox, Up};
 use crate::spawn::{News, Ticket};
 use crate::{placement, sys};
 pub use session::Phase;
 use session::{Event, Session, Space};
+
+/// A megabyte, which is more than a socket holds.
+const READS_TO_CATCH_UP: u32 = 256;
 
 /// Clients are numbered by local rank.
 pub struct Server {
@@ -32,6 +36,8 @@ pub struct Server {
     in_barrier: u32,
     /// Once the job is being stopped, what ranks do is a reaction and no cause.
     pub is_stopping: bool,
+    /// What idle clients have said of themselves, for the owner to take.
+    pub reports: Vec<(usize, String)>,
 }
 
 struct Client {
@@ -56,6 +62,7 @@ impl Server {
             ranks,
             in_barrier: 0,
             is_stopping: false,
+            reports: Vec::new(),
         })
     }
 
@@ -93,6 +100,17 @@ impl Server {
         self.clients[client].session.phase
     }
 
+    /// What can be said of a running client without a report.
+    pub fn sighting(&self, client: usize) -> Sighting {
+        let session = &self.clients[client].session;
+        match session.phase {
+            Phase::Outside => Sighting::BeforeInit,
+            Phase::InBarrier if !session.has_joined => Sighting::InInit,
+            Phase::Finalized => Sighting::Finalized,
+            _ => Sighting::Silent,
+        }
+    }
+
     pub fn store(&mut self, key: String, value: String) {
         self.space.store(key, value);
     }
@@ -116,9 +134,22 @@ impl Server {
         }
     }
 
+    /// Takes in all that has been sent so far, as far as a socket can hold it.
+    pub fn catch_up(&mut self, messages: &mut Vec<Up>) {
+        for client in 0..self.clients.len() {
+            for _ in 0..READS_TO_CATCH_UP {
+                if !self.clients[client].unsent.is_empty() || !self.read(client, messages) {
+                    break;
+                }
+                self.flush(client);
+            }
+        }
+    }
+
     /// Takes in the last words of a rank that has ended.
     pub fn disconnect(&mut self, client: usize, messages: &mut Vec<Up>) {
-        self.read(client, messages);
+        // Reports may come before them.
+        (0..READS_TO_CATCH_UP).find(|_| !self.read(client, messages));
         self.close(client);
     }
 
@@ -126,10 +157,11 @@ impl Server {
         self.clients[client].socket.take().into_iter().for_each(|socket| self.poller.remove(socket));
     }
 
-    fn read(&mut self, client: usize, messages: &mut Vec<Up>) {
+    /// Reads once, and tells whether there may be more.
+    fn read(&mut self, client: usize, messages: &mut Vec<Up>) -> bool {
         let (Client { rank, socket, session, .. }, mut buffer) = (&mut self.clients[client], [0; 4096]);
         let Some(bytes) = socket.as_ref().and_then(|socket| sys::read_ready(socket, &mut buffer)) else {
-            return;
+            return false;
         };
         let (rank, mut events) = (*rank, Vec::new());
         let outcome = session.receive(bytes, &mut self.space, &mut events);
@@ -138,6 +170,7 @@ impl Server {
         for event in events {
             match event {
                 Event::Put { key, value } => messages.push(Up::Put { key, value }),
+                Event::Reported { line } => self.reports.push((client, line)),
                 Event::Entered => messages.extend(self.enter_barrier()),
                 Event::Spawn { number, request } => {
                     messages.push(Up::Spawn { ticket: Ticket { rank, number }, request })
@@ -154,6 +187,7 @@ impl Server {
             self.close(client);
         }
         messages.extend(failure.filter(|_| !self.is_stopping).map(|failure| Up::Failed { failure }));
+        !bytes.is_empty()
     }
 
     fn enter_barrier(&mut self) -> Option<Up> {

@@ -18,9 +18,10 @@ use super::pmi::{Phase, Server};
 use super::program::{Program, Site, rank_variables};
 use super::streams::{Input, Output};
 use crate::failure::{Blame, Failure};
+use crate::hang::{Presence, Sighting};
 use crate::job::{HostId, Job, Rank, WorldId};
 use crate::link::{Stream, Up};
-use crate::sys::{self, Group, Process, Spawn, Spawner, Watch};
+use crate::sys::{self, Group, Spawn, Spawner, Watch};
 
 /// The time between the signal that asks ranks to end and the one that kills them.
 const KILL_GRACE: Duration = Duration::from_secs(1);
@@ -102,6 +103,24 @@ impl Ranks {
 
     pub fn all_ended(&self) -> bool {
         self.started == self.planned.len() && self.running.is_empty()
+    }
+
+    pub fn count(&self) -> usize {
+        self.planned.len()
+    }
+
+    /// How far each rank has come.
+    pub fn roll(&self) -> Vec<Presence> {
+        let absent = |(local_rank, &(rank, _))| {
+            let sighting = if local_rank < self.started { Sighting::Ended } else { Sighting::NotStarted };
+            Presence { rank, process: None, sighting }
+        };
+        let mut roll: Vec<_> = self.planned.iter().enumerate().map(absent).collect();
+        for (&process, &Running { local_rank, .. }) in &self.running {
+            roll[local_rank].process = Some(process);
+            roll[local_rank].sighting = self.pmi.sighting(local_rank);
+        }
+        roll
     }
 
     pub fn is_stopping(&self) -> bool {
@@ -205,7 +224,7 @@ impl Ranks {
         self.signal(Signal::SIGSTOP);
         for (&process, running) in &mut self.running {
             // A rank that was dying already may be what the reported failure was a reaction to.
-            running.was_stopped = !Process::inspect(process).is_some_and(|process| process.exiting);
+            running.was_stopped = !sys::inspect(process).is_some_and(|process| process.is_exiting);
             // One that aborted is on its way out, and may still have output to flush.
             let is_told = self.pmi.phase(running.local_rank) == Phase::Aborted
                 || from_terminal && running.shares_terminal;

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use super::guest::Guest;
 use crate::branches::Branches;
 use crate::failure::Failure;
+use crate::hang::Inquiry;
 use crate::job::{Job, Rank, WorldId};
 use crate::link::{Down, Up};
 use crate::spawn::Ticket;
@@ -13,6 +14,7 @@ use crate::sys::Watch;
 pub struct World {
     pub job: Rc<Job>,
     pub branches: Branches,
+    pub inquiry: Inquiry,
     /// It stands in for the agents, in the first world of an `mpirun` that the library has started.
     pub guest: Option<Guest>,
     pub standing: Standing,
@@ -40,6 +42,7 @@ impl World {
     pub fn start(job: Rc<Job>, guest: Option<Guest>, standing: Standing) -> Result<Self, Failure> {
         let branches = Branches::start(&job, &Vec::from_iter(job.host_ids().filter(|_| guest.is_none())))?;
         Ok(Self {
+            inquiry: Inquiry::new(&job),
             job,
             branches,
             guest,
@@ -70,6 +73,11 @@ impl World {
     pub fn receive(&mut self, watch: &Watch) {
         self.branches.receive(watch, &mut self.messages);
         self.guest.take_if(|guest| !guest.serve(&mut self.messages));
+    }
+
+    pub fn tick(&mut self) {
+        self.branches.tick(&mut self.messages);
+        self.inquiry.tick();
     }
 
     pub fn tell(&mut self, message: &Down) {

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use super::wire::wire;
 use crate::failure::Failure;
+use crate::hang::{Question, Sightings, Stillness};
 use crate::job::{HostId, Job, Rank};
 use crate::spawn::{News, Request, Ticket};
 
@@ -41,6 +42,7 @@ wire! {
         /// Stop the ranks, and expect no heartbeat until they are resumed.
         9 => Suspend,
         10 => Resume,
+        11 => Survey { number: u32, question: Question },
         20 => Children { ticket: Ticket, news: News },
     }
 }
@@ -62,6 +64,11 @@ wire! {
         7 => StdinTaken,
         /// Nothing is left running on this host or below it.
         8 => Done,
+        /// A host has become still, or has moved.
+        9 => Still { host: HostId, stillness: Option<Stillness> },
+        /// All ranks of a host have ended, and it answers no more surveys.
+        10 => Vacated { host: HostId },
+        11 => Surveyed { number: u32, host: HostId, sightings: Sightings },
         20 => Spawn { ticket: Ticket, request: Request },
         /// The end of a trial: the children belong to the job, or are to be killed.
         21 => Verdict { ticket: Ticket, keeps: bool },

@@ -66,7 +66,7 @@ macro_rules! integers {
         }
     )*};
 }
-integers!(u8, i32, u32);
+integers!(u8, i32, u32, u64);
 
 impl Wire for bool {
     fn put(&self, out: &mut Vec<u8>) {

@@ -84,7 +84,7 @@ impl Signals {
     pub fn catch() -> io::Result<Self> {
         use Signal::*;
         let mut set = SigSet::from_iter([
-            SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGTTIN, SIGUSR1, SIGUSR2,
+            SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGTTIN, SIGURG, SIGUSR1, SIGUSR2,
         ]);
         set.thread_block()?;
         for signal in set.clone().iter() {

@@ -124,7 +124,9 @@ fn the_time_limit_holds_even_when_nobody_reads_the_output() {
     let rig = Rig::new();
     let mut job = rig.mpirun("-n 2 --timeout 0.2 yes").spawn().unwrap();
     eventually("the time limit", || job.try_wait().unwrap().is_some());
-    finish(job).assert_failed(124, &["time limit of 0.2 s"]);
+    let outcome = finish(job);
+    assert_eq!(outcome.status, Some(124));
+    assert!(outcome.stderr.ends_with("mpirun: ended the job at its time limit of 0.2 s\n"), "{outcome:?}");
     rig.assert_nothing_left();
 }
 

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::fmt::Display;
 
 use dunlin_backends::pmi::{Escaped, Line, write_line};
+use dunlin_backends::report;
 
 use super::spawning::{self, Reader};
 use crate::hosts::excerpt;
@@ -61,6 +62,7 @@ pub enum Phase {
 pub enum Event {
     Put { key: String, value: String },
     Entered,
+    Reported { line: String },
     Aborted { code: i64, explained: bool },
     Spawn { number: u32, request: Request },
     Verdict { number: u32, keeps: bool },
@@ -71,6 +73,8 @@ pub enum Event {
 pub struct Session {
     app: usize,
     pub phase: Phase,
+    /// It has passed a barrier since it last began.
+    pub has_joined: bool,
     puts: u32,
     unfinished: Vec<u8>,
     /// Set in the middle of a spawn command.
@@ -119,7 +123,7 @@ impl Session {
 
     pub fn leave_barrier(&mut self) {
         if self.phase == Phase::InBarrier {
-            (self.phase, self.puts) = (Phase::Initialized, 0);
+            (self.phase, self.has_joined, self.puts) = (Phase::Initialized, true, 0);
             self.reply("barrier_out", &[]);
         }
     }
@@ -174,15 +178,26 @@ impl Session {
                 self.phase = Phase::Aborted;
                 return Ok(Some(Event::Aborted { code, explained: line.get("explained") == Some("1") }));
             }
+            report::COMMAND => {
+                return Ok(Some(Event::Reported { line: String::from_utf8_lossy(bytes).into_owned() }));
+            }
             _ if self.phase == Phase::InBarrier => return Err("it is still in the PMI barrier".into()),
             // A rank that is a script may run one MPI program after another.
             "init" => {
                 let is_known = line.get("pmi_version") == Some("1");
                 if is_known {
-                    self.phase = Phase::Initialized;
+                    (self.phase, self.has_joined) = (Phase::Initialized, false);
                 }
                 let rc = if is_known { 0 } else { -1 };
-                self.write("response_to_init", &[("pmi_version", &1), ("pmi_subversion", &1), ("rc", &rc)]);
+                self.write(
+                    "response_to_init",
+                    &[
+                        ("pmi_version", &1),
+                        ("pmi_subversion", &1),
+                        ("rc", &rc),
+                        (report::OFFER, &report::VERSION),
+                    ],
+                );
             }
             "get_maxes" => self.reply(
                 "maxes",

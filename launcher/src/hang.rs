@@ -1,0 +1,76 @@
+//! Explains hangs and finds deadlocks, from the [reports](dunlin_backends::report) of idle ranks.
+//!
+//! Reports stay with each host's [`Witness`] until the head's [`Inquiry`] calls a survey. In between, a host
+//! says only whether it is *still*: all its ranks that have not ended are stuck, and stay as they are.
+//!
+//! When all hosts are still and their balances add up to zero, the head has that confirmed. A host confirms
+//! once each of its ranks has repeated its report twice after the question came. So every rank was stuck
+//! from before the head asked until afterwards, and then polled and found nothing in shared memory. The
+//! balances show that nothing was in flight elsewhere. Nothing can then ever move again.
+
+mod diagnosis;
+mod fold;
+mod inquiry;
+mod report;
+mod witness;
+
+pub use inquiry::{Finding, Inquiry};
+pub use witness::{Presence, Witness, patience};
+
+use crate::job::Rank;
+use crate::link::wire::wire;
+
+wire! {
+    /// A spell in which a host is still.
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    pub struct Stillness {
+        /// Tells it from the host's other spells.
+        pub spell: u32,
+        pub balance: u64,
+        /// Some rank there needs more than that the others finalize.
+        pub is_stuck: bool,
+    }
+}
+
+wire! {
+    /// What a survey finds of one rank.
+    #[derive(Clone, Debug, PartialEq)]
+    pub enum Sighting {
+        0 => Reported { line: String },
+        1 => NotStarted,
+        2 => BeforeInit,
+        3 => InInit,
+        4 => Silent,
+        5 => Stopped,
+        6 => Finalized,
+        7 => Ended,
+        /// Its host gave no answer.
+        8 => Unreached,
+    }
+}
+
+wire! {
+    /// What a survey asks.
+    #[derive(Clone, Copy, PartialEq)]
+    pub enum Question {
+        /// What are the ranks doing, this long from now?
+        0 => Snapshot { milliseconds: u32 },
+        /// Does the host stay still? If it does not, it says so and gives no answer.
+        1 => Confirmation,
+    }
+}
+
+pub type Sightings = Vec<(Rank, Sighting)>;
+
+/// Rising ranks as the subject of a sentence.
+fn subject(ranks: &[u32]) -> String {
+    /// Scattered ranks could fill a screen.
+    const RUNS_MAX: usize = 12;
+    let shown: usize = ranks.chunk_by(|a, b| a + 1 == *b).take(RUNS_MAX).map(<[u32]>::len).sum();
+    let (noun, ranges) =
+        (if ranks.len() == 1 { "rank" } else { "ranks" }, dunlin_backends::Ranges(&ranks[..shown]));
+    match ranks.len() - shown {
+        0 => format!("{noun} {ranges}"),
+        more => format!("{noun} {ranges} and {more} more"),
+    }
+}
