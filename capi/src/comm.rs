@@ -2,8 +2,10 @@
 
 pub mod create;
 pub mod inter;
+pub mod ports;
 pub mod split_type;
 
+use crate::cache::Caching;
 use crate::engine::{self, Engine};
 use crate::prelude::*;
 use crate::{buffered, comm_record, group};
@@ -58,13 +60,19 @@ pub fn get_parent(parent: Out<MPI_Comm>) -> Result {
     parent.set(MPI_COMM_NULL)
 }
 
+/// Lets go of the buffer and the attributes of a communicator that is about to be freed.
+fn empty(comm: MPI_Comm) -> Result {
+    if comm.name().is_some() {
+        return Err(comm.invalid());
+    }
+    buffered::flush_and_detach(engine::comm(comm)?)?;
+    comm.with_cache(|cache| cache.clear(comm))
+}
+
 pub fn free(variable: Out<MPI_Comm>) -> Result {
     let comm = variable.get()?;
     let free = || {
-        if comm.name().is_some() {
-            return Err(comm.invalid());
-        }
-        buffered::flush_and_detach(engine::comm(comm)?)?;
+        empty(comm)?;
         comm_record::release(comm)?;
         ask(comm, |engine, comm| engine.free_comm(comm))
     };

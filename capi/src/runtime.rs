@@ -140,6 +140,7 @@ fn this_thread() -> libc::pthread_t {
 pub fn finalize() -> Result {
     comm_record::finalize()?;
     crate::names::withdraw_all();
+    crate::comm::ports::close_all();
     ensure!(
         PHASE.swap(Phase::Finalized as u8, Ordering::AcqRel) == Phase::Running as u8,
         MPI_ERR_OTHER,

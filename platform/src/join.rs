@@ -4,7 +4,7 @@
 //! a host fetch their shared memory from the lowest among them, and TCP addresses are looked up at
 //! first use.
 
-mod handover;
+pub(crate) mod handover;
 mod hosts;
 #[allow(unsafe_code)]
 mod launcher;
@@ -22,6 +22,7 @@ pub(crate) use hosts::MAPPING_KEY;
 pub(crate) use launcher::Launcher;
 pub(crate) use rendezvous::Directory;
 pub use rendezvous::Rendezvous;
+pub(crate) use terms::random;
 
 use self::handover::Handover;
 use self::hosts::Hosts;
@@ -32,7 +33,7 @@ use crate::remote::Remote;
 use crate::{InitError, Job, Mpi, Network, Rank, Settings, TransportChoice};
 
 /// How much a collective moves at a time: two segments fit in a core's own cache.
-const SEGMENT: usize = 256 << 10;
+pub(crate) const SEGMENT: usize = 256 << 10;
 
 /// What a process knows of its place in the job, beyond what the engine does.
 pub(crate) struct Membership {
@@ -64,7 +65,7 @@ pub fn init_with(settings: &Settings) -> Result<Mpi, InitError> {
     let Some(launcher) = Launcher::connect()? else {
         settings.warn_of_unknown();
         let job = Terms::propose(settings, 1, false)?.job(0, 1);
-        let network = Network::new(None, Neighbours::new(Vec::new()), None);
+        let network = Network::new(None, Neighbours::new(Vec::new()), None, settings, 1);
         return Mpi::new(settings, job, network, None, Membership::alone());
     };
     join(settings, Directory::of_launcher(launcher)?, None)
@@ -173,7 +174,7 @@ fn join(settings: &Settings, directory: Directory, segment: Option<Segment>) -> 
     let mpi = Mpi::new(
         settings,
         terms.job(rank, size),
-        Network::new(shm, Neighbours::new(neighbours), remote),
+        Network::new(shm, Neighbours::new(neighbours), remote, settings, size),
         doorbell,
         membership,
     )?;
@@ -198,7 +199,7 @@ fn attach(
     let mut options = dunlin_shm::Options::default();
     options.crowded = crowded || settings.wait == crate::Wait::Sleep;
     let spins = settings.wait == crate::Wait::Spin;
-    options.cross_process_copy = settings.cross_process_copy.unwrap_or(!spins);
+    options.cross_process_copy = settings.allows_copy();
     options.trusts_signs_of_life = spins;
     options.pretouch = settings.pretouch > 0;
     options.trusted_ancestor =
@@ -210,7 +211,7 @@ fn attach(
 
 /// Each TCP peer can take a descriptor, and a second while both ends call at once. If that would leave the
 /// program short, the soft limit rises by as much. Past the hard limit, a connection fails and names it.
-fn allow_connections(peers: u32) {
+pub(crate) fn allow_connections(peers: u32) {
     let (needed, limit) = (2 * u64::from(peers), getrlimit(Resource::Nofile));
     if let Some(soft) = limit.current.filter(|&soft| needed > soft / 4) {
         let current = Some((soft + needed).min(limit.maximum.unwrap_or(u64::MAX)));

@@ -28,6 +28,7 @@
 #[allow(unsafe_code)]
 pub mod ending;
 mod error;
+mod guests;
 mod join;
 mod launch;
 #[allow(unsafe_code)]
@@ -37,6 +38,7 @@ mod mpi;
 mod names;
 mod network;
 mod pace;
+mod ports;
 mod remote;
 mod reservation;
 mod settings;
@@ -53,6 +55,7 @@ pub use launch::{RankFailed, init_forked, run_threads};
 pub use mpi::{EventSource, Mpi};
 pub use names::{NameError, Names, Publication};
 pub use network::Network;
+pub use ports::{Lobby, Port, PortError};
 pub use settings::{Setting, Settings, TransportChoice, Wait};
 
 /// A [`dunlin_core::Communicator`], by default of an [`Mpi`].

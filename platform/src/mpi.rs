@@ -283,11 +283,7 @@ impl<T: Transport + Send + 'static> Mpi<T> {
 impl Mpi {
     /// An error's text, with all that the transports know of its cause.
     pub fn explain(&self, error: Error) -> String {
-        let Error::PeerLost { peer, .. } = error else { return error.to_string() };
-        match self.shared.lock().engine.transport().explain_loss(peer) {
-            Some(cause) => format!("{error}: {cause}"),
-            None => error.to_string(),
-        }
+        crate::network::explain(&mut self.shared.lock().engine, error)
     }
 }
 
@@ -306,6 +302,17 @@ unsafe impl<T: Transport + Send + 'static> Runtime for Mpi<T> {
     #[inline(always)]
     unsafe fn shortcut<R>(&self, action: impl FnOnce(&mut Engine<'_, T>) -> Option<R>) -> Option<R> {
         action(&mut self.shared.lock_if_favoured()?.engine)
+    }
+
+    fn bridge_across_jobs<'r>(
+        &'r self,
+        local: &Communicator<'r, Self>,
+        leader: crate::Rank,
+        over: &Communicator<'_, Self>,
+        far_leader: crate::Rank,
+        tag: crate::Tag,
+    ) -> Option<Result<Communicator<'r, Self>, Error>> {
+        crate::ports::bridge_on_any(self, local.as_raw(self), leader, (over.as_raw(self), far_leader, tag))
     }
 
     fn poll(&self) -> bool {

@@ -1,13 +1,18 @@
 //! The transports of a Linux process, as one.
 
+use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::Arc;
 
 use dunlin_backends::router::{Route, Router, Routes};
 use dunlin_core::transport::{Peer, Region, Sent, Sink, Ticket, Transfer, Transport, Wake};
 use dunlin_shm::Shm;
 use rustix::event::epoll;
 
+use crate::guests::{Beyond, Boundary, Guests, include};
+use crate::ports::Policy;
 use crate::remote::Remote;
+use crate::{Engine, Error, Settings};
 
 /// The ranks that share memory with this one.
 pub(crate) struct Neighbours {
@@ -34,8 +39,9 @@ impl Neighbours {
 
 pub(crate) struct Ways {
     neighbours: Neighbours,
-    /// Holds the descriptors of both transports.
+    /// Holds the descriptors of both transports, with the two that were last put in.
     both: Option<OwnedFd>,
+    watched: [Option<i32>; 2],
 }
 
 impl Routes for Ways {
@@ -59,37 +65,98 @@ impl Routes for Ways {
 
     fn join_descriptors(&mut self, first: i32, second: i32) -> Wake {
         if self.both.is_none() {
-            self.both = watch([first, second]).ok();
+            self.both = epoll::create(epoll::CreateFlags::CLOEXEC).ok();
         }
-        self.both.as_ref().map_or(Wake::Unknown, |both| Wake::Descriptor(both.as_raw_fd()))
+        let Some(both) = self.both.as_ref().map(AsRawFd::as_raw_fd) else { return Wake::Unknown };
+        let mut each = [first, second].into_iter().zip(&mut self.watched);
+        let has_both =
+            each.all(|(one, watched)| include(both, Wake::Descriptor(one), watched) == Wake::Arranged);
+        if has_both { Wake::Descriptor(both) } else { Wake::Unknown }
     }
 }
 
-fn watch(descriptors: [i32; 2]) -> rustix::io::Result<OwnedFd> {
-    let set = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-    for descriptor in descriptors {
-        epoll::add(
-            &set,
-            crate::sleep::borrow(descriptor),
-            epoll::EventData::new_u64(0),
-            epoll::EventFlags::IN,
-        )?;
-    }
-    Ok(set)
-}
+/// Shared memory within a host, TCP beyond it, and either to the jobs that have joined this one.
+pub struct Network(Router<Shm, Beyond, Ways>, Reception);
 
-/// Shared memory within a host, and TCP beyond it.
-pub struct Network(Router<Shm, Remote, Ways>);
+/// What it takes to have guests.
+struct Reception {
+    job_size: u32,
+    policy: Arc<Policy>,
+}
 
 impl Network {
-    pub(crate) fn new(shm: Option<Shm>, neighbours: Neighbours, remote: Option<Remote>) -> Self {
-        Self(Router::new(shm, remote, Ways { neighbours, both: None }))
+    pub(crate) fn new(
+        shm: Option<Shm>,
+        neighbours: Neighbours,
+        remote: Option<Remote>,
+        settings: &Settings,
+        job_size: u32,
+    ) -> Self {
+        let beyond = remote.map(|remote| Beyond::new(Some(remote), None, Boundary::new(job_size)));
+        let ways = Ways { neighbours, both: None, watched: [None; 2] };
+        Self(Router::new(shm, beyond, ways), Reception { job_size, policy: Arc::new(Policy::new(settings)) })
     }
 
-    /// What is known of how a peer was lost, beyond its [`Loss`](crate::transport::Loss).
-    pub(crate) fn explain_loss(&self, peer: Peer) -> Option<&str> {
-        self.0.second()?.explain_loss(peer)
+    pub(crate) fn policy(&self) -> Arc<Policy> {
+        self.1.policy.clone()
     }
+
+    /// `None` until the program first opens a port or meets another job.
+    pub(crate) fn guests(&mut self) -> Option<&mut Guests> {
+        self.0.second_mut().as_mut()?.second_mut().as_mut()
+    }
+
+    /// The guests' transport, which is made the first time.
+    pub(crate) fn expect_guests(&mut self) -> io::Result<&mut Guests> {
+        if let Some(shm) = self.0.first_mut() {
+            shm.wake_by_descriptor(true)?;
+        }
+        let boundary = Boundary::new(self.1.job_size);
+        match self.0.second_mut().get_or_insert_with(|| Beyond::new(None, None, boundary)).second_mut() {
+            Some(guests) => Ok(guests),
+            unmade => Ok(unmade.insert(Guests::new()?)),
+        }
+    }
+
+    /// For a peer of another job, its transport and its number there.
+    pub(crate) fn guest(&mut self, peer: Peer) -> Option<(&mut Guests, Peer)> {
+        let guest = Peer(peer.0.checked_sub(self.1.job_size)?);
+        Some((self.guests()?, guest))
+    }
+
+    /// The engine's peers that are of other jobs.
+    pub(crate) fn added_peers(&mut self) -> Vec<Peer> {
+        let first = self.1.job_size;
+        self.guests()
+            .into_iter()
+            .flat_map(|guests| guests.added())
+            .map(|guest| Peer(first + guest.0))
+            .collect()
+    }
+
+    /// Whether anything outside the job could end a wait: an open port, a pending connect or a joined job.
+    #[allow(dead_code)]
+    pub(crate) fn is_open_to_outside(&self) -> bool {
+        self.0.second().and_then(Beyond::second).is_some_and(Guests::are_expected)
+    }
+}
+
+/// An error's text, with all that the transports know of its cause.
+pub(crate) fn explain(engine: &mut Engine<'_, Network>, error: Error) -> String {
+    let mut text = error.to_string();
+    let Error::PeerLost { peer, .. } = error else { return text };
+    let (name, network) = (engine.peer_name(peer), engine.transport());
+    let cause = match network.guest(peer) {
+        Some((guests, guest)) => {
+            let (process, cause) = guests.explain_loss(guest).unzip();
+            let who =
+                process.map_or("a rank".into(), |process| format!("rank {} (process {process})", name.rank));
+            text = text.replacen(&format!("rank {peer}"), &format!("{who} of another job"), 1);
+            cause.flatten()
+        }
+        None => network.0.second().and_then(Beyond::first).and_then(|remote| remote.explain_loss(peer)),
+    };
+    cause.map_or_else(|| text.clone(), |cause| format!("{text}: {cause}"))
 }
 
 impl Transport for Network {

@@ -76,6 +76,8 @@ pub struct Settings {
     pub tcp: TcpOptions,
     /// The folder that holds the user's folder of [published names](crate::Names).
     pub names_folder: PathBuf,
+    /// How long a [connect](crate::Mpi::connect) with no timeout of its own waits to be accepted.
+    pub connect_timeout: Duration,
     /// Whether each rank says how it reaches the others.
     pub verbose: bool,
     /// Variables that look like settings but are none.
@@ -103,6 +105,7 @@ impl Default for Settings {
             pretouch: 0,
             tcp: TcpOptions::default(),
             names_folder: "/tmp".into(),
+            connect_timeout: Duration::from_secs(180),
             verbose: false,
             unknown: Vec::new(),
             trusts_parent: true,
@@ -129,7 +132,7 @@ struct Variable {
     show: fn(&Settings) -> String,
 }
 
-const VARIABLES: [Variable; 12] = [
+const VARIABLES: [Variable; 13] = [
     Variable {
         name: "DUNLIN_TRANSPORT",
         description: "What carries the messages: auto, shm or tcp",
@@ -214,6 +217,16 @@ const VARIABLES: [Variable; 12] = [
         show: |settings| settings.tcp.silence_limit.as_secs().to_string(),
     },
     Variable {
+        name: "DUNLIN_CONNECT_TIMEOUT",
+        description: "How many seconds a connect waits to be accepted, unless it is given a timeout",
+        read: |settings, text| {
+            let seconds = text.parse().ok().filter(|&seconds| seconds > 0);
+            settings.connect_timeout = Duration::from_secs(seconds.ok_or("use a number of seconds, from 1")?);
+            Ok(())
+        },
+        show: |settings| settings.connect_timeout.as_secs().to_string(),
+    },
+    Variable {
         name: "DUNLIN_NAMES_DIR",
         description: "Where published names are kept: a folder's absolute path",
         read: |settings, text| {
@@ -262,6 +275,10 @@ fn read_ports(text: &str) -> Result<RangeInclusive<u16>, String> {
 }
 
 impl Settings {
+    pub(crate) fn allows_copy(&self) -> bool {
+        self.cross_process_copy.unwrap_or(self.wait != Wait::Spin)
+    }
+
     /// The defaults, changed by the process's `DUNLIN_*` variables. An empty variable counts as unset.
     pub fn from_env() -> Result<Self, InitError> {
         Self::from_variables(std::env::vars_os())

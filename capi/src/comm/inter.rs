@@ -2,10 +2,19 @@
 
 use super::ask;
 use super::create::{among, discard, give_child, give_orphan, hashed, make};
+use super::ports::{borrow, keep};
 use crate::prelude::*;
-use crate::{engine, group};
-use dunlin_core::Rank;
+use crate::{engine, group, runtime};
 use dunlin_core::raw::CommId;
+use dunlin_core::{Rank, Tag};
+
+/// `far` counts only on the leader, and says how it reaches the other group's.
+fn bridge(local: MPI_Comm, leader: Rank, far: (CommId, Rank, Tag)) -> Result<Option<CommId>> {
+    match make(local, |engine, local| engine.bridge_within_job(local, leader, far.0, far.1, far.2))? {
+        None => Ok(Some(keep(runtime::mpi().bridge_jobs(&*borrow(local)?, leader, far)?))),
+        made => Ok(made),
+    }
+}
 
 pub fn create(
     local: MPI_Comm,
@@ -19,7 +28,7 @@ pub fn create(
     give_child(local, MPI_INFO_NULL, new, || {
         let leads = ask(local, |engine, local| engine.rank(local))? == leader;
         let over = if leads { engine::comm(over)? } else { CommId::WORLD };
-        make(local, |engine, local| engine.bridge(local, leader, over, far_leader, tag))
+        bridge(local, leader, (over, far_leader, tag))
     })
 }
 
@@ -55,9 +64,7 @@ pub fn create_from_groups(
         let leads = engine::with(|engine| engine.group_rank(local))? == Some(leader);
         let far_leader = if leads { world_rank(far, far_leader)? } else { Rank::NULL };
         let Some(side) = among(MPI_COMM_WORLD, local, tag)? else { return Ok(None) };
-        let made = make(engine::comm_handle(side), |engine, side| {
-            engine.bridge(side, leader, CommId::WORLD, far_leader, tag)
-        });
+        let made = bridge(engine::comm_handle(side), leader, (CommId::WORLD, far_leader, tag));
         discard(side);
         made
     })

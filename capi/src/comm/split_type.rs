@@ -2,17 +2,20 @@
 
 use super::ask;
 use super::create::{discard, give_child, make};
-use crate::engine;
 use crate::hardware::{CPU_BITS, Resource};
 use crate::info::{self, Info};
 use crate::prelude::*;
+use crate::{engine, runtime};
 use dunlin_core::raw::CommId;
 
 const RESOURCE_KEY: &str = "mpi_hw_resource_type";
 
 /// A rank that names no resource, or is not confined to one, is left out.
 fn split_by(comm: MPI_Comm, resource: Option<Resource>, key: c_int) -> Result<Option<CommId>> {
-    let color = resource.and_then(Resource::instance).map(|cpu| engine::host() << CPU_BITS | cpu);
+    let spans_jobs = ask(comm, |engine, comm| engine.spans_jobs(comm))?;
+    let host =
+        if spans_jobs { runtime::mpi().host_in(&*super::ports::borrow(comm)?)? } else { engine::host() };
+    let color = resource.and_then(Resource::instance).map(|cpu| host << CPU_BITS | cpu);
     make(comm, |engine, comm| engine.split(comm, color, key))
 }
 

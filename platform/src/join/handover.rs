@@ -29,7 +29,7 @@ pub struct Handover {
     listener: UnixListener,
 }
 
-fn is_same_user(socket: &UnixStream) -> bool {
+pub fn is_same_user(socket: &UnixStream) -> bool {
     sockopt::socket_peercred(socket).is_ok_and(|caller| caller.uid == rustix::process::geteuid())
 }
 
@@ -95,16 +95,20 @@ impl Handover {
     }
 }
 
-fn give(caller: &UnixStream, segment: &Segment) -> io::Result<()> {
+pub fn send_segment(socket: &UnixStream, segment: &Segment) -> Result<(), Errno> {
     let descriptors = [segment.as_fd()];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = SendAncillaryBuffer::new(&mut space);
     control.push(SendAncillaryMessage::ScmRights(&descriptors));
+    sendmsg(socket, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL).map(drop)
+}
+
+fn give(caller: &UnixStream, segment: &Segment) -> io::Result<()> {
     loop {
-        match sendmsg(caller, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL) {
+        match send_segment(caller, segment) {
             // A user may have only `ulimit -n` descriptors in flight, and earlier callers are taking theirs.
             Err(Errno::TOOMANYREFS | Errno::INTR) => std::thread::sleep(Duration::from_millis(1)),
-            result => return Ok(result.map(drop)?),
+            result => return Ok(result?),
         }
     }
 }
@@ -129,18 +133,20 @@ fn call(name: &str, secret: &[u8; 32]) -> io::Result<Option<OwnedFd>> {
     if !is_same_user(&socket) {
         return Err(io::Error::other("it belongs to another user"));
     }
+    Ok(socket.write_all(secret).ok().and_then(|()| receive_descriptor(&socket)))
+}
+
+pub fn receive_descriptor(socket: &UnixStream) -> Option<OwnedFd> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
-    let receive = |socket: &UnixStream, control: &mut RecvAncillaryBuffer| {
-        retry_on_intr(|| recvmsg(socket, &mut [IoSliceMut::new(&mut [0])], control, RecvFlags::CMSG_CLOEXEC))
-    };
-    if socket.write_all(secret).is_err() || receive(&socket, &mut control).is_err() {
-        return Ok(None);
-    }
-    Ok(control.drain().find_map(|message| match message {
+    retry_on_intr(|| {
+        recvmsg(socket, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC)
+    })
+    .ok()?;
+    control.drain().find_map(|message| match message {
         RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
         _ => None,
-    }))
+    })
 }
 
 #[cfg(test)]

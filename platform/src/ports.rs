@@ -1,0 +1,160 @@
+//! Jobs that join each other.
+//!
+//! The roots of two groups find each other, through a [`Port`] as a rule, and so get a `line`. Over that the
+//! groups hold a `meeting`, which links every member of one to every member of the other.
+
+mod error;
+mod handover;
+mod line;
+mod lobby;
+mod meeting;
+mod name;
+mod parting;
+mod port;
+mod record;
+#[allow(unsafe_code)]
+mod waiting;
+
+use std::os::fd::BorrowedFd;
+use std::time::{Duration, Instant};
+
+pub use self::error::PortError;
+use self::line::Line;
+pub use self::lobby::Lobby;
+use self::meeting::{Meeting, Purpose, Role};
+pub use self::port::Port;
+pub(crate) use self::waiting::bridge_on_any;
+use self::waiting::{Manner, to_end};
+use crate::{Communicator, Mpi, Rank, Settings, Tag, TcpOptions, TransportChoice};
+
+/// The settings that meetings go by.
+pub(crate) struct Policy {
+    tcp: TcpOptions,
+    shares_memory: bool,
+    cross_process_copy: bool,
+    connect_timeout: Duration,
+    verbose: bool,
+}
+
+impl Policy {
+    pub fn new(settings: &Settings) -> Self {
+        let mut tcp = settings.tcp.clone();
+        tcp.loopback_only |= settings.transport == TransportChoice::Shm;
+        Self {
+            tcp,
+            shares_memory: matches!(settings.transport, TransportChoice::Auto | TransportChoice::Shm),
+            cross_process_copy: settings.allows_copy(),
+            connect_timeout: settings.connect_timeout,
+            verbose: settings.verbose,
+        }
+    }
+}
+
+fn draw<const N: usize>() -> Result<[u8; N], PortError> {
+    crate::join::random().map_err(|error| PortError::System(error.to_string()))
+}
+
+/// `None` if it is too far off to tell from never.
+fn deadline_after(timeout: Option<Duration>) -> Option<Instant> {
+    Instant::now().checked_add(timeout.filter(|timeout| timeout.as_secs() < u32::MAX.into())?)
+}
+
+/// Joining other jobs. Each call that takes a communicator is a collective of all its ranks, and panics if
+/// it belongs to another `Mpi`. While one blocks, pending operations and other threads go on.
+impl Mpi {
+    /// Opens a port, at which other jobs can [`connect`](Self::connect) to this one, from any host.
+    ///
+    /// ```no_run
+    /// use dunlin::{Rank, Tag};
+    ///
+    /// let mpi = dunlin::init()?;
+    /// let port = mpi.open_port()?;
+    /// println!("{}", port.name());
+    /// loop {
+    ///     let client = mpi.accept(&mpi.self_comm(), Rank(0), Some(&port), None)?;
+    ///     client.send(b"hello", Rank(0), Tag(0)).run()?;
+    ///     mpi.disconnect(client)?;
+    /// }
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn open_port(&self) -> Result<Port, PortError> {
+        let token = self.with_guests(|guests| guests.ports.clone())?;
+        Port::open(&self.policy().tcp, token)
+    }
+
+    /// Waits for the next group that connects to `port`, and returns an intercommunicator with it.
+    ///
+    /// `port` and `timeout` count only on `root`. With no timeout it waits for as long as it takes.
+    pub fn accept<'m>(
+        &'m self,
+        comm: &Communicator<'m>,
+        root: Rank,
+        port: Option<&Port>,
+        timeout: Option<Duration>,
+    ) -> Result<Communicator<'m>, PortError> {
+        let (manner, deadline) = (Manner::blocking(self), deadline_after(timeout));
+        let meeting = Meeting::new(manner, comm, root, Role::Accepts, Purpose::Intercommunicator)?;
+        Ok(to_end(meeting.hold(Port::answer(port, manner, deadline)))?.link)
+    }
+
+    /// Waits until the port with this name accepts, and returns an intercommunicator with its group.
+    ///
+    /// `port` and `timeout` count only on `root`. With no timeout, [`Settings::connect_timeout`] applies.
+    pub fn connect<'m>(
+        &'m self,
+        comm: &Communicator<'m>,
+        root: Rank,
+        port: &str,
+        timeout: Option<Duration>,
+    ) -> Result<Communicator<'m>, PortError> {
+        let manner = Manner::blocking(self);
+        let meeting = Meeting::new(manner, comm, root, Role::Connects, Purpose::Intercommunicator)?;
+        Ok(to_end(meeting.hold(port::call(manner, port, timeout)))?.link)
+    }
+
+    /// An intercommunicator with the process at the other end of a connected stream socket, which makes the
+    /// same call. Nothing else may be in flight on the socket, and nothing is when this returns.
+    pub fn connect_over(&self, socket: BorrowedFd<'_>) -> Result<Communicator<'_>, PortError> {
+        let (line, alone) = (Line::over_socket(socket)?, self.self_comm());
+        let meeting =
+            Meeting::new(Manner::blocking(self), &alone, Rank(0), Role::Equal, Purpose::Intercommunicator)?;
+        Ok(to_end(meeting.hold(async { Ok(line) }))?.link)
+    }
+
+    /// [`Communicator::bridge`] for groups that span jobs, with an error that says more.
+    #[doc(hidden)]
+    pub fn bridge_jobs<'m>(
+        &'m self,
+        comm: &Communicator<'m>,
+        leader: Rank,
+        (over, far_leader, tag): (crate::raw::CommId, Rank, Tag),
+    ) -> Result<Communicator<'m>, PortError> {
+        let meeting =
+            Meeting::new(Manner::blocking(self), comm, leader, Role::Equal, Purpose::Intercommunicator)?;
+        let pair =
+            async { Ok(Line::Pair(self.make_comm(|engine| engine.pair_over(over, far_leader, tag))?)) };
+        Ok(to_end(meeting.hold(pair))?.link)
+    }
+
+    /// Waits until [`accept`](Self::accept) would find a caller at once, and says whether it would. It gives
+    /// up at the deadline, or when `also` is readable.
+    #[allow(dead_code)]
+    pub(crate) fn await_caller(
+        &self,
+        port: &Port,
+        also: Option<BorrowedFd>,
+        deadline: Option<Instant>,
+    ) -> Result<bool, PortError> {
+        to_end(port.await_caller(Manner::blocking(self), also, deadline))
+    }
+
+    /// The lowest rank of `comm` on this process's host, whichever jobs the ranks are of.
+    #[doc(hidden)]
+    pub fn host_in(&self, comm: &Communicator<'_>) -> crate::Result<u32> {
+        let merged = comm.remote_size().map(|_| comm.merge(false)).transpose()?;
+        let all = merged.as_ref().unwrap_or(comm);
+        let (here, mut hosts) = (name::host_key(), vec![0; all.size() as usize]);
+        all.all_gather(&here, &mut hosts[..]).run()?;
+        Ok(hosts.iter().position(|&host| host == here).unwrap_or(0) as u32)
+    }
+}

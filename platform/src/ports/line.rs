@@ -1,0 +1,147 @@
+//! The way between the roots of two groups, over which they swap messages in step.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use rustix::event::epoll::EventFlags;
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, SendFlags, SocketType, getpeername, recv, send, sockopt};
+
+use super::waiting::Manner;
+use super::{PortError, deadline_after};
+use crate::{Argument, Communicator, Error, Rank, Tag};
+
+/// Starts every message. Its last byte is the version of the meeting's protocol.
+const MARK: [u8; 4] = *b"Dun\x01";
+const HEADER: usize = MARK.len() + size_of::<u32>();
+/// Room for about a million members in each group.
+const LONGEST_MESSAGE: usize = 1 << 30;
+
+/// Reads what has arrived, until `bytes` holds `len`, and returns whether it does. It never reads further.
+pub(super) fn read_some(socket: BorrowedFd, bytes: &mut Vec<u8>, len: usize) -> io::Result<bool> {
+    let mut space = [0; 4096];
+    while bytes.len() < len {
+        let wanted = space.len().min(len - bytes.len());
+        match recv(socket, &mut space[..wanted], RecvFlags::DONTWAIT) {
+            Ok((0, _)) => return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "it hung up")),
+            Ok((read, _)) => bytes.extend(&space[..read]),
+            Err(Errno::AGAIN) => return Ok(false),
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(true)
+}
+
+pub(super) fn timed_out() -> PortError {
+    let text = "the port did not accept in time; allow more with `timeout` or DUNLIN_CONNECT_TIMEOUT";
+    PortError::TimedOut(text.into())
+}
+
+/// What the other end is doing while we wait for its message.
+#[derive(Clone, Copy)]
+pub(super) enum Wait {
+    /// It may be serving other callers, and we give up at this time.
+    InQueue(Option<Instant>),
+    /// It may not have made its call yet.
+    Unbounded,
+    /// It is in the meeting, so it answers within this time.
+    Prompt(Duration),
+}
+
+pub(super) enum Line<'m> {
+    Socket(OwnedFd, Wait),
+    /// Between leaders that are linked already.
+    Pair(Communicator<'m>),
+}
+
+impl<'m> Line<'m> {
+    pub fn answered(socket: OwnedFd, manner: Manner) -> Self {
+        Self::Socket(socket, Wait::Prompt(manner.mpi.policy().tcp.silence_limit))
+    }
+
+    pub fn called(socket: OwnedFd, deadline: Option<Instant>) -> Self {
+        Self::Socket(socket, Wait::InQueue(deadline))
+    }
+
+    pub fn over_socket(socket: BorrowedFd) -> Result<Self, PortError> {
+        if sockopt::socket_type(socket) != Ok(SocketType::STREAM) || getpeername(socket).is_err() {
+            let rule = "the descriptor must be a connected stream socket";
+            return Err(Error::Invalid { argument: Argument::Other, value: None, rule }.into());
+        }
+        let socket = socket.try_clone_to_owned().map_err(PortError::cannot("use the socket"))?;
+        Ok(Self::Socket(socket, Wait::Unbounded))
+    }
+
+    /// Sends our message and returns theirs.
+    pub async fn swap(&mut self, manner: Manner<'m>, ours: &[u8]) -> Result<Vec<u8>, PortError> {
+        let len = u32::try_from(ours.len()).unwrap_or(u32::MAX);
+        let header = [MARK, len.to_le_bytes()].concat();
+        match self {
+            Self::Socket(socket, wait) => {
+                let later = Wait::Prompt(manner.mpi.policy().tcp.silence_limit);
+                let wait = std::mem::replace(wait, later);
+                swap_by_socket(manner, socket.as_fd(), &[&header, ours].concat(), wait).await
+            }
+            Self::Pair(pair) => {
+                let swap = |ours: Vec<u8>, len| {
+                    pair.send_receive(ours, (Rank(0), Tag(0)), vec![0u8; len], (Rank(0), Tag(0))).start()
+                };
+                let (_, header) = manner.finish(swap(header, HEADER)).await?;
+                Ok(manner.finish(swap(ours.to_vec(), length_in(&header)?)).await?.1)
+            }
+        }
+    }
+}
+
+fn length_in(header: &[u8]) -> Result<usize, PortError> {
+    let len =
+        header.strip_prefix(&MARK).and_then(|rest| Some(u32::from_le_bytes(*rest.first_chunk()?) as usize));
+    len.filter(|&len| len <= LONGEST_MESSAGE).ok_or_else(super::record::garbled)
+}
+
+async fn swap_by_socket(
+    manner: Manner<'_>,
+    socket: BorrowedFd<'_>,
+    mut unsent: &[u8],
+    wait: Wait,
+) -> Result<Vec<u8>, PortError> {
+    let deadline = match wait {
+        Wait::InQueue(deadline) => deadline,
+        Wait::Unbounded => None,
+        Wait::Prompt(limit) => deadline_after(Some(limit)),
+    };
+    let broken = |error: io::Error| match wait {
+        Wait::InQueue(_) => PortError::BadPort(format!("the port was closed before it accepted ({error})")),
+        _ => PortError::PeerLost(format!("the other job went away while it was joining ({error})")),
+    };
+    let mut theirs = Vec::new();
+    loop {
+        // Both write at once, so neither may wait for room without reading.
+        if !unsent.is_empty() {
+            match send(socket, unsent, SendFlags::DONTWAIT | SendFlags::NOSIGNAL) {
+                Err(Errno::AGAIN) => {}
+                sent => unsent = &unsent[sent.map_err(|error| broken(error.into()))?..],
+            }
+        }
+        let is_whole = read_some(socket, &mut theirs, HEADER).map_err(broken)? && {
+            let len = HEADER + length_in(&theirs)?;
+            read_some(socket, &mut theirs, len).map_err(broken)?
+        };
+        if is_whole && unsent.is_empty() {
+            return Ok(theirs.split_off(HEADER));
+        }
+        if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+            let silent = "the other job fell silent while it was joining; DUNLIN_TCP_SILENCE sets the limit";
+            return Err(if let Wait::InQueue(_) = wait {
+                timed_out()
+            } else {
+                PortError::PeerLost(silent.into())
+            });
+        }
+        let mut events = EventFlags::empty();
+        events.set(EventFlags::IN, !is_whole);
+        events.set(EventFlags::OUT, !unsent.is_empty());
+        manner.pause(deadline, |vigil| vigil.watch(socket, events)).await?;
+    }
+}

@@ -1,0 +1,237 @@
+//! How two groups become linked, once their roots have a line.
+//!
+//! A meeting has three *rounds*. In each, every member gives a record, and gets those of all members of both
+//! groups. A failure is a record too, so all learn of it.
+//!
+//! | Round | Each member says | Afterwards it |
+//! |---|---|---|
+//! | 1 | its [`Contact`] | holds on to the far members, and the first on each host posts shared memory |
+//! | 2 | to which of them it has an open link | closes the links that only one end has, and attaches |
+//! | 3 | whether it has attached | makes new links for the pairs that have none |
+//!
+//! The second round is needed because either end can close a link by itself, at any time before.
+
+mod seat;
+
+use std::hash::{BuildHasher, RandomState};
+use std::time::{Duration, Instant};
+
+use self::seat::Seat;
+use super::handover::Mailbox;
+use super::line::Line;
+use super::name::host_key;
+use super::record::{self, Contact, Reader};
+use super::waiting::Manner;
+use super::{PortError, parting};
+use crate::join::SEGMENT;
+use crate::transport::Peer;
+use crate::{Argument, Communicator, Error, Rank};
+
+/// Every record has room for this much of a failure's text.
+const LEAST_ROOM: usize = 200;
+/// Each hall costs two descriptors and a look in every poll. Beyond this many, TCP is used.
+const MOST_HALLS: u64 = 128;
+const DESCRIPTORS_PER_HALL: u64 = 6;
+/// Meetings of the same processes in different threads try again after a random time of up to this.
+const LONGEST_RETREAT: Duration = Duration::from_millis(4);
+
+/// Decides which group is the low one.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Role {
+    Accepts,
+    Connects,
+    Equal,
+}
+
+/// What both sides do afterwards.
+#[derive(Clone, Copy)]
+pub(super) enum Purpose {
+    Intercommunicator,
+    Lobby,
+}
+
+pub(super) struct Met<'m> {
+    pub link: Communicator<'m>,
+    /// The low group, then the high one.
+    pub members: Vec<Peer>,
+    /// The link's. Those just above it are free.
+    pub nonce: u64,
+}
+
+/// Something of each member.
+struct Both<T> {
+    near: Vec<T>,
+    far: Vec<T>,
+}
+
+pub(super) struct Meeting<'a, 'm> {
+    manner: Manner<'m>,
+    comm: &'a Communicator<'m>,
+    root: Rank,
+    role: Role,
+    purpose: Purpose,
+    /// Only on the root, and from the first round on.
+    line: Option<Line<'m>>,
+}
+
+impl<'a, 'm> Meeting<'a, 'm> {
+    pub fn new(
+        manner: Manner<'m>,
+        comm: &'a Communicator<'m>,
+        root: Rank,
+        role: Role,
+        purpose: Purpose,
+    ) -> crate::Result<Self> {
+        expect_intra(manner, comm)?;
+        if root.0 >= comm.size() {
+            return Err(Error::NoSuchRoot { root, size: comm.size() });
+        }
+        Ok(Self { manner, comm, root, role, purpose, line: None })
+    }
+
+    /// Only the root awaits `line`, when all of its group have come.
+    pub async fn hold(
+        mut self,
+        line: impl Future<Output = Result<Line<'m>, PortError>>,
+    ) -> Result<Met<'m>, PortError> {
+        let manner = self.manner;
+        manner.mpi.lend(parting::tidy);
+        let (contact, mailbox) = match self.introduce_self() {
+            Ok((contact, mailbox)) => (Ok(contact.to_bytes()), mailbox),
+            Err(failure) => (Err(failure), None),
+        };
+        let mut ours = self.gather(contact, Contact::MOST_BYTES).await;
+        // A group that cannot go through with it troubles no port. Elsewhere the far side is waiting.
+        if self.comm.rank() == self.root && (self.role == Role::Equal || ours.is_ok()) {
+            match line.await {
+                Ok(line) => self.line = Some(line),
+                Err(failure) => ours = Err(failure),
+            }
+        }
+        let contacts = self.share(ours).await?;
+        let parse = |records: Vec<Vec<u8>>| {
+            records.iter().map(|bytes| Contact::parse(bytes)).collect::<Result<_, _>>()
+        };
+        let contacts = Both { near: parse(contacts.near)?, far: parse(contacts.far)? };
+        check_terms(&contacts)?;
+        let is_low = match self.role {
+            Role::Equal => contacts.near[0].name < contacts.far[0].name,
+            role => role == Role::Accepts,
+        };
+
+        let widest = contacts.near.len().max(contacts.far.len());
+        let mut seat = Seat::new(manner.mpi, self.comm, contacts, is_low, mailbox);
+        let links = loop {
+            let claim = seat.as_mut().map(Seat::claim).map_err(|failure| failure.clone());
+            let links = self.round(claim, widest.div_ceil(8)).await?;
+            if !links.near.iter().chain(&links.far).any(Vec::is_empty) {
+                break links.far;
+            }
+            seat.iter_mut().for_each(Seat::release);
+            self.retreat().await;
+        };
+        let mut seat = seat?;
+        let has_attached = seat.prepare(manner, &links).await;
+        let attached = self.round(Ok(vec![has_attached.into()]), 1).await?;
+        seat.open(&attached.far)
+    }
+
+    fn introduce_self(&self) -> Result<(Contact, Option<Mailbox>), PortError> {
+        let (mpi, policy) = (self.manner.mpi, self.manner.mpi.policy());
+        let name = mpi.lend(|engine| engine.peer_name(Peer(engine.world_rank().0)));
+        let (listening, halls) =
+            mpi.with_guests(|guests| (guests.listen(name, &policy.tcp), guests.halls()))?;
+        let (card, secret) = listening.map_err(PortError::cannot("listen for other jobs"))?;
+        let nonce = u64::from_le_bytes(super::draw()?);
+        let descriptors = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+        let has_room =
+            (halls as u64) < MOST_HALLS.min(descriptors.unwrap_or(u64::MAX) / DESCRIPTORS_PER_HALL);
+        let mailbox = (policy.shares_memory && has_room).then(|| Mailbox::open(nonce).ok()).flatten();
+        let user = u64::from(rustix::process::geteuid().as_raw());
+        let neighbourhood = if mailbox.is_some() { (host_key() ^ user << 1) | 1 } else { 0 };
+        let (process, terms) = (std::process::id(), [self.purpose as u32, SEGMENT as u32]);
+        Ok((Contact { name, process, terms, nonce, neighbourhood, secret, card }, mailbox))
+    }
+
+    async fn retreat(&self) {
+        let share = RandomState::new().hash_one(0) as u16;
+        let until = Instant::now() + LONGEST_RETREAT * share.into() / u16::MAX.into();
+        // If it cannot wait, it only tries again sooner.
+        while Instant::now() < until && self.manner.pause(Some(until), |_| Ok(())).await.is_ok() {}
+    }
+
+    /// Each record's content has at most `room` bytes.
+    async fn round(
+        &mut self,
+        mine: Result<Vec<u8>, PortError>,
+        room: usize,
+    ) -> Result<Both<Vec<u8>>, PortError> {
+        let ours = self.gather(mine, room).await;
+        self.share(ours).await
+    }
+
+    /// The list of this group's records, on the root.
+    async fn gather(&self, mine: Result<Vec<u8>, PortError>, room: usize) -> Result<Vec<u8>, PortError> {
+        let (room, mut padded) = (room.max(LEAST_ROOM), Vec::new());
+        let width = room + record::OVERHEAD;
+        record::write(&mut padded, mine.as_deref(), room);
+        padded.resize(width, 0);
+        let all = (self.comm.rank() == self.root).then(|| vec![0u8; width * self.comm.size() as usize]);
+        let (_, all) = self.manner.finish(self.comm.gather(padded, all, self.root).start()).await?;
+        mine?;
+        let mut list = Vec::new();
+        for padded in all.unwrap_or_default().chunks(width) {
+            record::write(&mut list, Ok(Reader(padded).record()?), room);
+        }
+        Ok(list)
+    }
+
+    /// Has the root swap its group's list for the other's, and tell its group of both. All take part even
+    /// after a failure, since the others would wait for them.
+    async fn share(&mut self, ours: Result<Vec<u8>, PortError>) -> Result<Both<Vec<u8>>, PortError> {
+        let (mut news, mut theirs) = (Vec::new(), Ok(Vec::new()));
+        if self.comm.rank() == self.root {
+            record::write(&mut news, ours.as_deref(), usize::MAX);
+            if let Some(line) = &mut self.line {
+                theirs = line.swap(self.manner, &news).await;
+            }
+            record::write(&mut news, theirs.as_deref(), usize::MAX);
+        }
+        let news = self.broadcast(news).await;
+        ours.and(theirs)?;
+        let news = news?;
+        let mut news = Reader(&news);
+        let near = Reader(news.record()?).records()?;
+        let far = Reader(Reader(news.record()?).record()?).records()?;
+        if near.len() != self.comm.size() as usize || far.is_empty() {
+            return Err(record::garbled());
+        }
+        Ok(Both { near, far })
+    }
+
+    async fn broadcast(&self, mut bytes: Vec<u8>) -> crate::Result<Vec<u8>> {
+        let len =
+            self.manner.finish(self.comm.broadcast(vec![bytes.len() as u64], self.root).start()).await?;
+        bytes.resize(len[0] as usize, 0);
+        self.manner.finish(self.comm.broadcast(bytes, self.root).start()).await
+    }
+}
+
+pub(super) fn expect_intra(manner: Manner, comm: &Communicator) -> crate::Result<()> {
+    comm.as_raw(manner.mpi);
+    let rule = "the call does not take an intercommunicator";
+    comm.remote_size()
+        .map_or(Ok(()), |_| Err(Error::Invalid { argument: Argument::Communicator, value: None, rule }))
+}
+
+fn check_terms(contacts: &Both<Contact>) -> Result<(), PortError> {
+    let [purpose, segment] = contacts.near[0].terms;
+    let problem = if contacts.far.iter().any(|contact| contact.terms[0] != purpose) {
+        "only one side is using a Lobby; a lobby's port must be entered with Lobby::enter, and no other"
+    } else if contacts.near.iter().chain(&contacts.far).any(|contact| contact.terms[1] != segment) {
+        "the jobs cut their collectives into different segments; use the same Dunlin on both sides"
+    } else {
+        return Ok(());
+    };
+    Err(PortError::System(problem.into()))
+}

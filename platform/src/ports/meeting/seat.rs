@@ -1,0 +1,229 @@
+//! One member's part in a meeting: its communicator, and its links to the far group.
+
+use dunlin_shm::{Segment, Shm};
+use dunlin_uring_tcp::Secret;
+
+use super::{Both, Met};
+use crate::guests::Reach;
+use crate::ports::handover::Mailbox;
+use crate::ports::record::{Contact, garbled};
+use crate::ports::waiting::Manner;
+use crate::ports::{PortError, parting};
+use crate::raw::CommId;
+use crate::transport::Peer;
+use crate::{Communicator, Mpi};
+
+/// A member of the far group that is of another job.
+struct Stranger {
+    /// In the far group.
+    rank: usize,
+    peer: Peer,
+    guest: Peer,
+    /// Whether the link between us is open, as far as the rounds so far have told.
+    is_linked: bool,
+}
+
+pub(super) struct Seat<'m> {
+    mpi: &'m Mpi,
+    /// Reserved, until it is handed on.
+    comm: Option<CommId>,
+    rank: usize,
+    contacts: Both<Contact>,
+    members: Vec<Peer>,
+    strangers: Vec<Stranger>,
+    has_claimed: bool,
+    /// The nonces of the members that can share memory with this one, by their places.
+    neighbours: Vec<u64>,
+    mailbox: Option<Mailbox>,
+    segment: Option<Segment>,
+    shm: Option<Shm>,
+}
+
+fn has_bit(bits: &[u8], index: usize) -> bool {
+    bits.get(index / 8).is_some_and(|byte| byte >> (index % 8) & 1 == 1)
+}
+
+impl<'m> Seat<'m> {
+    /// Reserves the communicator. From now on, this end closes no link to its members unasked.
+    pub fn new(
+        mpi: &'m Mpi,
+        local: &Communicator,
+        contacts: Both<Contact>,
+        is_low: bool,
+        mailbox: Option<Mailbox>,
+    ) -> Result<Self, PortError> {
+        let (rank, local, mut strangers) = (local.rank().index(), local.as_raw(mpi), Vec::new());
+        let reserved = mpi.lend(|engine| {
+            let (near, mut far) = (Vec::from_iter(engine.members(local)?), Vec::new());
+            for (rank, contact) in contacts.far.iter().enumerate() {
+                let peer = engine.add_peer(contact.name)?;
+                far.push(peer);
+                if let Some((guests, guest)) = engine.transport().guest(peer) {
+                    guests.add(guest);
+                    strangers.push(Stranger { rank, peer, guest, is_linked: false });
+                }
+            }
+            let groups = if is_low { [near, far] } else { [far, near] };
+            engine.reserve_comm(local, &groups[0], &groups[1]).map(|comm| (comm, groups.concat()))
+        });
+        let (comm, members) = reserved?;
+        let mut seat = Self {
+            mpi,
+            comm: Some(comm),
+            rank,
+            contacts,
+            members,
+            strangers,
+            has_claimed: false,
+            neighbours: Vec::new(),
+            mailbox,
+            segment: None,
+            shm: None,
+        };
+        seat.find_neighbours(is_low);
+        Ok(seat)
+    }
+
+    fn me(&self) -> &Contact {
+        &self.contacts.near[self.rank]
+    }
+
+    /// If two jobs meet on this host, its first member makes the shared memory and posts it to the others.
+    fn find_neighbours(&mut self, is_low: bool) {
+        let (here, Both { near, far }) = (self.me().neighbourhood, &self.contacts);
+        let [low, high] = if is_low { [near, far] } else { [far, near] }.map(|group| {
+            Vec::from_iter(group.iter().filter(|contact| here != 0 && contact.neighbourhood == here))
+        });
+        let all = || low.iter().chain(&high);
+        if low.is_empty() || high.is_empty() || all().all(|contact| contact.name.job == self.me().name.job) {
+            return;
+        }
+        self.neighbours = all().map(|contact| contact.nonce).collect();
+        if self.neighbours[0] == self.me().nonce
+            && let Ok(segment) = Segment::create(self.neighbours.len() as u32)
+        {
+            // Whoever gets none says so in the last round.
+            self.neighbours[1..].iter().for_each(|&nonce| drop(Mailbox::post(nonce, &segment)));
+            self.segment = Some(segment);
+        }
+    }
+
+    /// A bit for each far member with which the link is open. It is empty if another thread's meeting is
+    /// deciding about one of them: the two ends could otherwise each take another meeting's link.
+    pub fn claim(&mut self) -> Vec<u8> {
+        self.mpi.lend(|engine| {
+            let is_taken = |stranger: &Stranger| {
+                engine.transport().guests().is_some_and(|guests| guests.is_claimed(stranger.guest))
+            };
+            if self.strangers.iter().any(is_taken) {
+                return Vec::new();
+            }
+            self.has_claimed = true;
+            let mut bits = vec![0; self.contacts.far.len().div_ceil(8)];
+            for stranger in &mut self.strangers {
+                let is_open = engine.is_peer_open(stranger.peer);
+                let Some(guests) = engine.transport().guests() else { break };
+                guests.set_claimed(stranger.guest, true);
+                stranger.is_linked = is_open && guests.has_way(stranger.guest);
+                bits[stranger.rank / 8] |= u8::from(stranger.is_linked) << (stranger.rank % 8);
+            }
+            bits
+        })
+    }
+
+    pub fn release(&mut self) {
+        if std::mem::take(&mut self.has_claimed) {
+            self.mpi.lend(|engine| {
+                let Some(guests) = engine.transport().guests() else { return };
+                self.strangers.iter().for_each(|stranger| guests.set_claimed(stranger.guest, false));
+            });
+        }
+    }
+
+    /// Closes what is left of the links that are not open at both ends, given what each far member
+    /// [claimed](Self::claim). Returns whether this member has attached to the shared memory.
+    pub async fn prepare(&mut self, manner: Manner<'_>, claims: &[Vec<u8>]) -> bool {
+        let mut stale = Vec::new();
+        for stranger in &mut self.strangers {
+            stranger.is_linked &= claims.get(stranger.rank).is_some_and(|bits| has_bit(bits, self.rank));
+            stale.extend((!stranger.is_linked).then_some(stranger.peer));
+        }
+        let is_needed = !stale.is_empty();
+        manner
+            .until(|engine| {
+                stale.retain(|&peer| engine.close_peer(peer) == Ok(false));
+                stale.is_empty()
+            })
+            .await;
+        let segment = self.segment.take().or_else(|| self.mailbox.take()?.collect());
+        self.shm = segment.filter(|_| is_needed).and_then(|segment| self.attach(segment));
+        self.shm.is_some()
+    }
+
+    fn place_of(&self, contact: &Contact) -> Option<u32> {
+        self.neighbours.iter().position(|&nonce| nonce == contact.nonce).map(|place| place as u32)
+    }
+
+    fn attach(&self, segment: Segment) -> Option<Shm> {
+        let place = self.place_of(self.me()).filter(|_| segment.ranks() as usize == self.neighbours.len())?;
+        let mut options = dunlin_shm::Options::default();
+        // Otherwise each sleep would cost a `membarrier` for each hall.
+        options.crowded = true;
+        options.cross_process_copy = self.mpi.policy().cross_process_copy;
+        let mut shm = Shm::attach(segment, place, options).ok()?;
+        shm.wake_by_descriptor(true).ok().map(|()| shm)
+    }
+
+    /// Makes the new links and opens the communicator, given whether each far member has attached.
+    pub fn open(mut self, attached: &[Vec<u8>]) -> Result<Met<'m>, PortError> {
+        let Both { near, far } = &self.contacts;
+        let (nonce, comm) = (near[0].nonce ^ far[0].nonce, self.comm.ok_or_else(garbled)?);
+        let unlinked = Vec::from_iter(self.strangers.iter().filter(|stranger| !stranger.is_linked));
+        let way = |&&Stranger { rank, guest, .. }: &&Stranger| {
+            let both_have = self.shm.is_some() && attached.get(rank).is_some_and(|record| record == &[1]);
+            let Contact { name, process, secret, ref card, .. } = far[rank];
+            let reach = match self.place_of(&far[rank]).filter(|_| both_have) {
+                Some(place) => Reach::Shared(place),
+                None => Reach::Tcp(name, Secret::new(secret), card.clone()),
+            };
+            (guest, process, reach)
+        };
+        let ways = Vec::from_iter(unlinked.iter().map(way));
+        let shared = ways.iter().filter(|(.., reach)| matches!(reach, Reach::Shared(_))).count();
+        let (shm, mut over_tcp) = (self.shm.take(), 0);
+        let link = self.mpi.make_comm(|engine| {
+            unlinked.iter().try_for_each(|stranger| engine.renew_peer(stranger.peer))?;
+            if let Some(guests) = engine.transport().guests() {
+                guests.introduce(shm, self.neighbours.len(), ways);
+                over_tcp = guests.over_tcp();
+            }
+            engine.open_comm(comm, nonce).map(|()| comm)
+        })?;
+        self.comm = None;
+        crate::join::allow_connections(over_tcp as u32);
+        if self.mpi.policy().verbose {
+            let (size, tcp) = (far.len(), unlinked.len() - shared);
+            let text = format_args!(
+                "joined a group of {size}: shared memory reaches {shared}, TCP {tcp}, and {} were linked before",
+                size - unlinked.len()
+            );
+            crate::error::say(self.me().name.rank.0, text);
+        }
+        Ok(Met { link, members: std::mem::take(&mut self.members), nonce })
+    }
+}
+
+impl Drop for Seat<'_> {
+    fn drop(&mut self) {
+        self.release();
+        if let Some(comm) = self.comm {
+            self.mpi.lend(|engine| {
+                // It is ours alone, so the engine has no reason to refuse.
+                let _ = engine.free_comm(comm);
+                parting::tidy(engine);
+            });
+        }
+        // A sleeping thread must come to watch the new links.
+        crate::Runtime::poll(self.mpi);
+    }
+}

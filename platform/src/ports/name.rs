@@ -1,0 +1,107 @@
+//! A port's name: `dunlin1/HOST/SECRET/CARD/CHECK`.
+//!
+//! The check finds a damaged name at once, which the port itself could do only when it next accepts.
+
+use std::os::unix::fs::MetadataExt;
+use std::sync::OnceLock;
+use std::{fmt, fs};
+
+use dunlin_uring_tcp::Card;
+use hmac_sha256::{HMAC, Hash};
+
+use super::PortError;
+
+const FAMILY: &str = "dunlin";
+const VERSION: &str = "1";
+
+fn first_word(digest: [u8; 32]) -> u64 {
+    u64::from_le_bytes(std::array::from_fn(|index| digest[index]))
+}
+
+/// The same for all processes that can reach each other's abstract Unix sockets. If that cannot be told,
+/// it is this process's alone.
+pub(super) fn host_key() -> u64 {
+    static KEY: OnceLock<u64> = OnceLock::new();
+    *KEY.get_or_init(|| {
+        let (boot, network) =
+            (fs::read("/proc/sys/kernel/random/boot_id"), fs::metadata("/proc/self/ns/net"));
+        let mut hash = Hash::new();
+        match boot.ok().zip(network.ok()) {
+            Some((boot, network)) => hash.update([&boot[..], &network.ino().to_le_bytes()].concat()),
+            None => hash.update(crate::join::random::<16>().unwrap_or_default()),
+        }
+        // Copies of one snapshot of a virtual machine have the same boot.
+        hash.update(rustix::system::uname().nodename().to_bytes());
+        first_word(hash.finalize())
+    })
+}
+
+pub(super) struct PortName {
+    pub host: u64,
+    pub secret: u128,
+    pub card: Card,
+}
+
+impl PortName {
+    /// Shows that the secret is known, without giving it away.
+    pub fn prove(&self, what: &str, nonces: &[u8]) -> [u8; 32] {
+        HMAC::mac([what.as_bytes(), nonces].concat(), self.secret.to_le_bytes())
+    }
+
+    /// The abstract Unix socket at which the port also listens. Any user can list those.
+    pub fn socket(&self) -> String {
+        format!("dunlin-port-{:016x}", first_word(self.prove("socket", &[])))
+    }
+
+    pub fn parse(text: &str) -> Result<Self, PortError> {
+        // A name that came from a file or a pipe often ends in a newline.
+        let text = text.trim_ascii();
+        let (head, _) = text.split_once('/').unwrap_or_default();
+        let problem = match head.strip_prefix(FAMILY) {
+            Some(VERSION) => match Self::parse_fields(text) {
+                Some(name) => return Ok(name),
+                None => "the port's name is damaged; pass it on whole, as it was given".into(),
+            },
+            Some(version) if version.parse::<u32>().is_ok() => {
+                "the port was opened by another version of Dunlin; use the same one on both sides".into()
+            }
+            _ => {
+                // What follows may be a secret.
+                let start: String = text.chars().take(24).collect();
+                format!("{start:?} is not the name of a port; use one that MPI_Open_port gave")
+            }
+        };
+        Err(PortError::BadPort(problem))
+    }
+
+    fn parse_fields(text: &str) -> Option<Self> {
+        let [_, host, secret, card, _] = text.splitn(6, '/').collect::<Vec<_>>()[..] else { return None };
+        let (host, secret) = (u64::from_str_radix(host, 16).ok()?, u128::from_str_radix(secret, 16).ok()?);
+        Some(Self { host, secret, card: card.parse().ok()? }).filter(|name| name.to_string() == text)
+    }
+}
+
+impl fmt::Display for PortName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let body = format!("{FAMILY}{VERSION}/{:016x}/{:032x}/{}", self.host, self.secret, self.card);
+        write!(f, "{body}/{:08x}", first_word(Hash::hash(body.as_bytes())) as u32)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_damage_to_a_name_is_found() {
+        let card = "tcp1,10.0.0.5:40112,[fd00::5]:35001".parse().unwrap();
+        let text = PortName { host: 7, secret: u128::MAX / 3, card }.to_string();
+        assert_eq!(PortName::parse(&format!("{text}\n")).unwrap().to_string(), text);
+        for at in 0..text.len() {
+            let other = if &text[at..=at] == "1" { "2" } else { "1" };
+            for damaged in [text[..at].to_owned(), [&text[..at], other, &text[at + 1..]].concat()] {
+                assert!(matches!(PortName::parse(&damaged), Err(PortError::BadPort(_))), "{damaged}");
+            }
+        }
+    }
+}

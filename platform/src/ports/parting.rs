@@ -1,0 +1,54 @@
+//! How the links to guests end.
+//!
+//! A link is closed once its guest is in no communicator, and the guest is forgotten once it is in no group
+//! either. Both are looked into at each meeting and each disconnect.
+
+use std::time::{Duration, Instant};
+
+use super::waiting::Lent;
+use crate::transport::{Peer, Transport};
+use crate::{Communicator, Mpi, Result};
+
+/// How long a disconnect waits for its goodbyes to be answered. A guest that is slower is in no hurry to
+/// part, and may not call MPI for a long time.
+const TIME_TO_PART: Duration = Duration::from_secs(1);
+
+/// Closes and forgets what can be, and returns the peers whose goodbyes are under way.
+pub(super) fn tidy(engine: Lent) -> Vec<Peer> {
+    let mut unneeded = engine.transport().added_peers();
+    unneeded.retain(|&peer| !engine.is_member(peer));
+    for &peer in &unneeded {
+        if engine.drop_peer(peer) == Ok(true)
+            && let Some((guests, guest)) = engine.transport().guest(peer)
+        {
+            guests.remove(guest);
+        }
+    }
+    unneeded.retain(|&peer| engine.close_peer(peer) == Ok(false));
+    // One that has died would never answer.
+    unneeded.iter().for_each(|&peer| engine.transport().check(peer));
+    unneeded
+}
+
+impl Mpi {
+    /// Waits for a communicator's operations to end, on all its ranks, and frees it. Jobs that then share no
+    /// communicator are independent again: neither's end, or death, concerns the other.
+    ///
+    /// It is freed even if there is an error, such as that a member has died.
+    pub fn disconnect(&self, comm: Communicator<'_>) -> Result<()> {
+        let id = comm.as_raw(self);
+        self.lend_until(|engine| engine.is_quiet(id).then_some(()));
+        let agreed = comm.barrier().run();
+        drop(comm);
+        let (closing, deadline) = (self.lend(tidy), Instant::now() + TIME_TO_PART);
+        if !closing.is_empty() {
+            // Another thread may meanwhile forget one of them, and give its number to a new guest.
+            self.lend_until(|engine| {
+                let is_closed = |&peer: &Peer| engine.is_member(peer) || engine.close_peer(peer) != Ok(false);
+                (closing.iter().all(is_closed) || Instant::now() >= deadline).then_some(())
+            });
+            self.lend(tidy);
+        }
+        agreed.map(drop)
+    }
+}

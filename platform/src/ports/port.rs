@@ -1,0 +1,249 @@
+//! A port, and how a call to it becomes a line.
+//!
+//! | From   | Message | Content                                                       |
+//! |--------|---------|---------------------------------------------------------------|
+//! | caller | hello   | a nonce, and a proof of the secret over it                    |
+//! | port   | welcome | another nonce, and a proof over both                          |
+//! | caller | commit  | a third proof: of all the addresses that it tried, this is it |
+//!
+//! A port answers only during a call that concerns it. Until then, callers wait in the kernel.
+
+mod call;
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+use std::{fmt, io};
+
+use rustix::event::epoll::EventFlags;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use rustix::net::{SendFlags, SocketFlags, accept_with, send};
+
+pub(super) use self::call::call;
+use super::line::{Line, read_some};
+use super::name::{PortName, host_key};
+use super::waiting::Manner;
+use super::{PortError, handover};
+use crate::TcpOptions;
+use crate::guests::Vigil;
+use crate::join::random;
+
+const NONCE: usize = 16;
+const PROOF: usize = 32;
+/// The length of a hello, and of a welcome.
+const GREETING: usize = NONCE + PROOF;
+
+/// More callers than this wait in the kernel, and take no descriptor.
+const MOST_CALLERS: usize = 32;
+/// When the port is that full, a caller that has proved nothing for this long gives way.
+const GRACE: Duration = Duration::from_secs(2);
+/// How long a caller that has been welcomed can put off the deadline of an accept.
+const TIME_TO_COMMIT: Duration = Duration::from_millis(500);
+/// A thread that waits looks again this often: another may have taken in a caller, or closed the port.
+const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Takes the same time wherever they differ.
+fn is_same(theirs: &[u8], ours: &[u8]) -> bool {
+    theirs.iter().zip(ours).fold(0, |sum, (a, b)| std::hint::black_box(sum | (a ^ b))) == 0
+}
+
+fn is_ready(descriptor: BorrowedFd, events: PollFlags) -> bool {
+    poll(&mut [PollFd::from_borrowed_fd(descriptor, events)], Some(&Timespec::default())) == Ok(1)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Stranger,
+    /// It must answer with this proof.
+    Welcomed([u8; PROOF]),
+    Committed,
+}
+
+struct Caller {
+    socket: OwnedFd,
+    stage: Stage,
+    since: Instant,
+    heard: Vec<u8>,
+}
+
+impl Caller {
+    /// Takes the handshake as far as the caller's bytes allow. `None` if it is to be hung up on.
+    fn advance(&mut self, name: &PortName) -> Option<()> {
+        let socket = self.socket.as_fd();
+        if self.stage == Stage::Stranger && read_some(socket, &mut self.heard, GREETING).ok()? {
+            let (theirs, proof) = self.heard.split_at(NONCE);
+            is_same(proof, &name.prove("hello", theirs)).then_some(())?;
+            let nonces = [theirs, &random::<NONCE>().ok()?].concat();
+            let welcome = [&nonces[NONCE..], &name.prove("welcome", &nonces)].concat();
+            (send(socket, &welcome, SendFlags::NOSIGNAL) == Ok(GREETING)).then_some(())?;
+            (self.stage, self.since) = (Stage::Welcomed(name.prove("commit", &nonces)), Instant::now());
+            self.heard.clear();
+        }
+        if let Stage::Welcomed(proof) = self.stage
+            && read_some(socket, &mut self.heard, PROOF).ok()?
+        {
+            is_same(&self.heard, &proof).then_some(())?;
+            self.stage = Stage::Committed;
+        }
+        // One that has given up, or died, while it waited its turn is nobody's concern.
+        (self.stage != Stage::Committed || !is_ready(socket, PollFlags::RDHUP)).then_some(())
+    }
+}
+
+struct Queue {
+    listeners: Vec<OwnedFd>,
+    /// In the order of their coming.
+    callers: Vec<Caller>,
+    /// Shows the transport that a port is open.
+    _token: Arc<()>,
+}
+
+impl Queue {
+    /// Takes in callers, and returns the index of the first whose handshake is over.
+    fn tend(&mut self, name: &PortName) -> io::Result<Option<usize>> {
+        let is_full = self.callers.len() >= MOST_CALLERS;
+        self.callers.retain_mut(|caller| {
+            caller.advance(name).is_some()
+                && !(is_full && caller.stage == Stage::Stranger && caller.since.elapsed() > GRACE)
+        });
+        // Each listener has its turn, so that a stream of local callers does not keep out the others.
+        self.listeners.rotate_left(1);
+        for listener in &self.listeners {
+            for _ in self.callers.len()..MOST_CALLERS {
+                let socket = match accept_with(listener, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK) {
+                    Ok(socket) => socket,
+                    Err(error @ (Errno::MFILE | Errno::NFILE | Errno::NOMEM)) if self.first().is_none() => {
+                        return Err(error.into());
+                    }
+                    // Linux also reports the network errors of a single caller here.
+                    Err(_) => break,
+                };
+                let mut caller =
+                    Caller { socket, stage: Stage::Stranger, since: Instant::now(), heard: Vec::new() };
+                if caller.advance(name).is_some() {
+                    self.callers.push(caller);
+                }
+            }
+        }
+        Ok(self.first())
+    }
+
+    fn first(&self) -> Option<usize> {
+        self.callers.iter().position(|caller| caller.stage == Stage::Committed)
+    }
+
+    fn watch(&self, vigil: &Vigil) -> io::Result<()> {
+        let listeners = self.listeners.iter().filter(|_| self.callers.len() < MOST_CALLERS);
+        let mut sockets = listeners.chain(self.callers.iter().map(|caller| &caller.socket));
+        sockets.try_for_each(|socket| vigil.watch(socket.as_fd(), EventFlags::IN))
+    }
+
+    /// A deadline, or a little later if a caller was already waiting then and is about to commit.
+    fn put_off(&self, deadline: Instant) -> Instant {
+        let is_welcomed = self.callers.iter().any(|caller| matches!(caller.stage, Stage::Welcomed(_)));
+        if is_welcomed { deadline + TIME_TO_COMMIT } else { deadline }
+    }
+}
+
+/// A place at which other jobs can [connect](crate::Mpi::connect) to this process. Dropping it closes it.
+///
+/// Callers queue up until they are [accepted](crate::Mpi::accept).
+pub struct Port {
+    name: PortName,
+    text: String,
+    /// `None` once it is closed.
+    queue: Mutex<Option<Queue>>,
+}
+
+impl Port {
+    pub(super) fn open(options: &TcpOptions, token: Arc<()>) -> Result<Self, PortError> {
+        let open = || {
+            let (listeners, card) = dunlin_uring_tcp::plain::listen(options)?;
+            let secret = u128::from_le_bytes(random().map_err(io::Error::other)?);
+            let name = PortName { host: host_key(), secret, card };
+            let listeners =
+                listeners.into_iter().map(OwnedFd::from).chain([handover::listen(&name.socket())?]);
+            let queue = Queue { listeners: listeners.collect(), callers: Vec::new(), _token: token };
+            Ok(Self { text: name.to_string(), name, queue: Mutex::new(Some(queue)) })
+        };
+        open().map_err(PortError::cannot("open a port"))
+    }
+
+    /// All that is needed to connect: under 700 printable characters, with no space. It holds the port's
+    /// secret, so whoever has it can get in.
+    pub fn name(&self) -> &str {
+        &self.text
+    }
+
+    /// Closes it now. Those who wait to connect fail, and within a second so does an accept.
+    pub fn close(&self) {
+        *self.queue() = None;
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.queue().is_none()
+    }
+
+    fn queue(&self) -> MutexGuard<'_, Option<Queue>> {
+        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Takes in callers, and shows `look` the queue with the first that is ready.
+    fn tend<R>(&self, look: impl FnOnce(&mut Queue, Option<usize>) -> R) -> Result<R, PortError> {
+        let mut queue = self.queue();
+        let queue = queue.as_mut().ok_or_else(|| PortError::BadPort("the port has been closed".into()))?;
+        let first = queue.tend(&self.name).map_err(PortError::cannot("take a call at the port"))?;
+        Ok(look(queue, first))
+    }
+
+    pub(super) fn has_caller(&self) -> Result<bool, PortError> {
+        self.tend(|_, first| first.is_some())
+    }
+
+    pub(super) async fn await_caller(
+        &self,
+        manner: Manner<'_>,
+        also: Option<BorrowedFd<'_>>,
+        deadline: Option<Instant>,
+    ) -> Result<bool, PortError> {
+        loop {
+            let (first, deadline) =
+                self.tend(|queue, first| (first, deadline.map(|at| queue.put_off(at))))?;
+            let now = Instant::now();
+            if first.is_some()
+                || deadline.is_some_and(|deadline| now >= deadline)
+                || also.is_some_and(|also| is_ready(also, PollFlags::IN))
+            {
+                return Ok(first.is_some());
+            }
+            let watch = |vigil: &Vigil| {
+                also.map_or(Ok(()), |also| vigil.watch(also, EventFlags::IN))?;
+                self.queue().as_ref().map_or(Ok(()), |queue| queue.watch(vigil))
+            };
+            manner.pause(deadline.into_iter().chain([now + LOOK_INTERVAL]).min(), watch).await?;
+        }
+    }
+
+    /// A line to the next caller.
+    pub(super) async fn answer<'m>(
+        port: Option<&Self>,
+        manner: Manner<'m>,
+        deadline: Option<Instant>,
+    ) -> Result<Line<'m>, PortError> {
+        let closed = "the root has no such port open; it must accept at one that it opened itself";
+        let port = port.ok_or_else(|| PortError::BadPort(closed.into()))?;
+        while port.await_caller(manner, None, deadline).await? {
+            if let Some(caller) = port.tend(|queue, first| first.map(|first| queue.callers.remove(first)))? {
+                return Ok(Line::answered(caller.socket, manner));
+            }
+        }
+        Err(PortError::TimedOut("nobody connected to the port within the timeout".into()))
+    }
+}
+
+impl fmt::Debug for Port {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Port").field("card", &self.name.card).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,128 @@
+//! The caller's side of a port.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use rustix::event::epoll::EventFlags;
+use rustix::io::Errno;
+use rustix::net::{SendFlags, send};
+
+use super::{GREETING, NONCE, PROOF, is_same};
+use crate::guests::Vigil;
+use crate::join::random;
+use crate::ports::line::{Line, read_some, timed_out};
+use crate::ports::name::{PortName, host_key};
+use crate::ports::waiting::Manner;
+use crate::ports::{PortError, deadline_after, handover};
+
+/// The port's kernel answers even while its process computes. This allows for two lost packets.
+const TIME_TO_REACH: Duration = Duration::from_secs(4);
+/// How soon to try again when the kernel's queue for a port on this host is full.
+const RETRY_INTERVAL: Duration = Duration::from_millis(20);
+
+struct Attempt {
+    address: String,
+    socket: OwnedFd,
+    nonce: [u8; NONCE],
+    has_greeted: bool,
+    heard: Vec<u8>,
+}
+
+impl Attempt {
+    /// The proof to commit with, once the port has proved itself.
+    fn advance(&mut self, name: &PortName, is_late: bool) -> io::Result<Option<[u8; PROOF]>> {
+        if !self.has_greeted {
+            let hello = [&self.nonce[..], &name.prove("hello", &self.nonce)].concat();
+            match send(&self.socket, &hello, SendFlags::NOSIGNAL) {
+                Err(Errno::AGAIN) if is_late => return Err(io::Error::other("no answer")),
+                Err(Errno::AGAIN) => return Ok(None),
+                // A new socket has room for it.
+                sent => self.has_greeted = sent? > 0,
+            }
+        }
+        if !read_some(self.socket.as_fd(), &mut self.heard, GREETING)? {
+            return Ok(None);
+        }
+        let nonces = [&self.nonce[..], &self.heard[..NONCE]].concat();
+        if !is_same(&self.heard[NONCE..], &name.prove("welcome", &nonces)) {
+            return Err(io::Error::other("something else listens there"));
+        }
+        Ok(Some(name.prove("commit", &nonces)))
+    }
+}
+
+/// Starts a call to each of the port's addresses. On its own host that is a Unix socket, whose name is
+/// never used again.
+async fn dial(
+    manner: Manner<'_>,
+    name: &PortName,
+    deadline: Option<Instant>,
+) -> Result<Vec<(String, io::Result<OwnedFd>)>, PortError> {
+    if name.host != host_key() {
+        let calls = dunlin_uring_tcp::plain::call(&name.card, &manner.mpi.policy().tcp);
+        let calls = calls.map_err(PortError::cannot("call the port"))?.into_iter();
+        return Ok(calls.map(|(address, socket)| (address.to_string(), socket.map(OwnedFd::from))).collect());
+    }
+    loop {
+        match handover::call(&name.socket()) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            Err(error) if error.kind() != io::ErrorKind::ConnectionRefused => {
+                return Err(PortError::cannot("call the port")(error));
+            }
+            socket => return Ok(vec![("on this host".into(), socket)]),
+        }
+        if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+            return Err(timed_out());
+        }
+        manner.pause(Some(Instant::now() + RETRY_INTERVAL), |_| Ok(())).await?;
+    }
+}
+
+/// A line to the port with this name. The port may still have others to serve first.
+pub(in crate::ports) async fn call<'m>(
+    manner: Manner<'m>,
+    name: &str,
+    timeout: Option<Duration>,
+) -> Result<Line<'m>, PortError> {
+    let name = PortName::parse(name)?;
+    let deadline = deadline_after(timeout.or(Some(manner.mpi.policy().connect_timeout)));
+    let (mut attempts, mut failures) = (Vec::new(), Vec::new());
+    for (address, socket) in dial(manner, &name, deadline).await? {
+        match socket.and_then(|socket| Ok((socket, random().map_err(io::Error::other)?))) {
+            Ok((socket, nonce)) => {
+                attempts.push(Attempt { address, socket, nonce, has_greeted: false, heard: Vec::new() });
+            }
+            Err(error) => failures.push(format!("{address}: {error}")),
+        }
+    }
+    let late = Instant::now() + TIME_TO_REACH;
+    loop {
+        let now = Instant::now();
+        for index in (0..attempts.len()).rev() {
+            let attempt = &mut attempts[index];
+            let committed = attempt.advance(&name, now >= late).and_then(|proof| {
+                Ok(proof.map(|proof| send(&attempt.socket, &proof, SendFlags::NOSIGNAL)).transpose()?)
+            });
+            match committed {
+                Ok(None) => {}
+                Ok(Some(_)) => return Ok(Line::called(attempts.swap_remove(index).socket, deadline)),
+                Err(error) => failures.push(format!("{}: {error}", attempts.swap_remove(index).address)),
+            }
+        }
+        if attempts.is_empty() {
+            let failures = failures.join("; ");
+            return Err(PortError::BadPort(format!("the port is closed or cannot be reached ({failures})")));
+        }
+        if deadline.is_some_and(|deadline| now >= deadline) {
+            return Err(timed_out());
+        }
+        let watch = |vigil: &Vigil| {
+            attempts.iter().try_for_each(|attempt| {
+                let events = if attempt.has_greeted { EventFlags::IN } else { EventFlags::OUT };
+                vigil.watch(attempt.socket.as_fd(), events)
+            })
+        };
+        manner.pause(deadline.into_iter().chain((now < late).then_some(late)).min(), watch).await?;
+    }
+}

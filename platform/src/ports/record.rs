@@ -1,0 +1,124 @@
+//! What the members of a meeting tell each other, as bytes. Numbers are little-endian.
+//!
+//! A *record* is a 32-bit length, a byte that is zero or a kind of failure, and then the content or the
+//! failure's text. A list of records is just one after another, and can be the content of a record.
+
+use dunlin_uring_tcp::Card;
+
+use super::PortError;
+use crate::raw::PeerName;
+use crate::{Error, Rank};
+
+/// What a record takes beyond its content.
+pub(super) const OVERHEAD: usize = 5;
+
+pub(super) fn garbled() -> PortError {
+    PortError::System("the other side does not speak this version of Dunlin's protocol".into())
+}
+
+/// Appends a record. A failure's text is cut to `room` bytes.
+pub(super) fn write(out: &mut Vec<u8>, content: Result<&[u8], &PortError>, room: usize) {
+    let text = content.err().map(PortError::to_string).unwrap_or_default();
+    let kind = match content {
+        Ok(_) => 0,
+        Err(PortError::BadPort(_)) => 1,
+        Err(PortError::TimedOut(_)) => 2,
+        Err(PortError::PeerLost(_) | PortError::Engine(Error::PeerLost { .. })) => 3,
+        Err(_) => 4,
+    };
+    let content = content.unwrap_or(&text.as_bytes()[..text.len().min(room)]);
+    out.extend((content.len() as u32).to_le_bytes().into_iter().chain([kind]));
+    out.extend(content);
+}
+
+/// Takes bytes from the front of a message.
+pub(super) struct Reader<'a>(pub &'a [u8]);
+
+impl<'a> Reader<'a> {
+    fn array<const N: usize>(&mut self) -> Result<[u8; N], PortError> {
+        let (array, rest) = self.0.split_first_chunk().ok_or_else(garbled)?;
+        self.0 = rest;
+        Ok(*array)
+    }
+
+    /// The next record's content, or the failure that it holds.
+    pub fn record(&mut self) -> Result<&'a [u8], PortError> {
+        let (len, [kind]) = (u32::from_le_bytes(self.array()?), self.array()?);
+        let content = self.0.split_off(..len as usize).ok_or_else(garbled)?;
+        let failure = match kind {
+            0 => return Ok(content),
+            1 => PortError::BadPort,
+            2 => PortError::TimedOut,
+            3 => PortError::PeerLost,
+            _ => PortError::System,
+        };
+        Err(failure(String::from_utf8_lossy(content).into()))
+    }
+
+    /// The contents of all records, or the first failure.
+    pub fn records(mut self) -> Result<Vec<Vec<u8>>, PortError> {
+        std::iter::from_fn(|| (!self.0.is_empty()).then(|| self.record().map(Vec::from))).collect()
+    }
+}
+
+/// What a member says of itself.
+pub(super) struct Contact {
+    pub name: PeerName,
+    pub process: u32,
+    /// What all members must agree on: the meeting's purpose, and the segment of their collectives.
+    pub terms: [u32; 2],
+    /// Random. It also names the socket at which the member takes shared memory.
+    pub nonce: u64,
+    /// The same for members that can share memory, and zero for one that will not.
+    pub neighbourhood: u64,
+    pub secret: [u8; 32],
+    pub card: Card,
+}
+
+impl Contact {
+    /// A card is under 600 bytes.
+    pub const MOST_BYTES: usize = 680;
+
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let wide = [self.name.job, self.nonce, self.neighbourhood].map(u64::to_le_bytes);
+        let narrow = [self.name.rank.0, self.process, self.terms[0], self.terms[1]].map(u32::to_le_bytes);
+        [wide.as_flattened(), narrow.as_flattened(), &self.secret, self.card.to_string().as_bytes()].concat()
+    }
+
+    pub fn parse(bytes: &[u8]) -> Result<Self, PortError> {
+        let mut reader = Reader(bytes);
+        let [job, nonce, neighbourhood] =
+            [reader.array()?, reader.array()?, reader.array()?].map(u64::from_le_bytes);
+        let [rank, process, purpose, segment] =
+            [reader.array()?, reader.array()?, reader.array()?, reader.array()?].map(u32::from_le_bytes);
+        let secret = reader.array()?;
+        let card = str::from_utf8(reader.0).ok().and_then(|card| card.parse().ok()).ok_or_else(garbled)?;
+        let name = PeerName { job, rank: Rank(rank) };
+        Ok(Self { name, process, terms: [purpose, segment], nonce, neighbourhood, secret, card })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_that_is_cut_short_is_an_error_and_a_failure_comes_through() {
+        let contact = Contact {
+            name: PeerName { job: 9, rank: Rank(3) },
+            process: 4,
+            terms: [5, 6],
+            nonce: 7,
+            neighbourhood: 8,
+            secret: [1; 32],
+            card: "tcp1,10.0.0.5:1".parse().unwrap(),
+        };
+        let (bytes, mut list) = (contact.to_bytes(), Vec::new());
+        write(&mut list, Ok(&bytes), 0);
+        assert_eq!(Contact::parse(&Reader(&list).records().unwrap()[0]).unwrap().to_bytes(), bytes);
+        assert!((1..list.len()).all(|len| Reader(&list[..len]).records() == Err(garbled())));
+        assert!((0..bytes.len()).all(|len| Contact::parse(&bytes[..len]).is_err()));
+        write(&mut list, Err(&PortError::TimedOut("too late".into())), 3);
+        assert_eq!(Reader(&list).records(), Err(PortError::TimedOut("too".into())));
+    }
+}

@@ -1,0 +1,159 @@
+//! How a meeting waits, and how it reaches the engine.
+//!
+//! A meeting is written once, as `async` code. In a blocking call each wait blocks, so the future ends in
+//! its first poll. In a [`Lobby`](super::Lobby) each wait is pending until a later poll finds it over.
+
+use std::any::Any;
+use std::future::poll_fn;
+use std::io;
+use std::mem::ManuallyDrop;
+use std::os::fd::BorrowedFd;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::Instant;
+
+use rustix::event::epoll::EventFlags;
+
+use super::{Policy, PortError};
+use crate::buffers::Buffers;
+use crate::guests::{Guests, Vigil};
+use crate::raw::CommId;
+use crate::transport::Transport;
+use crate::{Communicator, Engine, Error, Failed, Mpi, Network, Rank, Request, Result, Runtime, Tag};
+
+pub(super) type Lent<'a, 'e> = &'a mut Engine<'e, Network>;
+
+impl Mpi {
+    /// Lends the engine. Nothing under `ports` touches a request through it.
+    pub(super) fn lend<R>(&self, action: impl FnOnce(Lent) -> R) -> R {
+        // SAFETY: the rule above.
+        unsafe { self.with(action) }
+    }
+
+    /// Like [`lend`](Self::lend), until `done` gives a value.
+    pub(super) fn lend_until<R: Send>(&self, done: impl FnMut(Lent) -> Option<R> + Send) -> R {
+        // SAFETY: as for `lend`.
+        unsafe { self.wait(done) }
+    }
+
+    pub(super) fn policy(&self) -> Arc<Policy> {
+        self.lend(|engine| engine.transport().policy())
+    }
+
+    /// Lends the guests' transport, which is made the first time.
+    pub(super) fn with_guests<R>(&self, action: impl FnOnce(&mut Guests) -> R) -> Result<R, PortError> {
+        let result = self.lend(|engine| engine.transport().expect_guests().map(action));
+        // A thread that is asleep knows nothing of a new transport until a poll has found it changed.
+        Runtime::poll(self);
+        result.map_err(PortError::cannot("get ready for other jobs"))
+    }
+
+    /// Takes over the communicator that `make` has just made and opened.
+    pub(super) fn make_comm(&self, make: impl FnOnce(Lent) -> Result<CommId>) -> Result<Communicator<'_>> {
+        // SAFETY: it is open, and nobody else has its id.
+        self.lend(make).map(|comm| unsafe { Communicator::from_raw(self, comm) })
+    }
+
+    /// Blocks until `descriptor` is readable, or the deadline. It may return early.
+    #[allow(dead_code)]
+    pub(crate) fn await_readable(&self, descriptor: BorrowedFd, deadline: Option<Instant>) -> io::Result<()> {
+        let watch = |vigil: &Vigil| vigil.watch(descriptor, EventFlags::IN);
+        to_end(Manner::blocking(self).pause(deadline, watch)).map_err(io::Error::other)
+    }
+}
+
+/// Polls a future once. No wait here needs a waker.
+pub(super) fn step<F: Future + ?Sized>(future: std::pin::Pin<&mut F>) -> Poll<F::Output> {
+    future.poll(&mut Context::from_waker(Waker::noop()))
+}
+
+/// Runs a future whose waits all block.
+pub(super) fn to_end<R>(future: impl Future<Output = R>) -> R {
+    match step(pin!(future)) {
+        Poll::Ready(result) => result,
+        Poll::Pending => unreachable!("a blocking wait is never pending"),
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Manner<'m> {
+    pub mpi: &'m Mpi,
+    blocks: bool,
+}
+
+impl<'m> Manner<'m> {
+    pub fn blocking(mpi: &'m Mpi) -> Self {
+        Self { mpi, blocks: true }
+    }
+
+    pub fn polled(mpi: &'m Mpi) -> Self {
+        Self { mpi, blocks: false }
+    }
+
+    /// Lets the owner of a polled future go on.
+    pub async fn give_way(self) {
+        let mut is_first = !self.blocks;
+        poll_fn(|_| if std::mem::take(&mut is_first) { Poll::Pending } else { Poll::Ready(()) }).await;
+    }
+
+    /// Waits for an operation that has been started, and returns its buffers.
+    pub async fn finish<B: Buffers>(self, started: Result<Request<'m, Mpi, B>, Failed<B>>) -> Result<B> {
+        let request = started?;
+        while !self.blocks && !request.test() {
+            self.give_way().await;
+        }
+        Ok(request.wait()?.0)
+    }
+
+    pub async fn until(self, mut done: impl FnMut(Lent) -> bool + Send) {
+        while !self.blocks && !self.mpi.lend(&mut done) {
+            self.give_way().await;
+        }
+        if self.blocks {
+            self.mpi.lend_until(|engine| done(engine).then_some(()));
+        }
+    }
+
+    /// Waits for the descriptors that `watch` names, or the deadline. It may end early.
+    pub async fn pause(
+        self,
+        deadline: Option<Instant>,
+        watch: impl FnOnce(&Vigil) -> io::Result<()>,
+    ) -> Result<(), PortError> {
+        self.give_way().await;
+        if self.blocks {
+            let vigil = Vigil::new(deadline).and_then(|vigil| watch(&vigil).map(|()| vigil));
+            let vigil = vigil.map_err(PortError::cannot("wait for another job"))?;
+            let number = self.mpi.with_guests(|guests| guests.vigils.begin(&vigil))?;
+            let number = number.map_err(PortError::cannot("wait for another job"))?;
+            self.until(|engine| {
+                engine.transport().guests().is_none_or(|guests| guests.vigils.is_over(number))
+            })
+            .await;
+        }
+        Ok(())
+    }
+}
+
+/// [`Mpi::bridge_jobs`] for an `Mpi` of any transport. `None` unless that is the [`Network`].
+pub(crate) fn bridge_on_any<T: Transport + Send + 'static>(
+    any: &Mpi<T>,
+    local: CommId,
+    leader: Rank,
+    far: (CommId, Rank, Tag),
+) -> Option<Result<Communicator<'_, Mpi<T>>>> {
+    let mpi: &Mpi = (any as &dyn Any).downcast_ref()?;
+    // SAFETY: the caller's communicator is open, and this handle to it is never dropped.
+    let local = ManuallyDrop::new(unsafe { Communicator::from_raw(mpi, local) });
+    Some(match mpi.bridge_jobs(&local, leader, far) {
+        // SAFETY: `any` is `mpi`, and the first handle is never dropped.
+        Ok(made) => Ok(unsafe { Communicator::from_raw(any, ManuallyDrop::new(made).as_raw(mpi)) }),
+        Err(PortError::Engine(error)) => Err(error),
+        Err(error) => {
+            // The engine's errors have no room for the text.
+            crate::error::say(mpi.world().rank().0, format_args!("cannot bridge two jobs: {error}"));
+            Err(Error::Abandoned { rank: leader })
+        }
+    })
+}
