@@ -68,7 +68,7 @@ pub fn init_with(settings: &Settings) -> Result<Mpi, InitError> {
         let network = Network::new(None, Neighbours::new(Vec::new()), None, settings, 1);
         return Mpi::new(settings, job, network, None, Membership::alone());
     };
-    join(settings, Directory::of_launcher(launcher)?, None)
+    join(settings, Directory::of_launcher(launcher)?, None)?.meet_parent()
 }
 
 /// Joins a job that the caller has started, with no launcher. All of its ranks must call this, and it works

@@ -44,6 +44,7 @@ mod reservation;
 mod settings;
 #[allow(unsafe_code)]
 mod sleep;
+mod spawn;
 #[allow(unsafe_code)]
 mod steady;
 
@@ -57,6 +58,7 @@ pub use names::{NameError, Names, Publication};
 pub use network::Network;
 pub use ports::{Lobby, Port, PortError};
 pub use settings::{Setting, Settings, TransportChoice, Wait};
+pub use spawn::{Children, Program, SpawnError};
 
 /// A [`dunlin_core::Communicator`], by default of an [`Mpi`].
 pub type Communicator<'m, R = Mpi> = dunlin_core::Communicator<'m, R>;

@@ -5,7 +5,7 @@ mod tasks;
 mod waiters;
 
 use std::mem::MaybeUninit;
-use std::sync::PoisonError;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll};
 use std::time::Duration;
 use std::{hint, slice, thread};
@@ -22,6 +22,7 @@ use crate::join::{Launcher, Membership};
 use crate::lock::{Guard, Lock};
 use crate::pace::{Idle, Pace};
 use crate::sleep::Sleeper;
+use crate::spawn::Family;
 use crate::steady::{self, Clock};
 use crate::{Communicator, Engine, Error, InitError, Job, Network, Runtime, Settings, ending, reservation};
 
@@ -44,6 +45,8 @@ pub struct Mpi<T: Transport + Send + 'static = Network> {
     membership: Membership,
     /// After `shared`, whose engine lives in it.
     _memory: MmapMut,
+    /// Last, since it may wait for children, who must find the transports closed.
+    pub(crate) family: Family,
 }
 
 struct Shared<T: 'static> {
@@ -134,6 +137,7 @@ impl<T: Transport + Send + 'static> Mpi<T> {
             sleeper,
             membership,
             _memory: memory,
+            family: Family::new(settings),
         })
     }
 
@@ -187,9 +191,12 @@ impl<T: Transport + Send + 'static> Mpi<T> {
         self.membership.process = 0;
     }
 
+    pub(crate) fn shared_launcher(&self) -> Option<&Arc<Mutex<Launcher>>> {
+        self.membership.directory.as_ref()?.launcher.as_ref()
+    }
+
     fn launcher<R>(&self, ask: impl FnOnce(&mut Launcher) -> R) -> Option<R> {
-        let launcher = self.membership.directory.as_ref()?.launcher.as_ref()?;
-        Some(ask(&mut launcher.lock().unwrap_or_else(PoisonError::into_inner)))
+        Some(ask(&mut self.shared_launcher()?.lock().unwrap_or_else(PoisonError::into_inner)))
     }
 
     /// Lets go of the lock after a call that may have ended other threads' waits.

@@ -138,7 +138,6 @@ impl Mpi {
 
     /// Waits until [`accept`](Self::accept) would find a caller at once, and says whether it would. It gives
     /// up at the deadline, or when `also` is readable.
-    #[allow(dead_code)]
     pub(crate) fn await_caller(
         &self,
         port: &Port,

@@ -76,6 +76,8 @@ pub struct Settings {
     pub tcp: TcpOptions,
     /// The folder that holds the user's folder of [published names](crate::Names).
     pub names_folder: PathBuf,
+    /// The `mpirun` that [spawns](crate::Mpi::spawn) if the launcher cannot; by default it is looked for.
+    pub mpirun: Option<PathBuf>,
     /// How long a [connect](crate::Mpi::connect) with no timeout of its own waits to be accepted.
     pub connect_timeout: Duration,
     /// Whether each rank says how it reaches the others.
@@ -105,6 +107,7 @@ impl Default for Settings {
             pretouch: 0,
             tcp: TcpOptions::default(),
             names_folder: "/tmp".into(),
+            mpirun: None,
             connect_timeout: Duration::from_secs(180),
             verbose: false,
             unknown: Vec::new(),
@@ -132,7 +135,7 @@ struct Variable {
     show: fn(&Settings) -> String,
 }
 
-const VARIABLES: [Variable; 13] = [
+const VARIABLES: [Variable; 14] = [
     Variable {
         name: "DUNLIN_TRANSPORT",
         description: "What carries the messages: auto, shm or tcp",
@@ -229,12 +232,14 @@ const VARIABLES: [Variable; 13] = [
     Variable {
         name: "DUNLIN_NAMES_DIR",
         description: "Where published names are kept: a folder's absolute path",
-        read: |settings, text| {
-            settings.names_folder =
-                text.starts_with('/').then(|| text.into()).ok_or("use an absolute path")?;
-            Ok(())
-        },
+        read: |settings, text| read_path(text).map(|folder| settings.names_folder = folder),
         show: |settings| settings.names_folder.display().to_string(),
+    },
+    Variable {
+        name: "DUNLIN_MPIRUN",
+        description: "The mpirun that spawns where the launcher cannot: an absolute path",
+        read: |settings, text| read_path(text).map(|program| settings.mpirun = Some(program)),
+        show: |settings| settings.mpirun.iter().map(|program| program.display().to_string()).collect(),
     },
 ];
 
@@ -264,6 +269,10 @@ fn read_size(text: &str) -> Result<usize, String> {
     let bytes =
         number.parse::<usize>().ok().zip(shift).and_then(|(number, shift)| number.checked_mul(1 << shift));
     bytes.filter(|bytes| SIZES.contains(bytes)).ok_or_else(|| "use a size from 64K to 512M".into())
+}
+
+fn read_path(text: &str) -> Result<PathBuf, String> {
+    text.starts_with('/').then(|| text.into()).ok_or_else(|| "use an absolute path".into())
 }
 
 fn read_ports(text: &str) -> Result<RangeInclusive<u16>, String> {

@@ -1,7 +1,7 @@
 //! The rank's end of the PMI-1 wire protocol.
 
 use std::fmt::Display;
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Read};
 use std::os::fd::{BorrowedFd, FromRawFd};
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use dunlin_backends::pmi::{Line, write_line};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::{FdFlags, fcntl_setfd};
-use rustix::net::{SocketType, sockopt};
+use rustix::io::{FdFlags, fcntl_setfd, retry_on_intr};
+use rustix::net::{SendFlags, SocketType, send, sockopt};
 
 use super::Rendezvous;
 use crate::error::Doing;
@@ -101,6 +101,10 @@ impl Launcher {
         let socket = unsafe { UnixStream::from_raw_fd(descriptor) };
         fcntl_setfd(&socket, FdFlags::CLOEXEC).doing("take the launcher's descriptor")?;
         socket.set_nonblocking(false).doing("take the launcher's descriptor")?;
+        Self::greet(socket, rank, size).map(Some)
+    }
+
+    pub fn greet(socket: UnixStream, rank: u32, size: u32) -> Result<Self, InitError> {
         let socket = BufReader::with_capacity(1 << 10, socket);
         let mut launcher =
             Self { rank, size, socket, space: String::new(), reply: Vec::new(), is_in_barrier: false };
@@ -109,16 +113,34 @@ impl Launcher {
             .ask("get_my_kvsname", &[])
             .and_then(|reply| reply.require("kvsname").map_err(io::Error::other));
         launcher.space = space.doing("learn the job's name")?.to_owned();
-        Ok(Some(launcher))
+        Ok(launcher)
+    }
+
+    /// The name of the job's key-value space, which also tells one launcher from another.
+    pub fn space(&self) -> &str {
+        &self.space
+    }
+
+    /// A launcher that has gone is an error, and no SIGPIPE.
+    pub fn send(&mut self, lines: &str) -> io::Result<()> {
+        let mut rest = lines.as_bytes();
+        while !rest.is_empty() {
+            rest = &rest[retry_on_intr(|| send(self.socket.get_ref(), rest, SendFlags::NOSIGNAL))?..];
+        }
+        Ok(())
+    }
+
+    pub fn hang_up(&mut self) {
+        let _ = self.socket.get_ref().shutdown(std::net::Shutdown::Both);
     }
 
     fn tell(&mut self, command: &'static str, fields: &[(&'static str, &dyn Display)]) -> io::Result<()> {
         let mut line = String::new();
         write_line(&mut line, command, fields).map_err(io::Error::other)?;
-        self.socket.get_mut().write_all(line.as_bytes())
+        self.send(&line)
     }
 
-    fn ask(
+    pub fn ask(
         &mut self,
         command: &'static str,
         fields: &[(&'static str, &dyn Display)],
@@ -127,12 +149,18 @@ impl Launcher {
         self.reply()
     }
 
-    fn reply(&mut self) -> io::Result<Line<'_>> {
+    /// Even one that reports a failure.
+    pub fn any_reply(&mut self) -> io::Result<Line<'_>> {
         self.reply.clear();
         (&mut self.socket).take(LONGEST_REPLY).read_until(b'\n', &mut self.reply)?;
         if !self.reply.ends_with(b"\n") {
             return Err(io::Error::other("the launcher has gone"));
         }
+        Line::parse(&self.reply).map_err(io::Error::other)
+    }
+
+    fn reply(&mut self) -> io::Result<Line<'_>> {
+        self.any_reply()?;
         match Line::parse(&self.reply).map_err(io::Error::other)? {
             reply if reply.succeeded() => Ok(reply),
             _ => Err(io::Error::other(format!(
