@@ -82,6 +82,7 @@ fn export_body(abi: &Abi, call: &Call) -> String {
     }
     let body = format!("unsafe {{ crate::{body}({}) }}", arguments.join(", "));
     match call.kind {
+        Kind::Running if blocks_under_its_exports_name(call) => format!("noted!({name:?}, {scope}, {body})"),
         Kind::Running | Kind::Collective => format!("running!({name:?}, {scope}, {body})"),
         Kind::Anytime => format!("anytime!({name:?}, {scope}, {body})"),
         Kind::Tool => format!("crate::tool::enter(|| {body})"),
@@ -89,19 +90,23 @@ fn export_body(abi: &Abi, call: &Call) -> String {
     }
 }
 
+/// The calls that make or free a communicator, or wait for an attached buffer.
+fn blocks_under_its_exports_name(call: &Call) -> bool {
+    call.parameters.iter().any(|p| p.c_type.replace(' ', "") == "MPI_Comm*")
+        || call.name.to_lowercase().contains("_buffer")
+}
+
 /// Turns a collective's last arguments into its form and, if it moves blocks, the first into its sides.
 fn bundle(call: &Call, arguments: &mut Vec<String>) {
-    // A failure of these forms shows in another call, which must be able to name this one.
-    if call.parameters.last().is_some_and(|last| last.name == "request") {
-        arguments.last_mut().expect("it has a last").push_str(&format!(", &{:?}", call.name));
-    }
+    // A hang, or a failure that shows in another call, must be able to name this one.
+    arguments.push(format!("&{:?}", call.name));
     let position = |name| call.parameters.iter().position(|p| p.name.starts_with(name));
     let mut wrap = |range: Range<usize>, constructor: &str| {
         let bundled = format!("crate::collective::{constructor}({})", arguments[range.clone()].join(", "));
         arguments.splice(range, [bundled]);
     };
     let form = position("comm").expect("a collective has a communicator") + 1..call.parameters.len();
-    wrap(form.clone(), ["Form::Blocking", "Form::Nonblocking", "Form::Persistent"][form.len()]);
+    wrap(form.start..form.end + 1, ["Form::Blocking", "Form::Nonblocking", "Form::Persistent"][form.len()]);
     for (address, datatype) in [("recvbuf", "recvtype"), ("sendbuf", "sendtype")] {
         if let Some((first, last)) = position(address).zip(position(datatype)) {
             let side = match last - first {

@@ -1,8 +1,8 @@
 //! The buffers for buffered sends: the process's, and each communicator's.
 
 use crate::prelude::*;
-use crate::{engine, request};
-use dunlin::raw::{Attachment, BUFFERED_OVERHEAD, CommId};
+use crate::{blocked, engine, request};
+use dunlin::raw::{Attachment, BUFFERED_OVERHEAD, CommId, Need};
 use std::mem::MaybeUninit;
 use std::ptr;
 
@@ -30,7 +30,11 @@ fn flush_of(comm: Option<CommId>) -> Result {
 }
 
 fn take(comm: Option<CommId>) -> Result<Option<Attachment<'static>>> {
-    Ok(engine::wait(|engine| (engine.is_flushed(comm) != Ok(false)).then(|| engine.detach(comm)))?)
+    Ok(engine::wait_in(
+        blocked::call(),
+        |need| need(Need::Pending),
+        |engine| (engine.is_flushed(comm) != Ok(false)).then(|| engine.detach(comm)),
+    )?)
 }
 
 /// Before a communicator is freed, since the program may then free its buffer.

@@ -159,6 +159,11 @@ impl<H: Handle> Cache<H> {
         Self { attributes: Mutex::new(Vec::new()), name: Mutex::new(None) }
     }
 
+    /// The name that it has been given.
+    pub fn name(&self) -> Option<Box<[u8]>> {
+        lock(&self.name).clone()
+    }
+
     /// Runs the copy callbacks, as duplicating `owner` does. If one fails, the copies made so far are
     /// deleted. `copy_owner` must already be a valid handle, since the delete callbacks see it.
     pub fn copy_to(&self, owner: H, copy: &Self, copy_owner: H) -> Result {
@@ -292,8 +297,7 @@ pub fn set_name<H: Caching>(owner: H, name: In<c_char>) -> Result {
 }
 
 pub fn get_name<H: Caching>(owner: H, name: Out<c_char>, length: Out<c_int>) -> Result {
-    let given =
-        if owner == H::NULL { None } else { owner.with_cache(|cache| Ok(lock(&cache.name).clone()))? };
+    let given = if owner == H::NULL { None } else { owner.with_cache(|cache| Ok(cache.name()))? };
     let text = given.as_deref().unwrap_or(owner.name().unwrap_or_default().as_bytes());
     // SAFETY: the standard has the caller provide `MPI_MAX_OBJECT_NAME` bytes.
     length.set(unsafe { name.set_string(text, MPI_MAX_OBJECT_NAME) }?)

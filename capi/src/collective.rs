@@ -18,10 +18,10 @@ use dunlin_core::datatype::BufferMut;
 use dunlin_core::raw::{Collective, CommId, RequestId};
 
 /// Which of a collective's three calls was made, with the arguments that follow the communicator
-/// and, if it returns a request, its name.
+/// and its name.
 #[derive(Clone, Copy)]
 pub enum Form {
-    Blocking(),
+    Blocking(&'static &'static str),
     Nonblocking(Out<MPI_Request>, &'static &'static str),
     Persistent(MPI_Info, Out<MPI_Request>, &'static &'static str),
 }
@@ -53,7 +53,7 @@ impl Form {
     #[inline(always)]
     fn run(self, comm: MPI_Comm, make: impl FnOnce(Call) -> Result<RequestId>) -> Result {
         let handle = match self {
-            Self::Blocking() => None,
+            Self::Blocking(_) => None,
             Self::Nonblocking(handle, _) => Some(handle.checked()?),
             Self::Persistent(hints, handle, _) => Some(Info::hints(hints).and(handle.checked())?),
         };
@@ -63,10 +63,10 @@ impl Form {
             #[inline(always)]
             |engine| make(Call { engine, comm, form: self }),
         )?;
-        match handle {
-            Some(handle) => handle.set(request::handle(made)),
-            None => request::block(made)?,
+        if let Self::Blocking(name) = self {
+            return request::block_in(name, made);
         }
+        handle.inspect(|handle| handle.set(request::handle(made)));
         Ok(())
     }
 }
@@ -88,7 +88,7 @@ impl Call<'_, '_> {
     fn make(self, describe: impl FnOnce(Collective) -> dunlin_core::Result<RequestId>) -> Result<RequestId> {
         let collective = self.engine.collective(self.comm);
         Ok(describe(match self.form {
-            Form::Blocking() => collective.blocking(),
+            Form::Blocking(_) => collective.blocking(),
             Form::Nonblocking(_, name) => collective.named(name),
             Form::Persistent(.., name) => collective.named(name).persistent(),
         })?)

@@ -3,7 +3,7 @@
 use crate::prelude::*;
 use crate::{datatype, runtime};
 use dunlin::datatype::BufferMut;
-use dunlin::raw::CommId;
+use dunlin::raw::{CommId, Need};
 use dunlin::{Mpi, Network, Rank, Runtime, Status, Tag};
 
 pub type Engine<'m> = dunlin::Engine<'m, Network>;
@@ -52,11 +52,15 @@ pub fn shortcut_on<R>(comm: MPI_Comm, action: impl FnOnce(&mut Engine, CommId) -
     }
 }
 
-/// Blocks until `done` gives a value.
+/// Blocks until `done` gives a value, which depends on nothing but the call's `needs`.
 #[inline(always)]
-pub fn wait<R: Send>(done: impl FnMut(&mut Engine) -> Option<R> + Send) -> R {
+pub fn wait_in<R: Send>(
+    call: &'static str,
+    needs: impl Fn(&mut dyn FnMut(Need)) + Sync,
+    done: impl FnMut(&mut Engine) -> Option<R> + Send,
+) -> R {
     // SAFETY: as in `with_job`.
-    unsafe { runtime::mpi().wait(done) }
+    unsafe { runtime::mpi().wait_in(call, needs, done) }
 }
 
 /// Asks `done`, and if it gives nothing, polls once and asks again.

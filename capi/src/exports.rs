@@ -22,6 +22,12 @@ macro_rules! running {
     };
 }
 
+macro_rules! noted {
+    ($call:literal, $scope:expr, $body:expr) => {
+        running!($call, $scope, crate::blocked::in_call($call, || $body))
+    };
+}
+
 #[cfg(target_arch = "x86_64")]
 macro_rules! jump {
     () => {

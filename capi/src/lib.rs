@@ -39,6 +39,7 @@
 
 mod abi;
 mod argument;
+mod blocked;
 mod buffered;
 mod cache;
 mod collective;

@@ -18,7 +18,7 @@ use dunlin::raw::RequestId;
 
 /// The blocking, nonblocking and persistent call of one send mode.
 macro_rules! sends {
-    ($mode:ident: $send:ident, $isend:ident, $send_init:ident) => {
+    ($mode:ident: $send:ident as $call:literal $(, $isend:ident, $send_init:ident)?) => {
         #[inline(never)]
         pub unsafe fn $send(
             buf: *const c_void,
@@ -34,12 +34,14 @@ macro_rules! sends {
                 |engine| engine.send(comm, rank(dest), tag(label), data, SendMode::$mode),
             )? {
                 None => Ok(()),
-                Some(pending) => request::block(pending),
+                Some(pending) => request::block_in(&$call, pending),
             }
         }
 
-        sends!($mode: $isend by start_send);
-        sends!($mode: $send_init by prepare_send);
+        $(
+            sends!($mode: $isend by start_send);
+            sends!($mode: $send_init by prepare_send);
+        )?
     };
     ($mode:ident: $name:ident by $method:ident) => {
         #[inline(never)]
@@ -62,10 +64,11 @@ macro_rules! sends {
     };
 }
 
+sends!(Standard: send as "MPI_Send", isend, send_init);
 // A ready send is a standard one.
-sends!(Standard: send, isend, send_init);
-sends!(Synchronous: ssend, issend, ssend_init);
-sends!(Buffered: bsend, ibsend, bsend_init);
+sends!(Standard: rsend as "MPI_Rsend");
+sends!(Synchronous: ssend as "MPI_Ssend", issend, ssend_init);
+sends!(Buffered: bsend as "MPI_Bsend", ibsend, bsend_init);
 
 #[inline(never)]
 pub unsafe fn recv(
@@ -80,7 +83,7 @@ pub unsafe fn recv(
     // SAFETY: see the top of the file.
     let (comm, into) = (engine::comm(comm)?, unsafe { buffer_mut(buf, count, datatype) }?);
     let pending = engine::with(|engine| engine.start_receive(comm, rank(source), tag(label), into))?;
-    request::block_with_status(pending, status)
+    request::block_with_status(&"MPI_Recv", pending, status)
 }
 
 macro_rules! receives {
@@ -119,7 +122,7 @@ fn start_exchange(
 
 /// The two forms of an exchange, which differ in their last argument and what they do with the request.
 macro_rules! exchanges {
-    ($name:ident, $replace:ident, |$last:ident: $type:ty, $start:ident| $finish:expr) => {
+    ($name:ident, $replace:ident, |$last:ident: $type:ty, $start:ident, $replaces:pat_param| $finish:expr) => {
         pub unsafe fn $name(
             sendbuf: *const c_void,
             sendcount: MPI_Count,
@@ -138,6 +141,7 @@ macro_rules! exchanges {
             let data = unsafe { buffer(sendbuf, sendcount, sendtype) }?;
             // SAFETY: likewise.
             let into = unsafe { buffer_mut(recvbuf, recvcount, recvtype) }?;
+            let $replaces = false;
             let $start = || start_exchange(comm, (dest, sendtag, Some(data)), (source, recvtag, into));
             $finish
         }
@@ -155,15 +159,21 @@ macro_rules! exchanges {
         ) -> Result {
             // SAFETY: see the top of the file.
             let into = unsafe { buffer_mut(buf, count, datatype) }?;
+            let $replaces = true;
             let $start = || start_exchange(comm, (dest, sendtag, None), (source, recvtag, into));
             $finish
         }
     };
 }
 
-exchanges!(sendrecv, sendrecv_replace, |status: Out<MPI_Status>, start| request::block_with_status(
-    start()?,
-    status
-));
-exchanges!(isendrecv, isendrecv_replace, |request: Out<MPI_Request>, start| request
+exchanges!(
+    sendrecv,
+    sendrecv_replace,
+    |status: Out<MPI_Status>, start, replaces| request::block_with_status(
+        if replaces { &"MPI_Sendrecv_replace" } else { &"MPI_Sendrecv" },
+        start()?,
+        status
+    )
+);
+exchanges!(isendrecv, isendrecv_replace, |request: Out<MPI_Request>, start, _| request
     .set_with(|| start().map(request::handle)));

@@ -5,9 +5,9 @@ pub mod many;
 use crate::engine::{self, Engine};
 use crate::general::Callbacks;
 use crate::prelude::*;
-use crate::runtime;
+use crate::{blocked, runtime};
 use dunlin::Status;
-use dunlin::raw::{Outcome, Progress, RequestId};
+use dunlin::raw::{Need, Outcome, Progress, RequestId};
 use std::sync::Arc;
 
 #[inline(always)]
@@ -142,15 +142,21 @@ impl Other {
 
 /// Waits for, and ends, the request of a blocking call.
 #[inline(never)]
-pub fn block_with_status(id: RequestId, status: Out<MPI_Status>) -> Result {
+pub fn block_with_status(call: &&'static str, id: RequestId, status: Out<MPI_Status>) -> Result {
     let mut handle = handle(id);
-    engine::wait(|engine| engine.is_over(id).then(|| Ending::take(engine, id, &mut handle))).report(status)
+    let done = |engine: &mut Engine| engine.is_over(id).then(|| Ending::take(engine, id, &mut handle));
+    engine::wait_in(call, move |need| need(Need::Own(id)), done).report(status)
 }
 
 #[inline(always)]
-pub fn block(id: RequestId) -> Result {
+pub fn block_in(call: &&'static str, id: RequestId) -> Result {
     // SAFETY: a null status is never written.
-    block_with_status(id, unsafe { Out::new(std::ptr::null_mut(), &"status") })
+    block_with_status(call, id, unsafe { Out::new(std::ptr::null_mut(), &"status") })
+}
+
+/// For a call whose export has [noted its name](blocked::in_call).
+pub fn block(id: RequestId) -> Result {
+    block_in(&blocked::call(), id)
 }
 
 /// Whether a wait for the program's request can end. A receive from a rank that has left fails then,
@@ -171,7 +177,11 @@ pub fn wait(request: Out<MPI_Request>, status: Out<MPI_Status>) -> Result {
         return Ok(());
     }
     let id = id(handle)?;
-    let ending = engine::wait(|engine| is_over(engine, id).then(|| Ending::take(engine, id, &mut handle)));
+    let ending = engine::wait_in(
+        "MPI_Wait",
+        move |need| need(Need::Request(id)),
+        |engine| is_over(engine, id).then(|| Ending::take(engine, id, &mut handle)),
+    );
     place.set(handle);
     ending.report(status)
 }

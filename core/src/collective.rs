@@ -138,6 +138,7 @@ pub struct Collective<'e, 'm> {
     most_lanes: u32,
     patience: u32,
     name: Option<&'static &'static str>,
+    root: Rank,
     holdings: Holdings,
 }
 
@@ -155,6 +156,7 @@ impl<'m, T: Transport> Engine<'m, T> {
             most_lanes: 8,
             patience: 0,
             name: None,
+            root: Rank::NULL,
             holdings: Holdings::EMPTY,
         }
     }
@@ -207,7 +209,8 @@ impl Collective<'_, '_> {
     }
 
     #[cfg_attr(unix, inline(always))]
-    fn role(&self, root: Rank) -> Result<Role> {
+    fn role(&mut self, root: Rank) -> Result<Role> {
+        self.root = root;
         let comm = self.comm()?;
         match (comm.side, root) {
             (None, _) if root.0 < comm.size => Ok(Role::Member(root.0)),
@@ -300,7 +303,7 @@ impl Collective<'_, '_> {
             )
         };
         let mut task = state.heap.lease(1, new_task).ok_or_else(|| state.heap_full())?;
-        task[0].name = self.name;
+        (task[0].name, task[0].given_root) = (self.name, self.root);
         let comm = &mut state.comms[self.comm.0];
         let (lane, tag) = self.tagged.unwrap_or_else(|| {
             task[0].head_start = core::mem::take(&mut comm.head_start);

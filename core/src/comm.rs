@@ -183,6 +183,11 @@ impl Comm {
         Tag(if persistent { tag | PERSISTENT_TAG } else { tag })
     }
 
+    /// How many collectives have been made on it, as far as their tags can tell.
+    pub fn next_turn(&self) -> u32 {
+        self.sequence % crate::collective::PERSISTENT_TAG
+    }
+
     /// How many collectives ago the one with this tag was made, unless it is persistent or still to come.
     pub fn age(&self, tag: Tag) -> Option<u32> {
         let age = self.sequence.wrapping_sub(tag.0) % PERSISTENT_TAG;
@@ -360,6 +365,11 @@ impl<'m> Comms<'m> {
             Rank::NULL => Ok(()),
             _ => Err(Error::NoSuchRank { rank, size }),
         }
+    }
+
+    /// Those that have their groups and their context.
+    pub fn seated(&self) -> impl Iterator<Item = Id<Comm>> {
+        self.comms.iter().filter(|(_, comm)| comm.life != Life::Unborn && comm.size > 0).map(|(id, _)| id)
     }
 
     pub fn with_context(&self, context: Context) -> Option<Id<Comm>> {

@@ -10,6 +10,7 @@ mod cancel;
 mod credit;
 mod direct;
 mod incoming;
+mod inspect;
 mod leave;
 mod link;
 mod loss;
@@ -24,6 +25,7 @@ mod task;
 use core::mem::MaybeUninit;
 
 pub use buffered::{Attachment, BUFFERED_OVERHEAD};
+pub use inspect::{Activity, Address, CommFacts, Inspection, Need};
 pub use link::PeerName;
 pub use outcome::{Outcome, Progress};
 pub use receive::MessageId;
@@ -82,6 +84,8 @@ pub(crate) struct State<'m> {
     /// Sends whose offers the transport must withdraw.
     withdrawals: List<Request>,
     ready_tasks: List<Request>,
+    /// Counts the times that some were run, which shows that a long collective is moving.
+    task_runs: u32,
     /// Collectives that wait for a user's reduction to be run.
     tasks_with_work: List<Request>,
     /// Whether a collective has ever failed elsewhere before it started here.
@@ -160,6 +164,7 @@ impl<'m> State<'m> {
             has_news: false,
             withdrawals: List::EMPTY,
             ready_tasks: List::EMPTY,
+            task_runs: 0,
             tasks_with_work: List::EMPTY,
             has_had_notices: false,
             attached: Lease::default(),

@@ -68,7 +68,8 @@ pub mod raw {
     pub use crate::collective::{Blocks, Collective, Combiner, Reduction, Shares, UserFunction, Work};
     pub use crate::comm::{CommId, Creation};
     pub use crate::engine::{
-        Attachment, BUFFERED_OVERHEAD, MessageId, Outcome, PeerName, Progress, RequestId,
+        Activity, Address, Attachment, BUFFERED_OVERHEAD, CommFacts, Inspection, MessageId, Need, Outcome,
+        PeerName, Progress, RequestId,
     };
     pub use crate::group::GroupId;
 }

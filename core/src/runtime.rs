@@ -2,6 +2,7 @@
 
 use core::task::{Context, Poll};
 
+use crate::raw::Need;
 use crate::transport::Transport;
 use crate::{Communicator, Engine, Rank, RequestId, Result, Tag};
 
@@ -10,7 +11,7 @@ use crate::{Communicator, Engine, Rank, RequestId, Result, Tag};
 /// # Safety
 ///
 /// Every method must lend the same engine, to one caller at a time, and the runtime must not itself
-/// finish or free anything that a caller made. [`wait`](Self::wait) and
+/// finish or free anything that a caller made. [`wait`](Self::wait), [`wait_in`](Self::wait_in) and
 /// [`poll_until`](Self::poll_until) may return only what `done` gave.
 pub unsafe trait Runtime {
     /// What the engine sends through.
@@ -68,6 +69,25 @@ pub unsafe trait Runtime {
         &self,
         done: impl FnMut(&mut Engine<'_, Self::Transport>) -> Option<R> + Send,
     ) -> R;
+
+    /// [`wait`](Self::wait) in the call of this name, whose `done` depends on nothing but the `needs` that it
+    /// lists. A runtime may show them when the program hangs, and take a job in which all threads wait like
+    /// this to be deadlocked. With an empty name, the call's [own](Need::Own) request names it.
+    ///
+    /// # Safety
+    ///
+    /// As for [`with`](Self::with).
+    #[cfg_attr(unix, inline(always))]
+    unsafe fn wait_in<R: Send>(
+        &self,
+        call: &'static str,
+        needs: impl Fn(&mut dyn FnMut(Need)) + Sync,
+        done: impl FnMut(&mut Engine<'_, Self::Transport>) -> Option<R> + Send,
+    ) -> R {
+        let _ = (call, needs);
+        // SAFETY: the contracts are the same.
+        unsafe { self.wait(done) }
+    }
 
     /// [`wait`](Self::wait) for a future: asks `done`, and if it gives nothing, has the task woken when it
     /// may. That is when `request` is over, or without one, whenever the engine has moved.

@@ -10,13 +10,13 @@ use dunlin_core::datatype::BufferMut;
 use dunlin_core::raw::{Combiner, Reduction};
 
 #[inline(always)]
-pub fn barrier(comm: MPI_Comm, _: Form) -> Result {
+pub fn barrier(comm: MPI_Comm, form: Form) -> Result {
     let is_over = engine::shortcut_on(
         comm,
         #[inline(always)]
         |engine, comm| engine.try_barrier(comm).then_some(()),
     );
-    is_over.map_or_else(|| apart(|| super::barrier(comm, Form::Blocking())), Ok)
+    is_over.map_or_else(|| apart(move || super::barrier(comm, form)), Ok)
 }
 
 #[inline(always)]
@@ -26,7 +26,7 @@ pub unsafe fn bcast(
     datatype: MPI_Datatype,
     root: c_int,
     comm: MPI_Comm,
-    _: Form,
+    form: Form,
 ) -> Result {
     // SAFETY: the caller's promise. The root's data is only read.
     unsafe {
@@ -36,7 +36,7 @@ pub unsafe fn bcast(
             #[inline(always)]
             |engine, comm, data| engine.try_broadcast(comm, data, rank(root)).then_some(()),
         );
-        let general = move || super::bcast(address, count, datatype, root, comm, Form::Blocking());
+        let general = move || super::bcast(address, count, datatype, root, comm, form);
         is_over.map_or_else(|| apart(general), Ok)
     }
 }
@@ -49,7 +49,7 @@ pub unsafe fn allreduce(
     datatype: MPI_Datatype,
     op: MPI_Op,
     comm: MPI_Comm,
-    _: Form,
+    form: Form,
 ) -> Result {
     // SAFETY: the caller's promise, and the kernel is the one for this datatype.
     unsafe {
@@ -66,13 +66,13 @@ pub unsafe fn allreduce(
                 engine.try_all_reduce(comm, reduction).then_some(())
             },
         );
-        let general = move || reduction::allreduce(send, into, count, datatype, op, comm, Form::Blocking());
+        let general = move || reduction::allreduce(send, into, count, datatype, op, comm, form);
         is_over.map_or_else(|| apart(general), Ok)
     }
 }
 
 #[inline(always)]
-pub unsafe fn all_to_all(send: Even, into: Even, comm: MPI_Comm, _: Form) -> Result {
+pub unsafe fn all_to_all(send: Even, into: Even, comm: MPI_Comm, form: Form) -> Result {
     let blocks = |Even(address, count, datatype), ranks: u32| -> Option<BufferMut> {
         // SAFETY: the caller's promise, which is for a block for each rank.
         unsafe { datatype::plain_buffer(address.cast_mut(), count.checked_mul(ranks.into())?, datatype) }
@@ -88,7 +88,7 @@ pub unsafe fn all_to_all(send: Even, into: Even, comm: MPI_Comm, _: Form) -> Res
                 (send.0 != into.0 && engine.try_all_to_all(comm, block.len(), both)).then_some(())
             },
         );
-        is_over.map_or_else(|| apart(move || movement::all_to_all(send, into, comm, Form::Blocking())), Ok)
+        is_over.map_or_else(|| apart(move || movement::all_to_all(send, into, comm, form)), Ok)
     }
 }
 

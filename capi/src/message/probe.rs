@@ -4,7 +4,7 @@ use crate::datatype::buffer_mut;
 use crate::engine::{self, Engine, rank, tag};
 use crate::prelude::*;
 use crate::request;
-use dunlin::raw::{CommId, MessageId, RequestId};
+use dunlin::raw::{CommId, MessageId, Need, RequestId};
 use dunlin::{Rank, Status, Tag};
 
 /// [`Engine::probe`] or [`Engine::claim`].
@@ -12,12 +12,23 @@ trait Look<R>: Fn(&mut Engine, CommId, Rank, Tag) -> dunlin::Result<Option<R>> +
 
 impl<R, F: Fn(&mut Engine, CommId, Rank, Tag) -> dunlin::Result<Option<R>> + Sync> Look<R> for F {}
 
-fn wait_for<R: Send>(source: c_int, label: c_int, comm: MPI_Comm, look: impl Look<R>) -> Result<R> {
+fn wait_for<R: Send>(
+    call: &'static str,
+    source: c_int,
+    label: c_int,
+    comm: MPI_Comm,
+    look: impl Look<R>,
+) -> Result<R> {
     let comm = engine::comm(comm)?;
-    Ok(engine::wait(|engine| {
-        let found = look(engine, comm, rank(source), tag(label)).transpose();
-        found.or_else(|| engine.expect_source(comm, rank(source)).err().map(Err))
-    })?)
+    let needed = Need::Message(comm, rank(source), tag(label));
+    Ok(engine::wait_in(
+        call,
+        move |need| need(needed),
+        |engine| {
+            let found = look(engine, comm, rank(source), tag(label)).transpose();
+            found.or_else(|| engine.expect_source(comm, rank(source)).err().map(Err))
+        },
+    )?)
 }
 
 fn test_for<R>(
@@ -49,7 +60,7 @@ fn claim(
 }
 
 pub fn probe(source: c_int, label: c_int, comm: MPI_Comm, status: Out<MPI_Status>) -> Result {
-    wait_for(source, label, comm, peek).map(|found| status.report(found.into()))
+    wait_for("MPI_Probe", source, label, comm, peek).map(|found| status.report(found.into()))
 }
 
 pub fn iprobe(
@@ -73,7 +84,7 @@ pub fn mprobe(
     status: Out<MPI_Status>,
 ) -> Result {
     message.set_with(|| {
-        let (handle, found) = wait_for(source, label, comm, claim)?;
+        let (handle, found) = wait_for("MPI_Mprobe", source, label, comm, claim)?;
         status.report(found.into());
         Ok(handle)
     })
@@ -119,7 +130,7 @@ pub unsafe fn mrecv(
     status: Out<MPI_Status>,
 ) -> Result {
     // SAFETY: the caller's promise.
-    request::block_with_status(unsafe { start(buf, count, datatype, message) }?, status)
+    request::block_with_status(&"MPI_Mrecv", unsafe { start(buf, count, datatype, message) }?, status)
 }
 
 pub unsafe fn imrecv(

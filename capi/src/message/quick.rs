@@ -6,7 +6,7 @@ use crate::prelude::*;
 use crate::request;
 
 #[inline(always)]
-pub unsafe fn send(
+pub unsafe fn send<const READY: bool>(
     buf: *const c_void,
     count: MPI_Count,
     datatype: MPI_Datatype,
@@ -24,7 +24,8 @@ pub unsafe fn send(
                 engine.try_send(comm, rank(dest), tag(label), data.as_buffer()).then_some(())
             },
         );
-        sent.map_or_else(|| super::send(buf, count, datatype, dest, label, comm), Ok)
+        let general = if READY { super::rsend } else { super::send };
+        sent.map_or_else(|| general(buf, count, datatype, dest, label, comm), Ok)
     }
 }
 

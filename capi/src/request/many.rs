@@ -6,7 +6,7 @@ use super::{Ending, act, id, is_over, try_id};
 use crate::engine::{self, Engine};
 use crate::prelude::*;
 use crate::{error_code, runtime};
-use dunlin::raw::{Progress, RequestId};
+use dunlin::raw::{Need, Progress, RequestId};
 
 /// The program's array. The `MPI_Request_get_status_*` calls only look at it.
 enum Requests<'a> {
@@ -61,15 +61,23 @@ impl Requests<'_> {
         (!any_pending).then_some(None)
     }
 
-    fn wait_for_first(&self) -> Option<usize> {
-        engine::wait(|engine| {
-            self.first_complete(engine).or_else(|| {
-                let mut pending = self.ids().filter(|&(_, id)| engine.is_pending(id)).peekable();
-                let &(index, id) = pending.peek()?;
-                let are_hopeless = pending.all(|(_, id)| engine.is_hopeless(id));
-                (are_hopeless && is_over(engine, id)).then_some(Some(index))
-            })
-        })
+    fn needs(&self, need: &mut dyn FnMut(Need)) {
+        self.ids().for_each(|(_, id)| need(Need::Request(id)));
+    }
+
+    fn wait_for_first(&self, call: &'static str) -> Option<usize> {
+        engine::wait_in(
+            call,
+            |need| self.needs(need),
+            |engine| {
+                self.first_complete(engine).or_else(|| {
+                    let mut pending = self.ids().filter(|&(_, id)| engine.is_pending(id)).peekable();
+                    let &(index, id) = pending.peek()?;
+                    let are_hopeless = pending.all(|(_, id)| engine.is_hopeless(id));
+                    (are_hopeless && is_over(engine, id)).then_some(Some(index))
+                })
+            },
+        )
     }
 
     fn end_one(mut self, found: Option<usize>, index: Out<c_int>, status: Out<MPI_Status>) -> Result {
@@ -220,16 +228,20 @@ pub unsafe fn startall(count: c_int, requests: Out<MPI_Request>) -> Result {
 pub unsafe fn waitall(count: c_int, requests: Out<MPI_Request>, statuses: Out<MPI_Status>) -> Result {
     // SAFETY: the caller's promise.
     let requests = unsafe { ending(count, requests) }?;
-    let mut rest = requests.handles();
-    engine::wait(|engine| {
-        while let [first, others @ ..] = rest {
-            if try_id(*first).is_some_and(|id| !is_over(engine, id)) {
-                return None;
+    let (all, mut rest) = (requests.handles(), requests.handles());
+    engine::wait_in(
+        "MPI_Waitall",
+        move |need| Requests::Looking(all).needs(need),
+        |engine| {
+            while let [first, others @ ..] = rest {
+                if try_id(*first).is_some_and(|id| !is_over(engine, id)) {
+                    return None;
+                }
+                rest = others;
             }
-            rest = others;
-        }
-        Some(())
-    });
+            Some(())
+        },
+    );
     // SAFETY: the caller's promise.
     unsafe { requests.end_all(statuses) }
 }
@@ -243,7 +255,7 @@ pub unsafe fn waitany(
     // SAFETY: the caller's promise.
     let requests = unsafe { ending(count, requests) }?;
     index.checked()?;
-    let found = requests.wait_for_first();
+    let found = requests.wait_for_first("MPI_Waitany");
     requests.end_one(found, index, status)
 }
 
@@ -257,7 +269,7 @@ pub unsafe fn waitsome(
     // SAFETY: the caller's promise.
     unsafe {
         let requests = ending(count, requests)?;
-        let any_active = requests.wait_for_first().is_some();
+        let any_active = requests.wait_for_first("MPI_Waitsome").is_some();
         requests.end_some(any_active, ended, indices, statuses)
     }
 }

@@ -77,14 +77,14 @@ impl<'r, R: Runtime> Communicator<'r, R> {
     /// Is over once every rank has started it.
     #[inline]
     pub fn barrier(&self) -> Movement<'_, 'r, R, ()> {
-        self.moving((), Plan::UNCUT, |collective, _, _| collective.barrier())
+        self.moving((), Plan::UNCUT, |collective, _, _| collective.named(&"barrier").barrier())
     }
 
     /// Copies the root's `data` to every rank's.
     #[inline]
     pub fn broadcast<T: Target>(&self, data: T, root: Rank) -> Movement<'_, 'r, R, T> {
         self.moving(data, Plan { root, ..Plan::UNCUT }, |collective, data, plan| {
-            collective.broadcast(data.writable(), plan.root)
+            collective.named(&"broadcast").broadcast(data.writable(), plan.root)
         })
     }
 
@@ -111,7 +111,7 @@ impl<'r, R: Runtime> Communicator<'r, R> {
         self.moving((data, into), plan, |collective, buffers, plan| {
             let (data, into) = buffers.split();
             writable::<T>(into, plan.received, |into| {
-                collective.gather(Some(data.readable()), into, plan.root)
+                collective.named(&"gather").gather(Some(data.readable()), into, plan.root)
             })
         })
     }
@@ -122,7 +122,9 @@ impl<'r, R: Runtime> Communicator<'r, R> {
         let (data, cut) = data.split();
         let plan = Plan { root: self.as_root(), received: (cut, self.targets()), ..Plan::UNCUT };
         self.moving(data, plan, |collective, data, plan| {
-            writable::<T>(data, plan.received, |data| collective.gather(None, data, plan.root))
+            writable::<T>(data, plan.received, |data| {
+                collective.named(&"gather").gather(None, data, plan.root)
+            })
         })
     }
 
@@ -138,7 +140,9 @@ impl<'r, R: Runtime> Communicator<'r, R> {
         let plan = Plan { root, sent: (cut, self.blocks_at(root)), ..Plan::UNCUT };
         self.moving((data, into), plan, |collective, buffers, plan| {
             let (data, into) = buffers.split();
-            readable::<S>(data, plan.sent, |data| collective.scatter(data, Some(into.writable()), plan.root))
+            readable::<S>(data, plan.sent, |data| {
+                collective.named(&"scatter").scatter(data, Some(into.writable()), plan.root)
+            })
         })
     }
 
@@ -148,7 +152,7 @@ impl<'r, R: Runtime> Communicator<'r, R> {
         let (data, cut) = data.split();
         let plan = Plan { root: self.as_root(), sent: (cut, self.targets()), ..Plan::UNCUT };
         self.moving(data, plan, |collective, data, plan| {
-            readable::<S>(data, plan.sent, |data| collective.scatter(data, None, plan.root))
+            readable::<S>(data, plan.sent, |data| collective.named(&"scatter").scatter(data, None, plan.root))
         })
     }
 
@@ -163,7 +167,9 @@ impl<'r, R: Runtime> Communicator<'r, R> {
         let plan = Plan { received: (cut, self.targets()), ..Plan::UNCUT };
         self.moving((data, into), plan, |collective, buffers, plan| {
             let (data, into) = buffers.split();
-            writable::<T>(into, plan.received, |into| collective.all_gather(Some(data.readable()), into))
+            writable::<T>(into, plan.received, |into| {
+                collective.named(&"all_gather").all_gather(Some(data.readable()), into)
+            })
         })
     }
 
@@ -175,7 +181,9 @@ impl<'r, R: Runtime> Communicator<'r, R> {
             data,
             Plan { received: (cut, self.targets()), ..Plan::UNCUT },
             |collective, data, plan| {
-                writable::<T>(data, plan.received, |data| collective.all_gather(None, data))
+                writable::<T>(data, plan.received, |data| {
+                    collective.named(&"all_gather").all_gather(None, data)
+                })
             },
         )
     }
@@ -192,7 +200,9 @@ impl<'r, R: Runtime> Communicator<'r, R> {
         self.moving((data, into), plan, |collective, buffers, plan| {
             let (data, into) = buffers.split();
             readable::<S>(data, plan.sent, |data| {
-                writable::<T>(into, plan.received, |into| collective.all_to_all(Some(data), into))
+                writable::<T>(into, plan.received, |into| {
+                    collective.named(&"all_to_all").all_to_all(Some(data), into)
+                })
             })
         })
     }
@@ -205,7 +215,9 @@ impl<'r, R: Runtime> Communicator<'r, R> {
             data,
             Plan { received: (cut, self.targets()), ..Plan::UNCUT },
             |collective, data, plan| {
-                writable::<T>(data, plan.received, |data| collective.all_to_all(None, data))
+                writable::<T>(data, plan.received, |data| {
+                    collective.named(&"all_to_all").all_to_all(None, data)
+                })
             },
         )
     }
@@ -224,7 +236,9 @@ impl<'r, R: Runtime> Communicator<'r, R> {
         let plan = Plan { received: (cut, self.degrees().0), ..Plan::UNCUT };
         self.moving((data, into), plan, |collective, buffers, plan| {
             let (data, into) = buffers.split();
-            writable::<T>(into, plan.received, |into| collective.neighbor_all_gather(data.readable(), into))
+            writable::<T>(into, plan.received, |into| {
+                collective.named(&"neighbor_all_gather").neighbor_all_gather(data.readable(), into)
+            })
         })
     }
 
@@ -241,7 +255,9 @@ impl<'r, R: Runtime> Communicator<'r, R> {
         self.moving((data, into), plan, |collective, buffers, plan| {
             let (data, into) = buffers.split();
             readable::<S>(data, plan.sent, |data| {
-                writable::<T>(into, plan.received, |into| collective.neighbor_all_to_all(data, into))
+                writable::<T>(into, plan.received, |into| {
+                    collective.named(&"neighbor_all_to_all").neighbor_all_to_all(data, into)
+                })
             })
         })
     }

@@ -3,7 +3,7 @@
 use core::{fmt, mem, ptr};
 
 use super::{Operation, Orphans};
-use crate::raw::CommId;
+use crate::raw::{CommId, Need};
 use crate::{Argument, Engine, Error, Grid, Likeness, Rank, Result, Runtime, Topology};
 
 /// A group of ranks that talk to each other, in a context of their own.
@@ -46,10 +46,11 @@ pub(super) fn lend<R: Runtime, O>(runtime: &R, action: impl FnOnce(&mut Engine<'
 #[cfg_attr(unix, inline(always))]
 pub(super) fn lend_until<R: Runtime, O: Send>(
     runtime: &R,
+    (call, needed): (&'static str, Need),
     done: impl FnMut(&mut Engine<'_, R::Transport>) -> Option<O> + Send,
 ) -> O {
     // SAFETY: the rule above.
-    unsafe { runtime.wait(done) }
+    unsafe { runtime.wait_in(call, move |need| need(needed), done) }
 }
 
 /// Like [`lend_until`], as a future that waits for no request.

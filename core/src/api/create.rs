@@ -7,7 +7,7 @@ use super::communicator::{ALIVE, expect_same, lend, lend_until};
 use super::parking::let_go;
 use super::waiting::test_all;
 use super::{Communicator, Group};
-use crate::raw::Creation;
+use crate::raw::{Creation, Need};
 use crate::{Argument, Axis, Edge, Engine, Error, Graph, Neighbors, Rank, Result, Runtime, Tag};
 
 /// A [duplicate](Communicator::start_duplicate) that is being made. If it is dropped, the making goes on
@@ -21,7 +21,7 @@ pub struct Duplication<'r, R: Runtime> {
 /// Waits for a communicator, in which this rank may have no place.
 fn complete<R: Runtime>(runtime: &R, creation: Creation) -> Result<Option<Communicator<'_, R>>> {
     let Creation { comm, request } = creation;
-    let (outcome, adopted) = lend_until(runtime, move |engine| {
+    let (outcome, adopted) = lend_until(runtime, ("", Need::Own(request)), move |engine| {
         engine.is_over(request).then(|| (engine.finish(request), engine.adopt(comm)))
     });
     let adopted = adopted.map(|id| Communicator::adopt(runtime, id));

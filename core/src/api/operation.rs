@@ -7,6 +7,7 @@ use super::operator::Kept;
 use super::parking::Parked;
 use super::sealed::Sealed;
 use super::{Failed, Persistent, Request, Scope};
+use crate::raw::Need;
 use crate::transport::Transport;
 use crate::{Engine, RequestId, Result, Runtime, Status};
 
@@ -244,7 +245,9 @@ unsafe fn block_out_of_line<R: Runtime, B: Buffers, L: Launch<B>>(
 pub(super) unsafe fn finish<R: Runtime>(runtime: &R, request: RequestId) -> Result<Status> {
     // SAFETY: the caller's promise.
     unsafe {
-        runtime.wait(
+        runtime.wait_in(
+            "",
+            move |need| need(Need::Own(request)),
             #[cfg_attr(unix, inline(always))]
             move |engine| engine.is_over(request).then(|| engine.finish(request)?.result()),
         )

@@ -15,6 +15,7 @@ use super::operation::{Form, InFlight, Launch};
 use super::operator::Kept;
 use super::{Failed, Operation, Scope};
 use crate::memory::Chain;
+use crate::raw::Need;
 use crate::transport::Transport;
 use crate::{Engine, Error, RequestId, Result, Runtime, Status, engine};
 
@@ -412,7 +413,9 @@ impl<'s, R: Runtime, B: Buffers> Parked<'s, R, B> {
         let (request, exit) = (this.request, this.exit());
         // SAFETY: the request is ours, and is over before the buffers are taken, which is done once.
         unsafe {
-            this.runtime.wait(
+            this.runtime.wait_in(
+                "wait",
+                move |need| request.into_iter().map(Need::Request).for_each(need),
                 #[cfg_attr(unix, inline(always))]
                 move |engine| {
                     request.is_none_or(|request| engine.is_over(request)).then(|| {

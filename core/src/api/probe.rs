@@ -10,7 +10,7 @@ use super::operation::{Form, Launch, gives};
 use super::operator::Kept;
 use super::sealed::Sealed;
 use super::{Communicator, Operation};
-use crate::raw::{CommId, MessageId};
+use crate::raw::{CommId, MessageId, Need};
 use crate::transport::Transport;
 use crate::{Engine, Rank, RequestId, Result, Runtime, Status, Tag};
 
@@ -42,6 +42,7 @@ impl<'r, R: Runtime> Communicator<'r, R> {
     pub fn probe(&self, from: Rank, tag: Tag) -> Result<Status> {
         lend_until(
             self.runtime,
+            ("probe", Need::Message(self.id, from, tag)),
             self.message_or_none(from, move |engine, comm| engine.probe(comm, from, tag)),
         )
     }
@@ -74,7 +75,7 @@ impl<'r, R: Runtime> Communicator<'r, R> {
     /// ```
     pub fn claim(&self, from: Rank, tag: Tag) -> Result<Message<'r, R>> {
         let done = self.message_or_none(from, move |engine, comm| engine.claim(comm, from, tag));
-        let (id, status) = lend_until(self.runtime, done)?;
+        let (id, status) = lend_until(self.runtime, ("claim", Need::Message(self.id, from, tag)), done)?;
         Ok(Message { runtime: self.runtime, id, status })
     }
 

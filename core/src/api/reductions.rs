@@ -33,31 +33,31 @@ struct Plan<'c> {
 
 #[cfg_attr(unix, inline(always))]
 fn reduce(collective: Collective, reduction: Reduction, plan: Plan) -> Result<RequestId> {
-    collective.reduce(reduction, plan.root)
+    collective.named(&"reduce").reduce(reduction, plan.root)
 }
 
 #[cfg_attr(unix, inline(always))]
 fn all_reduce(collective: Collective, reduction: Reduction, _: Plan) -> Result<RequestId> {
-    collective.all_reduce(reduction)
+    collective.named(&"all_reduce").all_reduce(reduction)
 }
 
 #[cfg_attr(unix, inline(always))]
 fn scan(collective: Collective, reduction: Reduction, _: Plan) -> Result<RequestId> {
-    collective.scan(reduction)
+    collective.named(&"scan").scan(reduction)
 }
 
 #[cfg_attr(unix, inline(always))]
 fn exclusive_scan(collective: Collective, reduction: Reduction, _: Plan) -> Result<RequestId> {
-    collective.exclusive_scan(reduction)
+    collective.named(&"exclusive_scan").exclusive_scan(reduction)
 }
 
 #[inline]
 fn reduce_scatter(collective: Collective, reduction: Reduction, plan: Plan) -> Result<RequestId> {
     match plan.counts {
-        None => collective.reduce_scatter(reduction, Shares::Even),
-        Some(counts) if counts.len() == plan.size as usize => {
-            collective.reduce_scatter(reduction, Shares::Each(&|rank| counts[rank] as u64))
-        }
+        None => collective.named(&"reduce_scatter").reduce_scatter(reduction, Shares::Even),
+        Some(counts) if counts.len() == plan.size as usize => collective
+            .named(&"reduce_scatter")
+            .reduce_scatter(reduction, Shares::Each(&|rank| counts[rank] as u64)),
         Some(counts) => Err(count_error("there must be one count for each rank", counts.len())),
     }
 }

@@ -8,6 +8,7 @@ use core::{fmt, mem};
 use super::Communicator;
 use super::operation::InFlight;
 use super::parking::Roster;
+use crate::raw::Need;
 use crate::{Result, Runtime};
 
 /// Lets requests borrow their buffers, by waiting for them all at its end. See [`Communicator::scope`].
@@ -37,10 +38,14 @@ impl<R: Runtime> Unwinding<'_, R> {
         // SAFETY: the scope's closure has ended, so only a reduction's can still use the roster or a handle,
         // and none runs while the engine is lent. The berths are this runtime's, their requests the scope's.
         let error = unsafe {
-            self.0.wait(|engine| {
-                let roster = &mut *roster.load(Ordering::Relaxed);
-                roster.drain(engine, &mut awaited).then_some(roster.error)
-            })
+            self.0.wait_in(
+                "the end of a scope, waiting",
+                |need| need(Need::Pending),
+                |engine| {
+                    let roster = &mut *roster.load(Ordering::Relaxed);
+                    roster.drain(engine, &mut awaited).then_some(roster.error)
+                },
+            )
         };
         in_flight.land();
         error.map_or(Ok(()), Err)

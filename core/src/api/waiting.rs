@@ -7,6 +7,7 @@ use core::ptr;
 
 use super::buffer::Buffers;
 use super::{Duplication, Persistent, Request};
+use crate::raw::Need;
 use crate::transport::Transport;
 use crate::{Engine, RequestId, Runtime};
 
@@ -90,6 +91,10 @@ impl<'a, R: Runtime, W: Waitable<R>> Watchlist<'a, R, W> {
         (from..).zip(&self.requests[from..]).filter_map(|(index, one)| Some((index, one.watch()?.request)))
     }
 
+    fn needs(&self, need: &mut dyn FnMut(Need)) {
+        self.active(0).filter_map(|(_, request)| request).map(Need::Request).for_each(need);
+    }
+
     /// Writes the indices of those that are over, and returns how many.
     fn find_over<T: Transport>(&self, engine: &Engine<'_, T>, indices: &mut [usize]) -> usize {
         let over = self.active(0).filter(|(_, request)| request.is_none_or(|id| !engine.is_pending(id)));
@@ -110,11 +115,15 @@ pub fn wait_all<R: Runtime>(requests: &[impl Waitable<R>]) {
     let mut next = 0;
     // SAFETY: the requests are the caller's, and none is finished here.
     unsafe {
-        list.runtime.wait(|engine| {
-            let pending =
-                list.active(next).find(|(_, request)| request.is_some_and(|id| !engine.is_over(id)));
-            pending.map(|(index, _)| next = index).is_none().then_some(())
-        })
+        list.runtime.wait_in(
+            "wait_all",
+            |need| list.needs(need),
+            |engine| {
+                let pending =
+                    list.active(next).find(|(_, request)| request.is_some_and(|id| !engine.is_over(id)));
+                pending.map(|(index, _)| next = index).is_none().then_some(())
+            },
+        )
     }
 }
 
@@ -146,14 +155,18 @@ pub fn wait_some<'i, R: Runtime>(requests: &[impl Waitable<R>], indices: &'i mut
     let Some(list) = &Watchlist::new(requests).filter(|_| !indices.is_empty()) else { return &[] };
     // SAFETY: the requests are the caller's, and none is finished here.
     let found = unsafe {
-        list.runtime.wait(|engine| {
-            let mut ids = list.active(0).map(|(_, request)| request);
-            // While one can still end by itself, the caller may yet cancel those whose source has left.
-            if ids.all(|request| request.is_some_and(|id| engine.is_hopeless(id))) {
-                list.active(0).filter_map(|(_, request)| request).for_each(|id| engine.give_up(id));
-            }
-            Some(list.find_over(engine, indices)).filter(|&found| found > 0)
-        })
+        list.runtime.wait_in(
+            "wait_some",
+            |need| list.needs(need),
+            |engine| {
+                let mut ids = list.active(0).map(|(_, request)| request);
+                // While one can still end by itself, the caller may yet cancel those whose source has left.
+                if ids.all(|request| request.is_some_and(|id| engine.is_hopeless(id))) {
+                    list.active(0).filter_map(|(_, request)| request).for_each(|id| engine.give_up(id));
+                }
+                Some(list.find_over(engine, indices)).filter(|&found| found > 0)
+            },
+        )
     };
     &indices[..found]
 }

@@ -54,6 +54,9 @@ pub struct Link {
     pub released: bool,
     /// Something waits for this peer, so the next check should ask after it.
     pub awaited: bool,
+    /// Counts of the notices of failed collectives, by which to tell that one is in flight.
+    pub notices_sent: u8,
+    pub notices_heard: u8,
     busy: bool,
     busy_links: Links<Self>,
     chain: Option<Id<Self>>,
@@ -79,6 +82,8 @@ impl Link {
             loss: None,
             released: false,
             awaited: false,
+            notices_sent: 0,
+            notices_heard: 0,
             busy: false,
             busy_links: Links::NONE,
             chain: None,

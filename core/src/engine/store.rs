@@ -123,6 +123,11 @@ impl<'m> Store<'m> {
         }
     }
 
+    /// All messages, even those that a matched probe has set aside.
+    pub fn messages(&self) -> impl Iterator<Item = &Message> {
+        self.cells.iter().filter_map(|(id, _)| self.get(id.cast()))
+    }
+
     /// Keeps a message that comes without data, if an envelope is free.
     pub fn add_envelope(&mut self, message: Message) -> Option<Id<Message>> {
         self.spare_envelopes = self.spare_envelopes.checked_sub(1)?;

@@ -59,6 +59,8 @@ pub(crate) struct Task {
     /// The steps that a shortcut has taken, and that the schedule has yet to pass.
     pub head_start: HeadStart,
     pub name: Option<&'static &'static str>,
+    /// As the user gave it, or [`Rank::NULL`].
+    pub given_root: Rank,
     pub work: Option<Piece>,
     pub error: Option<Error>,
     pub status: Status,
@@ -81,6 +83,7 @@ impl Task {
             patience,
             head_start: HeadStart::default(),
             name: None,
+            given_root: Rank::NULL,
             work: None,
             error: None,
             status: Status::EMPTY,
@@ -264,6 +267,7 @@ impl State<'_> {
     pub(super) fn run_ready_tasks(&mut self, wire: &mut dyn Wire) -> bool {
         let mut ready = core::mem::replace(&mut self.ready_tasks, crate::memory::List::EMPTY);
         let mut active = false;
+        self.task_runs = self.task_runs.wrapping_add(1);
         while let Some(id) = ready.pop(&mut self.requests) {
             self.requests[id].phase = Phase::Running;
             active |= self.run_task(wire, id);
@@ -334,13 +338,19 @@ impl State<'_> {
         let Request { key: Key { context, tag, .. }, comm, .. } = self.requests[id];
         let Some((comm, error)) = comm.zip(self.task(id).error) else { unreachable!() };
         let cause = Cause::new(error, self.comms[comm].rank, self.job.size);
-        peer == self.me()
-            || self.peers.loss(peer).is_some()
-            || wire.send_control(peer, Frame::Abandon { context, tag, cause }) != Sent::Full
+        if peer == self.me() || self.peers.loss(peer).is_some() {
+            return true;
+        }
+        let is_sent = wire.send_control(peer, Frame::Abandon { context, tag, cause }) != Sent::Full;
+        let link = self.peers.member(peer);
+        self.peers[link].notices_sent = self.peers[link].notices_sent.wrapping_add(is_sent.into());
+        is_sent
     }
 
     #[cold]
     pub(super) fn on_abandon(&mut self, from: Peer, context: Context, tag: Tag, cause: Cause) {
+        let link = self.peers.member(from);
+        self.peers[link].notices_heard = self.peers[link].notices_heard.wrapping_add(1);
         let error = cause.error(from.0 < self.job.size);
         let is_it = |request: &Request| {
             matches!(request.operation, Operation::Task(_))
