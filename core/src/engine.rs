@@ -104,6 +104,8 @@ pub(crate) struct State<'m> {
     pub cpu: Option<Cpu>,
     pub patience: u32,
     give_way: Option<fn(u32) -> bool>,
+    /// See [`Engine::try_start_send`].
+    sent_at_once: Option<Id<Request>>,
 }
 
 const DETACHED_PER_POLL: u32 = 32;
@@ -177,6 +179,7 @@ impl<'m> State<'m> {
             cpu: None,
             patience: 0,
             give_way: None,
+            sent_at_once: None,
         })
     }
 

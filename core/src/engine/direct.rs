@@ -15,12 +15,15 @@ use super::{Engine, Incoming, Operation, Phase, Request, RequestId, State};
 use crate::comm::CommId;
 use crate::datatype::{Buffer, BufferMut};
 use crate::matching::Key;
+use crate::memory::Id;
 use crate::transport::{Peer, Transport};
 use crate::wire::{Envelope, Frame};
 use crate::{Rank, SMALL_CODE, Status, Tag};
 
 /// Up to here a message is copied without a call, and fits in one cache line with any header.
 const MOST_SHORT_BYTES: u64 = 32;
+
+const MOST_REQUESTS_OF_SMALL_POOL: u32 = 1024;
 
 impl State<'_> {
     #[cfg_attr(unix, inline(always))]
@@ -75,6 +78,20 @@ impl State<'_> {
             link.credit.units -= cost;
         }
         is_sent
+    }
+
+    #[cold]
+    fn add_sent_at_once(&mut self) -> Option<Id<Request>> {
+        // It is never given back, so a small pool is spared.
+        if !SMALL_CODE && self.spare_requests > MOST_REQUESTS_OF_SMALL_POOL {
+            self.sent_at_once = Some(self.finished(Status::EMPTY).0);
+        }
+        self.sent_at_once
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    pub(super) fn is_sent_at_once(&self, id: Id<Request>) -> bool {
+        !SMALL_CODE && self.sent_at_once == Some(id)
     }
 
     /// Takes the unexpected message that `pattern` finds, if `accept` wants it and it is all here, fits, and
@@ -159,20 +176,12 @@ impl<T: Transport> Engine<'_, T> {
         self.state.send_direct(&mut self.transport, peer, Envelope { key, claim: 0 }, data)
     }
 
-    /// Like [`try_send`](Self::try_send), with a request that is complete.
+    /// Like [`try_send`](Self::try_send), with a request that is complete. It is the same one for all such
+    /// sends, and outlives being finished or freed.
     #[cfg_attr(unix, inline(always))]
     pub fn try_start_send(&mut self, comm: CommId, to: Rank, tag: Tag, data: Buffer) -> Option<RequestId> {
-        if self.state.spare_requests == 0
-            || !self.state.requests.has_vacancy()
-            || !self.try_send(comm, to, tag, data)
-        {
-            return None;
-        }
-        self.state.spare_requests -= 1;
-        self.state
-            .requests
-            .refill(Request::new(Phase::Complete, Operation::Finished(Status::EMPTY)))
-            .map(RequestId)
+        let request = self.state.sent_at_once.or_else(|| self.state.add_sent_at_once())?;
+        self.try_send(comm, to, tag, data).then_some(RequestId(request))
     }
 
     /// How many times a call that is going to block may look for its message, before it sets up for a
@@ -238,6 +247,9 @@ impl<T: Transport> Engine<'_, T> {
     #[cfg_attr(unix, inline(always))]
     pub fn try_finish(&mut self, RequestId(id): RequestId) -> Option<Status> {
         let state = &mut self.state;
+        if state.is_sent_at_once(id) {
+            return Some(Status::EMPTY);
+        }
         let request = state.requests.get(id).filter(|_| !SMALL_CODE)?;
         let Request {
             phase: Phase::Complete, owner: Owner::User, fault: None, persistent: false, comm, ..

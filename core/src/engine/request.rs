@@ -294,6 +294,9 @@ impl State<'_> {
 
     #[cfg_attr(unix, inline(always))]
     pub(super) fn remove_request(&mut self, id: Id<Request>) {
+        if self.is_sent_at_once(id) {
+            return;
+        }
         let request = &self.requests[id];
         let comm = request.comm;
         request.data().release();
