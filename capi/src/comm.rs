@@ -3,6 +3,7 @@
 pub mod create;
 pub mod inter;
 pub mod ports;
+pub mod spawn;
 pub mod split_type;
 
 use crate::cache::Caching;
@@ -53,11 +54,6 @@ pub fn group(comm: MPI_Comm, group: Out<MPI_Group>) -> Result {
 pub fn remote_group(comm: MPI_Comm, group: Out<MPI_Group>) -> Result {
     let comm = engine::comm(comm)?;
     group::give(group, |engine| engine.remote_group(comm))
-}
-
-/// No process is ever spawned, so none has a parent.
-pub fn get_parent(parent: Out<MPI_Comm>) -> Result {
-    parent.set(MPI_COMM_NULL)
 }
 
 /// Lets go of the buffer and the attributes of a communicator that is about to be freed.

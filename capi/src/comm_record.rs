@@ -87,6 +87,7 @@ pub fn release(comm: MPI_Comm) -> Result {
 
 fn forget(comm: MPI_Comm) {
     lock(&RECORDS).remove(&comm);
+    crate::comm::spawn::forget_if_parent(comm);
 }
 
 /// The first step of `MPI_Finalize`, while all of MPI still works: libraries clean up in the delete

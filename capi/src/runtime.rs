@@ -129,7 +129,7 @@ fn start(thread_level: c_int) -> Result {
         main_thread: this_thread(),
     });
     PHASE.store(Phase::Running as u8, Ordering::Release);
-    Ok(())
+    crate::comm::spawn::record_parent()
 }
 
 fn this_thread() -> libc::pthread_t {

@@ -11,5 +11,6 @@ mod reductions;
 mod requests;
 mod resources;
 mod scenarios;
+mod spawn;
 mod support;
 mod threads;

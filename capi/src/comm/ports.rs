@@ -44,7 +44,7 @@ fn text(name: In<c_char>) -> Result<String> {
     Ok(String::from_utf8_lossy(name.bytes()?).into())
 }
 
-fn timeout(hints: MPI_Info) -> Result<Option<Duration>> {
+pub fn timeout(hints: MPI_Info) -> Result<Option<Duration>> {
     let hints = Info::hints(hints)?;
     let Some(text) = hints.get("timeout").map(|text| String::from_utf8_lossy(text).into_owned()) else {
         return Ok(None);
