@@ -3,6 +3,7 @@
 use dunlin_core::transport::{Loss, Peer};
 
 use crate::control::Bell;
+use crate::memory::Area;
 
 /// Not exported, so the only hosts are this crate's.
 pub trait Host {
@@ -17,6 +18,19 @@ pub trait Host {
 
     /// A table with at least `len` entries, which is no more than the number of ranks.
     fn table<T>(len: usize, entry: impl Fn() -> T) -> Self::Table<T>;
+
+    /// Has `fill` write a frame that may be long. Returns whether that went past the caches.
+    ///
+    /// # Safety
+    ///
+    /// Nobody else may touch the lines in which a long frame lies, or a short one's bytes, until this returns.
+    #[allow(unsafe_code)]
+    #[cfg_attr(unix, inline(always))]
+    unsafe fn write(&mut self, _peer: Peer, frame: Area, fill: impl FnOnce(&mut [u8])) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe { frame.write(fill) };
+        false
+    }
 
     /// Ends a peer's sleep. `how` is what its bell held.
     fn wake(&self, _peer: Peer, _bell: Bell, _how: u32) {}

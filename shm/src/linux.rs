@@ -12,6 +12,9 @@ use crate::endpoint::Endpoint;
 use crate::host::Host;
 use crate::memory::LINE;
 
+#[cfg(target_arch = "x86_64")]
+#[allow(unsafe_code)]
+mod bypass;
 mod copy;
 mod doorbell;
 mod identity;
@@ -65,6 +68,9 @@ struct Linux {
     neighbours: Neighbours,
     copier: Copier,
     doorbell: Doorbell,
+    /// Not where ranks share cores, and so have no fixed distance.
+    #[cfg(target_arch = "x86_64")]
+    bypass: Option<bypass::Bypass>,
 }
 
 impl Host for Linux {
@@ -72,6 +78,14 @@ impl Host for Linux {
 
     fn table<T>(len: usize, entry: impl Fn() -> T) -> Box<[T]> {
         (0..len).map(|_| entry()).collect()
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[allow(unsafe_code)]
+    #[inline(always)]
+    unsafe fn write(&mut self, peer: Peer, frame: crate::memory::Area, fill: impl FnOnce(&mut [u8])) -> bool {
+        // SAFETY: the terms are the same.
+        unsafe { bypass::Bypass::write(self.bypass.as_mut(), peer, frame, fill) }
     }
 
     fn wake(&self, peer: Peer, bell: Bell, how: u32) {
@@ -135,6 +149,8 @@ impl Shm {
             neighbours: Neighbours::new(segment.clone(), rank, &options)?,
             copier: Copier::new(segment.clone(), rank, options.crowded),
             doorbell: Doorbell::new(segment.clone(), rank)?,
+            #[cfg(target_arch = "x86_64")]
+            bypass: (!options.crowded).then(bypass::Bypass::new),
         };
         let mut endpoint = Endpoint::with_host(layout, index, host)
             .map_err(|error| io::Error::new(io::ErrorKind::InvalidInput, error))?;
@@ -196,7 +212,7 @@ impl Transport for Shm {
 
     #[inline(always)]
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
-        let Linux { neighbours, copier, doorbell } = &mut self.endpoint.host;
+        let Linux { neighbours, copier, doorbell, .. } = &mut self.endpoint.host;
         let copied = copier.is_busy() && copier.advance(neighbours, doorbell, sink);
         self.endpoint.receive(sink) | copied
     }

@@ -13,8 +13,9 @@ use crate::slot::{Place, long_frame};
 const PREFETCH_BYTES: usize = 512;
 
 /// How far ahead slots are fetched. A message takes too many instructions for the processor to see the
-/// next one's cache miss coming.
-const SLOTS_AHEAD: u32 = 8;
+/// next one's cache miss coming. A writer that goes further ahead loses the lines again to the reader's
+/// own prefetcher.
+const SLOTS_AHEAD: u32 = 6;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Ring {
@@ -56,6 +57,11 @@ pub(crate) struct RingWriter {
 impl RingWriter {
     pub fn new(ring: Ring) -> Self {
         Self { ring, slots: 0, slots_limit: ring.slots.count(), bytes: 0, bytes_limit: ring.capacity }
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    pub fn slot(&self) -> Slot {
+        self.ring.slots.at(self.slots)
     }
 
     /// Claims a slot for a short frame, if one is known to be free.
@@ -162,7 +168,7 @@ impl RingReader {
     /// For a reader that is working through a backlog.
     #[cfg_attr(unix, inline(always))]
     pub fn prefetch(&self) {
-        for ahead in [SLOTS_AHEAD / 4, SLOTS_AHEAD / 2] {
+        for ahead in [SLOTS_AHEAD / 3, SLOTS_AHEAD * 2 / 3] {
             self.ring.slots.at(self.slots.wrapping_add(ahead)).line().prefetch_to_read();
         }
     }

@@ -14,10 +14,6 @@ use crate::slot::{NOTE, Note};
 /// The most frames that one poll takes from one queue.
 const BATCH: usize = 64;
 
-/// After this many frames in a row the sender is taken to be well ahead. Fetching the slots that it is
-/// about to write would hold it back, and keep the reader on its heels.
-const BACKLOG: usize = 8;
-
 const WATCHED_IN_A_ROW: u32 = 1024;
 
 /// How often a rank that spins behind a claim asks whether the claimant lives.
@@ -58,6 +54,7 @@ impl<H: Host> Endpoint<'_, H> {
         patience: u32,
         take: impl FnOnce(&[u8]) -> Option<R>,
     ) -> Option<R> {
+        let reply = self.next_slot_to(sender);
         let mut rings = self.incoming.as_mut().iter_mut().map_while(Option::as_mut);
         let reader = &mut rings.find(|ring| ring.sender == sender)?.reader;
         if reader.position() % WATCHED_IN_A_ROW == WATCHED_IN_A_ROW - 1 {
@@ -71,6 +68,11 @@ impl<H: Host> Endpoint<'_, H> {
             }
             core::hint::spin_loop();
         };
+        // A sender that was waited for is likely to be watching for the answer. Taking that line from it
+        // now overlaps with the making of the answer.
+        if let Some(reply) = reply.filter(|_| looks < patience) {
+            reply.line().prefetch_to_write();
+        }
         // SAFETY: the sender published the frame, and stays out until a receipt covers it.
         let taken = unsafe {
             if len.wrapping_sub(1) < INLINE {
@@ -95,7 +97,7 @@ impl<H: Host> Endpoint<'_, H> {
         let Incoming { reader, sender, .. } = self.incoming.as_mut().get_mut(ring)?.as_mut()?;
         let mut len = reader.peek()?;
         let sender = *sender;
-        for taken in 0..BATCH {
+        for _ in 0..BATCH {
             let frame = if len.wrapping_sub(1) < INLINE {
                 reader.slot().body(len)
             } else if len != NOTE && len <= self.layout.geometry.frame_limit as usize {
@@ -116,9 +118,7 @@ impl<H: Host> Endpoint<'_, H> {
             }
             let Some(next) = reader.peek() else { break };
             len = next;
-            if taken >= BACKLOG {
-                reader.prefetch();
-            }
+            reader.prefetch();
         }
         Some(Flow::More)
     }

@@ -7,7 +7,7 @@ use dunlin_core::transport::{Peer, Sent};
 use super::{Endpoint, NO_RING, Outgoing, ring_bell};
 use crate::control::Bell;
 use crate::host::Host;
-use crate::memory::{INLINE, compiler_fence, fence};
+use crate::memory::{INLINE, Slot, compiler_fence, fence};
 use crate::ring::RingWriter;
 use crate::slot::{NOTE, Note, Place};
 
@@ -53,34 +53,36 @@ impl<H: Host> Endpoint<'_, H> {
     #[cfg_attr(unix, inline(always))]
     pub(super) fn send_long(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
         let fits = len <= self.layout.geometry.frame_limit as usize;
-        let Some(Outgoing { writer, bell }) = self.outgoing(peer).filter(|_| fits) else { return false };
-        let Some(place) = writer.claim(len) else { return false };
-        // SAFETY: as in `send_short`.
-        unsafe { place.frame.write(fill) };
-        place.publish();
-        writer.prepare(len);
-        let bell = *bell;
-        self.ring_bell_unfenced(peer, bell);
-        true
+        let place = self.outgoing(peer).filter(|_| fits).and_then(|outgoing| outgoing.writer.claim(len));
+        place.map(|place| self.fill_and_publish(peer, place, len, fill)).is_some()
     }
 
     #[cfg_attr(unix, inline(always))]
     fn send_any(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
         let Some(place) = self.claim_frame(peer, len) else { return Sent::Full };
-        // SAFETY: a claim is on room that the receiver has given back and no other sender can get. The
-        // receiver stays out until it is published.
-        unsafe { place.frame.write(fill) };
-        self.publish(peer, place, len);
+        self.fill_and_publish(peer, place, len, fill);
         Sent::Gone
     }
 
     #[inline]
     pub(super) fn send_in_bulk(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
         let Some(place) = self.claim_piece(peer, len) else { return Sent::Full };
-        // SAFETY: as in `send_any`, or else the room is a chunk of our own that its last holder released.
-        unsafe { place.frame.write(fill) };
-        self.publish(peer, place, 0);
+        self.fill_and_publish(peer, place, 0, fill);
         Sent::Gone
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    fn fill_and_publish(&mut self, peer: Peer, place: Place, next_len: usize, fill: impl FnOnce(&mut [u8])) {
+        // SAFETY: a claim is on room that its last reader has given back and no other sender can get, which
+        // for a long frame is whole lines. The receiver stays out until it is published.
+        let is_past_caches = unsafe { self.host.write(peer, place.frame, fill) };
+        self.publish(peer, place, if is_past_caches { 0 } else { next_len });
+    }
+
+    /// The slot that the next frame to a peer takes, if it has a ring.
+    #[cfg_attr(unix, inline(always))]
+    pub(super) fn next_slot_to(&mut self, peer: Peer) -> Option<Slot> {
+        self.outgoing(peer).map(|outgoing| outgoing.writer.slot())
     }
 
     #[cfg_attr(unix, inline(always))]
