@@ -193,6 +193,15 @@ impl Transport for Endpoint {
         self.fabric.network().poll(self.rank, sink)
     }
 
+    fn send_direct(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+        assert!((1..=self.frame_limit(peer)).contains(&len), "a frame of {len} bytes");
+        peer != self.rank && self.toward(peer).send_direct(self.rank, peer, len, fill)
+    }
+
+    fn receive_direct<R>(&mut self, peer: Peer, _: u32, take: impl FnOnce(&[u8]) -> Option<R>) -> Option<R> {
+        self.fabric.network().receive_direct(self.rank, peer, take)
+    }
+
     fn piece_limit(&self, _: Peer, _: u64) -> usize {
         let settings = &self.fabric.network().settings;
         settings.piece_limit.unwrap_or(settings.frame_limit)

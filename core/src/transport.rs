@@ -131,8 +131,8 @@ pub trait Transport {
     /// Does a bounded amount of work, fairly among peers. Returns whether there was any.
     fn poll(&mut self, sink: &mut impl Sink) -> bool;
 
-    /// A shortcut for [`send`](Self::send), with no more than [`MIN_FRAME_LIMIT`] bytes. `true` means
-    /// [`Gone`](Sent::Gone). It may decline for any reason, without calling `fill`.
+    /// A shortcut for [`send`](Self::send). `true` means [`Gone`](Sent::Gone). It may decline for any
+    /// reason, without calling `fill`, and must if `peer` is this process itself.
     #[cfg_attr(unix, inline(always))]
     fn send_direct(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
         let _ = (peer, len, fill);
@@ -141,7 +141,7 @@ pub trait Transport {
 
     /// A shortcut for [`poll`](Self::poll): looks for the next frame from one peer, up to `patience` times,
     /// and shows it to `take`. The frame is consumed only if that gives a value. It may decline for any
-    /// reason, and must now and then, so that other peers get their turn.
+    /// reason, and must now and then, so that other peers get their turn. `peer` may be this process itself.
     #[cfg_attr(unix, inline(always))]
     fn receive_direct<R>(
         &mut self,

@@ -10,6 +10,7 @@ use super::{Counters, Settings};
 use crate::random::Random;
 
 const MAX_FRAMES_PER_POLL: usize = 16;
+const DECLINED_PERCENT: u8 = 10;
 
 struct Frame {
     /// The receiver's poll from which it can be delivered.
@@ -108,6 +109,51 @@ impl Network {
     }
 
     pub(super) fn send(&mut self, from: Peer, to: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
+        let is_queued = self.is_queued(from, to);
+        self.carry(from, to, is_queued, len, fill)
+    }
+
+    pub(super) fn send_direct(
+        &mut self,
+        from: Peer,
+        to: Peer,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> bool {
+        !self.is_queued(from, to) && self.carry(from, to, false, len, fill) == Sent::Gone
+    }
+
+    pub(super) fn receive_direct<R>(
+        &mut self,
+        rank: Peer,
+        from: Peer,
+        take: impl FnOnce(&[u8]) -> Option<R>,
+    ) -> Option<R> {
+        let declines = self.random.chance(DECLINED_PERCENT);
+        let node = self.node(rank);
+        let link = node.inbound.get_mut(&from).filter(|_| !declines)?;
+        let taken = take(&link[0].bytes)?;
+        link.pop_front();
+        if link.is_empty() {
+            node.inbound.remove(&from);
+            node.turns.retain(|&peer| peer != from);
+        }
+        Some(taken)
+    }
+
+    /// Decides whether the next frame on a link has to wait for its sender's polls.
+    fn is_queued(&mut self, from: Peer, to: Peer) -> bool {
+        self.node(from).queued.contains_key(&to) || self.random.chance(self.settings.queued_percent)
+    }
+
+    fn carry(
+        &mut self,
+        from: Peer,
+        to: Peer,
+        is_queued: bool,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Sent {
         let queued = self.node(from).queued.get(&to).map(Vec::len);
         let held = queued.unwrap_or(0) + self.node(to).inbound.get(&from).map_or(0, VecDeque::len);
         if !self.reaches(from, to) || held >= self.settings.link_frames {
@@ -119,7 +165,7 @@ impl Network {
         fill(&mut bytes);
         self.counters.frames += 1;
         self.counters.frame_bytes += len as u64;
-        if queued.is_some() || self.random.chance(self.settings.queued_percent) {
+        if is_queued {
             self.node(from).queued.entry(to).or_default().push(bytes);
             return Sent::Queued;
         }

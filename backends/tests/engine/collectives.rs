@@ -105,6 +105,34 @@ fn several_are_in_flight_and_persistent_ones_start_in_any_order() {
     });
 }
 
+#[test]
+fn shortcuts_and_schedules_finish_each_others_work() {
+    let kinds = [Kind::Barrier, Kind::Broadcast, Kind::AllReduce, Kind::AllToAll];
+    let shortcuts = std::cell::RefCell::new(std::collections::BTreeSet::new());
+    for_seeds(80, |seed| {
+        let mut setup =
+            Setup::random([2, 3, 4, 6, 9][seed as usize % 5] + 60 * u32::from(seed % 40 == 39), seed);
+        (setup.segment, setup.crowded, setup.limits.budget) = (2048, seed % 2 == 1, 1 << 20);
+        setup.run(async |node| {
+            if seed % 3 > 0 {
+                node.engine().set_give_way(|turn| turn < 3);
+            }
+            let random = &mut Random::new(seed);
+            for kind in kinds.into_iter().cycle().take(if node.size < 60 { 40 } else { 8 }) {
+                let call = Call { persistent: false, varies: false, ..Call::random(random, kind, 12) };
+                node.dawdle().await;
+                let pending = call.make(node, Seat::world(node)).unwrap();
+                if pending.took_shortcut {
+                    shortcuts.borrow_mut().insert((kind as u8, setup.crowded));
+                }
+                pending.finish(node).await.unwrap();
+            }
+        });
+    });
+    // In one thread no root can answer a crowded allreduce while its leaves are still in their shortcuts.
+    assert_eq!(shortcuts.take().len(), 2 * kinds.len() - 1, "each of the others was over at once at times");
+}
+
 /// Runs barriers that some rank enters late.
 pub fn meet(setup: &Setup) {
     let entered = std::cell::Cell::new(0);
@@ -112,7 +140,7 @@ pub fn meet(setup: &Setup) {
         for round in 1..=3 {
             node.pause(if node.below(node.size as usize) == 0 { 300 } else { 0 }).await;
             entered.set(entered.get() + 1);
-            node.call(|engine| engine.collective(CommId::WORLD).barrier()).await.unwrap();
+            Call::plain(Kind::Barrier, 0).run(node, Seat::world(node)).await.unwrap();
             assert!(entered.get() >= round * node.size);
         }
     });

@@ -95,6 +95,20 @@ impl Transport for Tap {
         self.endpoint.poll(&mut Inward(sink, &self.numbers, &mut self.noise))
     }
 
+    fn send_direct(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+        let is_gone = self.endpoint.send_direct(self.numbers.outward(peer), len, fill);
+        is_gone && self.count(peer, Sent::Gone) == Sent::Gone
+    }
+
+    fn receive_direct<R>(
+        &mut self,
+        peer: Peer,
+        looks: u32,
+        take: impl FnOnce(&[u8]) -> Option<R>,
+    ) -> Option<R> {
+        self.endpoint.receive_direct(self.numbers.outward(peer), looks, take)
+    }
+
     fn piece_limit(&self, peer: Peer, bytes: u64) -> usize {
         self.endpoint.piece_limit(self.numbers.outward(peer), bytes)
     }
