@@ -3,6 +3,10 @@
 //! The calls that programs make most hand their names to their waits, which costs nothing until they block.
 //! The others share bodies, or block several times over, so their exports note the name for the thread.
 
+use crate::cache::Caching;
+use crate::engine;
+use crate::handle::Handle;
+use dunlin::raw::CommId;
 use std::cell::Cell;
 
 thread_local! {
@@ -20,4 +24,11 @@ pub fn in_call<R>(name: &'static str, body: impl FnOnce() -> R) -> R {
 /// The name that [`in_call`] has noted.
 pub fn call() -> &'static str {
     CALL.get()
+}
+
+/// It runs while the engine is borrowed. No lock that it takes is ever held during a use of the engine.
+pub fn comm_name(comm: CommId) -> Option<String> {
+    let handle = engine::comm_handle(comm);
+    let given = handle.with_cache(|cache| Ok(cache.name())).ok().flatten();
+    given.map(|name| String::from_utf8_lossy(&name).into_owned()).or(handle.name().map(str::to_owned))
 }

@@ -116,6 +116,7 @@ fn start(thread_level: c_int) -> Result {
     let mpi = dunlin::init().map_err(|error| failure!(MPI_ERR_OTHER, "{error}"))?;
     // SAFETY: nothing reads it before the phase is `Running`, and `STARTING` keeps out other writers.
     let mpi = unsafe { (*JOB.0.get()).write(mpi) };
+    mpi.name_communicators_with(crate::blocked::comm_name);
     let (rank, size) = engine::with_job(mpi, |engine| {
         [CommId::WORLD, CommId::SELF]
             .into_iter()

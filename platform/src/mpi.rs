@@ -1,6 +1,7 @@
 //! A process's engine, with the memory, the lock and the waiting that go with it.
 
 mod events;
+mod reports;
 mod tasks;
 mod waiters;
 
@@ -10,12 +11,13 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 use std::{hint, slice, thread};
 
-use dunlin_core::raw::RequestId;
+use dunlin_core::raw::{CommId, Need, RequestId};
 use dunlin_core::transport::{Transport, Wake};
 use dunlin_shm::Doorbell;
 use memmap2::MmapMut;
 
 pub use self::events::EventSource;
+use self::reports::{Call, FINALIZE, Reporter};
 use self::waiters::{Waiter, Waiters};
 use crate::error::Doing;
 use crate::join::{Launcher, Membership};
@@ -30,6 +32,8 @@ use crate::{Communicator, Engine, Error, InitError, Job, Network, Runtime, Setti
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// The same while leaving, when what is awaited is often another rank's goodbye.
 const LEAVING_CHECK_INTERVAL: Duration = Duration::from_millis(10);
+/// A shorter sleep would have the kernel set a timer for it alone.
+const LEAST_SLEEP: Duration = Duration::from_millis(20);
 const POLLS_PER_CLOCK_READING: u32 = 1024;
 
 /// This process's part in a job. Any number of threads may use it at once, and until a second one does,
@@ -57,6 +61,9 @@ struct Shared<T: 'static> {
     clock: Clock,
     last_check: Duration,
     check_interval: Duration,
+    /// From the last reading of the clock until the next check, or the next look for a report.
+    longest_sleep: Duration,
+    reporter: Option<Box<Reporter>>,
     doorbell: Option<Doorbell>,
 }
 
@@ -74,12 +81,16 @@ impl<T: Transport> Shared<T> {
     #[cold]
     fn check_peers_if_due(&mut self) {
         let now = self.clock.now();
-        if now - self.last_check >= self.check_interval {
+        let is_due = now - self.last_check >= self.check_interval;
+        let next_report = self.report(now, is_due);
+        if is_due {
             self.last_check = now;
             self.doorbell.iter().for_each(Doorbell::show_life);
             self.engine.check_peers();
             self.report_unowned_error();
         }
+        let next_check = (self.last_check + self.check_interval - now).max(LEAST_SLEEP);
+        self.longest_sleep = next_report.map_or(next_check, |next_report| next_report.min(next_check));
     }
 
     fn report_unowned_error(&mut self) {
@@ -112,6 +123,7 @@ impl<T: Transport + Send + 'static> Mpi<T> {
         let lent =
             unsafe { slice::from_raw_parts_mut(memory.as_mut_ptr().cast::<MaybeUninit<u8>>(), memory.len()) };
         let pace = Pace::new(settings.wait, membership.crowding);
+        let reporter = Reporter::new(settings, &membership, &transport);
         let mut engine =
             Engine::pretouched(lent, limits, job, transport, settings.pretouch).doing("start the engine")?;
         if settings.pretouch > 0 {
@@ -128,6 +140,8 @@ impl<T: Transport + Send + 'static> Mpi<T> {
             clock,
             last_check: clock.now(),
             check_interval: CHECK_INTERVAL,
+            longest_sleep: CHECK_INTERVAL / 4,
+            reporter,
             doorbell,
         };
         Ok(Self {
@@ -154,6 +168,12 @@ impl<T: Transport + Send + 'static> Mpi<T> {
     pub(crate) fn set_hosts(&self, hosts: &[u32]) -> Result<(), Error> {
         // SAFETY: it touches no request.
         unsafe { self.with(|engine| engine.set_hosts(hosts)) }
+    }
+
+    /// For a language binding whose communicators have names: reports of a hang show what `namer` gives. It
+    /// is called with the engine borrowed, so it must not use it.
+    pub fn name_communicators_with(&self, namer: fn(CommId) -> Option<String>) {
+        self.shared.lock().reporter.iter_mut().for_each(|reporter| reporter.namer = namer);
     }
 
     /// The number of this process's host: the lowest world rank on it.
@@ -221,10 +241,38 @@ impl<T: Transport + Send + 'static> Mpi<T> {
         shared
     }
 
+    /// Polls a few times, and then leaves the rest to `wait_long`.
+    #[inline(always)]
+    fn wait_briefly<R: Send>(
+        &self,
+        mut done: impl FnMut(&mut Engine<'_, T>) -> Option<R> + Send,
+        wait_long: impl FnOnce(&mut (dyn FnMut(&mut Engine<'_, T>) -> bool + Send)),
+    ) -> R {
+        // With one thread, nobody else needs the lock or has to be told anything.
+        if let Some(mut shared) = self.shared.lock_if_favoured() {
+            for _ in 0..=self.quick_polls {
+                if let Some(result) = done(&mut shared.engine) {
+                    return result;
+                }
+                if !shared.engine.poll() {
+                    hint::spin_loop();
+                } else if shared.engine.has_work() {
+                    break;
+                }
+            }
+        }
+        let mut result = None;
+        wait_long(&mut |engine| {
+            result = done(engine);
+            result.is_some()
+        });
+        result.expect("a wait ends only with a result")
+    }
+
     /// Of all the threads that wait here, one polls or sleeps, and the others wait to be signalled.
     #[inline(never)]
-    fn wait_long(&self, done: &mut (dyn FnMut(&mut Engine<'_, T>) -> bool + Send)) {
-        let waiter = Waiter::new(done);
+    fn wait_long(&self, call: Option<&Call>, done: &mut (dyn FnMut(&mut Engine<'_, T>) -> bool + Send)) {
+        let waiter = Waiter::new(call, done);
         let mut shared = self.shared.lock();
         // SAFETY: `waiter` does not move, and is removed below; it aborts if it is dropped before that.
         unsafe { shared.waiters.add(&waiter) };
@@ -276,7 +324,7 @@ impl<T: Transport + Send + 'static> Mpi<T> {
             self.sleeper.cancel();
             return shared;
         }
-        let most = shared.check_interval;
+        let most = shared.longest_sleep.min(shared.check_interval);
         (shared.waiters.leader_sleeps, shared.waiters.leader_is_away) = (true, true);
         drop(shared);
         self.sleeper.sleep(wake, most);
@@ -335,26 +383,22 @@ unsafe impl<T: Transport + Send + 'static> Runtime for Mpi<T> {
     }
 
     #[inline(always)]
-    unsafe fn wait<R: Send>(&self, mut done: impl FnMut(&mut Engine<'_, T>) -> Option<R> + Send) -> R {
-        // With one thread, nobody else needs the lock or has to be told anything.
-        if let Some(mut shared) = self.shared.lock_if_favoured() {
-            for _ in 0..=self.quick_polls {
-                if let Some(result) = done(&mut shared.engine) {
-                    return result;
-                }
-                if !shared.engine.poll() {
-                    hint::spin_loop();
-                } else if shared.engine.has_work() {
-                    break;
-                }
-            }
-        }
-        let mut result = None;
-        self.wait_long(&mut |engine| {
-            result = done(engine);
-            result.is_some()
-        });
-        result.expect("a wait ends only with a result")
+    unsafe fn wait<R: Send>(&self, done: impl FnMut(&mut Engine<'_, T>) -> Option<R> + Send) -> R {
+        self.wait_briefly(done, |done| self.wait_long(None, done))
+    }
+
+    #[inline(always)]
+    unsafe fn wait_in<R: Send>(
+        &self,
+        name: &'static str,
+        needs: impl Fn(&mut dyn FnMut(Need)) + Sync,
+        done: impl FnMut(&mut Engine<'_, T>) -> Option<R> + Send,
+    ) -> R {
+        self.wait_briefly(
+            done,
+            #[inline(always)]
+            move |done| self.wait_long(Some(&Call { name, needs: &{ needs } }), done),
+        )
     }
 
     unsafe fn poll_until<R>(
@@ -373,11 +417,11 @@ impl<T: Transport + Send + 'static> Drop for Mpi<T> {
             return;
         }
         self.shared.get_mut().check_interval = LEAVING_CHECK_INTERVAL;
-        self.wait_long(&mut |engine| engine.leave());
+        self.wait_long(Some(&FINALIZE), &mut |engine| engine.leave());
         self.shared.get_mut().report_unowned_error();
         if let Some(directory) = self.membership.directory.as_deref().filter(|_| self.membership.listens) {
             // A rank that calls for the first time must hear a goodbye, since a closed port means a death.
-            self.wait_long(&mut |engine| engine.leave() && directory.try_barrier());
+            self.wait_long(Some(&FINALIZE), &mut |engine| engine.leave() && directory.try_barrier());
         }
         self.launcher(Launcher::finalize);
     }

@@ -134,8 +134,13 @@ impl Network {
             .collect()
     }
 
+    /// The ranks that share memory with this one, in rising order.
+    pub(crate) fn neighbours(&self) -> impl Iterator<Item = u32> {
+        let Neighbours { first, run, rest } = &self.0.routes().neighbours;
+        (*first..first + run).chain(rest.iter().copied())
+    }
+
     /// Whether anything outside the job could end a wait: an open port, a pending connect or a joined job.
-    #[allow(dead_code)]
     pub(crate) fn is_open_to_outside(&self) -> bool {
         self.0.second().and_then(Beyond::second).is_some_and(Guests::are_expected)
     }

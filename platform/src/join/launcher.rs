@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use dunlin_backends::pmi::{Line, write_line};
+use dunlin_backends::report;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{FdFlags, fcntl_setfd, retry_on_intr};
 use rustix::net::{SendFlags, SocketType, send, sockopt};
@@ -39,6 +40,8 @@ static TAKEN: AtomicBool = AtomicBool::new(false);
 pub struct Launcher {
     pub rank: u32,
     pub size: u32,
+    /// It is Dunlin's own, and knows what an idle rank has to say.
+    pub takes_reports: bool,
     socket: BufReader<UnixStream>,
     space: String,
     reply: Vec<u8>,
@@ -106,9 +109,18 @@ impl Launcher {
 
     pub fn greet(socket: UnixStream, rank: u32, size: u32) -> Result<Self, InitError> {
         let socket = BufReader::with_capacity(1 << 10, socket);
-        let mut launcher =
-            Self { rank, size, socket, space: String::new(), reply: Vec::new(), is_in_barrier: false };
-        launcher.ask("init", &[("pmi_version", &1), ("pmi_subversion", &1)]).doing("greet the launcher")?;
+        let mut launcher = Self {
+            rank,
+            size,
+            takes_reports: false,
+            socket,
+            space: String::new(),
+            reply: Vec::new(),
+            is_in_barrier: false,
+        };
+        let greeting = launcher.ask("init", &[("pmi_version", &1), ("pmi_subversion", &1)]);
+        launcher.takes_reports =
+            greeting.doing("greet the launcher")?.number(report::OFFER) == Ok(report::VERSION);
         let space = launcher
             .ask("get_my_kvsname", &[])
             .and_then(|reply| reply.require("kvsname").map_err(io::Error::other));
@@ -123,11 +135,24 @@ impl Launcher {
 
     /// A launcher that has gone is an error, and no SIGPIPE.
     pub fn send(&mut self, lines: &str) -> io::Result<()> {
-        let mut rest = lines.as_bytes();
+        self.send_bytes(lines.as_bytes())
+    }
+
+    fn send_bytes(&mut self, mut rest: &[u8]) -> io::Result<()> {
         while !rest.is_empty() {
             rest = &rest[retry_on_intr(|| send(self.socket.get_ref(), rest, SendFlags::NOSIGNAL))?..];
         }
         Ok(())
+    }
+
+    /// For a line that gets no reply, and is not worth waiting for.
+    pub fn send_unless_full(&mut self, line: &str) {
+        // Linux takes so short a line whole or not at all, but does not promise to.
+        if let Ok(sent) =
+            send(self.socket.get_ref(), line.as_bytes(), SendFlags::NOSIGNAL | SendFlags::DONTWAIT)
+        {
+            let _ = self.send_bytes(&line.as_bytes()[sent..]);
+        }
     }
 
     pub fn hang_up(&mut self) {

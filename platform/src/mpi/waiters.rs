@@ -10,6 +10,7 @@ use dunlin_core::transport::Transport;
 use rustix::thread::futex;
 
 use super::events::EventLoop;
+use super::reports::Call;
 use crate::Engine;
 use crate::pace::{Idle, Pace};
 use crate::sleep::Sleeper;
@@ -24,6 +25,7 @@ const SIGNALLED: u32 = 2;
 pub struct Waiter<'a, T: 'static> {
     /// Taken away once it has said yes.
     done: Cell<Option<&'a mut Done<'a, T>>>,
+    call: Option<&'a Call<'a>>,
     is_done: Cell<bool>,
     is_listed: Cell<bool>,
     next: Cell<Link<T>>,
@@ -33,9 +35,9 @@ pub struct Waiter<'a, T: 'static> {
 type Link<T> = Option<NonNull<Waiter<'static, T>>>;
 
 impl<'a, T> Waiter<'a, T> {
-    pub fn new(done: &'a mut Done<'a, T>) -> Self {
+    pub fn new(call: Option<&'a Call<'a>>, done: &'a mut Done<'a, T>) -> Self {
         let (is_done, is_listed, next) = Default::default();
-        Self { done: Cell::new(Some(done)), is_done, is_listed, next, signal: AtomicU32::new(QUIET) }
+        Self { done: Cell::new(Some(done)), call, is_done, is_listed, next, signal: AtomicU32::new(QUIET) }
     }
 
     pub fn is_done(&self) -> bool {
@@ -82,25 +84,40 @@ pub struct Waiters<T: 'static> {
     pub leader_is_away: bool,
     /// One more waiter, outside all calls.
     pub event_loop: Option<Box<EventLoop>>,
+    /// How many have ever been listed.
+    pub added: u64,
 }
 
-// SAFETY: a listed waiter is reached only through this list, under the lock, and its closure is `Send`.
+// SAFETY: a listed waiter is reached only through this list, under the lock, and its closures are `Send`
+// or `Sync`.
 unsafe impl<T> Send for Waiters<T> {}
 
 impl<T: Transport + 'static> Waiters<T> {
-    pub const NONE: Self =
-        Self { first: None, leader: None, leader_sleeps: false, leader_is_away: false, event_loop: None };
+    pub const NONE: Self = Self {
+        first: None,
+        leader: None,
+        leader_sleeps: false,
+        leader_is_away: false,
+        event_loop: None,
+        added: 0,
+    };
 
-    fn iter(&self) -> impl Iterator<Item = &Waiter<'static, T>> {
+    fn iter(&self) -> impl Iterator<Item = &Waiter<'static, T>> + Clone {
         // SAFETY: `add` is promised that a waiter stays in place while it is listed.
         let follow = |link: Link<T>| link.map(|waiter| unsafe { waiter.as_ref() });
         iter::successors(follow(self.first), move |waiter| follow(waiter.next.get()))
+    }
+
+    /// The calls that are blocked, as far as they have said what they are.
+    pub fn calls(&self) -> impl Iterator<Item = Option<Call<'_>>> + Clone {
+        self.iter().filter(|waiter| !waiter.is_done()).map(|waiter| waiter.call.copied())
     }
 
     /// # Safety
     ///
     /// The waiter must not move or be forgotten until it is [removed](Self::remove).
     pub unsafe fn add(&mut self, waiter: &Waiter<T>) {
+        self.added += 1;
         waiter.is_listed.set(true);
         waiter.next.set(self.first);
         self.first = waiter.link();
