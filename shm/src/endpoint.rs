@@ -103,6 +103,8 @@ struct Link {
     /// An index into `outgoing`, while the link is open.
     ring: u8,
     frames_before_ring: u8,
+    /// Whether it has used our inbox since it was last asked after.
+    was_heard: bool,
 }
 
 #[derive(Debug)]
@@ -116,6 +118,8 @@ struct Incoming {
     reader: RingReader,
     sender: Peer,
     index: u16,
+    /// How far the reader had come when the sender was last asked after.
+    heard_until: u16,
 }
 
 /// One rank's [`Transport`] over shared memory. `Peer(i)` is the rank that attaches as `i`.
@@ -169,7 +173,12 @@ impl<H: Host> Endpoint<'_, H> {
         if !control.arrive() {
             return Err(AttachError::Taken { rank });
         }
-        let link = Link { state: State::Open, ring: NO_RING, frames_before_ring: H::FRAMES_BEFORE_RING };
+        let link = Link {
+            state: State::Open,
+            ring: NO_RING,
+            frames_before_ring: H::FRAMES_BEFORE_RING,
+            was_heard: false,
+        };
         Ok(Self {
             rank: Peer(rank),
             layout,

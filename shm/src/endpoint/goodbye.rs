@@ -4,6 +4,7 @@
 //! goodbye. A loss is reported once the inbox has been read as far as it was filled when the end became
 //! known, and the peer's ring is empty.
 
+use core::mem::replace;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 
 use dunlin_core::transport::{Flow, Loss, Peer, Sink};
@@ -18,8 +19,21 @@ impl<H: Host> Endpoint<'_, H> {
         tell(&self.layout, &self.host, peer);
     }
 
+    /// Whether a frame has come from the peer since this was last asked. It may miss some.
+    fn take_heard(&mut self, peer: Peer) -> bool {
+        let ring = self.incoming.as_mut().iter_mut().flatten().find(|ring| ring.sender == peer);
+        let by_ring = ring.is_some_and(|ring| {
+            let position = ring.reader.position() as u16;
+            replace(&mut ring.heard_until, position) != position
+        });
+        replace(&mut self.link(peer).was_heard, false) || by_ring
+    }
+
     /// How the peer departed, if it has. A death is recorded for the other ranks to see.
     pub(super) fn fate(&mut self, peer: Peer) -> Option<Loss> {
+        if self.take_heard(peer) {
+            self.host.heard_from(peer);
+        }
         let control = self.layout.control(peer);
         if control.departure().is_none() && self.host.has_died(peer) {
             control.depart(Loss::Died);
@@ -41,7 +55,7 @@ impl<H: Host> Endpoint<'_, H> {
     fn stop_sending(&mut self, peer: Peer) {
         let link = self.link(peer);
         link.state = State::Closing;
-        let ring = core::mem::replace(&mut link.ring, NO_RING);
+        let ring = replace(&mut link.ring, NO_RING);
         if ring != NO_RING {
             self.outgoing.as_mut()[usize::from(ring)] = None;
         }

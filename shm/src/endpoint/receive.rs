@@ -175,6 +175,7 @@ impl<H: Host> Endpoint<'_, H> {
         {
             return Flow::More;
         }
+        self.link(sender).was_heard = true;
         if len == NOTE {
             return self.take_note(sender, Note::read(self.inbox.slot()), sink);
         }
@@ -224,7 +225,7 @@ impl<H: Host> Endpoint<'_, H> {
             return self.reject(sender);
         }
         let reader = RingReader::new(self.layout.ring(self.rank, index.into()));
-        self.incoming.as_mut()[self.rings] = Some(Incoming { reader, sender, index });
+        self.incoming.as_mut()[self.rings] = Some(Incoming { reader, sender, index, heard_until: 0 });
         self.rings += 1;
         Flow::More
     }
