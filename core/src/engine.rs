@@ -57,6 +57,33 @@ use crate::{Error, Job, Limits, Rank, Result};
 /// It allocates nothing, takes no lock and never blocks: a call starts an operation and returns a
 /// [`RequestId`], and [`poll`](Self::poll) advances them all. This is the level for runtimes and language
 /// bindings; programs use a [`Communicator`](crate::Communicator).
+///
+/// ```
+/// use dunlin_backends::fabric::{Fabric, Settings};
+/// use dunlin_core::datatype::{Buffer, BufferMut};
+/// use dunlin_core::raw::CommId;
+/// use dunlin_core::{Engine, Job, Limits, Rank, SendMode, Tag};
+///
+/// let mut memories = [(); 2].map(|()| Box::new_uninit_slice(Limits::SMALL.bytes()));
+/// let mut engines = Vec::new();
+/// for ((rank, memory), link) in (0..).zip(&mut memories).zip(Fabric::new(2, Settings::calm()).endpoints()) {
+///     engines.push(Engine::new(memory, Limits::SMALL, Job::new(Rank(rank), 2), link)?);
+/// }
+///
+/// let mut word = [0u8; 5];
+/// // SAFETY: one is a constant, and the other is left alone until its request has ended.
+/// let (data, into) = unsafe { (Buffer::bytes(b"hello".as_ptr(), 5), BufferMut::bytes(word.as_mut_ptr(), 5)) };
+/// let send = engines[0].start_send(CommId::WORLD, Rank(1), Tag(0), data, SendMode::Standard)?;
+/// let receive = engines[1].start_receive(CommId::WORLD, Rank(0), Tag(0), into)?;
+/// for (rank, request) in [(1, receive), (0, send)] {
+///     while engines[rank].is_pending(request) {
+///         engines.iter_mut().for_each(|engine| _ = engine.poll());
+///     }
+///     engines[rank].finish(request)?.result()?;
+/// }
+/// assert_eq!(&word, b"hello");
+/// # Ok::<(), dunlin_core::Error>(())
+/// ```
 pub struct Engine<'m, T> {
     // First, so that it stops touching buffers before anything else goes.
     pub(crate) transport: T,

@@ -100,31 +100,46 @@ pub enum Error {
 /// The sorts of argument that MPI has error classes for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-#[allow(missing_docs)]
 pub enum Argument {
+    /// A buffer.
     Buffer,
+    /// A communicator.
     Communicator,
+    /// A number of items or bytes.
     Count,
+    /// A grid's dimensions.
     Dimensions,
+    /// A group.
     Group,
+    /// A claimed message.
     Message,
+    /// A rank.
     Rank,
+    /// A request.
     Request,
+    /// A communicator's grid or graph.
     Topology,
+    /// Anything else.
     Other,
 }
 
 /// The pools that [`Limits`](crate::Limits) sizes, by the names of its fields.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-#[allow(missing_docs)]
 pub enum Resource {
+    /// Operations that have not been finished.
     Requests,
+    /// Unmatched messages whose data waits at the sender.
     Envelopes,
+    /// Bytes for unmatched messages with their data.
     Budget,
+    /// Processes that the engine knows.
     Peers,
+    /// Communicators.
     Communicators,
+    /// Groups that no communicator has.
     Groups,
+    /// Bytes for collectives, started requests, member lists and topologies.
     Heap,
     /// The memory lent for all of them.
     Memory,

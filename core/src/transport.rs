@@ -120,6 +120,45 @@ pub trait Sink {
 }
 
 /// Ordered, reliable frames to each peer.
+///
+/// This one joins two ranks by a pair of channels:
+///
+/// ```
+/// use std::sync::mpsc::{Receiver, Sender, channel};
+///
+/// use dunlin::transport::{Peer, Sent, Sink, Transport};
+/// use dunlin::{Job, Mpi, Rank, Settings, reduce::Sum};
+///
+/// struct Channels(Peer, Sender<Vec<u8>>, Receiver<Vec<u8>>);
+///
+/// impl Transport for Channels {
+///     fn frame_limit(&self, _: Peer) -> usize {
+///         4096
+///     }
+///
+///     fn send(&mut self, _: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
+///         let mut frame = vec![0; len];
+///         fill(&mut frame);
+///         // A fuller transport would report a closed channel to `Sink::lost`.
+///         let _ = self.1.send(frame);
+///         Sent::Gone
+///     }
+///
+///     fn poll(&mut self, sink: &mut impl Sink) -> bool {
+///         self.2.try_recv().map(|frame| sink.frame(self.0, &frame)).is_ok()
+///     }
+/// }
+///
+/// let ((to_0, at_0), (to_1, at_1)) = (channel(), channel());
+/// std::thread::scope(|threads| {
+///     for (rank, ends) in [(0, Channels(Peer(1), to_1, at_0)), (1, Channels(Peer(0), to_0, at_1))] {
+///         threads.spawn(move || {
+///             let mpi = Mpi::with_transport(&Settings::default(), Job::new(Rank(rank), 2), ends).unwrap();
+///             assert_eq!(mpi.world().all_reduce_value(rank + 1, Sum), Ok(3));
+///         });
+///     }
+/// });
+/// ```
 pub trait Transport {
     /// The longest frame that [`send`](Self::send) takes for this peer: constant, and at least
     /// [`MIN_FRAME_LIMIT`]. Messages that fit in one frame are sent without waiting for their receive.

@@ -18,14 +18,30 @@ pub enum LayoutError {
     /// An array has no dimensions, or more than its storage has room for.
     Dimensions,
     /// A subarray reaches beyond its array.
-    #[allow(missing_docs)]
-    OutsideArray { size: u64, start: u64, len: u64 },
+    OutsideArray {
+        /// The array's length in that dimension.
+        size: u64,
+        /// Where the subarray starts.
+        start: u64,
+        /// The subarray's length.
+        len: u64,
+    },
     /// A distribution leaves part of a dimension to no process.
-    #[allow(missing_docs)]
-    Uncovered { size: u64, block: u64, processes: u64 },
+    Uncovered {
+        /// The dimension's length.
+        size: u64,
+        /// How much of it each process takes.
+        block: u64,
+        /// How many processes share it.
+        processes: u64,
+    },
     /// A process is not in the grid over which an array is distributed.
-    #[allow(missing_docs)]
-    OutsideGrid { coordinate: u64, processes: u64 },
+    OutsideGrid {
+        /// The process's place in one dimension.
+        coordinate: u64,
+        /// How many processes that dimension has.
+        processes: u64,
+    },
 }
 
 impl fmt::Display for LayoutError {

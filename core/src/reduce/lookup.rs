@@ -11,19 +11,30 @@ use crate::datatype::{Complex, Primitive, ValueIndex};
 /// A predefined operation. Each has a type of the same name, which says what it does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-#[allow(missing_docs)]
 pub enum Op {
+    /// `MPI_SUM`.
     Sum,
+    /// `MPI_PROD`.
     Product,
+    /// `MPI_MIN`.
     Min,
+    /// `MPI_MAX`.
     Max,
+    /// `MPI_LAND`.
     LogicalAnd,
+    /// `MPI_LOR`.
     LogicalOr,
+    /// `MPI_LXOR`.
     LogicalXor,
+    /// `MPI_BAND`.
     BitAnd,
+    /// `MPI_BOR`.
     BitOr,
+    /// `MPI_BXOR`.
     BitXor,
+    /// `MPI_MINLOC`.
     MinLoc,
+    /// `MPI_MAXLOC`.
     MaxLoc,
 }
 
