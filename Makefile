@@ -1,7 +1,7 @@
 # make            build everything into target/dist/tree, laid out as it is installed
 # make demo       build an MPI program and run it on 4 ranks
 # make test       run the tests that need no root and no downloads
-# make install    install under PREFIX (and DESTDIR)
+# make install    install under PREFIX (and DESTDIR); VERBS=1 adds InfiniBand and RoCE
 # make bench      time Dunlin beside Open MPI and MPICH; SUITES="shm match" picks suites
 # make docs       regenerate docs/supported.md
 
@@ -30,7 +30,9 @@ COPY := install -C -m 644
 COPY_PROGRAM := install -C -m 755
 
 ifeq ($(VERBS),1)
-$(error this version has no verbs transport; build without VERBS=1, and use the cards through TCP)
+FEATURES := --features dunlin-capi/verbs
+# ibverbs-sys would have CMake build all of rdma-core, and use none of it: it takes the system's library.
+export CMAKE := true
 endif
 
 .PHONY: all compile demo test install bench docs clean
@@ -40,7 +42,7 @@ all: compile $(TREE)/lib/libmpi_abi.a $(PACKAGES:%=$(TREE)/lib/pkgconfig/%.pc)
 
 compile:
 	@mkdir -p $(TREE)/bin $(TREE)/include $(TREE)/lib/pkgconfig
-	$(CARGO) build --locked --profile dist -p dunlin-capi -p dunlin-launcher --lib $(PROGRAMS:%=--bin %) \
+	$(CARGO) build --locked --profile dist -p dunlin-capi -p dunlin-launcher $(FEATURES) --lib $(PROGRAMS:%=--bin %) \
 		$(JSON) >$(BUILT)/build.json
 	@$(COPY) "$$($(GENERATED) $(BUILT)/build.json)/mpi.h" $(TREE)/include
 	@$(COPY_PROGRAM) $(PROGRAMS:%=$(BUILT)/%) $(TREE)/bin

@@ -2,15 +2,13 @@
 
 use crate::info::Info;
 use crate::prelude::*;
-use std::collections::BTreeSet;
+use dunlin::Registered;
+use std::collections::BTreeMap;
+use std::mem::{self, MaybeUninit};
 use std::sync::Mutex;
-use std::{mem, ptr};
 
-/// A cache line, so that no message buffer shares its first one.
-const LEAST_ALIGNMENT: usize = 64;
-
-/// The addresses from `MPI_Alloc_mem`, so that freeing any other is an error and not a crash.
-static ALLOCATIONS: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
+/// The blocks from `MPI_Alloc_mem` by address, so that freeing any other is an error and not a crash.
+static ALLOCATIONS: Mutex<BTreeMap<usize, Registered<MaybeUninit<u8>>>> = Mutex::new(BTreeMap::new());
 
 fn seconds(ask: unsafe extern "C" fn(libc::clockid_t, *mut libc::timespec) -> c_int) -> f64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
@@ -50,29 +48,28 @@ pub unsafe fn alloc_mem(size: MPI_Aint, hints: MPI_Info, base: *mut c_void) -> R
     let base = unsafe { Out::new(base.cast::<*mut c_void>(), &"baseptr") }.checked()?;
     ensure!(size >= 0, MPI_ERR_ARG, "the size is {size}; it must not be negative");
     let alignment = match Info::hints(hints)?.text("mpi_minimum_memory_alignment") {
-        None => LEAST_ALIGNMENT,
+        None => 1,
         Some(text) => match text.parse::<usize>() {
-            Ok(alignment) if alignment.is_power_of_two() => alignment.max(LEAST_ALIGNMENT),
+            Ok(alignment) if alignment.is_power_of_two() => alignment,
             _ => bail!(MPI_ERR_INFO_VALUE, "mpi_minimum_memory_alignment is {text:?}; use a power of two"),
         },
     };
-    let mut memory = ptr::null_mut();
-    // SAFETY: the call only writes `memory`.
-    let refusal = unsafe { libc::posix_memalign(&mut memory, alignment, size.max(1).cast_unsigned()) };
-    ensure!(refusal == 0, MPI_ERR_NO_MEM, "the system has no room for {size} bytes; ask for less");
-    lock(&ALLOCATIONS).insert(memory.addr());
-    base.set(memory);
+    let Ok(mut memory) = Registered::<u8>::uninit(size.cast_unsigned(), alignment) else {
+        bail!(MPI_ERR_NO_MEM, "the system has no room for {size} bytes; ask for less");
+    };
+    let start = memory.as_mut_ptr();
+    lock(&ALLOCATIONS).insert(start.addr(), memory);
+    base.set(start.cast());
     Ok(())
 }
 
 pub fn free_mem(base: *mut c_void) -> Result {
+    let block = lock(&ALLOCATIONS).remove(&base.addr());
     ensure!(
-        base.is_null() || lock(&ALLOCATIONS).remove(&base.addr()),
+        base.is_null() || block.is_some(),
         MPI_ERR_BASE,
         "{base:p} did not come from MPI_Alloc_mem, or is already freed; free each block once"
     );
-    // SAFETY: it is null, or came from `posix_memalign` and has just left the set.
-    unsafe { libc::free(base) };
     Ok(())
 }
 

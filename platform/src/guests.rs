@@ -1,7 +1,7 @@
 //! The transport to *guests*: the processes of other jobs that have joined this one.
 //!
 //! Those on this host are reached through the segment of the meeting that introduced them, and the others
-//! through a TCP transport that is apart from the job's own, and has a secret of its own. The engine's
+//! through TCP, or verbs on top of it, apart from the job's own and with a secret of its own. The engine's
 //! peers from the job's size on are guests `0..`.
 
 mod beyond;
@@ -24,7 +24,8 @@ use self::hall::Hall;
 pub(crate) use self::vigil::Vigil;
 use self::vigil::Vigils;
 use crate::raw::PeerName;
-use crate::{TcpOptions, sleep};
+use crate::remote::Remote;
+use crate::{Settings, TcpOptions, sleep};
 
 /// One poll in this many looks at the descriptors that no message is expected from.
 const POLLS_PER_LOOK: u32 = 64;
@@ -63,7 +64,9 @@ pub(crate) enum Reach {
 pub(crate) struct Guests {
     guests: Vec<Guest>,
     halls: Vec<Option<Hall>>,
-    tcp: Option<(Box<Tcp>, [u8; 32])>,
+    tcp: Option<(Box<Remote>, [u8; 32])>,
+    /// By which an RDMA card is opened for the first guest that needs `tcp`.
+    unapplied: Option<Box<Settings>>,
     tcp_watched: Option<i32>,
     over_tcp: usize,
     /// Guests with no way, whose loss the next poll reports.
@@ -105,6 +108,7 @@ impl Guests {
             guests: Vec::new(),
             halls: Vec::new(),
             tcp: None,
+            unapplied: None,
             tcp_watched: None,
             over_tcp: 0,
             stranded: Vec::new(),
@@ -119,17 +123,23 @@ impl Guests {
     }
 
     /// What a guest needs to call this process, which listens from the first time on.
-    pub fn listen(&mut self, me: PeerName, options: &TcpOptions) -> io::Result<(Card, [u8; 32])> {
+    pub fn listen(
+        &mut self,
+        me: PeerName,
+        options: &TcpOptions,
+        settings: &Settings,
+    ) -> io::Result<(Card, [u8; 32])> {
         let (tcp, secret) = match &mut self.tcp {
             Some(listening) => listening,
             unmade => {
                 let secret = crate::join::random().map_err(io::Error::other)?;
                 let membership = Membership { identity: identity(me), size: 0, secret: Secret::new(secret) };
                 let tcp = Tcp::listen(options)?.join(membership, |_| Err(io::ErrorKind::NotFound.into()));
-                unmade.insert((Box::new(tcp), secret))
+                self.unapplied = Some(Box::new(settings.clone()));
+                unmade.insert((Box::new(Remote::new(tcp)), secret))
             }
         };
-        Ok((tcp.card().clone(), *secret))
+        Ok((tcp.tcp().card().clone(), *secret))
     }
 
     /// Whether anything outside the job can still end one of this process's waits.
@@ -183,6 +193,10 @@ impl Guests {
 
     /// Gives ways to guests that are new, or have been reported lost. Each comes with its process id.
     pub fn introduce(&mut self, shm: Option<Shm>, places: usize, guests: Vec<(Peer, u32, Reach)>) {
+        let needs_tcp = guests.iter().any(|(_, _, reach)| matches!(reach, Reach::Tcp(..)));
+        if let Some(settings) = self.unapplied.take_if(|_| needs_tcp) {
+            self.tcp = self.tcp.take().map(|(tcp, secret)| (Box::new(tcp.with_card(&settings)), secret));
+        }
         let index = self.halls.iter().position(Option::is_none).unwrap_or(self.halls.len());
         let mut hall = shm.map(|shm| Hall::new(shm, places));
         for (guest, process, reach) in guests {

@@ -29,7 +29,7 @@ use self::hosts::Hosts;
 use self::terms::Terms;
 use crate::error::{Doing, say};
 use crate::network::Neighbours;
-use crate::remote::Remote;
+use crate::remote::Rdma;
 use crate::{InitError, Job, Mpi, Network, Rank, Settings, TransportChoice};
 
 /// How much a collective moves at a time: two segments fit in a core's own cache.
@@ -61,9 +61,9 @@ pub fn init() -> Result<Mpi, InitError> {
 
 /// Joins the job with these settings, whatever the `DUNLIN_*` variables say.
 pub fn init_with(settings: &Settings) -> Result<Mpi, InitError> {
-    expect_transport(settings)?;
     let Some(launcher) = Launcher::connect()? else {
         settings.warn_of_unknown();
+        Rdma::open(settings, false)?;
         let job = Terms::propose(settings, 1, false)?.job(0, 1);
         let network = Network::new(None, Neighbours::new(Vec::new()), None, settings, 1);
         return Mpi::new(settings, job, network, None, Membership::alone());
@@ -83,17 +83,7 @@ pub(crate) fn init_sharing(
     rendezvous: impl Rendezvous,
     segment: Option<Segment>,
 ) -> Result<Mpi, InitError> {
-    expect_transport(settings)?;
     join(settings, Directory::new(Arc::new(Mutex::new(rendezvous)))?, segment)
-}
-
-fn expect_transport(settings: &Settings) -> Result<(), InitError> {
-    if settings.transport == TransportChoice::Verbs {
-        return Err(InitError::new(
-            "DUNLIN_TRANSPORT is verbs, which this build does not have; use auto, shm or tcp",
-        ));
-    }
-    Ok(())
 }
 
 impl Terms {
@@ -119,9 +109,13 @@ fn join(settings: &Settings, directory: Directory, segment: Option<Segment>) -> 
             "DUNLIN_TRANSPORT is shm, but the job has several hosts; use auto or tcp",
         ));
     }
-    let neighbours =
-        if settings.transport != TransportChoice::Tcp && local.len() > 1 { local } else { Vec::new() };
+    let neighbours = if settings.transport.shares_memory() && local.len() > 1 { local } else { Vec::new() };
 
+    let rdma = Rdma::open(settings, !is_one_host).inspect_err(|_| launcher::defer_to_rank_0())?;
+    let compares_cards = !is_one_host && settings.transport == TransportChoice::Auto;
+    if compares_cards && rank == host {
+        rdma.publish(&directory)?;
+    }
     if rank == 0 {
         let is_crowded = hosts::crowding(settings, hosts.most_ranks()).is_some();
         directory.put(Terms::KEY, &Terms::propose(settings, size, is_crowded)?.to_string())?;
@@ -158,10 +152,13 @@ fn join(settings: &Settings, directory: Directory, segment: Option<Segment>) -> 
 
     let directory = Arc::new(directory);
     let tcp = listening.map(|listening| join_tcp(listening, &terms, directory.clone()));
-    let remote = tcp.map(|tcp| Remote::new(tcp, settings)).transpose()?;
-    if settings.verbose {
-        explain_ways(settings, rank, size, &neighbours, remote.as_ref().map(Remote::tcp));
+    if compares_cards {
+        rdma.report(&directory, host, hosts.by_rank());
     }
+    if settings.verbose {
+        explain_ways(settings, rank, size, &neighbours, tcp.as_ref(), &rdma);
+    }
+    let remote = tcp.map(|tcp| rdma.beside(tcp, (rank == host || settings.verbose).then_some(rank)));
     let doorbell = shm.as_ref().map(Shm::doorbell);
     let membership = Membership {
         rank,
@@ -239,7 +236,14 @@ fn join_tcp(listening: Listening, terms: &Terms, directory: Arc<Directory>) -> T
     })
 }
 
-fn explain_ways(settings: &Settings, rank: u32, size: u32, neighbours: &[u32], tcp: Option<&Tcp>) {
+fn explain_ways(
+    settings: &Settings,
+    rank: u32,
+    size: u32,
+    neighbours: &[u32],
+    tcp: Option<&Tcp>,
+    rdma: &Rdma,
+) {
     let others = |is_near: bool| {
         let ranks =
             (0..size).filter(|&other| other != rank && neighbours.binary_search(&other).is_ok() == is_near);
@@ -249,12 +253,24 @@ fn explain_ways(settings: &Settings, rank: u32, size: u32, neighbours: &[u32], t
         say(rank, format_args!("shared memory reaches ranks {}, which are on this host", others(true)));
     }
     if let Some(tcp) = tcp {
-        let why = if settings.transport == TransportChoice::Tcp {
+        let why = if !settings.transport.shares_memory() {
             "as DUNLIN_TRANSPORT asks"
         } else {
             "which are on other hosts"
         };
         let (driver, card) = (tcp.driver(), tcp.card());
+        if let Some(port) = rdma.describe() {
+            let rest = if settings.transport.shares_memory() {
+                "reaches any without verbs"
+            } else {
+                "introduces them"
+            };
+            let tcp = format!("TCP {rest}, is driven by {driver} and listens at {card}");
+            return say(
+                rank,
+                format_args!("verbs reaches ranks {}, {why}, through {port}; {tcp}", others(false)),
+            );
+        }
         say(
             rank,
             format_args!(

@@ -30,6 +30,7 @@ use crate::{Communicator, Mpi, Rank, Settings, Tag, TcpOptions, TransportChoice}
 /// The settings that meetings go by.
 pub(crate) struct Policy {
     tcp: TcpOptions,
+    settings: Settings,
     shares_memory: bool,
     cross_process_copy: bool,
     connect_timeout: Duration,
@@ -42,7 +43,8 @@ impl Policy {
         tcp.loopback_only |= settings.transport == TransportChoice::Shm;
         Self {
             tcp,
-            shares_memory: matches!(settings.transport, TransportChoice::Auto | TransportChoice::Shm),
+            settings: settings.clone(),
+            shares_memory: settings.transport.shares_memory(),
             cross_process_copy: settings.allows_copy(),
             connect_timeout: settings.connect_timeout,
             verbose: settings.verbose,

@@ -1,87 +1,123 @@
-//! What reaches the peers that share no memory with this process.
+//! What reaches the peers that share no memory with this process: verbs where both ends can, or else TCP.
+
+mod rdma;
+
+use std::io;
 
 use dunlin_core::transport::{Peer, Region, Sent, Sink, Ticket, Transfer, Transport, Wake};
-use dunlin_uring_tcp::Tcp;
+use dunlin_uring_tcp::{Card, Identity, Secret, Tcp};
+use dunlin_verbs::Plain;
 
-use crate::{InitError, Settings};
+pub(crate) use self::rdma::Rdma;
+use crate::Settings;
 
 /// The transport between hosts.
-pub(crate) struct Remote(Tcp);
+#[cfg_attr(feature = "verbs", expect(clippy::large_enum_variant, reason = "a process has only one"))]
+pub(crate) enum Remote {
+    Tcp(Plain<Tcp>),
+    #[cfg(feature = "verbs")]
+    Verbs(dunlin_verbs::Verbs<Tcp>),
+}
+
+macro_rules! either {
+    ($remote:ident, |$transport:ident| $call:expr) => {
+        match $remote {
+            Self::Tcp($transport) => $call,
+            #[cfg(feature = "verbs")]
+            Self::Verbs($transport) => $call,
+        }
+    };
+}
 
 impl Remote {
-    pub fn new(tcp: Tcp, _: &Settings) -> Result<Self, InitError> {
-        Ok(Self(tcp))
+    pub fn new(tcp: Tcp) -> Self {
+        Self::Tcp(Plain::new(tcp))
+    }
+
+    /// Adds verbs, if the settings allow and the host has them, before there is any peer. It warns of nothing.
+    pub fn with_card(self, settings: &Settings) -> Self {
+        match (self, Rdma::open(settings, true)) {
+            (Self::Tcp(plain), Ok(rdma)) => rdma.beside(plain.into_channel(), None),
+            (unchanged, _) => unchanged,
+        }
     }
 
     pub fn tcp(&self) -> &Tcp {
-        &self.0
+        either!(self, |transport| transport.channel())
     }
 
     /// Why a peer was lost, in one line that calls it "it".
     pub fn explain_loss(&self, peer: Peer) -> Option<&str> {
-        self.0.explain_loss(peer)
+        let on_card = match self {
+            Self::Tcp(_) => None,
+            #[cfg(feature = "verbs")]
+            Self::Verbs(verbs) => verbs.explain_loss(peer),
+        };
+        on_card.or_else(|| self.tcp().explain_loss(peer))
     }
 
     /// See [`Tcp::add_peer`].
-    #[allow(dead_code)]
-    pub fn add_peer(
-        &mut self,
-        peer: Peer,
-        identity: dunlin_uring_tcp::Identity,
-        secret: dunlin_uring_tcp::Secret,
-        card: dunlin_uring_tcp::Card,
-    ) -> std::io::Result<()> {
-        self.0.add_peer(peer, identity, secret, card)
+    pub fn add_peer(&mut self, peer: Peer, identity: Identity, secret: Secret, card: Card) -> io::Result<()> {
+        either!(self, |transport| {
+            transport.channel_mut().add_peer(peer, identity, secret, card).map(|()| transport.forget(peer))
+        })
     }
 
-    /// See [`Tcp::remove_peer`].
-    #[allow(dead_code)]
+    /// See [`Tcp::remove_peer`]. It must not be a rank of this job.
     pub fn remove_peer(&mut self, peer: Peer) {
-        self.0.remove_peer(peer);
+        either!(self, |transport| {
+            transport.channel_mut().remove_peer(peer);
+            transport.forget(peer);
+        });
     }
 }
 
 impl Transport for Remote {
     #[inline]
     fn frame_limit(&self, peer: Peer) -> usize {
-        self.0.frame_limit(peer)
+        either!(self, |transport| transport.frame_limit(peer))
     }
 
     #[inline]
     fn send(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
-        self.0.send(peer, len, fill)
+        either!(self, |transport| transport.send(peer, len, fill))
     }
 
     #[inline]
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
-        self.0.poll(sink)
+        either!(self, |transport| transport.poll(sink))
+    }
+
+    #[inline]
+    fn piece_limit(&self, peer: Peer, bytes: u64) -> usize {
+        either!(self, |transport| transport.piece_limit(peer, bytes))
     }
 
     fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {
-        self.0.offer(peer, source)
+        either!(self, |transport| transport.offer(peer, source))
     }
 
     fn withdraw(&mut self, peer: Peer, ticket: Ticket) {
-        self.0.withdraw(peer, ticket);
+        either!(self, |transport| transport.withdraw(peer, ticket));
     }
 
     fn fetch(&mut self, peer: Peer, ticket: Ticket, target: Region, transfer: Transfer) -> bool {
-        self.0.fetch(peer, ticket, target, transfer)
+        either!(self, |transport| transport.fetch(peer, ticket, target, transfer))
     }
 
     fn check(&mut self, peer: Peer) {
-        self.0.check(peer);
+        either!(self, |transport| transport.check(peer));
     }
 
     fn prepare_sleep(&mut self) -> Wake {
-        self.0.prepare_sleep()
+        either!(self, |transport| transport.prepare_sleep())
     }
 
     fn disconnect(&mut self, peer: Peer) {
-        self.0.disconnect(peer);
+        either!(self, |transport| transport.disconnect(peer));
     }
 
     fn leave(&mut self) -> bool {
-        self.0.leave()
+        either!(self, |transport| transport.leave())
     }
 }

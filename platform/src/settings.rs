@@ -1,12 +1,14 @@
 //! All that a user can set, and the `DUNLIN_*` variables that set it.
 
+mod verbs;
+
 use std::ffi::OsString;
 use std::num::NonZeroUsize;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::{InitError, Limits, TcpOptions};
+use crate::{InitError, Limits, TcpOptions, VerbsOptions};
 
 /// The most entries that a pool of the engine can have.
 const MOST_ENTRIES: usize = (1 << 23) - 1;
@@ -19,15 +21,21 @@ const OTHERS_VARIABLES: [&str; 2] = ["DUNLIN_CC", "DUNLIN_CXX"];
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum TransportChoice {
-    /// Shared memory within a host, and TCP between hosts.
+    /// Shared memory within a host. Between hosts, verbs where both have them, and otherwise TCP.
     #[default]
     Auto,
     /// Shared memory, and an error if the job has several hosts.
     Shm,
     /// TCP, even within a host.
     Tcp,
-    /// InfiniBand or RoCE, even within a host. This version does not have it, so it is an error.
+    /// InfiniBand or RoCE, even within a host. It needs the feature `verbs`, and a card.
     Verbs,
+}
+
+impl TransportChoice {
+    pub(crate) fn shares_memory(self) -> bool {
+        matches!(self, Self::Auto | Self::Shm)
+    }
 }
 
 /// What a blocked call does.
@@ -74,6 +82,8 @@ pub struct Settings {
     pub pretouch: usize,
     /// How TCP listens and connects.
     pub tcp: TcpOptions,
+    /// Which RDMA port is used, and how.
+    pub verbs: VerbsOptions,
     /// The folder that holds the user's folder of [published names](crate::Names).
     pub names_folder: PathBuf,
     /// The `mpirun` that [spawns](crate::Mpi::spawn) if the launcher cannot; by default it is looked for.
@@ -106,6 +116,7 @@ impl Default for Settings {
             cross_process_copy: None,
             pretouch: 0,
             tcp: TcpOptions::default(),
+            verbs: VerbsOptions::default(),
             names_folder: "/tmp".into(),
             mpirun: None,
             connect_timeout: Duration::from_secs(180),
@@ -138,7 +149,7 @@ struct Variable {
 const VARIABLES: [Variable; 14] = [
     Variable {
         name: "DUNLIN_TRANSPORT",
-        description: "What carries the messages: auto, shm or tcp",
+        description: "What carries the messages: auto, shm, tcp or verbs",
         read: |settings, text| choose(&TRANSPORTS, text).map(|choice| settings.transport = choice),
         show: |settings| word_for(&TRANSPORTS, settings.transport),
     },
@@ -243,6 +254,10 @@ const VARIABLES: [Variable; 14] = [
     },
 ];
 
+fn all_variables() -> impl Iterator<Item = &'static Variable> {
+    VARIABLES.iter().chain(&verbs::VARIABLES)
+}
+
 fn choose<T: Copy>(choices: &[(&str, T)], text: &str) -> Result<T, String> {
     let found = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(text));
     found.map(|&(_, value)| value).ok_or_else(|| {
@@ -297,7 +312,7 @@ impl Settings {
         let mut settings = Self::default();
         for (name, value) in variables.filter(|(name, _)| name.as_encoded_bytes().starts_with(b"DUNLIN_")) {
             let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
-            match VARIABLES.iter().find(|variable| variable.name == name) {
+            match all_variables().find(|variable| variable.name == name) {
                 Some(_) if value.trim().is_empty() => {}
                 Some(variable) => (variable.read)(&mut settings, value.trim())
                     .map_err(|advice| InitError::new(format_args!("{name} cannot be {value:?}; {advice}")))?,
@@ -312,12 +327,12 @@ impl Settings {
     pub fn describe(&self) -> Vec<Setting> {
         let describe =
             |&Variable { name, description, show, .. }| Setting { name, description, value: show(self) };
-        VARIABLES.iter().map(describe).collect()
+        all_variables().map(describe).collect()
     }
 
     pub(crate) fn warn_of_unknown(&self) {
         for name in &self.unknown {
-            let known = VARIABLES.map(|variable| variable.name).join(", ");
+            let known = Vec::from_iter(all_variables().map(|variable| variable.name)).join(", ");
             crate::error::say(
                 0,
                 format_args!("warning: {name} is not a setting and is ignored; there are {known}"),
@@ -341,6 +356,8 @@ mod tests {
             ("DUNLIN_BUDGET", " 2 MiB "),
             ("DUNLIN_TCP_PORTS", "5000:5009"),
             ("DUNLIN_IFACE", "eth0,10.0.0.0/8"),
+            ("DUNLIN_VERBS_DEVICE", "mlx5_1:2"),
+            ("DUNLIN_VERBS_ZERO_COPY", "4M"),
             ("DUNLIN_WAIT", ""),
             ("DUNLIN_WAITS", "spin"),
             ("DUNLIN_CC", "clang"),
@@ -348,6 +365,7 @@ mod tests {
         let settings = read(&changed).unwrap();
         assert_eq!((settings.transport, settings.wait), (TransportChoice::Tcp, Wait::Auto));
         assert_eq!((settings.limits.budget, settings.tcp.ports.clone()), (2 << 20, Some(5000..=5009)));
+        assert_eq!((settings.verbs.device.as_deref(), settings.verbs.port), (Some("mlx5_1"), Some(2)));
         assert_eq!(settings.unknown, ["DUNLIN_WAITS"]);
         let shown = settings.describe();
         let again: Vec<_> = shown.iter().map(|setting| (setting.name, setting.value.as_str())).collect();
@@ -365,11 +383,12 @@ mod tests {
             assert!(complaint("DUNLIN_BUDGET", budget).ends_with("from 64K to 512M"));
         }
         assert!(complaint("DUNLIN_TCP_PORTS", "9-3").contains("rising range"));
+        assert!(complaint("DUNLIN_VERBS_MTU", "1500").ends_with("2048, 4096"));
     }
 
     #[test]
     fn the_manual_has_every_variable() {
         let manual = include_str!("../../docs/settings.md");
-        assert!(VARIABLES.iter().all(|variable| manual.contains(&format!("| `{}` |", variable.name))));
+        assert!(all_variables().all(|variable| manual.contains(&format!("| `{}` |", variable.name))));
     }
 }

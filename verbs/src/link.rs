@@ -1,8 +1,8 @@
 //! The life of one queue pair.
 //!
 //! Both ends send a greeting over the channel, and connect their queue pairs. Each then sends a *probe*, one
-//! full packet, and the link is open once both have arrived. Every later message is a frame, but for the last:
-//! an empty one, the goodbye. When both goodbyes have passed, the channel says its own.
+//! full packet, and the link is open once both have arrived. Later messages are frames, or are empty: the
+//! revocation of a window, and at last the goodbye. When both goodbyes have passed, the channel says its own.
 
 #[allow(unsafe_code)]
 mod bulk;
@@ -165,7 +165,7 @@ impl Link {
             // The peer may drop its offers once it has heard the goodbye.
             if self.is_closing && self.fetches.is_empty() && self.sender.has_room(outbox, 1) {
                 self.sender.request(outbox, Purpose::Awaited, |pair, request, _| {
-                    pair.send(request, Payload::Inline(&[]))
+                    pair.send(request, Payload::Goodbye)
                 })?;
                 self.stage = Stage::SaidGoodbye;
             }
@@ -253,12 +253,14 @@ impl Link {
         }
         // The peer would not have gone on without the probe from here.
         self.stage = self.stage.max(Stage::Open);
-        if message.is_empty() {
-            (self.heard_goodbye, self.is_closing) = (true, true);
-        } else if !self.heard_goodbye {
+        if !self.heard_goodbye {
             // The rest of the batch has left the queue, so it is delivered whatever the answer.
             sink.frame(self.peer, message);
         }
+    }
+
+    pub fn note_goodbye(&mut self) {
+        (self.heard_goodbye, self.is_closing) = (true, true);
     }
 
     pub fn note_revocation(&mut self, key: u32) {

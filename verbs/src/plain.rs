@@ -74,6 +74,11 @@ impl<T> Plain<T> {
         &mut self.channel
     }
 
+    /// Unwraps a channel that has had no peer yet.
+    pub fn into_channel(self) -> T {
+        self.channel
+    }
+
     /// Forgets a peer that the channel has removed, or whose number it has given to another.
     pub fn forget(&mut self, peer: Peer) {
         self.refusals.forget(peer);

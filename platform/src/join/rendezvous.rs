@@ -17,7 +17,7 @@ const NAP: Duration = Duration::from_millis(1);
 ///
 /// Each job needs a store, or a prefix, of its own, which only its ranks can read: one of the values is the
 /// job's secret. Keys and values are printable ASCII without spaces or slashes, of at most 64 and 1,000
-/// bytes. A rank puts up to six keys, each once. Over TCP it gets a peer's address at first use, from
+/// bytes. A rank puts up to seven keys, each once. Over TCP it gets a peer's address at first use, from
 /// inside an MPI call, so no method may call MPI.
 ///
 /// Dunlin sets no time limit on a rank that never comes. Return an error to stop waiting for it.

@@ -5,7 +5,7 @@ use std::fmt;
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use crate::error::Doing;
-use crate::{InitError, Job, Rank, Settings, TransportChoice};
+use crate::{InitError, Job, Rank, Settings};
 
 /// Of what ranks publish and hand to each other while joining.
 const VERSION: &str = "1";
@@ -16,7 +16,7 @@ pub struct Terms {
     pub secret: [u8; 32],
     pub first_credit: usize,
     pub crowded: bool,
-    tcp_only: bool,
+    shuns_memory: bool,
 }
 
 pub fn random<const N: usize>() -> Result<[u8; N], InitError> {
@@ -36,7 +36,7 @@ impl Terms {
             secret: random()?,
             first_credit: Job::new(Rank(0), size).default_first_credit(settings.limits.budget),
             crowded,
-            tcp_only: settings.transport == TransportChoice::Tcp,
+            shuns_memory: !settings.transport.shares_memory(),
         })
     }
 
@@ -44,7 +44,7 @@ impl Terms {
     pub fn accept(text: &str, settings: &Settings, size: u32) -> Result<Self, InitError> {
         let other_version = "rank 0 runs another version of Dunlin; install the same one on all hosts";
         let terms = Self::parse(text).ok_or_else(|| InitError::new(other_version))?;
-        if terms.tcp_only != (settings.transport == TransportChoice::Tcp) {
+        if terms.shuns_memory == settings.transport.shares_memory() {
             return Err(InitError::new("DUNLIN_TRANSPORT differs from rank 0's; give all ranks the same"));
         }
         if terms.first_credit.saturating_mul(size as usize - 1) > settings.limits.budget {
@@ -56,7 +56,7 @@ impl Terms {
     }
 
     fn parse(text: &str) -> Option<Self> {
-        let [VERSION, id, low, high, first_credit, crowded, tcp_only] =
+        let [VERSION, id, low, high, first_credit, crowded, shuns_memory] =
             text.split(',').collect::<Vec<_>>()[..]
         else {
             return None;
@@ -67,7 +67,7 @@ impl Terms {
             secret: [low?, high?].as_flattened().try_into().ok()?,
             first_credit: first_credit.parse().ok()?,
             crowded: crowded.parse().ok()?,
-            tcp_only: tcp_only.parse().ok()?,
+            shuns_memory: shuns_memory.parse().ok()?,
         })
     }
 }
@@ -78,6 +78,6 @@ impl fmt::Display for Terms {
         for half in self.secret.as_chunks().0 {
             write!(f, ",{:x}", u128::from_le_bytes(*half))?;
         }
-        write!(f, ",{},{},{}", self.first_credit, self.crowded, self.tcp_only)
+        write!(f, ",{},{},{}", self.first_credit, self.crowded, self.shuns_memory)
     }
 }

@@ -140,7 +140,7 @@ impl<'a, 'm> Meeting<'a, 'm> {
         let (mpi, policy) = (self.manner.mpi, self.manner.mpi.policy());
         let name = mpi.lend(|engine| engine.peer_name(Peer(engine.world_rank().0)));
         let (listening, halls) =
-            mpi.with_guests(|guests| (guests.listen(name, &policy.tcp), guests.halls()))?;
+            mpi.with_guests(|guests| (guests.listen(name, &policy.tcp, &policy.settings), guests.halls()))?;
         let (card, secret) = listening.map_err(PortError::cannot("listen for other jobs"))?;
         let nonce = u64::from_le_bytes(super::draw()?);
         let descriptors = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;

@@ -29,6 +29,7 @@ impl fmt::Display for Status {
 /// What a completion says of its queue pair.
 pub(crate) enum Event<'a> {
     Arrived(&'a [u8]),
+    Goodbye,
     /// The peer has revoked the window with this key.
     Revoked(u32),
     /// The request with this id is complete, and so are all before it.
@@ -123,9 +124,9 @@ impl Inbox {
             let event = match completion.error() {
                 Some((status, vendor)) => Event::Failed(Status(status, vendor)),
                 None if id & RECEIVE == 0 => Event::Done(id),
-                None if (completion.wc_flags & ffi::ibv_wc_flags::IBV_WC_WITH_INV).0 != 0 => {
-                    Event::Revoked(completion.imm_data)
-                }
+                None if completion.imm_data().is_some() => Event::Goodbye,
+                // Soft-RoCE sets the wrong flag for a revocation, but nothing else is empty.
+                None if completion.len() == 0 => Event::Revoked(completion.imm_data),
                 None => Event::Arrived(self.pool.bytes(id as u16, completion.len())),
             };
             handle(pair, event);

@@ -43,12 +43,14 @@ pub(crate) struct Request {
 }
 
 pub(crate) enum Payload<'a> {
-    /// Copied into the request.
+    /// At least one byte, copied into the request.
     Inline(&'a [u8]),
     /// The start of a slot, which the card reads until the request is complete.
     Slot(&'a Pool, u16, usize),
     /// No bytes, and the peer's window with this key is revoked.
     Revocation(u32),
+    /// No bytes, but immediate data.
+    Goodbye,
 }
 
 /// It must be dropped before its inbox.
@@ -174,8 +176,10 @@ impl QueuePair {
     pub fn send(&mut self, request: Request, payload: Payload<'_>) -> io::Result<()> {
         let mut work = ffi::ibv_send_wr { opcode: Opcode::IBV_WR_SEND, ..Default::default() };
         let span = match payload {
-            // To some cards a span of length zero is one of 2 GiB.
-            Payload::Inline([]) => None,
+            Payload::Goodbye => {
+                work.opcode = Opcode::IBV_WR_SEND_WITH_IMM;
+                None
+            }
             Payload::Inline(bytes) => {
                 work.send_flags = Flags::IBV_SEND_INLINE.0;
                 Some(ffi::ibv_sge {

@@ -76,6 +76,7 @@ impl Links {
             let link = &mut entry.link;
             match event {
                 Event::Arrived(message) => link.receive(message, sink),
+                Event::Goodbye => link.note_goodbye(),
                 Event::Revoked(key) => link.note_revocation(key),
                 Event::Done(id) => {
                     if let Err(error) = link.complete(outbox, id, sink) {

@@ -1,0 +1,111 @@
+//! Registrations and remote keys.
+
+use dunlin_core::transport::{Loss, Moved, Peer, Ticket, Transfer, Transport};
+use dunlin_verbs::Registered;
+
+use crate::rig::{Rank, job, lend, pass, pinned, until};
+
+const LEN: usize = 1 << 20;
+
+/// What an engine does for one large message from rank 0 to rank 1.
+fn transfer([sender, receiver]: &mut [Rank; 2], source: &mut [u8], target: &mut [u8]) -> Ticket {
+    let ticket = sender.transport.offer(Peer(1), lend(source)).expect("an offer");
+    pass(sender, 1, receiver);
+    assert!(receiver.transport.fetch(Peer(0), ticket, lend(target), Transfer(0)));
+    until(|| !receiver.poll().moves.is_empty());
+    assert_eq!(std::mem::take(&mut receiver.seen.moves), [Moved::Whole]);
+    pass(receiver, 0, sender);
+    sender.transport.withdraw(Peer(1), ticket);
+    assert!(source == target);
+    ticket
+}
+
+/// A read with this ticket moves nothing, and is a failed completion at one end and a loss at both.
+fn assert_refused([sender, receiver]: &mut [Rank; 2], ticket: Ticket, target: &mut [u8]) {
+    target.fill(0);
+    assert!(receiver.transport.fetch(Peer(0), ticket, lend(target), Transfer(0)));
+    until(|| !sender.poll().losses.is_empty() & !receiver.poll().losses.is_empty());
+    assert_eq!([sender.seen.losses[0], receiver.seen.losses[0]], [Loss::Unreachable; 2]);
+    let explanation = receiver.transport.explain_loss(Peer(0)).unwrap();
+    assert!(explanation.contains("remote access error"), "{explanation}");
+    assert!(receiver.seen.moves.is_empty() && target.iter().all(|&byte| byte == 0));
+}
+
+#[test]
+fn an_ordinary_buffer_is_registered_for_one_move() {
+    let (mut source, mut target) = (vec![5; LEN], vec![0; LEN]);
+    let mut ranks = job();
+    let before = pinned();
+    let ticket = transfer(&mut ranks, &mut source, &mut target);
+    assert_eq!(pinned(), before);
+    assert_refused(&mut ranks, ticket, &mut target);
+}
+
+#[test]
+fn a_block_stays_registered_but_its_keys_do_not() {
+    let [mut source, mut target] = [5, 0].map(|value| Registered::new(value, LEN).unwrap());
+    let mut ranks = job();
+    let before = pinned();
+    let mut ticket = transfer(&mut ranks, &mut source, &mut target);
+    let with_blocks = pinned();
+    assert!(with_blocks - before >= 2 * LEN / 1024);
+    // More often than a window has keys.
+    for round in 0..300 {
+        source[round + 1] = round as u8;
+        ticket = transfer(&mut ranks, &mut source[round..][..999], &mut target[3..][..999]);
+    }
+    assert_eq!(pinned(), with_blocks);
+    assert_refused(&mut ranks, ticket, &mut target[..999]);
+    drop((source, target));
+    assert_eq!(pinned(), before);
+}
+
+#[test]
+fn a_key_covers_only_what_was_offered() {
+    let (mut source, mut target) = (Registered::new(5, LEN).unwrap(), vec![0; 1001]);
+    let mut ranks @ [_, _] = job();
+    let [sender, receiver] = &mut ranks;
+    let ticket = sender.transport.offer(Peer(1), lend(&mut source[..1000])).unwrap();
+    pass(sender, 1, receiver);
+    assert_refused(&mut ranks, ticket, &mut target);
+}
+
+#[test]
+fn an_offer_that_is_withdrawn_unread_is_revoked() {
+    for is_at_once in [false, true] {
+        let (mut source, mut target) = (Registered::new(5, LEN).unwrap(), vec![0; LEN]);
+        let mut ranks @ [_, _] = job();
+        let [sender, receiver] = &mut ranks;
+        let ticket = sender.transport.offer(Peer(1), lend(&mut source)).unwrap();
+        if is_at_once {
+            sender.transport.withdraw(Peer(1), ticket);
+        }
+        pass(sender, 1, receiver);
+        pass(receiver, 0, sender);
+        if !is_at_once {
+            sender.transport.withdraw(Peer(1), ticket);
+        }
+        assert_refused(&mut ranks, ticket, &mut target);
+    }
+}
+
+#[test]
+fn a_block_may_outlive_its_transport() {
+    let [mut source, mut target] = [5, 0].map(|value| Registered::new(value, LEN).unwrap());
+    let before = pinned();
+    for value in 0..2 {
+        source.fill(value);
+        transfer(&mut job(), &mut source, &mut target);
+        assert_eq!(pinned(), before);
+    }
+}
+
+#[test]
+fn receive_memory_does_not_grow_with_peers() {
+    let each = |ranks: usize| {
+        let (before, _all) = (pinned(), crate::rig::introduced(ranks));
+        (pinned() - before) / ranks
+    };
+    // A card may pin a send queue for each peer.
+    assert!(each(6) <= each(2) + 4 * 64);
+}
