@@ -135,11 +135,6 @@ impl RingReader {
         self.ring.slots.at(self.slots)
     }
 
-    /// How many slots have been read. It wraps.
-    pub fn position(&self) -> u32 {
-        self.slots
-    }
-
     /// The length in the next slot, unchecked, if it is ready.
     #[cfg_attr(unix, inline(always))]
     pub fn peek(&self) -> Option<usize> {
