@@ -46,7 +46,7 @@ mod waiting;
 pub use blocks::Varying;
 pub use buffer::Owned;
 pub use communicator::Communicator;
-pub use create::Duplication;
+pub use create::Construction;
 pub use futures::{CommunicatorFuture, RequestFuture};
 pub use general::Completer;
 pub use group::Group;

@@ -10,10 +10,10 @@ use super::{Communicator, Group};
 use crate::raw::{Creation, Need};
 use crate::{Argument, Axis, Edge, Engine, Error, Graph, Neighbors, Rank, Result, Runtime, Tag};
 
-/// A [duplicate](Communicator::start_duplicate) that is being made. If it is dropped, the making goes on
-/// for the other ranks' sake.
+/// A [duplicate](Communicator::start_duplicate) or a [split](Communicator::start_split) that is being made. If
+/// it is dropped, the making goes on for the other ranks' sake.
 #[must_use = "dropping it frees the new communicator"]
-pub struct Duplication<'r, R: Runtime> {
+pub struct Construction<'r, R: Runtime> {
     pub(super) runtime: &'r R,
     pub(super) creation: Creation,
 }
@@ -49,9 +49,9 @@ impl<'r, R: Runtime> Communicator<'r, R> {
     }
 
     /// Starts a [`duplicate`](Self::duplicate) without blocking.
-    pub fn start_duplicate(&self) -> Result<Duplication<'r, R>> {
+    pub fn start_duplicate(&self) -> Result<Construction<'r, R>> {
         let creation = lend(self.runtime, |engine| engine.duplicate(self.id))?;
-        Ok(Duplication { runtime: self.runtime, creation })
+        Ok(Construction { runtime: self.runtime, creation })
     }
 
     /// The ranks that give the same `color`, in the order of their keys and then of their ranks.
@@ -68,9 +68,9 @@ impl<'r, R: Runtime> Communicator<'r, R> {
     }
 
     /// Starts a [`split`](Self::split) without blocking.
-    pub fn start_split(&self, color: u32, key: i32) -> Result<Duplication<'r, R>> {
+    pub fn start_split(&self, color: u32, key: i32) -> Result<Construction<'r, R>> {
         let creation = lend(self.runtime, |engine| engine.split(self.id, Some(color), key))?;
-        Ok(Duplication { runtime: self.runtime, creation })
+        Ok(Construction { runtime: self.runtime, creation })
     }
 
     /// A [`split`](Self::split) that leaves out the ranks with no color, and in an intercommunicator those
@@ -166,7 +166,7 @@ impl<'r, R: Runtime> Communicator<'r, R> {
     }
 }
 
-impl<'r, R: Runtime> Duplication<'r, R> {
+impl<'r, R: Runtime> Construction<'r, R> {
     /// Blocks until the communicator is made.
     pub fn wait(self) -> Result<Communicator<'r, R>> {
         let this = ManuallyDrop::new(self);
@@ -179,7 +179,7 @@ impl<'r, R: Runtime> Duplication<'r, R> {
     }
 }
 
-impl<R: Runtime> Drop for Duplication<'_, R> {
+impl<R: Runtime> Drop for Construction<'_, R> {
     fn drop(&mut self) {
         let freed = lend(self.runtime, |engine| {
             let_go(engine, self.creation.request);
@@ -189,8 +189,8 @@ impl<R: Runtime> Drop for Duplication<'_, R> {
     }
 }
 
-impl<R: Runtime> fmt::Debug for Duplication<'_, R> {
+impl<R: Runtime> fmt::Debug for Construction<'_, R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Duplication").finish_non_exhaustive()
+        f.debug_struct("Construction").finish_non_exhaustive()
     }
 }

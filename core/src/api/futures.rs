@@ -11,7 +11,7 @@ use core::task::{Context, Poll, ready};
 use super::buffer::Buffers;
 use super::operation::Launch;
 use super::waiting::sealed::{Watch, Watched};
-use super::{Communicator, Duplication, Failed, Operation, Persistent, Request};
+use super::{Communicator, Construction, Failed, Operation, Persistent, Request};
 use crate::{Result, Runtime, Status};
 
 const POLLED_AGAIN: &str = "a future was polled after it had finished";
@@ -127,9 +127,9 @@ impl<R: Runtime, B: Buffers> Persistent<'_, R, B> {
     }
 }
 
-/// The future of a [`Duplication`].
+/// The future of a [`Construction`].
 #[must_use = "dropping it frees the new communicator"]
-pub struct CommunicatorFuture<'r, R: Runtime>(Option<Duplication<'r, R>>);
+pub struct CommunicatorFuture<'r, R: Runtime>(Option<Construction<'r, R>>);
 
 impl<'r, R: Runtime> Future for CommunicatorFuture<'r, R> {
     type Output = Result<Communicator<'r, R>>;
@@ -140,7 +140,7 @@ impl<'r, R: Runtime> Future for CommunicatorFuture<'r, R> {
     }
 }
 
-impl<'r, R: Runtime> IntoFuture for Duplication<'r, R> {
+impl<'r, R: Runtime> IntoFuture for Construction<'r, R> {
     type Output = Result<Communicator<'r, R>>;
     type IntoFuture = CommunicatorFuture<'r, R>;
 

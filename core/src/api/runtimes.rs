@@ -11,7 +11,7 @@ use spin::mutex::SpinMutex;
 
 use super::Communicator;
 use crate::transport::{Loss, Peer, Sink, Transport, Wake};
-use crate::{Engine, Result, Runtime};
+use crate::{Engine, Limits, Result, Runtime};
 
 /// A runtime for one thread. It takes no lock.
 ///
@@ -138,6 +138,11 @@ macro_rules! runtimes {
             /// This rank alone.
             pub fn self_comm(&self) -> Communicator<'_, Self> {
                 Communicator::self_comm(self)
+            }
+
+            /// How much of each pool is in use; see [`Engine::usage`].
+            pub fn usage(&self) -> Limits {
+                Lock::$lock(&self.engine).lend(|engine| engine.usage())
             }
 
             /// Finishes buffered sends and dropped requests, says goodbye, and returns the first failure

@@ -6,12 +6,12 @@
 use core::ptr;
 
 use super::buffer::Buffers;
-use super::{Duplication, Persistent, Request};
+use super::{Construction, Persistent, Request};
 use crate::raw::Need;
 use crate::transport::Transport;
 use crate::{Engine, RequestId, Runtime};
 
-/// A [`Request`], a [`Persistent`] request or a [`Duplication`], or a reference to one, or an `Option`.
+/// A [`Request`], a [`Persistent`] request or a [`Construction`], or a reference to one, or an `Option`.
 ///
 /// `None` and inactive persistent requests are passed over. To mix types, use a slice of
 /// `&dyn Waitable<R>`. The functions that take a slice panic if it mixes runtimes.
@@ -48,7 +48,7 @@ impl<R: Runtime, B: Buffers> Watched<R> for Persistent<'_, R, B> {
     }
 }
 
-impl<R: Runtime> Watched<R> for Duplication<'_, R> {
+impl<R: Runtime> Watched<R> for Construction<'_, R> {
     fn watch(&self) -> Option<Watch<'_, R>> {
         Some(Watch { runtime: self.runtime, request: Some(self.creation.request) })
     }

@@ -46,8 +46,7 @@ fn engine(fabric: &Fabric, rank: u32, size: u32, limits: Limits) -> Engine<'stat
 
 /// The requests, communicators, groups and heap that are in use.
 fn usage(mpi: &Mpi) -> [usize; 4] {
-    // SAFETY: it only reads.
-    let usage = unsafe { mpi.with(|engine| engine.usage()) };
+    let usage = mpi.usage();
     [usage.requests, usage.communicators, usage.groups, usage.heap]
 }
 

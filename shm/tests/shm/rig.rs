@@ -12,6 +12,8 @@ use dunlin_shm::{Options, Segment, Shm};
 pub const PATIENCE: Duration = Duration::from_secs(30);
 
 const SECOND: &str = "SHM_TEST_SECOND_PROCESS";
+/// Names the program that runs these tests, if they were built for another processor.
+const EMULATOR: &str = "SHM_TEST_EMULATOR";
 
 pub fn options(choose: impl FnOnce(&mut Options)) -> Options {
     let mut options = Options::default();
@@ -122,7 +124,8 @@ impl Second {
         }
         let segment = Segment::create(ranks).unwrap();
         let mut command = Command::new(wrapper[0]);
-        command.args(&wrapper[1..]).arg(env::current_exe().unwrap()).env(SECOND, "1");
+        command.args(&wrapper[1..]).args(env::var_os(EMULATOR)).arg(env::current_exe().unwrap());
+        command.env(SECOND, "1");
         command.args(["--exact", thread::current().name().unwrap(), "--include-ignored", "--nocapture"]);
         command.stdin(segment.as_fd().try_clone_to_owned().unwrap()).stdout(Stdio::null());
         (segment, Self(command.spawn().unwrap()))
