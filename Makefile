@@ -2,6 +2,7 @@
 # make demo       build an MPI program and run it on 4 ranks
 # make test       run the tests that need no root and no downloads
 # make install    install under PREFIX (and DESTDIR); VERBS=1 adds InfiniBand and RoCE
+# make dist       pack that same tree, with the licences, into a tarball in target/dist
 # make bench      time Dunlin beside Open MPI and MPICH; SUITES="shm match" picks suites
 # make docs       regenerate docs/supported.md
 
@@ -16,6 +17,8 @@ TREE := $(BUILT)/tree
 ROOT = $(DESTDIR)$(PREFIX)
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 SONAME := libmpi_abi.so.$(shell awk '$$1 == "MPI_ABI_VERSION" { print $$3 }' capi/abi/constants.tsv)
+RELEASE := dunlin-$(VERSION)-linux-$(shell uname -m)
+TARBALL ?= $(BUILT)/$(RELEASE).tar.gz
 # mpiexec is a link to mpirun.
 PROGRAMS := mpirun mpicc mpicxx
 # Build systems ask pkg-config for an MPI by any of these names.
@@ -24,6 +27,8 @@ PACKAGES := dunlin mpi mpi-c mpi-cxx mpi_abi
 # Cargo tells where capi's generated files are only in its JSON messages.
 JSON := --message-format=json-render-diagnostics
 GENERATED := sed -n '/"build-script-executed".*dunlin-capi/s/.*"out_dir":"\([^"]*\)".*/\1/p'
+# And the folders of the other crates that went into the build.
+OTHER_CRATES := sed -n '/"package_id":"registry+/s/.*"manifest_path":"\([^"]*\)\/Cargo.toml".*/\1/p'
 
 # `install -C` leaves an unchanged file alone, so nothing that depends on it is rebuilt.
 COPY := install -C -m 644
@@ -35,7 +40,7 @@ FEATURES := --features dunlin-capi/verbs
 export CMAKE := true
 endif
 
-.PHONY: all compile demo test install bench docs clean
+.PHONY: all compile demo test install dist bench docs clean
 .DELETE_ON_ERROR:
 
 all: compile $(TREE)/lib/libmpi_abi.a $(PACKAGES:%=$(TREE)/lib/pkgconfig/%.pc)
@@ -79,6 +84,17 @@ install: all
 	ln -sf $(SONAME) "$(ROOT)/lib/libmpi_abi.so"
 	$(COPY) $(TREE)/lib/libmpi_abi.a "$(ROOT)/lib"
 	$(COPY) $(PACKAGES:%=$(TREE)/lib/pkgconfig/%.pc) "$(ROOT)/lib/pkgconfig"
+
+dist: LICENSES = $(BUILT)/$(RELEASE)/licenses
+dist:
+	rm -rf $(BUILT)/$(RELEASE)
+	$(MAKE) install DESTDIR= PREFIX=$(BUILT)/$(RELEASE)
+	@$(COPY) -D -t $(LICENSES) LICENSE-MIT LICENSE-APACHE
+	@$(OTHER_CRATES) $(BUILT)/build.json | sort -u | while read -r crate; do \
+		find "$$crate" -maxdepth 1 -type f \( -iname 'licen[cs]e*' -o -iname 'copy*' -o -iname 'notice*' \) \
+			-exec $(COPY) -D -t "$(LICENSES)/$${crate##*/}" {} + || exit; \
+	done
+	tar -czf "$(TARBALL)" --owner=0 --group=0 --sort=name -C $(BUILT) $(RELEASE)
 
 bench: all
 	bench/compare --prefix $(TREE) $(SUITES)
