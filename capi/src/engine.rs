@@ -43,13 +43,17 @@ pub unsafe fn shortcut<R>(
 #[inline(always)]
 pub fn shortcut_on<R>(comm: MPI_Comm, action: impl FnOnce(&mut Engine, CommId) -> Option<R>) -> Option<R> {
     let comm = try_comm(comm)?;
+    if_cheap(
+        #[inline(always)]
+        |engine| action(engine, comm),
+    )
+}
+
+/// Lends the engine for a shortcut, if that costs next to nothing.
+#[inline(always)]
+pub fn if_cheap<R>(action: impl FnOnce(&mut Engine) -> Option<R>) -> Option<R> {
     // SAFETY: as in `with_job`.
-    unsafe {
-        runtime::mpi().shortcut(
-            #[inline(always)]
-            |engine| action(engine, comm),
-        )
-    }
+    unsafe { runtime::mpi().shortcut(action) }
 }
 
 /// Blocks until `done` gives a value, which depends on nothing but the call's `needs`.

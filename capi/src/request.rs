@@ -2,6 +2,7 @@
 
 pub mod many;
 
+use crate::argument::Place;
 use crate::engine::{self, Engine};
 use crate::general::Callbacks;
 use crate::prelude::*;
@@ -171,12 +172,23 @@ fn is_over(engine: &mut Engine, id: RequestId) -> bool {
 
 pub fn wait(request: Out<MPI_Request>, status: Out<MPI_Status>) -> Result {
     let place = request.checked()?;
-    let mut handle = place.get();
+    let handle = place.get();
     if handle == MPI_REQUEST_NULL {
         status.offer(MPI_Status::EMPTY);
         return Ok(());
     }
     let id = id(handle)?;
+    let Some(found) = engine::if_cheap(|engine| engine.try_wait(id)) else {
+        return wait_long(id, place, status);
+    };
+    place.set(MPI_REQUEST_NULL);
+    status.report(found.into());
+    Ok(())
+}
+
+#[inline(never)]
+fn wait_long(id: RequestId, place: Place<MPI_Request>, status: Out<MPI_Status>) -> Result {
+    let mut handle = handle(id);
     let ending = engine::wait_in(
         "MPI_Wait",
         move |need| need(Need::Request(id)),

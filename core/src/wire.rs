@@ -32,6 +32,7 @@ const CLOSING: u32 = word(16);
 
 /// The longest header that is followed by a whole message.
 pub const LONGEST_EAGER_HEADER: usize = 32;
+const SHORTEST_EAGER_HEADER: usize = 20;
 pub const PIECE_HEADER: usize = 8;
 
 /// A request's id in the engine that made it.
@@ -201,7 +202,8 @@ impl Frame {
     /// The envelope and data of the commonest frame, an `Eager` with no token.
     #[cfg_attr(unix, inline(always))]
     pub fn parse_plain_eager(bytes: &[u8]) -> Option<(Envelope, &[u8])> {
-        let mut bytes = Reader(bytes);
+        // One check of the length, so that the compiler can drop those of the fields.
+        let mut bytes = Reader(Some(bytes).filter(|bytes| bytes.len() >= SHORTEST_EAGER_HEADER)?);
         if bytes.u32()? != EAGER {
             return None;
         }

@@ -142,6 +142,15 @@ impl RingReader {
         (len < 1 << 16).then_some(len as usize)
     }
 
+    /// [`peek`](Self::peek), up to `looks` times with a pause before each.
+    #[cfg_attr(unix, inline(always))]
+    pub fn await_slot(&self, looks: u32) -> Option<usize> {
+        (0..looks).find_map(|_| {
+            core::hint::spin_loop();
+            self.peek()
+        })
+    }
+
     /// How many slots have been read.
     #[cfg_attr(unix, inline(always))]
     pub fn position(&self) -> u32 {

@@ -1,9 +1,9 @@
-//! The four calls that programs make most. Each tries the engine's shortcut, and leaves every error and
+//! The calls that programs make most. Each tries the engine's shortcut, and leaves every error and
 //! every other case to the general body. The program keeps its buffer as for that.
 
-use crate::engine::{rank, shortcut, tag};
+use crate::engine::{self, rank, shortcut, tag};
 use crate::prelude::*;
-use crate::request;
+use crate::{datatype, request};
 
 #[inline(always)]
 pub unsafe fn send<const READY: bool>(
@@ -106,5 +106,48 @@ pub unsafe fn irecv(
             },
         );
         posted.map_or_else(|| super::irecv(buf, count, datatype, source, label, comm, request), Ok)
+    }
+}
+
+/// A send that is over at once leaves only a receive.
+#[expect(clippy::too_many_arguments, reason = "they are those of MPI_Sendrecv")]
+#[inline(always)]
+pub unsafe fn sendrecv(
+    sendbuf: *const c_void,
+    sendcount: MPI_Count,
+    sendtype: MPI_Datatype,
+    dest: c_int,
+    sendtag: c_int,
+    recvbuf: *mut c_void,
+    recvcount: MPI_Count,
+    recvtype: MPI_Datatype,
+    source: c_int,
+    recvtag: c_int,
+    comm: MPI_Comm,
+    status: Out<MPI_Status>,
+) -> Result {
+    let (from, label) = (rank(source), tag(recvtag));
+    // SAFETY: see the top of the file.
+    unsafe {
+        let sent = shortcut((sendbuf, sendcount, sendtype), comm, |engine, comm, data| {
+            let into = datatype::plain_buffer(recvbuf, recvcount, recvtype)?;
+            let message = (rank(dest), tag(sendtag), data.as_buffer());
+            let is_sent = engine.try_send_for_exchange(comm, message, (from, label));
+            is_sent.then(|| (comm, into, engine.try_receive(comm, from, label, into)))
+        });
+        match sent {
+            Some((_, _, Some(found))) => {
+                status.report(found.into());
+                Ok(())
+            }
+            Some((comm, into, None)) => {
+                let pending = engine::with(|engine| engine.start_receive(comm, from, label, into))?;
+                request::block_with_status(&"MPI_Sendrecv", pending, status)
+            }
+            None => super::sendrecv(
+                sendbuf, sendcount, sendtype, dest, sendtag, recvbuf, recvcount, recvtype, source, recvtag,
+                comm, status,
+            ),
+        }
     }
 }

@@ -6,6 +6,7 @@ use super::{Ending, act, id, is_over, try_id};
 use crate::engine::{self, Engine};
 use crate::prelude::*;
 use crate::{error_code, runtime};
+use dunlin::Status;
 use dunlin::raw::{Need, Progress, RequestId};
 
 /// The program's array. The `MPI_Request_get_status_*` calls only look at it.
@@ -130,20 +131,31 @@ impl Requests<'_> {
         )
     }
 
+    /// Ends requests from `first` on, as long as they simply succeed by `shortcut`. Returns the next index.
     #[inline(always)]
-    unsafe fn end_all(mut self, statuses: Out<MPI_Status>) -> Result {
-        let mut ended = 0;
-        // As long as they have simply succeeded, a loop with nothing else in it will do.
-        if let Self::Ending(handles) = &mut self {
-            engine::with(|engine| {
-                for handle in handles.iter_mut() {
-                    let Some(found) = try_id(*handle).and_then(|id| engine.try_finish(id)) else { break };
-                    // SAFETY: there is a status for each request.
-                    unsafe { statuses.at(ended) }.report(found.into());
-                    (*handle, ended) = (MPI_REQUEST_NULL, ended + 1);
-                }
-            });
+    unsafe fn end_run(
+        &mut self,
+        first: usize,
+        statuses: Out<MPI_Status>,
+        mut shortcut: impl FnMut(RequestId) -> Option<Status>,
+    ) -> usize {
+        let Self::Ending(handles) = self else { return first };
+        for (index, handle) in handles.iter_mut().enumerate().skip(first) {
+            let Some(id) = try_id(*handle) else { return index };
+            let Some(found) = shortcut(id) else { return index };
+            // SAFETY: there is a status for each request.
+            unsafe { statuses.at(index) }.report(found.into());
+            *handle = MPI_REQUEST_NULL;
         }
+        handles.len()
+    }
+
+    /// Ends the requests from `first` on, none of which is pending.
+    #[inline(always)]
+    unsafe fn end_all(mut self, first: usize, statuses: Out<MPI_Status>) -> Result {
+        // SAFETY: the caller's promise.
+        let ended =
+            engine::with(|engine| unsafe { self.end_run(first, statuses, |id| engine.try_finish(id)) });
         if ended == self.handles().len() {
             return Ok(());
         }
@@ -156,7 +168,7 @@ impl Requests<'_> {
             engine::test(|engine| self.ids().all(|(_, id)| !engine.is_pending(id)).then_some(())).is_some();
         flag.set(all_ended.into())?;
         // SAFETY: the caller's promise.
-        if all_ended { unsafe { self.end_all(statuses) } } else { Ok(()) }
+        if all_ended { unsafe { self.end_all(0, statuses) } } else { Ok(()) }
     }
 
     fn test_any(self, index: Out<c_int>, flag: Out<c_int>, status: Out<MPI_Status>) -> Result {
@@ -227,8 +239,31 @@ pub unsafe fn startall(count: c_int, requests: Out<MPI_Request>) -> Result {
 
 pub unsafe fn waitall(count: c_int, requests: Out<MPI_Request>, statuses: Out<MPI_Status>) -> Result {
     // SAFETY: the caller's promise.
-    let requests = unsafe { ending(count, requests) }?;
-    let (all, mut rest) = (requests.handles(), requests.handles());
+    let mut requests = unsafe { ending(count, requests) }?;
+    let ended = engine::if_cheap(
+        #[inline(always)]
+        |engine| {
+            // SAFETY: the caller's promise.
+            Some(unsafe {
+                requests.end_run(
+                    0,
+                    statuses,
+                    #[inline(always)]
+                    |id| engine.try_wait(id),
+                )
+            })
+        },
+    );
+    match ended.unwrap_or(0) {
+        ended if ended == requests.handles().len() => Ok(()),
+        // SAFETY: the caller's promise.
+        ended => unsafe { wait_for_rest(requests, ended, statuses) },
+    }
+}
+
+#[inline(never)]
+unsafe fn wait_for_rest(requests: Requests, first: usize, statuses: Out<MPI_Status>) -> Result {
+    let (all, mut rest) = (requests.handles(), &requests.handles()[first..]);
     engine::wait_in(
         "MPI_Waitall",
         move |need| Requests::Looking(all).needs(need),
@@ -243,7 +278,7 @@ pub unsafe fn waitall(count: c_int, requests: Out<MPI_Request>, statuses: Out<MP
         },
     );
     // SAFETY: the caller's promise.
-    unsafe { requests.end_all(statuses) }
+    unsafe { requests.end_all(first, statuses) }
 }
 
 pub unsafe fn waitany(

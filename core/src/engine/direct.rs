@@ -11,6 +11,7 @@ pub(crate) use steps::{DirectSteps, HeadStart};
 use super::request::Owner;
 use super::send::eager_cost;
 use super::store::{Message, cost};
+use super::task::MOST_AWAITED_BYTES;
 use super::{Engine, Incoming, Operation, Phase, Request, RequestId, State};
 use crate::comm::CommId;
 use crate::datatype::{Buffer, BufferMut};
@@ -243,6 +244,56 @@ impl<T: Transport> Engine<'_, T> {
         Some(RequestId(id))
     }
 
+    /// [`try_send`](Self::try_send), as the first half of an exchange whose receive has good arguments.
+    #[cfg_attr(unix, inline(always))]
+    pub fn try_send_for_exchange(
+        &mut self,
+        comm: CommId,
+        (to, send_tag, data): (Rank, Tag, Buffer),
+        (from, receive_tag): (Rank, Tag),
+    ) -> bool {
+        self.state.spare_requests > 0
+            && self.state.comms.plain_pattern(comm, from, receive_tag).is_some()
+            && self.try_send(comm, to, send_tag, data)
+    }
+
+    /// Like [`try_finish`](Self::try_finish), for a caller that would block. It also ends the oldest
+    /// pending receive, if its message is the next to come from its source within the engine's patience.
+    #[cfg_attr(unix, inline(always))]
+    pub fn try_wait(&mut self, request: RequestId) -> Option<Status> {
+        let (state, id) = (&mut self.state, request.0);
+        if SMALL_CODE || state.posted.oldest_unindexed() != Some(id) {
+            return self.try_finish(request);
+        }
+        let Request {
+            operation: Operation::Receive { into, .. },
+            owner: Owner::User,
+            persistent: false,
+            comm: Some(comm),
+            key: pattern,
+            peer,
+            ..
+        } = state.requests[id]
+        else {
+            return None;
+        };
+        if pattern.source == Rank::ANY || state.has_chores || into.len() > MOST_AWAITED_BYTES {
+            return None;
+        }
+        let (key, bytes) = state.watch(
+            &mut self.transport,
+            (peer, state.patience),
+            #[cfg_attr(unix, inline(always))]
+            move |envelope, len| len <= into.len() && pattern.accepts(envelope.key),
+            #[cfg_attr(unix, inline(always))]
+            move |data| into.unpack(0, data),
+        )?;
+        into.release();
+        state.posted.remove_recent(&mut state.requests, id);
+        state.remove_plain(id, Some(comm));
+        Some(Status { source: key.source, tag: key.tag, bytes, cancelled: false })
+    }
+
     /// [`finish`](Self::finish), for a send or a receive that has simply succeeded and is not persistent.
     #[cfg_attr(unix, inline(always))]
     pub fn try_finish(&mut self, RequestId(id): RequestId) -> Option<Status> {
@@ -269,11 +320,7 @@ impl<T: Transport> Engine<'_, T> {
             }
             _ => return None,
         };
-        state.requests.remove(id);
-        state.spare_requests += 1;
-        if let Some(comm) = comm {
-            state.release_comm(comm);
-        }
+        state.remove_plain(id, comm);
         Some(status)
     }
 }

@@ -303,6 +303,12 @@ impl State<'_> {
         if matches!(request.operation, Operation::Task(_) | Operation::SendCopy { .. }) {
             self.drop_leases(id);
         }
+        self.remove_plain(id, comm);
+    }
+
+    /// Removes a request that holds nothing but its communicator.
+    #[cfg_attr(unix, inline(always))]
+    pub(super) fn remove_plain(&mut self, id: Id<Request>, comm: Option<Id<Comm>>) {
         self.requests.remove(id);
         self.spare_requests += 1;
         if let Some(comm) = comm {

@@ -21,7 +21,7 @@ use crate::{Error, Rank, Result, Status, Tag};
 const NOTICE: Rank = Rank::ROOT;
 
 /// A longer message is unlikely to come whole.
-const MOST_AWAITED_BYTES: u64 = 16 << 10;
+pub(super) const MOST_AWAITED_BYTES: u64 = 16 << 10;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {

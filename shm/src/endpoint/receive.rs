@@ -4,6 +4,7 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use dunlin_core::transport::{Flow, Loss, Peer, Sink};
 
+use super::send::outgoing_to;
 use super::{Endpoint, Incoming, State, tell};
 use crate::host::Host;
 use crate::inbox::Entry;
@@ -54,25 +55,26 @@ impl<H: Host> Endpoint<'_, H> {
         patience: u32,
         take: impl FnOnce(&[u8]) -> Option<R>,
     ) -> Option<R> {
-        let reply = self.next_slot_to(sender);
         let mut rings = self.incoming.as_mut().iter_mut().map_while(Option::as_mut);
         let reader = &mut rings.find(|ring| ring.sender == sender)?.reader;
         if reader.position() % WATCHED_IN_A_ROW == WATCHED_IN_A_ROW - 1 {
             return None;
         }
-        let mut looks = patience;
-        let len = loop {
-            match reader.peek() {
-                Some(len) => break len,
-                None => looks = looks.checked_sub(1)?,
+        let len = match reader.peek() {
+            Some(len) => {
+                reader.prefetch();
+                len
             }
-            core::hint::spin_loop();
+            None => {
+                let reply =
+                    outgoing_to::<H>(&self.links, &mut self.outgoing, sender).map(|ring| ring.writer.slot());
+                let len = reader.await_slot(patience)?;
+                // A sender that was waited for is likely to be watching for the answer. Taking that line
+                // from it now overlaps with the making of the answer.
+                reply.inspect(|reply| reply.line().prefetch_to_write());
+                len
+            }
         };
-        // A sender that was waited for is likely to be watching for the answer. Taking that line from it
-        // now overlaps with the making of the answer.
-        if let Some(reply) = reply.filter(|_| looks < patience) {
-            reply.line().prefetch_to_write();
-        }
         // SAFETY: the sender published the frame, and stays out until a receipt covers it.
         let taken = unsafe {
             if len.wrapping_sub(1) < INLINE {

@@ -4,18 +4,27 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use dunlin_core::transport::{Peer, Sent};
 
-use super::{Endpoint, NO_RING, Outgoing, ring_bell};
+use super::{Endpoint, Link, NO_RING, Outgoing, ring_bell};
 use crate::control::Bell;
 use crate::host::Host;
-use crate::memory::{INLINE, Slot, compiler_fence, fence};
+use crate::memory::{INLINE, compiler_fence, fence};
 use crate::ring::RingWriter;
 use crate::slot::{NOTE, Note, Place};
+
+#[cfg_attr(unix, inline(always))]
+pub(super) fn outgoing_to<'a, H: Host>(
+    links: &H::Table<Link>,
+    outgoing: &'a mut H::Table<Option<Outgoing>>,
+    peer: Peer,
+) -> Option<&'a mut Outgoing> {
+    let ring = links.as_ref().get(peer.index()).filter(|_| H::HAS_RINGS)?.ring;
+    outgoing.as_mut().get_mut(usize::from(ring))?.as_mut()
+}
 
 impl<H: Host> Endpoint<'_, H> {
     #[cfg_attr(unix, inline(always))]
     fn outgoing(&mut self, peer: Peer) -> Option<&mut Outgoing> {
-        let ring = self.links.as_ref().get(peer.index()).filter(|_| H::HAS_RINGS)?.ring;
-        self.outgoing.as_mut().get_mut(usize::from(ring))?.as_mut()
+        outgoing_to::<H>(&self.links, &mut self.outgoing, peer)
     }
 
     #[cfg_attr(unix, inline(always))]
@@ -77,12 +86,6 @@ impl<H: Host> Endpoint<'_, H> {
         // for a long frame is whole lines. The receiver stays out until it is published.
         let is_past_caches = unsafe { self.host.write(peer, place.frame, fill) };
         self.publish(peer, place, if is_past_caches { 0 } else { next_len });
-    }
-
-    /// The slot that the next frame to a peer takes, if it has a ring.
-    #[cfg_attr(unix, inline(always))]
-    pub(super) fn next_slot_to(&mut self, peer: Peer) -> Option<Slot> {
-        self.outgoing(peer).map(|outgoing| outgoing.writer.slot())
     }
 
     #[cfg_attr(unix, inline(always))]
