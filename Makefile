@@ -49,7 +49,7 @@ compile:
 	@mkdir -p $(TREE)/bin $(TREE)/include $(TREE)/lib/pkgconfig
 	$(CARGO) build --locked --profile dist -p dunlin-capi -p dunlin-launcher $(FEATURES) --lib $(PROGRAMS:%=--bin %) \
 		$(JSON) >$(BUILT)/build.json
-	@$(COPY) "$$($(GENERATED) $(BUILT)/build.json)/mpi.h" $(TREE)/include
+	@$(COPY) "$$($(GENERATED) $(BUILT)/build.json)/mpi.h" capi/include/mpix.h $(TREE)/include
 	@$(COPY_PROGRAM) $(PROGRAMS:%=$(BUILT)/%) $(TREE)/bin
 	@ln -sf mpirun $(TREE)/bin/mpiexec
 	@$(COPY_PROGRAM) $(BUILT)/libmpi_abi.so $(TREE)/lib/$(SONAME)
@@ -79,7 +79,7 @@ install: all
 	mkdir -p "$(ROOT)/bin" "$(ROOT)/include" "$(ROOT)/lib/pkgconfig"
 	$(COPY_PROGRAM) $(PROGRAMS:%=$(TREE)/bin/%) "$(ROOT)/bin"
 	ln -sf mpirun "$(ROOT)/bin/mpiexec"
-	$(COPY) $(TREE)/include/mpi.h "$(ROOT)/include"
+	$(COPY) $(TREE)/include/mpi.h $(TREE)/include/mpix.h "$(ROOT)/include"
 	$(COPY_PROGRAM) $(TREE)/lib/$(SONAME) "$(ROOT)/lib"
 	ln -sf $(SONAME) "$(ROOT)/lib/libmpi_abi.so"
 	$(COPY) $(TREE)/lib/libmpi_abi.a "$(ROOT)/lib"

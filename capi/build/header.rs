@@ -35,7 +35,9 @@ extern "C" {{
         }
     }
     for prefix in ["", "P"] {
-        for chapter in abi.calls.chunk_by(|a, b| a.chapter == b.chapter) {
+        let chapters = abi.calls.chunk_by(|a, b| a.chapter == b.chapter);
+        // `include/mpix.h` declares the rest, with their documentation.
+        for chapter in chapters.filter(|chapter| !chapter[0].chapter.ends_with("mpix.h")) {
             writeln!(out, "\n/* {prefix}MPI, chapter {} */", chapter[0].chapter)?;
             for call in chapter {
                 writeln!(out, "{} {prefix}{}({});", call.returns, call.name, parameters(call))?;

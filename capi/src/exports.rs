@@ -3,6 +3,7 @@
 
 #![allow(non_snake_case, unused_unsafe, unused_variables, clippy::all, clippy::undocumented_unsafe_blocks)]
 
+use crate::embedding::MPIX_Rendezvous;
 use crate::prelude::*;
 use crate::raise::{self, Scope};
 use std::ffi::c_double;

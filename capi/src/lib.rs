@@ -46,6 +46,7 @@ mod collective;
 mod comm;
 mod comm_record;
 mod datatype;
+mod embedding;
 mod engine;
 mod environment;
 mod errhandler;

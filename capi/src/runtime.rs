@@ -99,21 +99,28 @@ pub fn abort(_: MPI_Comm, status: c_int) -> Result {
 }
 
 pub fn init(_argc: Out<c_int>, _argv: Out<*mut *mut c_char>) -> Result {
-    start(MPI_THREAD_SINGLE)
+    start(MPI_THREAD_SINGLE, &dunlin::init)
 }
 
 pub fn init_thread(_: Out<c_int>, _: Out<*mut *mut c_char>, required: c_int, provided: Out<c_int>) -> Result {
+    start_at_level(required, provided, &dunlin::init)
+}
+
+/// One of the ways to join a job.
+type Join<'a> = &'a dyn Fn() -> std::result::Result<Mpi, dunlin::InitError>;
+
+pub fn start_at_level(required: c_int, provided: Out<c_int>, join: Join) -> Result {
     // All levels are there. One that is none of them gets the next above it, or else the highest.
     let levels = [MPI_THREAD_SINGLE, MPI_THREAD_FUNNELED, MPI_THREAD_SERIALIZED];
     let level = levels.into_iter().find(|&level| level >= required).unwrap_or(MPI_THREAD_MULTIPLE);
-    provided.set_with(|| start(level).map(|()| level))
+    provided.set_with(|| start(level, join).map(|()| level))
 }
 
-fn start(thread_level: c_int) -> Result {
+fn start(thread_level: c_int, join: Join) -> Result {
     static STARTING: Mutex<()> = Mutex::new(());
     let _alone = lock(&STARTING);
     ensure!(phase() == Phase::BeforeInit, MPI_ERR_OTHER, "MPI was initialised before; do it only once");
-    let mpi = dunlin::init().map_err(|error| failure!(MPI_ERR_OTHER, "{error}"))?;
+    let mpi = join().map_err(|error| failure!(MPI_ERR_OTHER, "{error}"))?;
     // SAFETY: nothing reads it before the phase is `Running`, and `STARTING` keeps out other writers.
     let mpi = unsafe { (*JOB.0.get()).write(mpi) };
     mpi.name_communicators_with(crate::blocked::comm_name);

@@ -1,7 +1,5 @@
-/* Counts allocations while messages flow. */
-#include "job.h"
-
-#include "allocator.h"
+/* Nothing is allocated while messages flow. */
+#include "allocations.h"
 
 enum { LARGE = 2 * MIB / sizeof(double), BURST = 40 };
 static double out[2 * LARGE], in[2 * LARGE];

@@ -6,6 +6,8 @@
 #error "build systems read these macros"
 #endif
 
+#include <mpix.h>
+
 static MPI_Datatype types[] = {MPI_INT, MPI_DOUBLE};
 char name[MPI_MAX_PROCESSOR_NAME];
 

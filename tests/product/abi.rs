@@ -61,7 +61,7 @@ fn the_header_has_every_value_type_offset_and_prototype() {
     let rows: Vec<_> = facts.iter().map(|fact| format!("{{{fact}, {fact:?}}}")).collect();
     // A static initialiser also shows that each is a constant.
     let source = format!(
-        "#include <mpi.h>\n#include <stddef.h>\n#include <stdio.h>\n\
+        "#include <mpix.h>\n#include <stddef.h>\n#include <stdio.h>\n\
          static const struct {{ int holds; const char *text; }} facts[] = {{{}}};\n\
          int main(void) {{ for (int i = 0; i < {}; i++) if (!facts[i].holds) puts(facts[i].text); }}\n",
         rows.join(",\n"),

@@ -2,6 +2,7 @@
 
 mod abi;
 mod collectives;
+mod embedding;
 mod failures;
 mod guest;
 mod install;

@@ -1,6 +1,7 @@
 //! Ranks with settings, a transport, a start or an event loop of the caller's own.
 
 mod events;
+mod leaks;
 mod starting;
 
 use std::thread;

@@ -1,0 +1,4 @@
+/* Counts allocations while messages flow. */
+#include "job.h"
+
+#include "allocator.h"
