@@ -153,7 +153,7 @@ macro_rules! runtimes {
             }
 
             /// [`leave`](Self::leave) as a future, which borrows the runtime so as not to hold a second copy of
-            /// it. Afterwards, a call that needs another rank is an error.
+            /// it. Afterwards, all other ranks count as having left.
             pub fn leave_async(&mut self) -> impl Future<Output = Result<()>> {
                 let done = |engine: &mut Engine<'_, T>| try_to_leave(engine).inspect(|_| lose_all_peers(engine));
                 // SAFETY: as in `leave`.

@@ -5,6 +5,7 @@ mod communicators;
 mod futures;
 mod layouts;
 mod messages;
+mod pools;
 mod requests;
 
 use std::thread;

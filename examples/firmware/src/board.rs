@@ -1,4 +1,4 @@
-//! What the images need of QEMU's `mps2-an386` board. To run them on another, change this and `memory.x`.
+//! What the images need of QEMU's `mps2-an386` board. To run them on another, change this and the `.x` files.
 
 #![no_std]
 
@@ -8,6 +8,14 @@ use core::panic::PanicInfo;
 use dunlin_backends::stream::{ByteStream, Closed};
 pub use semihosting::println;
 use semihosting::process;
+
+unsafe extern "C" {
+    fn DefaultHandler();
+}
+
+#[unsafe(no_mangle)]
+#[unsafe(link_section = ".vector_table.interrupts")]
+static __INTERRUPTS: [unsafe extern "C" fn(); 32] = [DefaultHandler; 32];
 
 /// The board's first serial port. Nothing else may use its registers.
 pub struct Uart(());

@@ -1,0 +1,1 @@
+/* The names of the interrupt handlers go here. These images have none. */
