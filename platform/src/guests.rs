@@ -47,8 +47,8 @@ struct Guest {
     way: Way,
     /// Whether the engine has a peer under this number.
     is_added: bool,
-    /// Whether a meeting is deciding how to reach it.
-    is_claimed: bool,
+    /// The nonce of the meeting that is deciding how to reach it.
+    claimant: Option<u64>,
     loss: Option<Loss>,
     frame_limit: usize,
     process: u32,
@@ -144,7 +144,7 @@ impl Guests {
 
     /// Whether anything outside the job can still end one of this process's waits.
     pub fn are_expected(&self) -> bool {
-        let is_linked = |guest: &Guest| guest.is_claimed || !matches!(guest.way, Way::None);
+        let is_linked = |guest: &Guest| guest.claimant.is_some() || !matches!(guest.way, Way::None);
         Arc::strong_count(&self.ports) > 1 || !self.vigils.is_empty() || self.guests.iter().any(is_linked)
     }
 
@@ -173,12 +173,8 @@ impl Guests {
         !matches!(self.guests[guest.index()].way, Way::None)
     }
 
-    pub fn is_claimed(&self, guest: Peer) -> bool {
-        self.guests[guest.index()].is_claimed
-    }
-
-    pub fn set_claimed(&mut self, guest: Peer, is_claimed: bool) {
-        self.guests[guest.index()].is_claimed = is_claimed;
+    pub fn claimant(&mut self, guest: Peer) -> &mut Option<u64> {
+        &mut self.guests[guest.index()].claimant
     }
 
     /// Forgets a guest that has been reported lost.

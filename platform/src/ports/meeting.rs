@@ -13,9 +13,6 @@
 
 mod seat;
 
-use std::hash::{BuildHasher, RandomState};
-use std::time::{Duration, Instant};
-
 use self::seat::Seat;
 use super::handover::Mailbox;
 use super::line::Line;
@@ -32,8 +29,6 @@ const LEAST_ROOM: usize = 200;
 /// Each hall costs two descriptors and a look in every poll. Beyond this many, TCP is used.
 const MOST_HALLS: u64 = 128;
 const DESCRIPTORS_PER_HALL: u64 = 6;
-/// Meetings of the same processes in different threads try again after a random time of up to this.
-const LONGEST_RETREAT: Duration = Duration::from_millis(4);
 
 /// Decides which group is the low one.
 #[derive(Clone, Copy, PartialEq)]
@@ -122,13 +117,15 @@ impl<'a, 'm> Meeting<'a, 'm> {
         let widest = contacts.near.len().max(contacts.far.len());
         let mut seat = Seat::new(manner.mpi, self.comm, contacts, is_low, mailbox);
         let links = loop {
-            let claim = seat.as_mut().map(Seat::claim).map_err(|failure| failure.clone());
+            let claim = match &mut seat {
+                Ok(seat) => Ok(seat.claim(manner).await),
+                Err(failure) => Err(failure.clone()),
+            };
             let links = self.round(claim, widest.div_ceil(8)).await?;
             if !links.near.iter().chain(&links.far).any(Vec::is_empty) {
                 break links.far;
             }
-            seat.iter_mut().for_each(Seat::release);
-            self.retreat().await;
+            seat.iter().for_each(Seat::release);
         };
         let mut seat = seat?;
         let has_attached = seat.prepare(manner, &links).await;
@@ -151,13 +148,6 @@ impl<'a, 'm> Meeting<'a, 'm> {
         let neighbourhood = if mailbox.is_some() { (host_key() ^ user << 1) | 1 } else { 0 };
         let (process, terms) = (std::process::id(), [self.purpose as u32, SEGMENT as u32]);
         Ok((Contact { name, process, terms, nonce, neighbourhood, secret, card }, mailbox))
-    }
-
-    async fn retreat(&self) {
-        let share = RandomState::new().hash_one(0) as u16;
-        let until = Instant::now() + LONGEST_RETREAT * share.into() / u16::MAX.into();
-        // If it cannot wait, it only tries again sooner.
-        while Instant::now() < until && self.manner.pause(Some(until), |_| Ok(())).await.is_ok() {}
     }
 
     /// Each record's content has at most `room` bytes.

@@ -7,7 +7,7 @@ use super::{Both, Met};
 use crate::guests::Reach;
 use crate::ports::handover::Mailbox;
 use crate::ports::record::{Contact, garbled};
-use crate::ports::waiting::Manner;
+use crate::ports::waiting::{Lent, Manner};
 use crate::ports::{PortError, parting};
 use crate::raw::CommId;
 use crate::transport::Peer;
@@ -31,7 +31,6 @@ pub(super) struct Seat<'m> {
     contacts: Both<Contact>,
     members: Vec<Peer>,
     strangers: Vec<Stranger>,
-    has_claimed: bool,
     /// The nonces of the members that can share memory with this one, by their places.
     neighbours: Vec<u64>,
     mailbox: Option<Mailbox>,
@@ -74,7 +73,6 @@ impl<'m> Seat<'m> {
             contacts,
             members,
             strangers,
-            has_claimed: false,
             neighbours: Vec::new(),
             mailbox,
             segment: None,
@@ -108,36 +106,54 @@ impl<'m> Seat<'m> {
         }
     }
 
-    /// A bit for each far member with which the link is open. It is empty if another thread's meeting is
-    /// deciding about one of them: the two ends could otherwise each take another meeting's link.
-    pub fn claim(&mut self) -> Vec<u8> {
-        self.mpi.lend(|engine| {
-            let is_taken = |stranger: &Stranger| {
-                engine.transport().guests().is_some_and(|guests| guests.is_claimed(stranger.guest))
-            };
-            if self.strangers.iter().any(is_taken) {
-                return Vec::new();
-            }
-            self.has_claimed = true;
-            let mut bits = vec![0; self.contacts.far.len().div_ceil(8)];
-            for stranger in &mut self.strangers {
-                let is_open = engine.is_peer_open(stranger.peer);
-                let Some(guests) = engine.transport().guests() else { break };
-                guests.set_claimed(stranger.guest, true);
-                stranger.is_linked = is_open && guests.has_way(stranger.guest);
-                bits[stranger.rank / 8] |= u8::from(stranger.is_linked) << (stranger.rank % 8);
-            }
-            bits
-        })
+    fn nonce(&self) -> u64 {
+        self.contacts.near[0].nonce ^ self.contacts.far[0].nonce
     }
 
-    pub fn release(&mut self) {
-        if std::mem::take(&mut self.has_claimed) {
-            self.mpi.lend(|engine| {
-                let Some(guests) = engine.transport().guests() else { return };
-                self.strangers.iter().for_each(|stranger| guests.set_claimed(stranger.guest, false));
-            });
+    /// The highest nonce among the meetings that are deciding about any of the strangers.
+    fn rival(&self, engine: Lent) -> Option<u64> {
+        let guests = engine.transport().guests()?;
+        self.strangers.iter().filter_map(|stranger| *guests.claimant(stranger.guest)).max()
+    }
+
+    /// Takes the right to decide about the strangers, and returns a bit for each far member with which the
+    /// link is open. Without that right, the two ends could each take the link of another thread's meeting.
+    ///
+    /// It waits for meetings with a lower nonce. To one with a higher nonce it gives way, by returning
+    /// nothing, and all of its own meeting try again. So the highest always gets through.
+    pub async fn claim(&mut self, manner: Manner<'_>) -> Vec<u8> {
+        let mut bits = Vec::new();
+        manner
+            .until(|engine| match self.rival(engine) {
+                Some(rival) => rival > self.nonce(),
+                None => {
+                    bits = self.take_claim(engine);
+                    true
+                }
+            })
+            .await;
+        bits
+    }
+
+    fn take_claim(&mut self, engine: Lent) -> Vec<u8> {
+        let (nonce, mut bits) = (self.nonce(), vec![0; self.contacts.far.len().div_ceil(8)]);
+        for stranger in &mut self.strangers {
+            let is_open = engine.is_peer_open(stranger.peer);
+            let Some(guests) = engine.transport().guests() else { break };
+            *guests.claimant(stranger.guest) = Some(nonce);
+            stranger.is_linked = is_open && guests.has_way(stranger.guest);
+            bits[stranger.rank / 8] |= u8::from(stranger.is_linked) << (stranger.rank % 8);
         }
+        bits
+    }
+
+    pub fn release(&self) {
+        self.mpi.lend(|engine| {
+            let Some(guests) = engine.transport().guests() else { return };
+            for stranger in &self.strangers {
+                guests.claimant(stranger.guest).take_if(|claimant| *claimant == self.nonce());
+            }
+        });
     }
 
     /// Closes what is left of the links that are not open at both ends, given what each far member
@@ -176,8 +192,7 @@ impl<'m> Seat<'m> {
 
     /// Makes the new links and opens the communicator, given whether each far member has attached.
     pub fn open(mut self, attached: &[Vec<u8>]) -> Result<Met<'m>, PortError> {
-        let Both { near, far } = &self.contacts;
-        let (nonce, comm) = (near[0].nonce ^ far[0].nonce, self.comm.ok_or_else(garbled)?);
+        let (far, nonce, comm) = (&self.contacts.far, self.nonce(), self.comm.ok_or_else(garbled)?);
         let unlinked = Vec::from_iter(self.strangers.iter().filter(|stranger| !stranger.is_linked));
         let way = |&&Stranger { rank, guest, .. }: &&Stranger| {
             let both_have = self.shm.is_some() && attached.get(rank).is_some_and(|record| record == &[1]);
