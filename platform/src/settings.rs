@@ -92,6 +92,8 @@ pub struct Settings {
     pub connect_timeout: Duration,
     /// Whether each rank says how it reaches the others.
     pub verbose: bool,
+    /// Whether Dunlin's `mpirun` may end the job when it is deadlocked. One rank's no is enough.
+    pub deadlock_check: bool,
     /// Variables that look like settings but are none.
     pub(crate) unknown: Vec<String>,
     /// Whether the other ranks descend from this process's parent, and so need its leave to copy.
@@ -121,6 +123,7 @@ impl Default for Settings {
             mpirun: None,
             connect_timeout: Duration::from_secs(180),
             verbose: false,
+            deadlock_check: true,
             unknown: Vec::new(),
             trusts_parent: true,
         }
@@ -146,7 +149,7 @@ struct Variable {
     show: fn(&Settings) -> String,
 }
 
-const VARIABLES: [Variable; 14] = [
+const VARIABLES: [Variable; 15] = [
     Variable {
         name: "DUNLIN_TRANSPORT",
         description: "What carries the messages: auto, shm, tcp or verbs",
@@ -194,6 +197,12 @@ const VARIABLES: [Variable; 14] = [
         description: "Whether each rank says how it reaches the others: 0 or 1",
         read: |settings, text| choose(&SWITCHES, text).map(|on| settings.verbose = on),
         show: |settings| word_for(&SWITCHES, settings.verbose),
+    },
+    Variable {
+        name: "DUNLIN_DEADLOCK_CHECK",
+        description: "Whether mpirun ends the job when it is deadlocked: 0 or 1",
+        read: |settings, text| choose(&SWITCHES, text).map(|on| settings.deadlock_check = on),
+        show: |settings| word_for(&SWITCHES, settings.deadlock_check),
     },
     Variable {
         name: "DUNLIN_IFACE",

@@ -84,15 +84,6 @@ pub fn crowding(settings: &Settings, ranks: usize) -> Option<u32> {
     (ranks > cores).then(|| ranks.div_ceil(cores) as u32)
 }
 
-/// Rising ranks as text, such as `0-3,8`.
-pub fn in_ranges(ranks: &[u32]) -> String {
-    let range = |run: &[u32]| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run[0].to_string(),
-    };
-    ranks.chunk_by(|a, b| a + 1 == *b).map(range).collect::<Vec<_>>().join(",")
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
