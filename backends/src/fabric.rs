@@ -16,7 +16,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::vec::Vec;
 
 use dunlin_core::transport::{
-    Loss, MIN_FRAME_LIMIT, Peer, Region, Sent, Sink, Ticket, Transfer, Transport, Wake,
+    Flow, Loss, MIN_FRAME_LIMIT, Peer, Region, Sent, Sink, Ticket, Transfer, Transport, Wake,
 };
 
 use crate::random::Random;
@@ -198,8 +198,8 @@ impl Transport for Endpoint {
         peer != self.rank && self.toward(peer).send_direct(self.rank, peer, len, fill)
     }
 
-    fn receive_direct<R>(&mut self, peer: Peer, _: u32, take: impl FnOnce(&[u8]) -> Option<R>) -> Option<R> {
-        self.fabric.network().receive_direct(self.rank, peer, take)
+    fn receive_direct(&mut self, peer: Peer, _: u32, take: impl FnMut(&[u8]) -> Option<Flow>) {
+        self.fabric.network().receive_direct(self.rank, peer, take);
     }
 
     fn piece_limit(&self, _: Peer, _: u64) -> usize {

@@ -151,14 +151,10 @@ impl<A: Transport, B: Transport, R: Routes> Transport for Router<A, B, R> {
     }
 
     #[cfg_attr(unix, inline(always))]
-    fn receive_direct<V>(
-        &mut self,
-        peer: Peer,
-        patience: u32,
-        take: impl FnOnce(&[u8]) -> Option<V>,
-    ) -> Option<V> {
-        let Route::First(peer) = self.routes.route(peer) else { return None };
-        self.first.as_mut()?.receive_direct(peer, patience, take)
+    fn receive_direct(&mut self, peer: Peer, patience: u32, take: impl FnMut(&[u8]) -> Option<Flow>) {
+        if let (Route::First(peer), Some(first)) = (self.routes.route(peer), &mut self.first) {
+            first.receive_direct(peer, patience, take);
+        }
     }
 
     #[inline]

@@ -178,9 +178,15 @@ pub fn wait(request: Out<MPI_Request>, status: Out<MPI_Status>) -> Result {
         return Ok(());
     }
     let id = id(handle)?;
-    let Some(found) = engine::if_cheap(|engine| engine.try_wait(id)) else {
-        return wait_long(id, place, status);
-    };
+    let mut found = None;
+    engine::if_cheap(|engine| {
+        engine.try_wait(id, |status| {
+            found = Some(status);
+            None
+        });
+        Some(())
+    });
+    let Some(found) = found else { return wait_long(id, place, status) };
     place.set(MPI_REQUEST_NULL);
     status.report(found.into());
     Ok(())

@@ -178,18 +178,13 @@ pub trait Transport {
         false
     }
 
-    /// A shortcut for [`poll`](Self::poll): looks for the next frame from one peer, up to `patience` times,
-    /// and shows it to `take`. The frame is consumed only if that gives a value. It may decline for any
-    /// reason, and must now and then, so that other peers get their turn. `peer` may be this process itself.
+    /// A shortcut for [`poll`](Self::poll): shows `take` the next frames from one peer, which may be this
+    /// process itself, looking for each up to `patience` times. `None` leaves that frame where it is, and ends
+    /// the call as [`Enough`](Flow::Enough) does. It may stop for any reason, and must now and then, so that
+    /// other peers get their turn.
     #[cfg_attr(unix, inline(always))]
-    fn receive_direct<R>(
-        &mut self,
-        peer: Peer,
-        patience: u32,
-        take: impl FnOnce(&[u8]) -> Option<R>,
-    ) -> Option<R> {
+    fn receive_direct(&mut self, peer: Peer, patience: u32, take: impl FnMut(&[u8]) -> Option<Flow>) {
         let _ = (peer, patience, take);
-        None
     }
 
     /// The best length for the frames that carry `bytes` of a matched message in pieces. At least

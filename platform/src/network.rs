@@ -5,7 +5,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Arc;
 
 use dunlin_backends::router::{Route, Router, Routes};
-use dunlin_core::transport::{Peer, Region, Sent, Sink, Ticket, Transfer, Transport, Wake};
+use dunlin_core::transport::{Flow, Peer, Region, Sent, Sink, Ticket, Transfer, Transport, Wake};
 use dunlin_shm::Shm;
 use rustix::event::epoll;
 
@@ -186,13 +186,8 @@ impl Transport for Network {
     }
 
     #[inline(always)]
-    fn receive_direct<R>(
-        &mut self,
-        peer: Peer,
-        patience: u32,
-        take: impl FnOnce(&[u8]) -> Option<R>,
-    ) -> Option<R> {
-        self.0.receive_direct(peer, patience, take)
+    fn receive_direct(&mut self, peer: Peer, patience: u32, take: impl FnMut(&[u8]) -> Option<Flow>) {
+        self.0.receive_direct(peer, patience, take);
     }
 
     #[inline]

@@ -4,7 +4,7 @@ use core::fmt;
 use core::marker::PhantomData;
 use core::sync::atomic::Ordering::Release;
 
-use dunlin_core::transport::{Loss, Peer, Sent, Sink, Transport};
+use dunlin_core::transport::{Flow, Loss, Peer, Sent, Sink, Transport};
 
 use crate::control::Bell;
 use crate::geometry::Geometry;
@@ -250,13 +250,8 @@ impl<H: Host> Transport for Endpoint<'_, H> {
     }
 
     #[cfg_attr(unix, inline(always))]
-    fn receive_direct<R>(
-        &mut self,
-        peer: Peer,
-        patience: u32,
-        take: impl FnOnce(&[u8]) -> Option<R>,
-    ) -> Option<R> {
-        self.watch_ring(peer, patience, take)
+    fn receive_direct(&mut self, peer: Peer, patience: u32, take: impl FnMut(&[u8]) -> Option<Flow>) {
+        self.watch_ring(peer, patience, take);
     }
 
     #[inline]

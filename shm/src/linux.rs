@@ -5,7 +5,7 @@ use std::boxed::Box;
 use std::io;
 use std::os::fd::AsRawFd;
 
-use dunlin_core::transport::{Loss, Peer, Region, Sent, Sink, Ticket, Transfer, Transport, Wake};
+use dunlin_core::transport::{Flow, Loss, Peer, Region, Sent, Sink, Ticket, Transfer, Transport, Wake};
 
 use crate::control::Bell;
 use crate::endpoint::Endpoint;
@@ -201,13 +201,8 @@ impl Transport for Shm {
     }
 
     #[inline(always)]
-    fn receive_direct<R>(
-        &mut self,
-        peer: Peer,
-        patience: u32,
-        take: impl FnOnce(&[u8]) -> Option<R>,
-    ) -> Option<R> {
-        self.endpoint.receive_direct(peer, patience, take)
+    fn receive_direct(&mut self, peer: Peer, patience: u32, take: impl FnMut(&[u8]) -> Option<Flow>) {
+        self.endpoint.receive_direct(peer, patience, take);
     }
 
     #[inline(always)]

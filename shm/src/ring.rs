@@ -177,9 +177,7 @@ impl RingReader {
     /// For a reader that is working through a backlog.
     #[cfg_attr(unix, inline(always))]
     pub fn prefetch(&self) {
-        for ahead in [SLOTS_AHEAD / 3, SLOTS_AHEAD * 2 / 3] {
-            self.ring.slots.at(self.slots.wrapping_add(ahead)).line().prefetch_to_read();
-        }
+        self.ring.slots.at(self.slots.wrapping_add(SLOTS_AHEAD / 2)).line().prefetch_to_read();
     }
 
     /// Moves past a slot. Returns whether a receipt is due.

@@ -123,22 +123,25 @@ impl Network {
         !self.is_queued(from, to) && self.carry(from, to, false, len, fill) == Sent::Gone
     }
 
-    pub(super) fn receive_direct<R>(
+    pub(super) fn receive_direct(
         &mut self,
         rank: Peer,
         from: Peer,
-        take: impl FnOnce(&[u8]) -> Option<R>,
-    ) -> Option<R> {
-        let declines = self.random.chance(DECLINED_PERCENT);
-        let node = self.node(rank);
-        let link = node.inbound.get_mut(&from).filter(|_| !declines)?;
-        let taken = take(&link[0].bytes)?;
-        link.pop_front();
-        if link.is_empty() {
-            node.inbound.remove(&from);
-            node.turns.retain(|&peer| peer != from);
+        mut take: impl FnMut(&[u8]) -> Option<Flow>,
+    ) {
+        while !self.random.chance(DECLINED_PERCENT) {
+            let node = self.node(rank);
+            let Some(link) = node.inbound.get_mut(&from) else { return };
+            let Some(flow) = take(&link[0].bytes) else { return };
+            link.pop_front();
+            if link.is_empty() {
+                node.inbound.remove(&from);
+                node.turns.retain(|&peer| peer != from);
+            }
+            if flow == Flow::Enough {
+                return;
+            }
         }
-        Some(taken)
     }
 
     /// Decides whether the next frame on a link has to wait for its sender's polls.

@@ -100,13 +100,8 @@ impl Transport for Tap {
         is_gone && self.count(peer, Sent::Gone) == Sent::Gone
     }
 
-    fn receive_direct<R>(
-        &mut self,
-        peer: Peer,
-        looks: u32,
-        take: impl FnOnce(&[u8]) -> Option<R>,
-    ) -> Option<R> {
-        self.endpoint.receive_direct(self.numbers.outward(peer), looks, take)
+    fn receive_direct(&mut self, peer: Peer, looks: u32, take: impl FnMut(&[u8]) -> Option<Flow>) {
+        self.endpoint.receive_direct(self.numbers.outward(peer), looks, take);
     }
 
     fn piece_limit(&self, peer: Peer, bytes: u64) -> usize {

@@ -6,7 +6,6 @@ use super::{Ending, act, id, is_over, try_id};
 use crate::engine::{self, Engine};
 use crate::prelude::*;
 use crate::{error_code, runtime};
-use dunlin::Status;
 use dunlin::raw::{Need, Progress, RequestId};
 
 /// The program's array. The `MPI_Request_get_status_*` calls only look at it.
@@ -131,31 +130,40 @@ impl Requests<'_> {
         )
     }
 
-    /// Ends requests from `first` on, as long as they simply succeed by `shortcut`. Returns the next index.
+    /// Ends the first requests, as long as that takes only the engine's shortcut. Returns how many.
     #[inline(always)]
-    unsafe fn end_run(
-        &mut self,
-        first: usize,
-        statuses: Out<MPI_Status>,
-        mut shortcut: impl FnMut(RequestId) -> Option<Status>,
-    ) -> usize {
-        let Self::Ending(handles) = self else { return first };
-        for (index, handle) in handles.iter_mut().enumerate().skip(first) {
-            let Some(id) = try_id(*handle) else { return index };
-            let Some(found) = shortcut(id) else { return index };
-            // SAFETY: there is a status for each request.
-            unsafe { statuses.at(index) }.report(found.into());
-            *handle = MPI_REQUEST_NULL;
-        }
-        handles.len()
+    unsafe fn try_wait(&mut self, engine: &mut Engine, statuses: Out<MPI_Status>) -> Option<usize> {
+        let Self::Ending(handles) = self else { return None };
+        let mut ended = 0;
+        engine.try_wait(
+            try_id(*handles.first()?)?,
+            #[inline(always)]
+            |found| {
+                // SAFETY: there is a status for each request.
+                unsafe { statuses.at(ended) }.report(found.into());
+                (handles[ended], ended) = (MPI_REQUEST_NULL, ended + 1);
+                try_id(*handles.get(ended)?)
+            },
+        );
+        Some(ended)
     }
 
     /// Ends the requests from `first` on, none of which is pending.
     #[inline(always)]
     unsafe fn end_all(mut self, first: usize, statuses: Out<MPI_Status>) -> Result {
-        // SAFETY: the caller's promise.
-        let ended =
-            engine::with(|engine| unsafe { self.end_run(first, statuses, |id| engine.try_finish(id)) });
+        let mut ended = first;
+        // As long as they have simply succeeded, a loop with nothing else in it will do.
+        if let Self::Ending(handles) = &mut self {
+            ended = engine::with(move |engine| {
+                for handle in &mut handles[first..] {
+                    let Some(found) = try_id(*handle).and_then(|id| engine.try_finish(id)) else { break };
+                    // SAFETY: there is a status for each request.
+                    unsafe { statuses.at(ended) }.report(found.into());
+                    (*handle, ended) = (MPI_REQUEST_NULL, ended + 1);
+                }
+                ended
+            });
+        }
         if ended == self.handles().len() {
             return Ok(());
         }
@@ -240,20 +248,8 @@ pub unsafe fn startall(count: c_int, requests: Out<MPI_Request>) -> Result {
 pub unsafe fn waitall(count: c_int, requests: Out<MPI_Request>, statuses: Out<MPI_Status>) -> Result {
     // SAFETY: the caller's promise.
     let mut requests = unsafe { ending(count, requests) }?;
-    let ended = engine::if_cheap(
-        #[inline(always)]
-        |engine| {
-            // SAFETY: the caller's promise.
-            Some(unsafe {
-                requests.end_run(
-                    0,
-                    statuses,
-                    #[inline(always)]
-                    |id| engine.try_wait(id),
-                )
-            })
-        },
-    );
+    // SAFETY: the caller's promise.
+    let ended = engine::if_cheap(|engine| unsafe { requests.try_wait(engine, statuses) });
     match ended.unwrap_or(0) {
         ended if ended == requests.handles().len() => Ok(()),
         // SAFETY: the caller's promise.

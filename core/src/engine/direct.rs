@@ -5,19 +5,19 @@
 //! code must be small, they all decline.
 
 mod steps;
+mod wait;
 
 pub(crate) use steps::{DirectSteps, HeadStart};
 
 use super::request::Owner;
 use super::send::eager_cost;
 use super::store::{Message, cost};
-use super::task::MOST_AWAITED_BYTES;
 use super::{Engine, Incoming, Operation, Phase, Request, RequestId, State};
 use crate::comm::CommId;
 use crate::datatype::{Buffer, BufferMut};
 use crate::matching::Key;
 use crate::memory::Id;
-use crate::transport::{Peer, Transport};
+use crate::transport::{Flow, Peer, Transport};
 use crate::wire::{Envelope, Frame};
 use crate::{Rank, SMALL_CODE, Status, Tag};
 
@@ -102,14 +102,13 @@ impl State<'_> {
         &mut self,
         pattern: Key,
         into: BufferMut,
-        accept: impl FnOnce(Envelope, u64) -> bool,
+        accept: impl Fn(Envelope, u64) -> bool,
     ) -> Option<(Key, u64)> {
-        let id = self.unexpected.find(&mut self.store, pattern)?;
-        let Message { envelope, len, send, body, .. } = self.store[id];
-        if send != 0 || !body.has_data() || len > into.len() || !accept(envelope, len) {
-            return None;
-        }
-        self.unexpected.remove(&mut self.store, id);
+        let is_wanted = |&Message { envelope, len, send, ref body, .. }: &Message| {
+            send == 0 && body.has_data() && len <= into.len() && accept(envelope, len)
+        };
+        let id = self.unexpected.take(&mut self.store, pattern, is_wanted)?;
+        let Message { envelope, len, .. } = self.store[id];
         let freed = self.store.remove(id, into);
         self.budget.put_back(freed);
         Some((envelope.key, len))
@@ -122,7 +121,7 @@ impl State<'_> {
         transport: &mut impl Transport,
         (peer, into): (Peer, BufferMut),
         patience: u32,
-        accept: impl FnOnce(Envelope, u64) -> bool + Copy,
+        accept: impl Fn(Envelope, u64) -> bool,
     ) -> Option<(Key, u64)> {
         // Anything that waits could come first, and anything owed should not wait for us.
         if SMALL_CODE || !self.posted.is_empty() || !self.unexpected.is_empty() || self.has_chores {
@@ -144,15 +143,16 @@ impl State<'_> {
         &mut self,
         transport: &mut impl Transport,
         (peer, patience): (Peer, u32),
-        accept: impl FnOnce(Envelope, u64) -> bool,
-        consume: impl FnOnce(&[u8]),
+        accept: impl Fn(Envelope, u64) -> bool,
+        consume: impl Fn(&[u8]),
     ) -> Option<(Key, u64)> {
         let (allowance, budget) = (&mut self.peers.recent(peer)?.allowance, &mut self.budget);
+        let mut taken = None;
         transport.receive_direct(
             peer,
             patience,
             #[cfg_attr(unix, inline(always))]
-            move |frame| {
+            |frame| {
                 let (envelope, data) = Frame::parse_plain_eager(frame)?;
                 let (len, cost) = (data.len() as u64, cost(data.len()));
                 if !accept(envelope, len) || !allowance.spend_if_ample(cost) {
@@ -160,9 +160,11 @@ impl State<'_> {
                 }
                 consume(data);
                 budget.put_back(cost);
-                Some((envelope.key, len))
+                taken = Some((envelope.key, len));
+                Some(Flow::Enough)
             },
-        )
+        );
+        taken
     }
 }
 
@@ -255,43 +257,6 @@ impl<T: Transport> Engine<'_, T> {
         self.state.spare_requests > 0
             && self.state.comms.plain_pattern(comm, from, receive_tag).is_some()
             && self.try_send(comm, to, send_tag, data)
-    }
-
-    /// Like [`try_finish`](Self::try_finish), for a caller that would block. It also ends the oldest
-    /// pending receive, if its message is the next to come from its source within the engine's patience.
-    #[cfg_attr(unix, inline(always))]
-    pub fn try_wait(&mut self, request: RequestId) -> Option<Status> {
-        let (state, id) = (&mut self.state, request.0);
-        if SMALL_CODE || state.posted.oldest_unindexed() != Some(id) {
-            return self.try_finish(request);
-        }
-        let Request {
-            operation: Operation::Receive { into, .. },
-            owner: Owner::User,
-            persistent: false,
-            comm: Some(comm),
-            key: pattern,
-            peer,
-            ..
-        } = state.requests[id]
-        else {
-            return None;
-        };
-        if pattern.source == Rank::ANY || state.has_chores || into.len() > MOST_AWAITED_BYTES {
-            return None;
-        }
-        let (key, bytes) = state.watch(
-            &mut self.transport,
-            (peer, state.patience),
-            #[cfg_attr(unix, inline(always))]
-            move |envelope, len| len <= into.len() && pattern.accepts(envelope.key),
-            #[cfg_attr(unix, inline(always))]
-            move |data| into.unpack(0, data),
-        )?;
-        into.release();
-        state.posted.remove_recent(&mut state.requests, id);
-        state.remove_plain(id, Some(comm));
-        Some(Status { source: key.source, tag: key.tag, bytes, cancelled: false })
     }
 
     /// [`finish`](Self::finish), for a send or a receive that has simply succeeded and is not persistent.

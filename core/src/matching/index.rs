@@ -67,24 +67,44 @@ impl<'m, T> Index<'m, T> {
 
     #[cfg_attr(unix, inline(always))]
     pub fn push(&mut self, slots: &mut impl Slots<T>, view: impl View<T>, id: Id<T>) {
-        let Some(head) = self.oldest(slots, view, view.key(&slots[id])) else {
-            *view.hook_mut(&mut slots[id]) = Hook::NONE;
-            return self.0.insert(slots, Heads(view), id);
-        };
+        *view.hook_mut(&mut slots[id]) = Hook::NONE;
+        let Some(head) = self.0.find_or_insert(slots, Heads(view), id) else { return };
         // An entry that is alone in its queue has no neighbours.
         let tail = view.hook_mut(&mut slots[head]).previous.replace(id).unwrap_or(head);
         view.hook_mut(&mut slots[tail]).next = Some(id);
         *view.hook_mut(&mut slots[id]) = Hook { previous: Some(tail), next: Some(head), chain: None };
     }
 
+    /// Removes the oldest entry with a key, if it is `wanted`.
+    #[cfg_attr(unix, inline(always))]
+    pub fn take_oldest(
+        &mut self,
+        slots: &mut impl Slots<T>,
+        view: impl View<T>,
+        key: Key,
+        wanted: impl FnOnce(&T) -> bool,
+    ) -> Option<Id<T>> {
+        let found = self.0.locate(slots, Heads(view), key).filter(|found| wanted(&slots[found.id]))?;
+        let (id, next) = (found.id, leave_queue(slots, view, found.id));
+        self.0.replace_found(slots, Heads(view), found, next);
+        Some(id)
+    }
+
     #[cfg_attr(unix, inline(always))]
     pub fn remove(&mut self, slots: &mut impl Slots<T>, view: impl View<T>, id: Id<T>) {
-        let Hook { previous, next, .. } = *view.hook(&slots[id]);
-        if let (Some(previous), Some(next)) = (previous, next) {
-            let two_remain = previous != next;
-            view.hook_mut(&mut slots[previous]).next = two_remain.then_some(next);
-            view.hook_mut(&mut slots[next]).previous = two_remain.then_some(previous);
-        }
+        let next = leave_queue(slots, view, id);
         self.0.replace(slots, Heads(view), id, next);
     }
+}
+
+/// Returns the entry that followed it.
+#[cfg_attr(unix, inline(always))]
+fn leave_queue<T>(slots: &mut impl Slots<T>, view: impl View<T>, id: Id<T>) -> Option<Id<T>> {
+    let Hook { previous, next, .. } = *view.hook(&slots[id]);
+    if let (Some(previous), Some(next)) = (previous, next) {
+        let two_remain = previous != next;
+        view.hook_mut(&mut slots[previous]).next = two_remain.then_some(next);
+        view.hook_mut(&mut slots[next]).previous = two_remain.then_some(previous);
+    }
+    next
 }

@@ -68,12 +68,27 @@ impl<'m, T: Receive> Posted<'m, T> {
 
     #[cfg_attr(unix, inline(always))]
     pub fn push(&mut self, slots: &mut impl Slots<T>, id: Id<T>) {
+        if HAS_TABLES && self.recent_len.max(self.indexed_len) >= LONGEST_LIST {
+            return self.push_deep(slots, id);
+        }
         slots[id].set_turn(0);
         self.recent.push(slots, id);
         self.recent_len += 1;
-        if HAS_TABLES && self.recent_len > LONGEST_LIST {
+    }
+
+    #[inline(never)]
+    fn push_deep(&mut self, slots: &mut impl Slots<T>, id: Id<T>) {
+        while !self.recent.is_empty() {
             self.index_oldest(slots);
         }
+        self.index(slots, id);
+    }
+
+    /// Forgets the `count` oldest receives, which were not in the index and need no longer exist.
+    #[cfg_attr(unix, inline(always))]
+    pub fn cut_before(&mut self, slots: &mut impl Slots<T>, first: Option<Id<T>>, count: u32) {
+        self.recent.cut_before(slots, first);
+        self.recent_len -= count;
     }
 
     /// The oldest receive of all, if the index is not in use.
@@ -95,10 +110,9 @@ impl<'m, T: Receive> Posted<'m, T> {
                 return None;
             }
         } else if self.indexed_len == self.indexed_by_kind[0]
-            && let Some(id) = self.index.oldest(slots, ByPattern, message)
+            && let Some(id) = self.index.take_oldest(slots, ByPattern, message, |_| true)
         {
             // With no wildcard in the index, there is only one head to look at.
-            self.index.remove(slots, ByPattern, id);
             self.indexed_by_kind[0] -= 1;
             self.indexed_len -= 1;
             return Some(id);
@@ -147,6 +161,11 @@ impl<'m, T: Receive> Posted<'m, T> {
     fn index_oldest(&mut self, slots: &mut impl Slots<T>) {
         let Some(id) = self.recent.first() else { return };
         self.remove_recent(slots, id);
+        self.index(slots, id);
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    fn index(&mut self, slots: &mut impl Slots<T>, id: Id<T>) {
         self.last_turn += 1;
         slots[id].set_turn(self.last_turn);
         self.index.push(slots, ByPattern, id);

@@ -116,10 +116,10 @@ fn run(seed: u64) {
                 key = key.widened(Kind(random.usize(1..4)));
             }
             let expected = messages.iter().position(|&(_, message)| matches(key, message));
-            let found = unexpected.find(&mut pool, key);
+            assert_eq!(unexpected.take(&mut pool, key, |_| false), None);
+            let found = unexpected.take(&mut pool, key, |_| true);
             assert_eq!(found, expected.map(|at| messages.remove(at).0), "seed {seed}, step {step}");
             if let Some(id) = found {
-                unexpected.remove(&mut pool, id);
                 pool.remove(id);
             } else if let Some(id) = pool.insert(entry(key)) {
                 posted.push(&mut pool, id);

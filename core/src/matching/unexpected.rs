@@ -58,6 +58,7 @@ pub(crate) struct Unexpected<'m, T> {
     recent: List<T>,
     recent_len: u32,
     indexed: List<T>,
+    indexed_len: u32,
     in_use: [bool; Kind::COUNT],
     indexes: [Index<'m, T>; Kind::COUNT],
 }
@@ -70,12 +71,19 @@ impl<'m, T: Arrival> Unexpected<'m, T> {
     pub fn new(arena: &mut Arena<'m>, entries: usize) -> Option<Self> {
         let mut index = || Index::new(arena, entries);
         let indexes = [index()?, index()?, index()?, index()?];
-        Some(Self { recent: List::EMPTY, recent_len: 0, indexed: List::EMPTY, in_use: [false; 4], indexes })
+        Some(Self {
+            recent: List::EMPTY,
+            recent_len: 0,
+            indexed: List::EMPTY,
+            indexed_len: 0,
+            in_use: [false; 4],
+            indexes,
+        })
     }
 
     #[cfg_attr(unix, inline(always))]
     pub fn is_empty(&self) -> bool {
-        self.recent.is_empty() && self.indexed.is_empty()
+        self.recent_len | self.indexed_len == 0
     }
 
     /// Oldest first.
@@ -90,12 +98,43 @@ impl<'m, T: Arrival> Unexpected<'m, T> {
 
     #[cfg_attr(unix, inline(always))]
     pub fn push(&mut self, slots: &mut impl Slots<T>, id: Id<T>) {
+        if HAS_TABLES && self.recent_len.max(self.indexed_len) >= LONGEST_LIST {
+            return self.push_deep(slots, id);
+        }
         slots[id].set_indexed(false);
         self.recent.push(slots, id);
         self.recent_len += 1;
-        if HAS_TABLES && self.recent_len > LONGEST_LIST {
+    }
+
+    #[inline(never)]
+    fn push_deep(&mut self, slots: &mut impl Slots<T>, id: Id<T>) {
+        while !self.recent.is_empty() {
             self.index_oldest(slots);
         }
+        self.index(slots, id);
+    }
+
+    /// Removes the oldest message that `pattern` accepts, if it is `wanted`.
+    #[cfg_attr(unix, inline(always))]
+    pub fn take(
+        &mut self,
+        slots: &mut impl Slots<T>,
+        pattern: Key,
+        wanted: impl Fn(&T) -> bool,
+    ) -> Option<Id<T>> {
+        if HAS_TABLES
+            && self.indexed_len > 0
+            && self.in_use == ONLY_EXACT
+            && pattern.kind().0 == 0
+            && let Some(id) = self.indexes[0].take_oldest(slots, Exact, pattern, &wanted)
+        {
+            self.indexed.remove(slots, id);
+            self.indexed_len -= 1;
+            return Some(id);
+        }
+        let id = self.find(slots, pattern).filter(|&id| wanted(&slots[id]))?;
+        self.remove(slots, id);
+        Some(id)
     }
 
     /// The oldest message that `pattern` accepts.
@@ -135,6 +174,7 @@ impl<'m, T: Arrival> Unexpected<'m, T> {
             return self.recent.remove(slots, id);
         }
         self.indexed.remove(slots, id);
+        self.indexed_len -= 1;
         if self.in_use == ONLY_EXACT {
             return self.indexes[0].remove(slots, Exact, id);
         }
@@ -147,7 +187,13 @@ impl<'m, T: Arrival> Unexpected<'m, T> {
     fn index_oldest(&mut self, slots: &mut impl Slots<T>) {
         let Some(id) = self.recent.pop(slots) else { return };
         self.recent_len -= 1;
+        self.index(slots, id);
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    fn index(&mut self, slots: &mut impl Slots<T>, id: Id<T>) {
         self.indexed.push(slots, id);
+        self.indexed_len += 1;
         slots[id].set_indexed(true);
         if self.in_use == ONLY_EXACT {
             return self.indexes[0].push(slots, Exact, id);

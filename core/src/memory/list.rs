@@ -71,6 +71,16 @@ impl<T: Linked> List<T> {
         Some(first)
     }
 
+    /// Forgets the entries before `first`, or all of them. They need no longer exist.
+    #[cfg_attr(unix, inline(always))]
+    pub fn cut_before(&mut self, slots: &mut impl Slots<T>, first: Option<Id<T>>) {
+        self.first = first;
+        match first {
+            Some(first) => slots[first].links_mut().previous = None,
+            None => self.last = None,
+        }
+    }
+
     pub fn iter<'s, S: Slots<T>>(&self, slots: &'s S) -> impl Iterator<Item = Id<T>> + use<'s, S, T> {
         iter::successors(self.first, |&id| Self::after(slots, id))
     }

@@ -16,6 +16,13 @@ pub trait Keyed<T>: Copy {
     fn set_chain(self, entry: &mut T, next: Option<Id<T>>);
 }
 
+/// An entry's place, until the table next changes.
+pub struct Found<T> {
+    pub id: Id<T>,
+    bucket: usize,
+    before: Option<Id<T>>,
+}
+
 pub struct Table<'m, T> {
     buckets: Prefix<'m, Option<Id<T>>>,
     /// One less than the power of two at or above the number of buckets.
@@ -44,21 +51,61 @@ impl<'m, T> Table<'m, T> {
     }
 
     #[cfg_attr(unix, inline(always))]
-    pub fn find<K: Keyed<T>>(&self, slots: &impl Slots<T>, keyed: K, key: K::Key) -> Option<Id<T>> {
-        let mut id = (*self.buckets.get(self.bucket(K::hash(key)))?)?;
-        while keyed.key(&slots[id]) != key {
-            id = keyed.chain(&slots[id])?;
+    fn search<K: Keyed<T>>(
+        &self,
+        slots: &impl Slots<T>,
+        keyed: K,
+        bucket: usize,
+        is_it: impl Fn(&T, Id<T>) -> bool,
+    ) -> Option<Found<T>> {
+        let mut at = Found { id: (*self.buckets.get(bucket)?)?, bucket, before: None };
+        while !is_it(&slots[at.id], at.id) {
+            (at.before, at.id) = (Some(at.id), keyed.chain(&slots[at.id])?);
         }
-        Some(id)
+        Some(at)
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    pub fn locate<K: Keyed<T>>(&self, slots: &impl Slots<T>, keyed: K, key: K::Key) -> Option<Found<T>> {
+        self.search(slots, keyed, self.bucket(K::hash(key)), |entry, _| keyed.key(entry) == key)
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    pub fn find<K: Keyed<T>>(&self, slots: &impl Slots<T>, keyed: K, key: K::Key) -> Option<Id<T>> {
+        self.locate(slots, keyed, key).map(|found| found.id)
     }
 
     #[cfg_attr(unix, inline(always))]
     pub fn insert<K: Keyed<T>>(&mut self, slots: &mut impl Slots<T>, keyed: K, id: Id<T>) {
+        self.make_room(slots, keyed);
         self.len += 1;
-        while (self.len + self.len.min(MOST_SPARE_BUCKETS)) as usize > self.buckets.len()
+        self.link(slots, keyed, id);
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    fn make_room<K: Keyed<T>>(&mut self, slots: &mut impl Slots<T>, keyed: K) {
+        while (self.len + self.len.min(MOST_SPARE_BUCKETS)) as usize >= self.buckets.len()
             && self.split(slots, keyed)
         {}
-        self.link(slots, keyed, id);
+    }
+
+    /// Inserts `id`, unless there is an entry with its key, which is returned.
+    #[cfg_attr(unix, inline(always))]
+    pub fn find_or_insert<K: Keyed<T>>(
+        &mut self,
+        slots: &mut impl Slots<T>,
+        keyed: K,
+        id: Id<T>,
+    ) -> Option<Id<T>> {
+        self.make_room(slots, keyed);
+        let key = keyed.key(&slots[id]);
+        let bucket = self.bucket(K::hash(key));
+        let found = self.search(slots, keyed, bucket, |entry, _| keyed.key(entry) == key);
+        if found.is_none() {
+            self.len += 1;
+            keyed.set_chain(&mut slots[id], self.buckets[bucket].replace(id));
+        }
+        found.map(|found| found.id)
     }
 
     /// Takes `old` out, if it is in, and puts in its place an `heir` with the same key.
@@ -71,12 +118,21 @@ impl<'m, T> Table<'m, T> {
         heir: Option<Id<T>>,
     ) {
         let bucket = self.bucket(K::hash(keyed.key(&slots[old])));
-        let (mut before, mut at) = (None, self.buckets[bucket]);
-        while at != Some(old) {
-            let Some(id) = at else { return };
-            (before, at) = (at, keyed.chain(&slots[id]));
+        if let Some(found) = self.search(slots, keyed, bucket, |_, id| id == old) {
+            self.replace_found(slots, keyed, found, heir);
         }
-        let mut rest = keyed.chain(&slots[old]);
+    }
+
+    /// The same for an entry that has just been [located](Self::locate).
+    #[cfg_attr(unix, inline(always))]
+    pub fn replace_found<K: Keyed<T>>(
+        &mut self,
+        slots: &mut impl Slots<T>,
+        keyed: K,
+        Found { id, bucket, before }: Found<T>,
+        heir: Option<Id<T>>,
+    ) {
+        let mut rest = keyed.chain(&slots[id]);
         match heir {
             Some(heir) => keyed.set_chain(&mut slots[heir], rest.replace(heir)),
             None => self.len -= 1,

@@ -49,48 +49,61 @@ impl<H: Host> Endpoint<'_, H> {
     /// Looks at one sender's ring alone. Notes, and one frame in every [`WATCHED_IN_A_ROW`], are left to
     /// [`receive`](Self::receive), which so comes round to the other queues.
     #[cfg_attr(unix, inline(always))]
-    pub(super) fn watch_ring<R>(
+    pub(super) fn watch_ring(
         &mut self,
         sender: Peer,
         patience: u32,
-        take: impl FnOnce(&[u8]) -> Option<R>,
-    ) -> Option<R> {
+        mut take: impl FnMut(&[u8]) -> Option<Flow>,
+    ) {
         let mut rings = self.incoming.as_mut().iter_mut().map_while(Option::as_mut);
-        let reader = &mut rings.find(|ring| ring.sender == sender)?.reader;
-        if reader.position() % WATCHED_IN_A_ROW == WATCHED_IN_A_ROW - 1 {
-            return None;
+        let Some(Incoming { reader, .. }) = rings.find(|ring| ring.sender == sender) else { return };
+        loop {
+            let slot = reader.slot();
+            if reader.position() % WATCHED_IN_A_ROW == WATCHED_IN_A_ROW - 1 {
+                return;
+            }
+            let len = match reader.peek() {
+                Some(len) => {
+                    reader.prefetch();
+                    len
+                }
+                None => {
+                    let reply = outgoing_to::<H>(&self.links, &mut self.outgoing, sender)
+                        .map(|ring| ring.writer.slot());
+                    let Some(len) = reader.await_slot(patience) else { return };
+                    // A sender that was waited for is likely to be watching for the answer. Taking that line
+                    // from it now overlaps with the making of the answer.
+                    reply.inspect(|reply| reply.line().prefetch_to_write());
+                    len
+                }
+            };
+            // SAFETY: the sender published the frame, and stays out until a receipt covers it.
+            let flow = unsafe {
+                if len.wrapping_sub(1) < INLINE {
+                    slot.body(len).read(
+                        #[cfg_attr(unix, inline(always))]
+                        |frame| take(frame),
+                    )
+                } else if len != NOTE && len <= self.layout.geometry.frame_limit as usize {
+                    reader
+                        .long_frame(len)
+                        .read(
+                            #[cfg_attr(unix, inline(always))]
+                            |frame| take(frame),
+                        )
+                        .inspect(|_| reader.pass_long(len))
+                } else {
+                    None
+                }
+            };
+            let Some(flow) = flow else { return };
+            if reader.release() {
+                return self.give_receipt(sender);
+            }
+            if flow == Flow::Enough {
+                return;
+            }
         }
-        let len = match reader.peek() {
-            Some(len) => {
-                reader.prefetch();
-                len
-            }
-            None => {
-                let reply =
-                    outgoing_to::<H>(&self.links, &mut self.outgoing, sender).map(|ring| ring.writer.slot());
-                let len = reader.await_slot(patience)?;
-                // A sender that was waited for is likely to be watching for the answer. Taking that line
-                // from it now overlaps with the making of the answer.
-                reply.inspect(|reply| reply.line().prefetch_to_write());
-                len
-            }
-        };
-        // SAFETY: the sender published the frame, and stays out until a receipt covers it.
-        let taken = unsafe {
-            if len.wrapping_sub(1) < INLINE {
-                reader.slot().body(len).read(take)?
-            } else if len != NOTE && len <= self.layout.geometry.frame_limit as usize {
-                let taken = reader.long_frame(len).read(take)?;
-                reader.pass_long(len);
-                taken
-            } else {
-                return None;
-            }
-        };
-        if reader.release() {
-            self.give_receipt(sender);
-        }
-        Some(taken)
     }
 
     /// `None` if there was nothing to do.

@@ -112,7 +112,7 @@ impl<T: Transport> DirectSteps<'_, '_, T> {
     /// The first half of a receive: gives `consume` the data, if it comes within the engine's patience and
     /// has not been stored.
     #[cfg_attr(unix, inline(always))]
-    pub fn look(&mut self, from: u32, consume: impl FnOnce(&[u8])) -> bool {
+    pub fn look(&mut self, from: u32, consume: impl Fn(&[u8])) -> bool {
         let (peer, expected) = (self.peer(from), self.expected_from(from));
         let may_be_stored = !self.state.unexpected.is_empty();
         let patience = if may_be_stored { 0 } else { self.state.patience };
