@@ -44,7 +44,7 @@ fn check_hosts(list: &[Slots]) {
 /// The PMI server sends only well-formed lines, and acts the same however the requests are cut up.
 pub fn pmi_requests(bytes: &[u8]) {
     let serve = |piece_bytes| {
-        let mut space = Space::new("job".into(), 1, "(vector,(0,1,1))".into());
+        let mut space = Space::new("job".into(), None, "(vector,(0,1,1))".into());
         let (mut session, mut events) = (Session::new(0), Vec::<Event>::new());
         let mut outcome = Ok(());
         for line in bytes.split_inclusive(|&byte| byte == b'\n') {

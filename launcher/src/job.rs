@@ -81,7 +81,7 @@ wire! {
         pub other_ranks: Vec<u32>,
         /// Where each rank runs.
         pub placement: Vec<HostId>,
-        pub universe_size: u32,
+        pub universe_size: Option<u32>,
         /// What other hosts take over from `mpirun`'s environment.
         pub environment: Vec<(OsString, OsString)>,
         /// How many CPUs each rank is bound to; 0 for no binding.

@@ -17,7 +17,7 @@ pub use message::{Down, OUTPUT_WINDOW, Stream, Up};
 use wire::Wire;
 
 const GREETING: &str = "dunlin agent, protocol ";
-const PROTOCOL: &str = "3";
+const PROTOCOL: &str = "4";
 const CHATTER_BYTES_MAX: usize = 1 << 20;
 /// The job with its staged files is the largest message.
 pub const MESSAGE_BYTES_MAX: usize = 1 << 30;

@@ -71,6 +71,7 @@ pub struct Options {
     pub mapping: Mapping,
     pub environment: Vec<(OsString, OsString)>,
     pub label: Label,
+    pub universe_size: Option<u32>,
     pub timeout: Option<Duration>,
     pub launcher: Option<Launcher>,
     pub prefix: Option<PathBuf>,
@@ -96,6 +97,10 @@ pub fn parse(words: Vec<OsString>) -> Result<Request, String> {
         Options { fanout: FANOUT_DEFAULT, link_timeout: LINK_TIMEOUT_DEFAULT, ..Options::default() };
     if let Some(seconds) = std::env::var("MPIEXEC_TIMEOUT").ok().filter(|seconds| !seconds.is_empty()) {
         options.timeout = parse_timeout(&seconds).map_err(|cause| format!("MPIEXEC_TIMEOUT: {cause}"))?;
+    }
+    if let Some(size) = std::env::var("MPIEXEC_UNIVERSE_SIZE").ok().filter(|size| !size.is_empty()) {
+        options.universe_size =
+            Some(parse_count(&size).map_err(|cause| format!("MPIEXEC_UNIVERSE_SIZE: {cause}"))?);
     }
     options.read_mca_variables();
     if words == [SPAWNER_OPTION] {
@@ -158,6 +163,7 @@ impl Options {
             "N" | "ppn" | "npernode" | "perhost" => {
                 self.mapping = Mapping::PerNode(parse_count(&values.text()?)?)
             }
+            "usize" => self.universe_size = Some(parse_count(&values.text()?)?),
             "pernode" => self.mapping = Mapping::PerNode(1),
             "bynode" => self.mapping = Mapping::ByNode,
             "byslot" => self.mapping = Mapping::BySlot,

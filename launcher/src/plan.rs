@@ -34,6 +34,8 @@ pub struct Planner<'a> {
     spellings: HashMap<String, String>,
     /// The job's list of hosts.
     pool: Vec<Slots>,
+    /// Nobody has given a list, so the pool is this machine's CPUs.
+    is_pool_assumed: bool,
 }
 
 impl<'a> Planner<'a> {
@@ -60,7 +62,7 @@ impl<'a> Planner<'a> {
         let use_srun = options.launcher.map_or(allocation.is_some(), |launcher| launcher == Launcher::Srun);
         let nodes = allocation.iter().flatten().flatten().map(|Slots { host, .. }| &host.name);
         let spellings = nodes.map(|name| (name.to_ascii_lowercase(), name.clone())).collect();
-        let mut planner = Self { options, use_srun, spellings, pool: Vec::new() };
+        let mut planner = Self { options, use_srun, spellings, pool: Vec::new(), is_pool_assumed: false };
         let node_file = std::env::var_os("PBS_NODEFILE").filter(|path| !path.is_empty());
         let mut pool = match (job_hosts(options), allocation, node_file) {
             (Some(source), ..) => read(source)?,
@@ -70,7 +72,11 @@ impl<'a> Planner<'a> {
             }
             (None, None, None) => {
                 let count = (cpus::allowed().len() as u32 / options.cpus_per_rank().max(1)).max(1);
-                return Ok(Self { pool: vec![Slots { host: this_host(), count, limit: None }], ..planner });
+                return Ok(Self {
+                    pool: vec![Slots { host: this_host(), count, limit: None }],
+                    is_pool_assumed: true,
+                    ..planner
+                });
             }
         };
         planner.respell(&mut pool);
@@ -107,6 +113,10 @@ impl<'a> Planner<'a> {
     fn assemble(&self, Layout { hosts, placement, .. }: Layout, apps: Vec<App>) -> Result<Job, Failure> {
         let Self { options, use_srun, .. } = *self;
         let slots = Dealer::new(&self.pool, options.mapping).map_err(Failure::usage)?.slots();
+        let ranks = placement.len() as u32;
+        // A size that the world fills tells programs that they cannot spawn, and a guess must not say that.
+        let universe_size =
+            options.universe_size.or((!self.is_pool_assumed || slots > ranks).then_some(slots));
         let is_spread = hosts.iter().any(|host| !host.is_local);
         let mut starter = Starter { use_srun, shell: options.remote_shell(), agent: OsString::new() };
         let (mut environment, mut cargo) = (Vec::new(), None);
@@ -122,7 +132,7 @@ impl<'a> Planner<'a> {
         let started = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         Ok(Job {
             name: format!("dunlin_{}_{:x}", std::process::id(), started.as_nanos()),
-            universe_size: slots.max(placement.len() as u32),
+            universe_size: universe_size.map(|size| size.max(ranks)),
             world: WorldId::FIRST,
             values: Vec::new(),
             apps,

@@ -74,7 +74,8 @@ static void odd_child(void) {
 }
 
 static void second_child(void) {
-    CHECK(rank > 0 && attribute(MPI_APPNUM) == 1 && attribute(MPI_UNIVERSE_SIZE) >= size);
+    CHECK(rank > 0 && attribute(MPI_APPNUM) == 1);
+    CHECK(attribute(MPI_UNIVERSE_SIZE) == -1 || attribute(MPI_UNIVERSE_SIZE) > size);
     meet_children(spawn(WORLD, "ignored off the root", -1, MPI_INFO_NULL), 1);
     child();
 }

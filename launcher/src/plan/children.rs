@@ -48,7 +48,7 @@ impl Planner<'_> {
             world,
             values: request.values,
             other_ranks: job.hosts.iter().map(|host| load.get(host).copied().unwrap_or(0)).collect(),
-            universe_size: job.universe_size.max(parent.universe_size),
+            universe_size: parent.universe_size.map(|size| size.max(taken.values().sum())),
             ..job
         })
     }

@@ -86,3 +86,12 @@ fn a_plain_pmi_client_can_spawn() {
         1 1 first 2 2 second >&3; read -r reply <&3";
     assert_eq!(Rig::new().run("-n 1", request).lines(), ["a=first 5%", "a=second 5%", "a=second 5%"]);
 }
+
+#[test]
+fn the_universe_has_the_slots_and_room_for_all_that_run() {
+    let (rig, show) = (Rig::new(), "pmi get_universe_size; echo ${reply##*=}");
+    let parent = format!("{show}; spawn 3 ./child; await sizes; verdict 1");
+    assert_eq!(family(&rig, "-n 1 -H localhost:2", &parent, show).lines(), ["2", "4", "4", "4"]);
+    assert_eq!(family(&rig, "-n 1 -usize 9", &parent, show).lines(), ["9"; 4]);
+    assert!(rig.run("", show).lines().iter().all(|&size| size == "-1"));
+}

@@ -22,14 +22,14 @@ const TRIALS_MAX: usize = 1024;
 /// A job's key-value space, of which every host has a copy.
 pub struct Space {
     name: String,
-    universe_size: u32,
+    universe_size: Option<u32>,
     values: HashMap<String, String>,
     /// Put since the last barrier. Kept apart, so that a fast rank cannot change what a slow one reads.
     fresh: HashMap<String, String>,
 }
 
 impl Space {
-    pub fn new(name: String, universe_size: u32, process_mapping: String) -> Self {
+    pub fn new(name: String, universe_size: Option<u32>, process_mapping: String) -> Self {
         let values = HashMap::from([
             ("PMI_process_mapping".to_owned(), process_mapping),
             // The version of our additions to the spawn command.
@@ -208,7 +208,9 @@ impl Session {
                 ],
             ),
             "get_appnum" => self.reply("appnum", &[("appnum", &{ self.app })]),
-            "get_universe_size" => self.reply("universe_size", &[("size", &space.universe_size)]),
+            "get_universe_size" => {
+                self.reply("universe_size", &[("size", &space.universe_size.map_or(-1, i64::from))])
+            }
             "get_my_kvsname" => self.reply("my_kvsname", &[("kvsname", &space.name)]),
             "put" => return Ok(self.put(line.require("key")?, line.require("value")?, space)),
             "get" => {
