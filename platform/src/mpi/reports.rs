@@ -59,6 +59,8 @@ pub struct Reporter {
     may_be_judged: bool,
     /// Whether it looks between the checks on its peers too.
     glances: bool,
+    /// A program that polls and never sleeps may be idle for long, and must stay out of the kernel then too.
+    speaks_only_if_blocked: bool,
     pub namer: Namer,
     /// A child that is forked from this process must not speak for it.
     process: u32,
@@ -85,8 +87,11 @@ impl<T: Transport> Shared<T> {
 }
 
 impl Reporter {
-    /// `None` unless the launcher takes reports.
+    /// `None` unless the launcher takes reports, and the rank can afford their system calls and allocations.
     pub fn new(settings: &Settings, membership: &Membership, transport: &dyn Any) -> Option<Box<Self>> {
+        if settings.wait == Wait::Spin && settings.pretouch > 0 {
+            return None;
+        }
         let launcher = membership.directory.as_ref()?.launcher.clone()?;
         launcher.lock().unwrap_or_else(PoisonError::into_inner).takes_reports.then_some(())?;
         let near = Vec::from_iter(transport.downcast_ref::<Network>()?.neighbours());
@@ -95,6 +100,7 @@ impl Reporter {
             near: near.chunk_by(|a, b| a + 1 == *b).map(|run| run[0]..=run[run.len() - 1]).collect(),
             may_be_judged: false,
             glances: settings.wait != Wait::Spin && membership.crowding < Some(TOO_CROWDED_TO_GLANCE),
+            speaks_only_if_blocked: settings.wait == Wait::Spin,
             namer: |_| None,
             process: membership.process,
             last_look: Duration::ZERO,
@@ -132,7 +138,7 @@ impl Reporter {
                 return;
             }
         }
-        if self.process == std::process::id() {
+        if (blocked > 0 || !self.speaks_only_if_blocked) && self.process == std::process::id() {
             self.send(&scene, blocked);
         }
     }

@@ -6,14 +6,16 @@
 use std::mem;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::pin::pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use dunlin::transport::Transport;
-use dunlin::{Error, EventSource, Job, Mpi, Owned, Rank, Settings, Tag, TcpDriver, TransportChoice, Wait};
+use dunlin::{
+    Communicator, Error, EventSource, Job, Mpi, Owned, Rank, Settings, Tag, TcpDriver, TransportChoice, Wait,
+};
 use dunlin_backends::fabric::{self, Fabric};
 use rustix::event::epoll::{self, Event, EventData, EventFlags};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -78,22 +80,50 @@ fn pairs(body: impl Fn(&Mpi, Rank) -> dunlin::Result<()> + Sync) {
     }
 }
 
-async fn rally<T: Transport + Send>(mpi: &Mpi<T>, other: Rank, rounds: u32) -> dunlin::Result<()> {
-    let world = mpi.world();
-    for round in 0..rounds {
+async fn rally(comm: &Communicator<'_>, other: Rank) -> dunlin::Result<()> {
+    for round in 0..ROUNDS {
         let values = vec![round; if round % 50 == 0 { 300_000 } else { 1 }];
-        let sending = world.send(values.clone(), other, TAG).into_future();
-        let message = world.claim_async(other, TAG).await?;
+        let sending = comm.send(values.clone(), other, TAG).into_future();
+        let message = comm.claim_async(other, TAG).await?;
         assert_eq!(message.receive(vec![0u32; values.len()]).await?.0, values);
         sending.await?;
-        assert_eq!(world.all_reduce_in_place(Owned(round), |a: u32, b| a + b).await?.0, Owned(2 * round));
+        assert_eq!(comm.all_reduce_in_place(Owned(round), |a: u32, b| a + b).await?.0, Owned(2 * round));
     }
     Ok(())
 }
 
 #[test]
 fn futures_sleep_and_wake_on_every_transport() {
-    pairs(|mpi, other| Executor::new(mpi).block_on(rally(mpi, other, ROUNDS)));
+    pairs(|mpi, other| Executor::new(mpi).block_on(rally(&mpi.world(), other)));
+}
+
+#[test]
+fn the_descriptor_covers_jobs_that_join_later() {
+    for transport in [TransportChoice::Shm, TransportChoice::Tcp] {
+        let (mut settings, name) = (Settings::default(), OnceLock::new());
+        (settings.transport, settings.tcp.loopback_only) = (transport, true);
+        let job = |accepts: bool| {
+            let ranks = dunlin::run_threads(2, &settings, |mpi| {
+                let (executor, world) = (Executor::new(mpi), mpi.world());
+                executor.block_on(world.barrier())?;
+                let link = if accepts {
+                    let port = (world.rank() == Rank(0)).then(|| mpi.open_port()).transpose()?;
+                    port.iter().for_each(|port| name.set(port.name().to_string()).unwrap());
+                    mpi.accept(&world, Rank(0), port.as_ref(), None)?
+                } else {
+                    mpi.connect(&world, Rank(0), name.wait(), None)?
+                };
+                let pair = link.merge(accepts)?.split(world.rank().0, 0)?;
+                executor.block_on(rally(&pair, Rank(1 - pair.rank().0)))?;
+                // It is not the timer for transports without a descriptor that has served.
+                while executor.turn(Duration::from_millis(20)) {}
+                executor.block_on(rally(&world, Rank(1 - world.rank().0)))?;
+                Ok(())
+            });
+            ranks.unwrap();
+        };
+        thread::scope(|threads| [true, false].map(|accepts| drop(threads.spawn(move || job(accepts)))));
+    }
 }
 
 #[test]
@@ -120,12 +150,12 @@ fn a_loop_and_a_blocked_thread_lose_none_of_each_others_wake_ups() {
         let mut blocked = 0;
         thread::scope(|threads| {
             threads.spawn(|| copy.receive(&mut blocked, other, TAG).run().unwrap());
-            executor.block_on(rally(mpi, other, ROUNDS))?;
+            executor.block_on(rally(&mpi.world(), other))?;
             copy.send(&1, other, TAG).run()
         })?;
         thread::scope(|threads| {
             threads.spawn(|| (0..ROUNDS).for_each(|_| copy.barrier().run().unwrap()));
-            executor.block_on(rally(mpi, other, ROUNDS))
+            executor.block_on(rally(&mpi.world(), other))
         })?;
         for _ in 0..ROUNDS {
             world.barrier().run()?;
