@@ -16,6 +16,8 @@ use crate::memory::fence;
 
 /// Below this, pieces are faster between cores that share a cache.
 const MIN_BYTES: usize = 512 << 10;
+/// Where ranks take turns on a core, the two copies of pieces do not overlap, and cost the sender a turn.
+const MIN_BYTES_CROWDED: usize = 128 << 10;
 
 #[derive(Clone, Copy, Debug)]
 struct Move {
@@ -100,7 +102,8 @@ impl Copier {
     }
 
     pub fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {
-        if source.len() < MIN_BYTES || source.len() as u64 > MAX_BYTES {
+        let least = if self.crowded { MIN_BYTES_CROWDED } else { MIN_BYTES };
+        if source.len() < least || source.len() as u64 > MAX_BYTES {
             return None;
         }
         let index = self.offers.vacancy()?;
