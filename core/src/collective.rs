@@ -326,5 +326,8 @@ impl Drop for Collective<'_, '_> {
         if !self.holdings.is_empty() {
             self.holdings.release(&mut self.state.heap);
         }
+        if !crate::SMALL_CODE && self.tagged.is_none() {
+            self.state.abandon_head_start(self.comm);
+        }
     }
 }

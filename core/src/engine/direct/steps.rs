@@ -137,6 +137,17 @@ fn is(expected: Envelope) -> impl Fn(Envelope, u64) -> bool {
 }
 
 impl State<'_> {
+    /// If a collective could not be made after its shortcut had begun, no later one is in step with the
+    /// other ranks.
+    #[cfg_attr(unix, inline(always))]
+    pub(crate) fn abandon_head_start(&mut self, id: CommId) {
+        if self.comms.get(id).is_ok_and(|comm| comm.head_start.has_begun()) {
+            let comm = &mut self.comms[id.0];
+            (comm.head_start, comm.broken_by) = (HeadStart::default(), Some(comm.rank));
+            self.has_had_notices = true;
+        }
+    }
+
     #[inline(never)]
     fn await_step(
         &mut self,
