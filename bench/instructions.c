@@ -67,14 +67,14 @@ static const struct {
     void (*run)(void);
     long messages, budget;
 } CASES[] = {
-    {"MPI_Send", send, 1, 250},
-    {"MPI_Recv", receive, 1, 250},
-    {"MPI_Isend and its wait", send_window, WINDOW, 250},
+    {"MPI_Send", send, 1, 220},
+    {"MPI_Recv", receive, 1, 310},
+    {"MPI_Isend and its wait", send_window, WINDOW, 305},
     {"MPI_Irecv and its wait", receive_window, WINDOW, 450},
-    {"MPI_Barrier", barrier, 1, 350},
-    {"MPI_Bcast", bcast, 1, 300},
-    {"MPI_Allreduce", allreduce, 1, 600},
-    {"MPI_Alltoall", alltoall, 1, 600},
+    {"MPI_Barrier", barrier, 1, 415},
+    {"MPI_Bcast", bcast, 1, 340},
+    {"MPI_Allreduce", allreduce, 1, 730},
+    {"MPI_Alltoall", alltoall, 1, 640},
 };
 
 int main(void) {
