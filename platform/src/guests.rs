@@ -29,6 +29,8 @@ use crate::{Settings, TcpOptions, sleep};
 
 /// One poll in this many looks at the descriptors that no message is expected from.
 const POLLS_PER_LOOK: u32 = 64;
+/// For a process that never sleeps, which is when it would otherwise ask after those that are parting.
+const POLLS_PER_CHECK: u32 = 1 << 14;
 
 #[derive(Clone, Copy, Default)]
 enum Way {
@@ -71,16 +73,18 @@ pub(crate) struct Guests {
     over_tcp: usize,
     /// Guests with no way, whose loss the next poll reports.
     stranded: Vec<Peer>,
+    /// Guests in halls that have been told goodbye. Nothing else would find out if they died first.
+    parting: Vec<Peer>,
     /// Holds every descriptor that can wake the process for a guest's sake.
     set: OwnedFd,
-    pub vigils: Vigils,
+    vigils: Vigils,
     /// Each open port has a clone.
     pub ports: Arc<()>,
     polls: u32,
     /// A sleep has a poll before it and one after it, and both must look.
     looks_owed: u8,
     /// A thread that is asleep on the transport has to prepare afresh.
-    has_changed: bool,
+    pub has_changed: bool,
     is_leaving: bool,
 }
 
@@ -112,7 +116,8 @@ impl Guests {
             tcp_watched: None,
             over_tcp: 0,
             stranded: Vec::new(),
-            vigils: Vigils::new(&set)?,
+            parting: Vec::new(),
+            vigils: Vigils::default(),
             set,
             ports: Arc::new(()),
             polls: 0,
@@ -144,8 +149,12 @@ impl Guests {
 
     /// Whether anything outside the job can still end one of this process's waits.
     pub fn are_expected(&self) -> bool {
-        let is_linked = |guest: &Guest| guest.claimant.is_some() || !matches!(guest.way, Way::None);
-        Arc::strong_count(&self.ports) > 1 || !self.vigils.is_empty() || self.guests.iter().any(is_linked)
+        let is_linked = |guest: Peer| match self.guests[guest.index()] {
+            Guest { claimant: Some(_), .. } | Guest { way: Way::Hall { .. }, .. } => true,
+            Guest { way: Way::Tcp, .. } => self.tcp.iter().all(|(tcp, _)| tcp.explain_loss(guest).is_none()),
+            Guest { way: Way::None, .. } => false,
+        };
+        Arc::strong_count(&self.ports) > 1 || !self.vigils.is_empty() || self.added().any(is_linked)
     }
 
     pub fn halls(&self) -> usize {
@@ -184,7 +193,9 @@ impl Guests {
             self.over_tcp -= 1;
         }
         self.guests[guest.index()] = Guest::default();
-        self.stranded.retain(|&other| other != guest);
+        [&mut self.stranded, &mut self.parting]
+            .into_iter()
+            .for_each(|list| list.retain(|&other| other != guest));
     }
 
     /// Gives ways to guests that are new, or have been reported lost. Each comes with its process id.
@@ -238,6 +249,14 @@ impl Guests {
         Sent::Full
     }
 
+    #[cold]
+    fn check_parting(&mut self) {
+        let mut parting = std::mem::take(&mut self.parting);
+        parting.retain(|&guest| self.has_way(guest));
+        parting.iter().for_each(|&guest| self.check(guest));
+        self.parting = parting;
+    }
+
     #[inline]
     fn poll_halls(&mut self, sink: &mut impl Sink) -> bool {
         let mut worked = false;
@@ -288,6 +307,9 @@ impl Transport for Guests {
 
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
         self.polls = self.polls.wrapping_add(1);
+        if self.polls.is_multiple_of(POLLS_PER_CHECK) {
+            self.check_parting();
+        }
         let looks = self.looks_owed > 0 || self.polls.is_multiple_of(POLLS_PER_LOOK);
         self.looks_owed = self.looks_owed.saturating_sub(1);
         let mut worked = std::mem::take(&mut self.has_changed) | self.poll_halls(sink);
@@ -299,7 +321,7 @@ impl Transport for Guests {
             sink.lost(guest, loss.unwrap_or(Loss::Unreachable));
             worked = true;
         }
-        worked | (looks && self.vigils.look())
+        worked | (looks && self.vigils.look(&self.set))
     }
 
     fn piece_limit(&self, peer: Peer, bytes: u64) -> usize {
@@ -329,6 +351,7 @@ impl Transport for Guests {
     fn prepare_sleep(&mut self) -> Wake {
         let set = self.set.as_raw_fd();
         self.looks_owed = 2;
+        self.check_parting();
         let halls = self.halls.iter_mut().flatten();
         let halls = halls.map(|hall| include(set, hall.shm.prepare_sleep(), &mut hall.watched));
         let tcp =
@@ -341,6 +364,9 @@ impl Transport for Guests {
     }
 
     fn disconnect(&mut self, peer: Peer) {
+        if matches!(self.way(peer), Way::Hall { .. }) && !self.parting.contains(&peer) {
+            self.parting.push(peer);
+        }
         by_way!(self.as_mut(), peer, |transport| transport.disconnect(peer), _ = self.strand(peer));
     }
 

@@ -12,6 +12,8 @@ mod name;
 mod parting;
 mod port;
 mod record;
+#[cfg(test)]
+mod tests;
 #[allow(unsafe_code)]
 mod waiting;
 

@@ -9,6 +9,9 @@ use crate::error::Resource;
 use crate::wire::Frame;
 use crate::{Error, Job, Result};
 
+/// Room for a few of the longest messages that go eagerly.
+const NEWCOMERS_UNITS: u32 = 2048;
+
 /// The receiver's side of all links, in units of one cell of the store.
 pub struct Budget {
     /// Neither lent nor holding a message.
@@ -134,6 +137,17 @@ impl Budget {
             allowance.untold += units;
         }
         units >= least
+    }
+
+    /// What each of so many new peers can start with, which leaves most to those that come later.
+    pub fn share_for_newcomers(&self, peers: u32) -> u32 {
+        (self.growth.min(self.free) / 8 / peers.max(1)).min(self.largest_window).min(NEWCOMERS_UNITS)
+    }
+
+    /// A window that its sender learns of by other means than a frame.
+    pub fn open(&mut self, units: u32) -> Allowance {
+        (self.free, self.growth) = (self.free - units, self.growth - units);
+        Allowance::new(units)
     }
 
     /// Takes back what was lent to a peer that will send no more.

@@ -294,6 +294,16 @@ impl State<'_> {
         link.ok_or(Error::invalid(Argument::Rank, "the call needs a peer that was added"))
     }
 
+    fn closed_link(&mut self, peer: Peer) -> Result<Id<Link>> {
+        let link = self.added_link(peer)?;
+        if !self.peers[link].released {
+            return Err(Error::invalid(Argument::Rank, "the call needs a peer that has been closed"));
+        }
+        // What it still owed is of no use to anyone.
+        self.peers.mark_idle(link);
+        Ok(link)
+    }
+
     pub fn peer_named(&self, name: PeerName) -> Option<Peer> {
         if name.job == self.job.id {
             return (name.rank.0 < self.job.size).then_some(Peer(name.rank.0));
@@ -346,17 +356,29 @@ impl<T: Transport> Engine<'_, T> {
         Ok(state.peers[link].released && !state.peers.unreaped)
     }
 
-    /// Starts afresh with a [closed](Self::close_peer) peer, under the same number. That peer must do the
-    /// same, or add this one anew, and the transport must learn to reach it again.
-    pub fn renew_peer(&mut self, peer: Peer) -> Result<()> {
+    /// Sets aside credit for [closed](Self::close_peer) peers that are about to be renewed, and returns how
+    /// much each has. A peer that is told so can send small messages while this process computes.
+    pub fn promise_credit(&mut self, peers: &[Peer]) -> Result<u32> {
         let state = &mut self.state;
-        let id = state.added_link(peer)?;
-        let link = &mut state.peers[id];
-        if !link.released || link.busy {
-            return Err(Error::invalid(Argument::Rank, "only a peer that has been closed can be renewed"));
+        let units = state.budget.share_for_newcomers(peers.len() as u32);
+        for &peer in peers {
+            let link = state.closed_link(peer)?;
+            state.budget.close(&mut state.peers[link].allowance);
+            state.peers[link].allowance = state.budget.open(units);
         }
-        state.budget.close(&mut link.allowance);
-        *link = Link { chain: link.chain, ..Link::new(peer, link.name, 0) };
+        Ok(units)
+    }
+
+    /// Starts afresh with a [closed](Self::close_peer) peer, under the same number and with the credit that
+    /// it has [promised](Self::promise_credit). That peer must do the same, and the transport must learn to
+    /// reach it again.
+    pub fn renew_peer(&mut self, peer: Peer, credit: u32) -> Result<()> {
+        let state = &mut self.state;
+        let id = state.closed_link(peer)?;
+        let link = &mut state.peers[id];
+        let (allowance, credit) =
+            (core::mem::replace(&mut link.allowance, Allowance::new(0)), Credit::new(credit));
+        *link = Link { chain: link.chain, allowance, credit, ..Link::new(peer, link.name, 0) };
         state.peers.recount_losses();
         Ok(())
     }

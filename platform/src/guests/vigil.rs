@@ -11,6 +11,8 @@ use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create, timerfd_settime,
 };
 
+use super::Guests;
+
 /// What one thread waits for. It is readable once any of that has happened.
 pub(crate) struct Vigil {
     set: OwnedFd,
@@ -39,47 +41,54 @@ impl Vigil {
 }
 
 /// The vigils that are being kept, by number.
+#[derive(Default)]
 pub(crate) struct Vigils {
-    /// The guests' set.
-    set: OwnedFd,
-    pending: Vec<u64>,
+    pending: Vec<(u64, Vigil)>,
     last: u64,
 }
 
 impl Vigils {
-    /// What the other descriptors of the set go under.
+    /// What the other descriptors of the guests' set go under.
     pub(super) const NONE: u64 = 0;
-
-    pub(super) fn new(set: &OwnedFd) -> io::Result<Self> {
-        Ok(Self { set: set.try_clone()?, pending: Vec::new(), last: Self::NONE })
-    }
 
     pub(super) fn is_empty(&self) -> bool {
         self.pending.is_empty()
     }
 
-    /// The vigil must be kept until it [is over](Self::is_over).
-    pub fn begin(&mut self, vigil: &Vigil) -> io::Result<u64> {
-        self.last += 1;
-        let events = epoll::EventFlags::IN | epoll::EventFlags::ONESHOT;
-        epoll::add(&self.set, &vigil.set, epoll::EventData::new_u64(self.last), events)?;
-        self.pending.push(self.last);
-        Ok(self.last)
+    fn remove_where(&mut self, set: &OwnedFd, is_over: impl Fn(u64) -> bool) {
+        for (_, vigil) in self.pending.extract_if(.., |(number, _)| is_over(*number)) {
+            // A forked child may keep it open, and so in the set.
+            let _ = epoll::delete(set, &vigil.set);
+        }
     }
 
-    pub fn is_over(&self, number: u64) -> bool {
-        !self.pending.contains(&number)
-    }
-
-    /// Returns whether any has ended.
-    pub(super) fn look(&mut self) -> bool {
+    /// Ends those that `set` has found ready, and returns whether there were any.
+    pub(super) fn look(&mut self, set: &OwnedFd) -> bool {
         let before = self.pending.len();
         let mut events = [MaybeUninit::uninit(); 32];
         if before > 0
-            && let Ok((ready, _)) = epoll::wait(&self.set, &mut events, Some(&Timespec::default()))
+            && let Ok((ready, _)) = epoll::wait(set, &mut events, Some(&Timespec::default()))
         {
-            self.pending.retain(|&number| !ready.iter().any(|event| { event.data }.u64() == number));
+            self.remove_where(set, |number| ready.iter().any(|event| { event.data }.u64() == number));
         }
         self.pending.len() < before
+    }
+}
+
+impl Guests {
+    pub fn begin_vigil(&mut self, vigil: Vigil) -> io::Result<u64> {
+        let number = self.vigils.last + 1;
+        epoll::add(&self.set, &vigil.set, epoll::EventData::new_u64(number), epoll::EventFlags::IN)?;
+        self.vigils.pending.push((number, vigil));
+        self.vigils.last = number;
+        Ok(number)
+    }
+
+    pub fn end_vigil(&mut self, number: u64) {
+        self.vigils.remove_where(&self.set, |other| other == number);
+    }
+
+    pub fn keeps_vigil(&self, number: u64) -> bool {
+        self.vigils.pending.iter().any(|&(other, _)| other == number)
     }
 }

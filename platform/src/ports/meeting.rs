@@ -7,7 +7,7 @@
 //! |---|---|---|
 //! | 1 | its [`Contact`] | holds on to the far members, and the first on each host posts shared memory |
 //! | 2 | to which of them it has an open link | closes the links that only one end has, and attaches |
-//! | 3 | whether it has attached | makes new links for the pairs that have none |
+//! | 3 | whether it has attached, and what credit it gives | makes new links for the pairs that have none |
 //!
 //! The second round is needed because either end can close a link by itself, at any time before.
 
@@ -128,9 +128,8 @@ impl<'a, 'm> Meeting<'a, 'm> {
             seat.iter().for_each(Seat::release);
         };
         let mut seat = seat?;
-        let has_attached = seat.prepare(manner, &links).await;
-        let attached = self.round(Ok(vec![has_attached.into()]), 1).await?;
-        seat.open(&attached.far)
+        let offer = seat.prepare(manner, &links).await;
+        seat.open(&self.round(offer, 0).await?.far)
     }
 
     fn introduce_self(&self) -> Result<(Contact, Option<Mailbox>), PortError> {
@@ -150,7 +149,7 @@ impl<'a, 'm> Meeting<'a, 'm> {
         Ok((Contact { name, process, terms, nonce, neighbourhood, secret, card }, mailbox))
     }
 
-    /// Each record's content has at most `room` bytes.
+    /// Each record's content has at most `room` bytes, or `LEAST_ROOM` if that is more.
     async fn round(
         &mut self,
         mine: Result<Vec<u8>, PortError>,

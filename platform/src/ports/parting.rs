@@ -6,12 +6,17 @@
 use std::time::{Duration, Instant};
 
 use super::waiting::Lent;
-use crate::transport::{Peer, Transport};
+use crate::transport::Peer;
 use crate::{Communicator, Mpi, Result};
 
 /// How long a disconnect waits for its goodbyes to be answered. A guest that is slower is in no hurry to
 /// part, and may not call MPI for a long time.
 const TIME_TO_PART: Duration = Duration::from_secs(1);
+
+/// Says goodbye to each of `peers`, and returns whether all their links are closed.
+pub(super) fn close(engine: Lent, peers: &[Peer]) -> bool {
+    peers.iter().filter(|&&peer| engine.close_peer(peer) == Ok(false)).count() == 0
+}
 
 /// Closes and forgets what can be, and returns the peers whose goodbyes are under way.
 pub(super) fn tidy(engine: Lent) -> Vec<Peer> {
@@ -25,8 +30,6 @@ pub(super) fn tidy(engine: Lent) -> Vec<Peer> {
         }
     }
     unneeded.retain(|&peer| engine.close_peer(peer) == Ok(false));
-    // One that has died would never answer.
-    unneeded.iter().for_each(|&peer| engine.transport().check(peer));
     unneeded
 }
 
@@ -40,13 +43,15 @@ impl Mpi {
         self.lend_until(|engine| engine.is_quiet(id).then_some(()));
         let agreed = comm.barrier().run();
         drop(comm);
-        let (closing, deadline) = (self.lend(tidy), Instant::now() + TIME_TO_PART);
+        let mut closing = self.lend(tidy);
         if !closing.is_empty() {
-            // Another thread may meanwhile forget one of them, and give its number to a new guest.
-            self.lend_until(|engine| {
-                let is_closed = |&peer: &Peer| engine.is_member(peer) || engine.close_peer(peer) != Ok(false);
-                (closing.iter().all(is_closed) || Instant::now() >= deadline).then_some(())
-            });
+            let are_closed = |engine: Lent| {
+                // Another thread may meanwhile forget one of them, and give its number to a new guest.
+                closing.retain(|&peer| !engine.is_member(peer) && engine.close_peer(peer) == Ok(false));
+                closing.is_empty()
+            };
+            // If it cannot wait, the goodbyes go on in later calls.
+            let _ = self.keep_vigil(Some(Instant::now() + TIME_TO_PART), |_| Ok(()), are_closed);
             self.lend(tidy);
         }
         agreed.map(drop)

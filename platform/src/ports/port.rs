@@ -18,7 +18,7 @@ use std::{fmt, io};
 use rustix::event::epoll::EventFlags;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use rustix::net::{SendFlags, SocketFlags, accept_with, send};
+use rustix::net::{SendFlags, Shutdown, SocketFlags, accept_with, send, shutdown};
 
 pub(super) use self::call::call;
 use super::line::{Line, read_some};
@@ -97,6 +97,17 @@ struct Queue {
     callers: Vec<Caller>,
     /// Shows the transport that a port is open.
     _token: Arc<()>,
+    process: u32,
+}
+
+impl Drop for Queue {
+    /// A forked child has the sockets too, and must neither keep the port open nor close it.
+    fn drop(&mut self) {
+        if self.process == std::process::id() {
+            // Those that have ended already need no more.
+            self.listeners.iter().for_each(|listener| _ = shutdown(listener, Shutdown::Both));
+        }
+    }
 }
 
 impl Queue {
@@ -164,7 +175,12 @@ impl Port {
             let name = PortName { host: host_key(), secret, card };
             let listeners =
                 listeners.into_iter().map(OwnedFd::from).chain([handover::listen(&name.socket())?]);
-            let queue = Queue { listeners: listeners.collect(), callers: Vec::new(), _token: token };
+            let queue = Queue {
+                listeners: listeners.collect(),
+                callers: Vec::new(),
+                _token: token,
+                process: std::process::id(),
+            };
             Ok(Self { text: name.to_string(), name, queue: Mutex::new(Some(queue)) })
         };
         open().map_err(PortError::cannot("open a port"))

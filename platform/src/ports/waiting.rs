@@ -44,9 +44,15 @@ impl Mpi {
     /// Lends the guests' transport, which is made the first time.
     pub(super) fn with_guests<R>(&self, action: impl FnOnce(&mut Guests) -> R) -> Result<R, PortError> {
         let result = self.lend(|engine| engine.transport().expect_guests().map(action));
-        // A thread that is asleep knows nothing of a new transport until a poll has found it changed.
-        Runtime::poll(self);
+        self.stir();
         result.map_err(PortError::cannot("get ready for other jobs"))
+    }
+
+    /// A thread that is asleep knows nothing of new descriptors until a poll has found the transport changed.
+    pub(super) fn stir(&self) {
+        if self.lend(|engine| engine.transport().guests().is_some_and(|guests| guests.has_changed)) {
+            Runtime::poll(self);
+        }
     }
 
     /// Takes over the communicator that `make` has just made and opened.
@@ -55,11 +61,28 @@ impl Mpi {
         self.lend(make).map(|comm| unsafe { Communicator::from_raw(self, comm) })
     }
 
+    /// Blocks until the deadline, or a descriptor that `watch` names is ready, or `done` says so.
+    pub(super) fn keep_vigil(
+        &self,
+        deadline: Option<Instant>,
+        watch: impl FnOnce(&Vigil) -> io::Result<()>,
+        mut done: impl FnMut(Lent) -> bool + Send,
+    ) -> Result<(), PortError> {
+        let vigil = Vigil::new(deadline).and_then(|vigil| watch(&vigil).map(|()| vigil));
+        let begun = self.with_guests(|guests| vigil.and_then(|vigil| guests.begin_vigil(vigil)))?;
+        let number = begun.map_err(PortError::cannot("wait for another job"))?;
+        self.lend_until(|engine| {
+            let is_kept = engine.transport().guests().is_some_and(|guests| guests.keeps_vigil(number));
+            (!is_kept || done(engine)).then_some(())
+        });
+        self.with_guests(|guests| guests.end_vigil(number))
+    }
+
     /// Blocks until `descriptor` is readable, or the deadline. It may return early.
     #[allow(dead_code)]
     pub(crate) fn await_readable(&self, descriptor: BorrowedFd, deadline: Option<Instant>) -> io::Result<()> {
         let watch = |vigil: &Vigil| vigil.watch(descriptor, EventFlags::IN);
-        to_end(Manner::blocking(self).pause(deadline, watch)).map_err(io::Error::other)
+        self.keep_vigil(deadline, watch, |_| false).map_err(io::Error::other)
     }
 }
 
@@ -123,14 +146,7 @@ impl<'m> Manner<'m> {
     ) -> Result<(), PortError> {
         self.give_way().await;
         if self.blocks {
-            let vigil = Vigil::new(deadline).and_then(|vigil| watch(&vigil).map(|()| vigil));
-            let vigil = vigil.map_err(PortError::cannot("wait for another job"))?;
-            let number = self.mpi.with_guests(|guests| guests.vigils.begin(&vigil))?;
-            let number = number.map_err(PortError::cannot("wait for another job"))?;
-            self.until(|engine| {
-                engine.transport().guests().is_none_or(|guests| guests.vigils.is_over(number))
-            })
-            .await;
+            self.mpi.keep_vigil(deadline, watch, |_| false)?;
         }
         Ok(())
     }

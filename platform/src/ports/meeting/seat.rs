@@ -157,23 +157,19 @@ impl<'m> Seat<'m> {
     }
 
     /// Closes what is left of the links that are not open at both ends, given what each far member
-    /// [claimed](Self::claim). Returns whether this member has attached to the shared memory.
-    pub async fn prepare(&mut self, manner: Manner<'_>, claims: &[Vec<u8>]) -> bool {
-        let mut stale = Vec::new();
+    /// [claimed](Self::claim). Returns whether this member has attached to the shared memory, as a byte, and
+    /// then the credit that each new link starts with.
+    pub async fn prepare(&mut self, manner: Manner<'_>, claims: &[Vec<u8>]) -> Result<Vec<u8>, PortError> {
+        let mut unlinked = Vec::new();
         for stranger in &mut self.strangers {
             stranger.is_linked &= claims.get(stranger.rank).is_some_and(|bits| has_bit(bits, self.rank));
-            stale.extend((!stranger.is_linked).then_some(stranger.peer));
+            unlinked.extend((!stranger.is_linked).then_some(stranger.peer));
         }
-        let is_needed = !stale.is_empty();
-        manner
-            .until(|engine| {
-                stale.retain(|&peer| engine.close_peer(peer) == Ok(false));
-                stale.is_empty()
-            })
-            .await;
+        manner.until(|engine| parting::close(engine, &unlinked)).await;
         let segment = self.segment.take().or_else(|| self.mailbox.take()?.collect());
-        self.shm = segment.filter(|_| is_needed).and_then(|segment| self.attach(segment));
-        self.shm.is_some()
+        self.shm = segment.filter(|_| !unlinked.is_empty()).and_then(|segment| self.attach(segment));
+        let credit = self.mpi.lend(|engine| engine.promise_credit(&unlinked))?;
+        Ok([self.shm.is_some().into()].into_iter().chain(credit.to_le_bytes()).collect())
     }
 
     fn place_of(&self, contact: &Contact) -> Option<u32> {
@@ -190,12 +186,18 @@ impl<'m> Seat<'m> {
         shm.wake_by_descriptor(true).ok().map(|()| shm)
     }
 
-    /// Makes the new links and opens the communicator, given whether each far member has attached.
-    pub fn open(mut self, attached: &[Vec<u8>]) -> Result<Met<'m>, PortError> {
+    /// Makes the new links and opens the communicator, given what each far member has [prepared](Self::prepare).
+    pub fn open(mut self, offers: &[Vec<u8>]) -> Result<Met<'m>, PortError> {
+        let parse = |offer: &Vec<u8>| match offer[..] {
+            [has_attached, a, b, c, d] => Some((has_attached == 1, u32::from_le_bytes([a, b, c, d]))),
+            _ => None,
+        };
+        let offers = offers.iter().map(parse).collect::<Option<Vec<_>>>();
+        let offers = offers.filter(|offers| offers.len() == self.contacts.far.len()).ok_or_else(garbled)?;
         let (far, nonce, comm) = (&self.contacts.far, self.nonce(), self.comm.ok_or_else(garbled)?);
         let unlinked = Vec::from_iter(self.strangers.iter().filter(|stranger| !stranger.is_linked));
         let way = |&&Stranger { rank, guest, .. }: &&Stranger| {
-            let both_have = self.shm.is_some() && attached.get(rank).is_some_and(|record| record == &[1]);
+            let both_have = self.shm.is_some() && offers[rank].0;
             let Contact { name, process, secret, ref card, .. } = far[rank];
             let reach = match self.place_of(&far[rank]).filter(|_| both_have) {
                 Some(place) => Reach::Shared(place),
@@ -207,7 +209,9 @@ impl<'m> Seat<'m> {
         let shared = ways.iter().filter(|(.., reach)| matches!(reach, Reach::Shared(_))).count();
         let (shm, mut over_tcp) = (self.shm.take(), 0);
         let link = self.mpi.make_comm(|engine| {
-            unlinked.iter().try_for_each(|stranger| engine.renew_peer(stranger.peer))?;
+            unlinked
+                .iter()
+                .try_for_each(|stranger| engine.renew_peer(stranger.peer, offers[stranger.rank].1))?;
             if let Some(guests) = engine.transport().guests() {
                 guests.introduce(shm, self.neighbours.len(), ways);
                 over_tcp = guests.over_tcp();
@@ -238,7 +242,6 @@ impl Drop for Seat<'_> {
                 parting::tidy(engine);
             });
         }
-        // A sleeping thread must come to watch the new links.
-        crate::Runtime::poll(self.mpi);
+        self.mpi.stir();
     }
 }
