@@ -91,6 +91,11 @@ impl Bell {
     /// A value that no bell has.
     pub(crate) const NEVER: u32 = u32::MAX;
 
+    /// Only a hint, since it does not fence.
+    pub(crate) fn seems_asleep(self) -> bool {
+        self.0.load(Relaxed) & Self::ASLEEP != 0
+    }
+
     /// Marks the rank as awake. Returns how it slept to the one caller that must wake it.
     #[inline]
     pub(crate) fn take_sleeper(self) -> Option<u32> {
@@ -125,12 +130,18 @@ impl RankSet {
 
     /// Empties the set, and yields those of its members that are below `ranks`.
     pub fn drain(self, ranks: u32) -> impl Iterator<Item = Peer> {
-        let members = (0..self.0.len() / 4).flat_map(move |index| {
-            let word = self.0.word(index);
-            let bits = if word.load(Relaxed) == 0 { 0 } else { word.swap(0, Acquire) };
-            ones(bits.into()).map(move |bit| Peer((index * 32 + bit) as u32))
-        });
-        members.filter(move |rank| rank.0 < ranks)
+        (0..self.words()).flat_map(move |index| self.drain_word(index, ranks))
+    }
+
+    pub fn words(self) -> u32 {
+        (self.0.len() / 4) as u32
+    }
+
+    /// The same for the 32 ranks of one word.
+    pub fn drain_word(self, index: u32, ranks: u32) -> impl Iterator<Item = Peer> {
+        let word = self.0.word(index as usize);
+        let bits = if word.load(Relaxed) == 0 { 0 } else { word.swap(0, Acquire) };
+        ones(bits.into()).map(move |bit| Peer(index * 32 + bit as u32)).filter(move |rank| rank.0 < ranks)
     }
 }
 

@@ -141,6 +141,8 @@ pub struct Endpoint<'a, H: Host> {
     turn: usize,
     /// Polls that found the inbox blocked by a claim.
     stalls: u32,
+    /// The word of the set of held-up senders that was called last.
+    last_held_up: u32,
     news: Word,
     /// While a link is ending: the inbox position that must be reached before its loss is reported.
     ending: Option<u32>,
@@ -191,6 +193,7 @@ impl<H: Host> Endpoint<'_, H> {
             rings: 0,
             turn: 0,
             stalls: 0,
+            last_held_up: 0,
             news: control.news(),
             ending: None,
             departed: false,

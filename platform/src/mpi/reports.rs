@@ -98,7 +98,7 @@ impl Reporter {
         Some(Box::new(Self {
             launcher,
             near: near.chunk_by(|a, b| a + 1 == *b).map(|run| run[0]..=run[run.len() - 1]).collect(),
-            may_be_judged: false,
+            may_be_judged: settings.deadlock_check,
             glances: settings.wait != Wait::Spin && membership.crowding < Some(TOO_CROWDED_TO_GLANCE),
             speaks_only_if_blocked: settings.wait == Wait::Spin,
             namer: |_| None,

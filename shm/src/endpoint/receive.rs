@@ -1,5 +1,6 @@
 //! Polling the rings and the inbox in turn.
 
+use core::cell::Cell;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use dunlin_core::transport::{Flow, Loss, Peer, Sink};
@@ -16,6 +17,9 @@ use crate::slot::{NOTE, Note};
 const BATCH: usize = 64;
 
 const WATCHED_IN_A_ROW: u32 = 1024;
+
+/// One call to the held-up senders stops once it has woken this many. More would only find the inbox full again.
+const WOKEN_AT_ONCE: u32 = 24;
 
 /// How often a rank that spins behind a claim asks whether the claimant lives.
 const STALLS_PER_CHECK: u32 = 1 << 12;
@@ -208,10 +212,19 @@ impl<H: Host> Endpoint<'_, H> {
         }
     }
 
+    /// Those that are left out have their turn soon: a sleeper that is woken sends, and a call is followed by
+    /// another at the latest when the inbox is next empty.
     #[cold]
     fn tell_held_up(&mut self) {
-        let held_up = self.layout.held_up(self.rank).drain(self.layout.geometry.ranks);
-        self.inbox.call_held_up(held_up, |sender| tell(&self.layout, &self.host, sender));
+        let (set, ranks, woken) = (self.layout.held_up(self.rank), self.layout.geometry.ranks, Cell::new(0));
+        let held_up = (0..set.words()).take_while(|_| woken.get() < WOKEN_AT_ONCE).flat_map(|_| {
+            self.last_held_up = (self.last_held_up + 1) % set.words();
+            set.drain_word(self.last_held_up, ranks)
+        });
+        self.inbox.call_held_up(held_up, |sender| {
+            woken.set(woken.get() + u32::from(self.layout.control(sender).bell().seems_asleep()));
+            tell(&self.layout, &self.host, sender);
+        });
     }
 
     #[inline(never)]

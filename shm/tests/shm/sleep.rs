@@ -89,6 +89,33 @@ fn one_sender_wakes_hundreds_of_slow_descriptors() {
 }
 
 #[test]
+fn a_full_inbox_wakes_all_its_held_up_senders_but_few_in_vain() {
+    const FRAMES_EACH: usize = 12;
+    let segment = Segment::create(600).unwrap();
+    let mut ranks = (0..600).map(|index| Rank::with(&segment, index, |it| it.crowded = true));
+    let mut receiver = ranks.next().unwrap();
+    let mut senders = Vec::from_iter(ranks.map(|rank| (rank, FRAMES_EACH)));
+    let (frames, mut turns) = (senders.len() * FRAMES_EACH, 0);
+    for round in 0..frames {
+        for (sender, unsent) in senders.iter_mut().filter(|(_, unsent)| *unsent > 0) {
+            // One that is held up runs only when it has been told of room.
+            if round == 0 || sender.poll() {
+                turns += 1;
+                while *unsent > 0 && sender.try_send(0, b"report") {
+                    *unsent -= 1;
+                }
+                assert_eq!(sender.shm.prepare_sleep(), Wake::Arranged);
+            }
+        }
+        while receiver.poll() {}
+        if receiver.log.frames.len() == frames {
+            return assert!(turns < 4 * senders.len(), "{turns} turns");
+        }
+    }
+    panic!("a held-up sender was never called");
+}
+
+#[test]
 fn another_thread_ends_the_sleep() {
     let mut rank = Rank::new(&Segment::create(1).unwrap(), 0);
     let (doorbell, began) = (rank.shm.doorbell(), Instant::now());
