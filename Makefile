@@ -3,7 +3,7 @@
 # make test       run the tests that need no root and no downloads
 # make install    install under PREFIX (and DESTDIR); VERBS=1 adds InfiniBand and RoCE
 # make dist       pack that same tree, with the licences, into a tarball in target/dist
-# make bench      time Dunlin beside Open MPI and MPICH; SUITES="shm match" picks suites
+# make bench      time Dunlin beside Open MPI and MPICH; SUITES="shm match" picks suites of bench/targets.tsv
 # make docs       regenerate docs/supported.md
 
 PREFIX ?= /usr/local
@@ -97,6 +97,7 @@ dist:
 	tar -czf "$(TARBALL)" --owner=0 --group=0 --sort=name -C $(BUILT) $(RELEASE)
 
 bench: all
+	$(if $(SUITES),,-bench/compare --prefix $(TREE) --targets bench/between.tsv --rounds 3 --plot $(BUILT)/performance.svg)
 	bench/compare --prefix $(TREE) $(SUITES)
 
 docs:
