@@ -74,6 +74,11 @@ pub(crate) struct Address {
 }
 
 impl Address {
+    #[cfg(feature = "verbs")]
+    pub fn is_at(&self, other: &Self) -> bool {
+        (self.lid, self.gid) == (other.lid, other.gid)
+    }
+
     /// The peer's address, with what both ends can do. The error calls the peer "it".
     pub fn path_to(&self, peer: &Self) -> Result<Self, String> {
         let subnet = |address: &Self| address.gid.to_bits() >> 64;

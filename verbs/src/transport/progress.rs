@@ -15,13 +15,18 @@ const MAX_SKIPS: u8 = 8;
 impl<T: Transport> Verbs<T> {
     #[inline]
     pub(super) fn progress(&mut self, sink: &mut impl Sink) -> bool {
-        let completions = self.links.take_completions(sink);
+        let mut failures = Vec::new();
+        let completions = self.links.take_completions(&mut failures, sink);
         let mut worked = completions > 0;
-        if worked && self.skips < MAX_SKIPS {
+        if worked && self.skips < MAX_SKIPS && failures.is_empty() {
             self.skips += 1;
         } else {
             self.skips = 0;
             worked |= self.channel.poll(&mut Listener { links: &mut self.links, sink });
+        }
+        // Only now, since the channel may know that the peer has gone, and the card is not to blame.
+        for (index, cause) in failures {
+            self.links.fail(index, &cause);
         }
         worked |= self.links.attend(&mut self.channel);
         worked | (self.links.has_endings() && self.links.finish_endings(completions < Inbox::BATCH, sink))
@@ -59,14 +64,13 @@ impl<T: Transport> Verbs<T> {
 
 impl Links {
     #[inline]
-    fn take_completions(&mut self, sink: &mut impl Sink) -> usize {
+    fn take_completions(&mut self, failures: &mut Vec<(u32, String)>, sink: &mut impl Sink) -> usize {
         if self.breakdown.is_some() {
             return 0;
         }
         let Self { inbox, outbox, entries, numbers, .. } = self;
         // What needs all of `self` waits until the inbox has been given back.
-        let (mut busy, mut failures) = ([0; Inbox::BATCH], Vec::new());
-        let mut busy_count = 0;
+        let (mut busy, mut busy_count) = ([0; Inbox::BATCH], 0);
         let polled = inbox.poll(|pair, event| {
             let Some(index) = find(numbers, pair) else { return };
             let entry = entry(entries, index);
@@ -92,9 +96,6 @@ impl Links {
         });
         for &index in &busy[..busy_count] {
             self.list(index);
-        }
-        for (index, cause) in failures {
-            self.fail(index, &cause);
         }
         polled.inspect_err(|error| self.break_down(error)).unwrap_or(0)
     }
