@@ -64,7 +64,8 @@ static void stops(void) {
 }
 
 static void *rest(void *unused) {
-    for (;;) pause();
+    pause();
+    return unused;
 }
 
 static void threaded(void) {
@@ -83,7 +84,8 @@ static void too_early(void) {
 /* Status 0 gives the parent no reason to end the job, so rank 0 must find out for itself. */
 static void vanishes(void) {
     fork_ranks(2);
-    if (rank == 1) _exit(0);
+    if (rank == 1) _exit(MPI_Recv(NULL, 0, MPI_INT, 0, 0, WORLD, NO_STATUS));
+    OK(MPI_Send(NULL, 0, MPI_INT, 1, 0, WORLD));
     OK(MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN));
     MPI_Request request;
     int has_ended = 0, again, error = MPI_Irecv(NULL, 0, MPI_INT, 1, 0, WORLD, &request);

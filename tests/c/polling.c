@@ -7,6 +7,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stddef.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -102,10 +103,13 @@ static void trap_system_calls(void) {
 
 /* The program's own memory is the program's to touch. */
 static __attribute__((noinline)) void touch_own_memory(void) {
+    extern const char __executable_start, edata;
     volatile char stack[256 * KIB];
     for (int i = 0; i < COUNT(stack); i += KIB) stack[i] = 0;
     memset(out, 1, LARGE);
     memset(in, 1, LARGE);
+    for (const char *byte = &__executable_start; byte < &edata; byte += KIB)
+        madvise((void *)((uintptr_t)byte & -(uintptr_t)getpagesize()), 1, MADV_POPULATE_READ);
 }
 
 int main(int argc, char **argv) {
