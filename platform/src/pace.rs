@@ -11,23 +11,36 @@ const SPIN_TIME: Duration = Duration::from_micros(300);
 const SPINS_PER_YIELD: u32 = 256;
 const CROWDED_YIELDS: u32 = 4;
 
+// The times below are in microseconds.
+
 /// A yield that takes this long gave a whole time slice to a process that is computing. Sleeping is then
 /// far faster, since the kernel favours whoever wakes up.
-const SLOW_YIELD: Duration = Duration::from_micros(500);
+const SLOW_YIELD: u64 = 500;
+/// Bounds on a rank's work between two yields. A longer gap is no guide to the others'.
+const SHORTEST_TURN: u64 = 20;
+const LONGEST_TURN: u64 = 1000;
 /// What a slow yield adds to the suspicion, from which a quick one takes 1. Page faults make one slow too.
 const SUSPICION_OF_SLOW: u32 = 16;
 const MOST_SUSPICION: u32 = 2 * SUSPICION_OF_SLOW;
 /// Ranks that have stopped yielding try again when the clock comes to a multiple of this. They must do so
 /// together: those that wake each other for every message make the others' yields slow.
-const REST_PERIOD_MILLIS: u64 = 64;
+const REST_PERIOD: u64 = 64_000;
 
 /// What this process has seen of the scheduler.
-static YIELDS: Yields =
-    Yields { crowding: AtomicU32::new(0), suspicion: AtomicU32::new(0), resting_in: AtomicU64::new(0) };
+static YIELDS: Yields = Yields {
+    crowding: AtomicU32::new(0),
+    suspicion: AtomicU32::new(0),
+    last_end: AtomicU64::new(0),
+    turn: AtomicU64::new(0),
+    resting_in: AtomicU64::new(0),
+};
 
 struct Yields {
     crowding: AtomicU32,
     suspicion: AtomicU32,
+    /// When the last yield ended, and the longest of the recent turns between two, in microseconds.
+    last_end: AtomicU64,
+    turn: AtomicU64,
     /// The number of the last period in which it rested.
     resting_in: AtomicU64,
 }
@@ -99,20 +112,25 @@ impl Pace {
 
 /// Yields, unless that has lately been slow.
 fn try_yield() -> bool {
-    let clock = || SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    let period = |time: Duration| time.as_millis() as u64 / REST_PERIOD_MILLIS;
+    let clock = || SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
     let before = clock();
-    if period(before) == YIELDS.resting_in.load(Relaxed) {
+    if before / REST_PERIOD == YIELDS.resting_in.load(Relaxed) {
         return false;
     }
     thread::yield_now();
     let after = clock();
-    // Each rank on the core may take a turn of its own first.
-    let is_slow = after > before + SLOW_YIELD + Duration::from_micros(20) * YIELDS.crowding.load(Relaxed);
+    let last_turn =
+        Some(before.wrapping_sub(YIELDS.last_end.load(Relaxed))).filter(|&turn| turn < LONGEST_TURN);
+    let turn = last_turn.unwrap_or(0).max(YIELDS.turn.load(Relaxed) * 7 / 8);
+    YIELDS.turn.store(turn, Relaxed);
+    YIELDS.last_end.store(after, Relaxed);
+    // Each rank on the core may take a turn of its own first, and is likely to do the same work as this one.
+    let is_slow =
+        after > before + SLOW_YIELD + (SHORTEST_TURN + turn) * u64::from(YIELDS.crowding.load(Relaxed));
     let suspicion = YIELDS.suspicion.load(Relaxed);
     let mut suspicion = if is_slow { suspicion + SUSPICION_OF_SLOW } else { suspicion.saturating_sub(1) };
     if suspicion > MOST_SUSPICION {
-        YIELDS.resting_in.store(period(after), Relaxed);
+        YIELDS.resting_in.store(after / REST_PERIOD, Relaxed);
         suspicion = SUSPICION_OF_SLOW;
     }
     YIELDS.suspicion.store(suspicion, Relaxed);

@@ -17,7 +17,7 @@ use crate::memory::fence;
 /// Below this, pieces are faster between cores that share a cache.
 const MIN_BYTES: usize = 512 << 10;
 /// Where ranks take turns on a core, the two copies of pieces do not overlap, and cost the sender a turn.
-const MIN_BYTES_CROWDED: usize = 128 << 10;
+const MIN_BYTES_CROWDED: usize = 16 << 10;
 
 #[derive(Clone, Copy, Debug)]
 struct Move {

@@ -23,6 +23,8 @@ use crate::memory::{Area, Word};
 
 /// A token that was read this recently still vouches for its process id. Ids take far longer to come round.
 const TOKEN_FRESH_MILLISECONDS: u32 = 10;
+/// For how many peers that is remembered.
+const VERIFIED: usize = 32;
 
 /// How long a rank that trusts signs of life goes by one. They come each second, from a peer that may be late.
 const TRUST_MILLISECONDS: u32 = 2500;
@@ -80,8 +82,8 @@ pub struct Neighbours {
     token: Option<Box<AtomicU64>>,
     /// The peers that we cannot copy from, or that cannot copy from us.
     barred: Box<[bool]>,
-    /// The peer whose token was read last, its process id, and when.
-    verified: Option<(Peer, u32, u32)>,
+    /// Peers whose tokens were read lately, their process ids, and when.
+    verified: [Option<(Peer, u32, u32)>; VERIFIED],
     trusts_signs_of_life: bool,
 }
 
@@ -90,7 +92,15 @@ impl Neighbours {
         let Options { cross_process_copy, trusts_signs_of_life, .. } = *options;
         let token = cross_process_copy.then(sys::random).transpose()?.map(|it| Box::new(AtomicU64::new(it)));
         let barred = vec![!cross_process_copy; segment.ranks() as usize].into();
-        Ok(Self { segment, rank, pid: process::id(), token, barred, verified: None, trusts_signs_of_life })
+        Ok(Self {
+            segment,
+            rank,
+            pid: process::id(),
+            token,
+            barred,
+            verified: [None; VERIFIED],
+            trusts_signs_of_life,
+        })
     }
 
     pub fn introduce(&self) -> io::Result<()> {
@@ -121,13 +131,14 @@ impl Neighbours {
     /// The peer's process id, if it is proved to be the peer's and its memory can be read.
     pub fn verified_pid(&mut self, peer: Peer) -> Option<u32> {
         let now = sys::coarse_milliseconds();
-        match self.verified {
+        let place = peer.index() % VERIFIED;
+        match self.verified[place] {
             Some((known, pid, when))
                 if known == peer && now.wrapping_sub(when) <= TOKEN_FRESH_MILLISECONDS =>
             {
                 Some(pid)
             }
-            _ => self.read_token(peer).inspect(|&pid| self.verified = Some((peer, pid, now))),
+            _ => self.read_token(peer).inspect(|&pid| self.verified[place] = Some((peer, pid, now))),
         }
     }
 

@@ -51,7 +51,12 @@ impl Parts {
     }
 
     fn part_bytes(&self) -> usize {
-        self.len.div_ceil(2).next_multiple_of(4096).clamp(4096, PART_BYTES)
+        // Only a rank that shares its core offers less, and then it would hardly be running to push a half.
+        if self.len < PART_BYTES {
+            PART_BYTES
+        } else {
+            self.len.div_ceil(2).next_multiple_of(4096).min(PART_BYTES)
+        }
     }
 
     pub fn count(&self) -> usize {
