@@ -201,6 +201,10 @@ impl Transport for Tcp {
 
     /// A connection tells of its peer's end by itself, so this only has to make one.
     fn check(&mut self, peer: Peer) {
+        // A probe from before can still prompt a check. The directory may be closed to us by now.
+        if self.leaving && self.peers.link(peer).is_none() {
+            return;
+        }
         if self.reach(peer).is_none() {
             self.list(peer);
         }

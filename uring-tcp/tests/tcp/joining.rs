@@ -184,6 +184,15 @@ fn a_failed_look_up_makes_a_peer_unreachable() {
 }
 
 #[test]
+fn a_rank_that_is_leaving_looks_nobody_up_for_a_check() {
+    let membership = Membership { identity: Identity { job: JOB, rank: 0 }, size: 2, secret: secret(JOB) };
+    let mut tcp = listen().join(membership, |_| panic!("the launcher is in its last barrier"));
+    assert!(tcp.leave());
+    tcp.check(Peer(1));
+    assert!(tcp.leave());
+}
+
+#[test]
 fn bad_options_are_named() {
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = taken.local_addr().unwrap().port();
