@@ -20,7 +20,9 @@ const WORDS: [&str; 3] = ["dunlin", "knot", "sanderling"];
 
 /// All that ties Dunlin to tokio. While this runs, futures sleep instead of polling.
 async fn drive(mpi: Arc<Mpi>) -> io::Result<()> {
-    let events = AsyncFd::with_interest(mpi.event_source()?, Interest::READABLE)?;
+    let events = mpi.event_source()?;
+    // SAFETY: an event source has one descriptor, which stays open for as long as it lives.
+    let events = unsafe { AsyncFd::register_with_interest(events, Interest::READABLE) }?;
     loop {
         events.readable().await?.clear_ready();
         events.get_ref().progress();

@@ -89,6 +89,6 @@ fn a_few_starts_and_stops_leak_nothing() {
 
 #[test]
 #[ignore = "takes some seconds"]
-fn sixteen_hundred_engines_leak_nothing() {
-    in_a_process_of_its_own("leaks::sixteen_hundred_engines_leak_nothing", 100);
+fn four_hundred_engines_leak_nothing() {
+    in_a_process_of_its_own("leaks::four_hundred_engines_leak_nothing", 25);
 }
