@@ -187,8 +187,9 @@ static void placed(void) {
     if (rank == 0) puts("ok");
 }
 
+/* Shared memory is counted in mappings, since the job's own rings become resident only as they come round. */
 struct usage {
-    long descriptors, kib, children, parent;
+    long descriptors, kib, shared, children, parent;
     int is_mpirun, first_child;
 };
 
@@ -204,8 +205,11 @@ static struct usage usage_of(int process) {
     while (fgets(line, sizeof line, file)) {
         usage.is_mpirun |= !strcmp(line, "Name:\tmpirun\n");
         sscanf(line, "PPid: %ld", &usage.parent);
-        sscanf(line, "VmRSS: %ld", &usage.kib);
+        sscanf(line, "RssAnon: %ld", &usage.kib);
     }
+    fclose(file);
+    sprintf(path, "/proc/%d/maps", process);
+    for (file = fopen(path, "r"); fgets(line, sizeof line, file);) usage.shared += !!strstr(line, " rw-s ");
     fclose(file);
     folder = opendir("/proc");
     for (struct dirent *entry; (entry = readdir(folder));) {
@@ -237,11 +241,12 @@ static void rounds(void) {
     }
     if (rank == 0) measure(after);
     for (int i = 0; i < 2 && rank == 0; i++) {
-        printf("%s: %ld to %ld descriptors, %ld to %ld KiB, %ld to %ld children\n", i ? "mpirun" : "parent",
-               before[i].descriptors, after[i].descriptors, before[i].kib, after[i].kib, before[i].children, after[i].children);
+        printf("%s: %ld to %ld descriptors, %ld to %ld private KiB, %ld to %ld shared mappings, %ld to %ld children\n",
+               i ? "mpirun" : "parent", before[i].descriptors, after[i].descriptors, before[i].kib, after[i].kib,
+               before[i].shared, after[i].shared, before[i].children, after[i].children);
         fflush(stdout);
         CHECK(after[i].descriptors <= before[i].descriptors && after[i].children == before[i].children);
-        CHECK(after[i].kib - before[i].kib < 512);
+        CHECK(after[i].kib - before[i].kib < 256 && after[i].shared <= before[i].shared);
     }
     if (rank == 0) puts("ok");
 }

@@ -19,6 +19,12 @@ within() {
 # skip REASON: end the case for want of a tool.
 skip() { echo "$1" && exit 77; }
 
+# Sets $hydra to MPICH's launcher, or skips the case.
+find_hydra() {
+    hydra=${MPI_PEERS:-$HOME/.cache/mpi-peers}/mpich/bin/mpiexec.hydra
+    [[ -x $hydra ]] || hydra=$(command -v mpiexec.hydra) || skip "needs MPICH's mpiexec.hydra"
+}
+
 # same GOT EXPECTED
 same() { [[ $1 == "$2" ]] || { printf 'got:\n%s\nexpected:\n%s\n' "$1" "$2" && return 1; }; }
 

@@ -71,4 +71,10 @@ case_rank_killed_under_srun() {
     ends 2000 137 'rank 2 on localhost was killed by signal 9'
 }
 
+case_spawn_under_slurm() {
+    passes srun --mpi=pmi2 --overcommit -n 2 ./spawn placed
+    passes "${allocate[@]}" mpirun -n 1 ./workers
+    passes "${allocate[@]}" ./workers
+}
+
 run_cases "$@"

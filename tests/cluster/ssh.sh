@@ -107,8 +107,7 @@ case_pbs_node_file() {
 }
 
 case_hydra_starts_programs_directly() {
-    local hydra=${MPI_PEERS:-$HOME/.cache/mpi-peers}/mpich/bin/mpiexec.hydra
-    [[ -x $hydra ]] || hydra=$(command -v mpiexec.hydra) || skip "needs MPICH's mpiexec.hydra"
+    find_hydra
     examples 'node1:0,1,2 node2:3,4,5 node3:6,7' "$hydra" -iface eth0 -hosts node1:3,node2:3,node3:2
 }
 

@@ -37,3 +37,12 @@ fn requests_all_arrive() {
         ["3 reports, and numbers that add up to 3000", "rank 0 is well", "rank 1 is well", "rank 2 is well"]
     );
 }
+
+#[test]
+fn workers_are_spawned_with_or_without_a_launcher() {
+    let (program, mpirun) = (env!("CARGO_BIN_EXE_workers"), dunlin_tests::prefix().join("bin/mpirun"));
+    for job in [installed("mpirun").args(["-n", "1", program]), &mut dunlin_tests::command(program)] {
+        let output = run(job.env("DUNLIN_IFACE", "lo").env("DUNLIN_MPIRUN", &mpirun)).succeeds();
+        assert_eq!(output, "4 workers found 9592 primes\n");
+    }
+}
