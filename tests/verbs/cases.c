@@ -148,7 +148,7 @@ static void forks(void) {
     }
 }
 
-/* All other ranks send far more than rank 0's buffers and its budget hold, while it dawdles. */
+/* All other ranks send 4.5 MB while rank 0 dawdles. It grows by fewer MiB than the option says. */
 static void flood(void) {
     enum { EACH = 1500, WORDS = 256 };
     uint64_t message[WORDS];
@@ -166,7 +166,7 @@ static void flood(void) {
         int number = next[status.MPI_SOURCE]++;
         CHECK(is_filled(message, number % 2 ? sizeof message : 8, status.MPI_SOURCE * EACH + number));
     }
-    CHECK(resident() - before < 3 * MIB && pinned() - pinned_before <= 256 * KIB);
+    CHECK(resident() - before < atol(option) * MIB && pinned() - pinned_before <= 256 * KIB);
 }
 
 /* A rank that waits takes next to no processor time. */
