@@ -11,6 +11,24 @@ fn every_collective_works_in_every_form() {
 }
 
 #[test]
+fn shortcuts_stop_at_any_step_without_harm() {
+    let program = Program::build("tests/c/shortcuts.c");
+    for ranks in [2, 3, 6] {
+        assert_eq!(program.run(ranks, &[]).exits(0), "");
+    }
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+#[ignore = "the budgets hold for the release build and the compiler that CI has"]
+fn short_calls_stay_within_their_instructions() {
+    let mut compiler = dunlin_tests::installed("mpicc");
+    let program = Program::build_with(compiler.args(["-O2", "bench/instructions.c"]));
+    let counts = dunlin_tests::run(program.job(2).env("DUNLIN_WAIT", "spin")).succeeds();
+    assert_eq!(counts.lines().filter(|line| line.starts_with("MPI_")).count(), 8, "{counts}");
+}
+
+#[test]
 fn groups_communicators_and_topologies() {
     assert_eq!(Program::build("tests/c/communicators.c").run(6, &[]).exits(0), "");
 }

@@ -85,7 +85,8 @@ pub unsafe fn all_to_all(send: Even, into: Even, comm: MPI_Comm, form: Form) -> 
             #[inline(always)]
             |engine, comm, block| {
                 let both = |ranks| Some((blocks(send, ranks)?.as_buffer(), blocks(into, ranks)?));
-                (send.0 != into.0 && engine.try_all_to_all(comm, block.len(), both)).then_some(())
+                let is_apart = send.0 != into.0 && send.0 != MPI_IN_PLACE;
+                (is_apart && engine.try_all_to_all(comm, block.len(), both)).then_some(())
             },
         );
         is_over.map_or_else(|| apart(move || movement::all_to_all(send, into, comm, form)), Ok)
