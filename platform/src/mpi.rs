@@ -35,6 +35,9 @@ const LEAVING_CHECK_INTERVAL: Duration = Duration::from_millis(10);
 /// A shorter sleep would have the kernel set a timer for it alone.
 const LEAST_SLEEP: Duration = Duration::from_millis(20);
 const POLLS_PER_CLOCK_READING: u32 = 1024;
+/// When readings are this far apart, the program pauses between its polls, and the next comes after a few.
+const SLOW_READINGS: Duration = Duration::from_millis(10);
+const SHORT_OF_A_READING: u32 = POLLS_PER_CLOCK_READING - 8;
 
 /// This process's part in a job. Any number of threads may use it at once, and until a second one does,
 /// that costs nothing.
@@ -59,6 +62,7 @@ struct Shared<T: 'static> {
     polls: u32,
     last_poll_was_idle: bool,
     clock: Clock,
+    last_reading: Duration,
     last_check: Duration,
     check_interval: Duration,
     /// From the last reading of the clock until the next check, or the next look for a report.
@@ -81,6 +85,9 @@ impl<T: Transport> Shared<T> {
     #[cold]
     fn check_peers_if_due(&mut self) {
         let now = self.clock.now();
+        if now - std::mem::replace(&mut self.last_reading, now) > SLOW_READINGS {
+            self.polls = SHORT_OF_A_READING;
+        }
         let is_due = now - self.last_check >= self.check_interval;
         let next_report = self.report(now, is_due);
         if is_due {
@@ -135,9 +142,10 @@ impl<T: Transport + Send + 'static> Mpi<T> {
         let shared = Shared {
             engine,
             waiters: Waiters::NONE,
-            polls: 0,
+            polls: SHORT_OF_A_READING,
             last_poll_was_idle: false,
             clock,
+            last_reading: Duration::ZERO,
             last_check: clock.now(),
             check_interval: CHECK_INTERVAL,
             longest_sleep: CHECK_INTERVAL / 4,
