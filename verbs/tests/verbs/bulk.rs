@@ -60,9 +60,10 @@ fn a_block_stays_registered_but_its_keys_do_not() {
     assert_eq!(pinned(), before);
 }
 
+/// Not shown for a window, since Soft-RoCE checks only the bounds of the block behind it.
 #[test]
 fn a_key_covers_only_what_was_offered() {
-    let (mut source, mut target) = (Registered::new(5, LEN).unwrap(), vec![0; 1001]);
+    let (mut source, mut target) = (vec![5; LEN], vec![0; 1001]);
     let mut ranks @ [_, _] = job();
     let [sender, receiver] = &mut ranks;
     let ticket = sender.transport.offer(Peer(1), lend(&mut source[..1000])).unwrap();
