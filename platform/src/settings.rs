@@ -62,6 +62,14 @@ const COPYING: [(&str, Option<bool>); 3] = [("auto", None), ("0", Some(false)), 
 const SWITCHES: [(&str, bool); 2] = [("0", false), ("1", true)];
 
 /// How a process takes part in its job. `docs/settings.md` describes each field's variable.
+///
+/// ```
+/// let mut settings = dunlin::Settings::from_env()?;
+/// settings.wait = dunlin::Wait::Sleep;
+/// settings.limits.budget = 1 << 20;
+/// let mpi = dunlin::init_with(&settings)?;
+/// # Ok::<(), dunlin::InitError>(())
+/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Settings {
