@@ -90,7 +90,7 @@ pub fn or_fail<T>(result: Result<T, impl Display>) -> T {
     result.unwrap_or_else(|why| fail(&why))
 }
 
-/// A panic's message and place cost about 20 KiB of flash, so only a debug build has them.
+/// A panic's message and place cost about 24 KiB of flash, so only a debug build has them.
 #[panic_handler]
 fn panic(info: &PanicInfo) -> ! {
     if cfg!(debug_assertions) { fail(info) } else { fail(&"a panic; a debug build says where") }
