@@ -96,7 +96,7 @@ impl Mpi {
         port: Option<&Port>,
         timeout: Option<Duration>,
     ) -> Result<Communicator<'m>, PortError> {
-        let (manner, deadline) = (Manner::blocking(self), deadline_after(timeout));
+        let (manner, deadline) = (Manner::blocking(self).minding(comm), deadline_after(timeout));
         let meeting = Meeting::new(manner, comm, root, Role::Accepts, Purpose::Intercommunicator)?;
         Ok(to_end(meeting.hold(Port::answer(port, manner, deadline)))?.link)
     }
@@ -111,7 +111,7 @@ impl Mpi {
         port: &str,
         timeout: Option<Duration>,
     ) -> Result<Communicator<'m>, PortError> {
-        let manner = Manner::blocking(self);
+        let manner = Manner::blocking(self).minding(comm);
         let meeting = Meeting::new(manner, comm, root, Role::Connects, Purpose::Intercommunicator)?;
         Ok(to_end(meeting.hold(port::call(manner, port, timeout)))?.link)
     }

@@ -295,6 +295,19 @@ static void deaths(void) {
     if (rank == 0) printf("ok: %d accepts and %d later calls failed\n", failed_accepts, failed_later);
 }
 
+static void end_quietly(int signal) { _exit(0); }
+
+/* A client that has been admitted dies while it and the server wait for the next. */
+static void admitted_dies(void) {
+    begin_with_port();
+    MPI_Comm link = meet(WORLD), all = merged(link, !is("server"));
+    if (!is("server")) {
+        signal(SIGALRM, end_quietly);
+        setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_usec = 200000}, NULL);
+    }
+    FAILS(MPI_ERR_PROC_ABORTED, MPI_Comm_accept(port, MPI_INFO_NULL, 0, all, &link));
+}
+
 /* The server finalizes while it is connected to a client that has died, unnoticed. */
 static void unnoticed(void) {
     begin_with_port();
@@ -350,7 +363,7 @@ static void errors(void) {
     FAILS(MPI_ERR_COMM, MPI_Comm_disconnect(&link));
 }
 
-/* The halves of one job of 2 or more ranks meet, behind 40 callers on loopback that are silent or talk nonsense. */
+/* The halves of one job of 2 or more ranks meet, behind 100 callers on loopback that are silent or talk nonsense. */
 static void halves(void) {
     begin();
     MPI_Comm half;
@@ -358,7 +371,7 @@ static void halves(void) {
     OK(MPI_Comm_split(WORLD, rank % 2, 0, &half));
     if (rank == 0) OK(MPI_Open_port(MPI_INFO_NULL, port));
     OK(MPI_Bcast(port, sizeof port, MPI_CHAR, 0, WORLD));
-    for (int i = 0, number; rank == 0 && i < 40; i++) {
+    for (int i = 0, number; rank == 0 && i < 100; i++) {
         CHECK(strstr(port, ",127.0.0.1:") && sscanf(strstr(port, ",127.0.0.1:"), ",127.0.0.1:%d", &number) == 1);
         struct sockaddr_in address = {AF_INET, htons(number), {htonl(INADDR_LOOPBACK)}};
         int stranger = socket(AF_INET, SOCK_STREAM, 0);
@@ -403,7 +416,7 @@ int main(int argc, char **argv) {
     const struct test_case cases[] = {
         CASE(rounds), CASE(visitors),  CASE(again),   CASE(freed_sends), CASE(three),  CASE(threads),     CASE(deaths),
         CASE(stale),  CASE(unnoticed), CASE(goodbye), CASE(errors),      CASE(halves), CASE(socket_pair),
-        CASE(buffered),
+        CASE(buffered), CASE(admitted_dies),
     };
     name = argv[1];
     if (argc > 3) count = atoi(argv[3]);

@@ -86,11 +86,13 @@ case_jobs_of_several_hosts_meet_and_part() {
 case_a_server_outlives_its_clients() {
     pair deaths 100 'mpirun -H node2,node3' ''
     pair deaths 12 'mpirun -n 2' ''
+    pair admitted_dies 1 'mpirun -n 2' ''
+    pair admitted_dies 1 'mpirun -H node2' ''
     pair unnoticed 1 'mpirun -H node2,node3' ''
 }
 
 case_silent_callers_keep_nobody_out() {
-    DUNLIN_IFACE=lo mpirun --timeout 30 -n 2 ./joining halves '' 40
+    DUNLIN_IFACE=lo mpirun --timeout 30 -n 2 ./joining halves '' 90
 }
 
 case_a_stale_port_fails_soon() {

@@ -24,7 +24,7 @@ const OTHER: Rank = Rank(0);
 const CALL: Tag = Tag(0);
 /// From a member: the version of its roll, or nothing if it leaves, which it may say unasked.
 const ANSWER: Tag = Tag(1);
-/// From the server: a nonce and the places of those present, or nothing if the admission is off.
+/// From the server: a nonce, its roll's version and the places of those present, or nothing if the admission is off.
 const VERDICT: Tag = Tag(2);
 
 /// A loop may poll too seldom for the engine to look after its peers by itself.
@@ -117,7 +117,7 @@ impl<'m> Lobby<'m> {
         port: &str,
         timeout: Option<Duration>,
     ) -> Result<(Self, Communicator<'m>), PortError> {
-        let manner = Manner::blocking(mpi);
+        let manner = Manner::blocking(mpi).minding(comm);
         let meeting = Meeting::new(manner, comm, Rank(0), Role::Connects, Purpose::Lobby)?;
         let Met { link, members, nonce } = to_end(meeting.hold(port::call(manner, port, timeout)))?;
         let mut roll = Roll { mpi, port: None, members, version: nonce, everyone: link, lines: Vec::new() };
@@ -209,7 +209,7 @@ impl<'m> Roll<'m> {
     /// The server's part. Returns the verdict.
     async fn call_roll(&mut self, port: &Port) -> Result<Vec<u64>, PortError> {
         let manner = Manner::polled(self.mpi);
-        let mut verdict = vec![u64::from_le_bytes(super::draw()?), 0];
+        let mut verdict = vec![u64::from_le_bytes(super::draw()?), self.version, 0];
         let send = |line: &Option<Communicator<'m>>, words: Vec<u64>, tag| {
             line.as_ref().map(|line| line.send(words, OTHER, tag).start())
         };
@@ -250,10 +250,12 @@ impl<'m> Roll<'m> {
             Some(port) => self.call_roll(port).await?,
             None => self.answer_roll().await.unwrap_or_default(),
         };
-        let Some((&nonce, places)) = verdict.split_first() else { return Ok(None) };
+        let Some((&[nonce, version], places)) = verdict.split_first_chunk() else { return Ok(None) };
         let present = places.iter().map(|&place| self.members.get(place as usize).copied());
         let me = self.mpi.lend(|engine| Peer(engine.world_rank().0));
-        let Some(present) = present.collect::<Option<Vec<_>>>().filter(|present| present.contains(&me))
+        let Some(present) = present
+            .collect::<Option<Vec<_>>>()
+            .filter(|present| version == self.version && present.contains(&me))
         else {
             self.lines.clear();
             let text =

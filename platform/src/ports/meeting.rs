@@ -67,6 +67,7 @@ pub(super) struct Meeting<'a, 'm> {
     purpose: Purpose,
     /// Only on the root, and from the first round on.
     line: Option<Line<'m>>,
+    is_last_round: bool,
 }
 
 impl<'a, 'm> Meeting<'a, 'm> {
@@ -81,7 +82,7 @@ impl<'a, 'm> Meeting<'a, 'm> {
         if root.0 >= comm.size() {
             return Err(Error::NoSuchRoot { root, size: comm.size() });
         }
-        Ok(Self { manner, comm, root, role, purpose, line: None })
+        Ok(Self { manner, comm, root, role, purpose, line: None, is_last_round: false })
     }
 
     /// Only the root awaits `line`, when all of its group have come.
@@ -129,6 +130,7 @@ impl<'a, 'm> Meeting<'a, 'm> {
         };
         let mut seat = seat?;
         let offer = seat.prepare(manner, &links).await;
+        self.is_last_round = true;
         seat.open(&self.round(offer, 0).await?.far)
     }
 
@@ -187,7 +189,16 @@ impl<'a, 'm> Meeting<'a, 'm> {
             record::write(&mut news, theirs.as_deref(), usize::MAX);
         }
         let news = self.broadcast(news).await;
-        ours.and(theirs)?;
+        let theirs = ours.and(theirs)?;
+        if let (Err(error), Some(line @ Line::Pair(_))) = (&news, &mut self.line)
+            && !self.is_last_round
+            && Reader(&theirs).record().is_ok()
+        {
+            // The far side goes on to another round, and such a line has no end to tell it otherwise.
+            let mut failure = Vec::new();
+            record::write(&mut failure, Err(&PortError::Engine(*error)), usize::MAX);
+            line.swap(self.manner, &failure).await?;
+        }
         let news = news?;
         let mut news = Reader(&news);
         let near = Reader(news.record()?).records()?;

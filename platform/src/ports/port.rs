@@ -36,8 +36,10 @@ const GREETING: usize = NONCE + PROOF;
 
 /// More callers than this wait in the kernel, and take no descriptor.
 const MOST_CALLERS: usize = 32;
-/// When the port is that full, a caller that has proved nothing for this long gives way.
-const GRACE: Duration = Duration::from_secs(2);
+/// When the port is that full, a silent caller gives way at once, and calls again if it is genuine. One that
+/// has been welcomed does after this long, if no caller is ready.
+const GRACE: Duration = Duration::from_secs(5);
+const ACCEPTS_PER_TURN: usize = 256;
 /// How long a caller that has been welcomed can put off the deadline of an accept.
 const TIME_TO_COMMIT: Duration = Duration::from_millis(500);
 /// A thread that waits looks again this often: another may have taken in a caller, or closed the port.
@@ -113,15 +115,14 @@ impl Drop for Queue {
 impl Queue {
     /// Takes in callers, and returns the index of the first whose handshake is over.
     fn tend(&mut self, name: &PortName) -> io::Result<Option<usize>> {
-        let is_full = self.callers.len() >= MOST_CALLERS;
-        self.callers.retain_mut(|caller| {
-            caller.advance(name).is_some()
-                && !(is_full && caller.stage == Stage::Stranger && caller.since.elapsed() > GRACE)
-        });
+        self.callers.retain_mut(|caller| caller.advance(name).is_some());
         // Each listener has its turn, so that a stream of local callers does not keep out the others.
         self.listeners.rotate_left(1);
         for listener in &self.listeners {
-            for _ in self.callers.len()..MOST_CALLERS {
+            for _ in 0..ACCEPTS_PER_TURN {
+                if !self.has_room() {
+                    break;
+                }
                 let socket = match accept_with(listener, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK) {
                     Ok(socket) => socket,
                     Err(error @ (Errno::MFILE | Errno::NFILE | Errno::NOMEM)) if self.first().is_none() => {
@@ -133,6 +134,9 @@ impl Queue {
                 let mut caller =
                     Caller { socket, stage: Stage::Stranger, since: Instant::now(), heard: Vec::new() };
                 if caller.advance(name).is_some() {
+                    if let Some(idler) = self.idler().filter(|_| self.callers.len() >= MOST_CALLERS) {
+                        self.callers.remove(idler);
+                    }
                     self.callers.push(caller);
                 }
             }
@@ -140,12 +144,23 @@ impl Queue {
         Ok(self.first())
     }
 
+    /// The caller that gives way if the port is full.
+    fn idler(&self) -> Option<usize> {
+        let silent = self.callers.iter().position(|caller| caller.stage == Stage::Stranger);
+        let stalled = || self.callers.iter().position(|caller| caller.since.elapsed() > GRACE);
+        silent.or_else(|| stalled().filter(|_| self.first().is_none()))
+    }
+
+    fn has_room(&self) -> bool {
+        self.callers.len() < MOST_CALLERS || self.idler().is_some()
+    }
+
     fn first(&self) -> Option<usize> {
         self.callers.iter().position(|caller| caller.stage == Stage::Committed)
     }
 
     fn watch(&self, vigil: &Vigil) -> io::Result<()> {
-        let listeners = self.listeners.iter().filter(|_| self.callers.len() < MOST_CALLERS);
+        let listeners = self.listeners.iter().filter(|_| self.has_room());
         let mut sockets = listeners.chain(self.callers.iter().map(|caller| &caller.socket));
         sockets.try_for_each(|socket| vigil.watch(socket.as_fd(), EventFlags::IN))
     }

@@ -103,15 +103,28 @@ pub(super) fn to_end<R>(future: impl Future<Output = R>) -> R {
 pub(super) struct Manner<'m> {
     pub mpi: &'m Mpi,
     blocks: bool,
+    /// A death among its members ends a pause with an error.
+    group: Option<CommId>,
 }
 
 impl<'m> Manner<'m> {
     pub fn blocking(mpi: &'m Mpi) -> Self {
-        Self { mpi, blocks: true }
+        Self { mpi, blocks: true, group: None }
     }
 
     pub fn polled(mpi: &'m Mpi) -> Self {
-        Self { mpi, blocks: false }
+        Self { mpi, blocks: false, group: None }
+    }
+
+    /// For a root, which waits for the other job while its own group waits for it.
+    pub fn minding(self, group: &Communicator) -> Self {
+        Self { group: Some(group.as_raw(self.mpi)), ..self }
+    }
+
+    fn expect_group(self, engine: Lent) -> Result<()> {
+        let Some(group) = self.group else { return Ok(()) };
+        // The probe is what has the engine ask after the members.
+        engine.probe(group, Rank::ANY, Tag::MAX).and(engine.expect_source(group, Rank::ANY))
     }
 
     /// Lets the owner of a polled future go on.
@@ -146,9 +159,9 @@ impl<'m> Manner<'m> {
     ) -> Result<(), PortError> {
         self.give_way().await;
         if self.blocks {
-            self.mpi.keep_vigil(deadline, watch, |_| false)?;
+            self.mpi.keep_vigil(deadline, watch, |engine| self.expect_group(engine).is_err())?;
         }
-        Ok(())
+        Ok(self.mpi.lend(|engine| self.expect_group(engine))?)
     }
 }
 

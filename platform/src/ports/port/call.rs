@@ -1,6 +1,7 @@
 //! The caller's side of a port.
 
 use std::io;
+use std::io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
@@ -20,6 +21,9 @@ use crate::ports::{PortError, deadline_after, handover};
 const TIME_TO_REACH: Duration = Duration::from_secs(4);
 /// How soon to try again when the kernel's queue for a port on this host is full.
 const RETRY_INTERVAL: Duration = Duration::from_millis(20);
+
+/// A port that is full hangs up on callers that are slow to say hello.
+const MOST_CALLS: u32 = 5;
 
 struct Attempt {
     address: String,
@@ -87,8 +91,25 @@ pub(in crate::ports) async fn call<'m>(
 ) -> Result<Line<'m>, PortError> {
     let name = PortName::parse(name)?;
     let deadline = deadline_after(timeout.or(Some(manner.mpi.policy().connect_timeout)));
+    let mut calls = 0;
+    loop {
+        let mut was_hung_up_on = false;
+        calls += 1;
+        match call_once(manner, &name, deadline, &mut was_hung_up_on).await {
+            Err(PortError::BadPort(_)) if was_hung_up_on && calls < MOST_CALLS => {}
+            line => return line,
+        }
+    }
+}
+
+async fn call_once<'m>(
+    manner: Manner<'m>,
+    name: &PortName,
+    deadline: Option<Instant>,
+    was_hung_up_on: &mut bool,
+) -> Result<Line<'m>, PortError> {
     let (mut attempts, mut failures) = (Vec::new(), Vec::new());
-    for (address, socket) in dial(manner, &name, deadline).await? {
+    for (address, socket) in dial(manner, name, deadline).await? {
         match socket.and_then(|socket| Ok((socket, random().map_err(io::Error::other)?))) {
             Ok((socket, nonce)) => {
                 attempts.push(Attempt { address, socket, nonce, has_greeted: false, heard: Vec::new() });
@@ -101,13 +122,16 @@ pub(in crate::ports) async fn call<'m>(
         let now = Instant::now();
         for index in (0..attempts.len()).rev() {
             let attempt = &mut attempts[index];
-            let committed = attempt.advance(&name, now >= late).and_then(|proof| {
+            let committed = attempt.advance(name, now >= late).and_then(|proof| {
                 Ok(proof.map(|proof| send(&attempt.socket, &proof, SendFlags::NOSIGNAL)).transpose()?)
             });
             match committed {
                 Ok(None) => {}
                 Ok(Some(_)) => return Ok(Line::called(attempts.swap_remove(index).socket, deadline)),
-                Err(error) => failures.push(format!("{}: {error}", attempts.swap_remove(index).address)),
+                Err(error) => {
+                    *was_hung_up_on |= matches!(error.kind(), UnexpectedEof | ConnectionReset | BrokenPipe);
+                    failures.push(format!("{}: {error}", attempts.swap_remove(index).address));
+                }
             }
         }
         if attempts.is_empty() {
