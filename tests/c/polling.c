@@ -34,7 +34,7 @@ static void round_of_calls(int round) {
     MPI_Allreduce(out, in, bytes, MPI_UINT8_T, MPI_SUM, WORLD);
 }
 
-/* Messages of all sizes, and collectives. None has been sent before, so the first use of each path counts. */
+/* Messages of all sizes, and collectives. None has run before, so the first use of each path counts. */
 static void traffic(void) {
     double end = now() + SECONDS;
     for (int round = 0, goes_on = 1; goes_on; round++) {
@@ -118,6 +118,8 @@ int main(int argc, char **argv) {
     pthread_t reporter;
     CHECK(size == 2 && pthread_create(&reporter, NULL, report, NULL) == 0);
     touch_own_memory();
+    /* A rank that is still touching its memory shows no sign of life. */
+    OK(MPI_Barrier(WORLD));
     trap_system_calls();
     allocations = 0;
     long before = faults_so_far();
