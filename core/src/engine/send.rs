@@ -159,6 +159,8 @@ impl State<'_> {
     }
 
     fn send_to_self(&mut self, id: Id<Request>) {
+        // A probe may be waiting for it, and no poll will find it.
+        self.has_news = true;
         let request = &self.requests[id];
         let (me, envelope, data) = (self.me(), request.envelope(), request.data());
         let may_store = !request.is_synchronous() && data.len() <= LONGEST_STORED_SELF_SEND;

@@ -187,6 +187,19 @@ fn a_request_that_another_thread_ends_with_no_message_wakes_the_loop() {
 }
 
 #[test]
+fn a_message_to_self_wakes_the_loop_though_its_send_has_not_ended() {
+    let mpi = dunlin::init_with(&Settings::default()).unwrap();
+    let (executor, me) = (Executor::new(&mpi), mpi.self_comm());
+    for (bytes, mode) in [(1, dunlin::SendMode::Synchronous), (1 << 20, dunlin::SendMode::Standard)] {
+        while executor.turn(Duration::ZERO) {}
+        let sending = me.send(vec![0u8; bytes], Rank(0), TAG).mode(mode).start().unwrap();
+        assert!(executor.turn(Duration::ZERO));
+        drop(executor.block_on(me.claim_async(Rank(0), TAG)).unwrap());
+        sending.wait().unwrap();
+    }
+}
+
+#[test]
 fn an_idle_rank_is_not_woken_even_when_its_link_is_full() {
     let is_measured = AtomicBool::new(false);
     pairs(|mpi, other| {
