@@ -40,7 +40,7 @@ fn poll_over<R: Runtime>(watched: &impl Watched<R>, context: &mut Context<'_>) -
 ///     let receiving = me.receive(vec![0; 2], Rank(0), Tag(0)).start()?;
 ///     me.send(vec![1, 2], Rank(0), Tag(0)).await?;
 ///     let (values, _) = receiving.await?;
-///     dunlin::Result::Ok(values)
+///     Ok::<_, dunlin::Error>(values)
 /// });
 /// let values = loop {
 ///     if let Poll::Ready(values) = task.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
