@@ -29,6 +29,16 @@ impl Control {
         self.0.word(1)
     }
 
+    /// Zero, or one more than the last peer that had no room for the rank since it last set its bell.
+    pub fn refused_by(self) -> Word {
+        self.0.word(2)
+    }
+
+    /// Whether the rank will send to `peer` as soon as it is woken.
+    pub fn sleeps_for_room_at(self, peer: Peer) -> bool {
+        self.bell().seems_asleep() && self.refused_by().load(Relaxed) == peer.0 + 1
+    }
+
     fn presence(self) -> Word {
         self.0.word(16)
     }

@@ -212,8 +212,8 @@ impl<H: Host> Endpoint<'_, H> {
         }
     }
 
-    /// Those that are left out have their turn soon: a sleeper that is woken sends, and a call is followed by
-    /// another at the latest when the inbox is next empty.
+    /// Those that are left out have their turn soon: only sleepers that still have something to send here
+    /// count as woken, and a call is followed by another at the latest when the inbox is next empty.
     #[cold]
     fn tell_held_up(&mut self) {
         let (set, ranks, woken) = (self.layout.held_up(self.rank), self.layout.geometry.ranks, Cell::new(0));
@@ -222,7 +222,7 @@ impl<H: Host> Endpoint<'_, H> {
             set.drain_word(self.last_held_up, ranks)
         });
         self.inbox.call_held_up(held_up, |sender| {
-            woken.set(woken.get() + u32::from(self.layout.control(sender).bell().seems_asleep()));
+            woken.set(woken.get() + u32::from(self.layout.control(sender).sleeps_for_room_at(self.rank)));
             tell(&self.layout, &self.host, sender);
         });
     }

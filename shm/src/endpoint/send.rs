@@ -203,6 +203,11 @@ impl<H: Host> Endpoint<'_, H> {
         if let Some(loss) = self.layout.control(peer).departure() {
             self.end(peer, loss);
         }
-        self.try_claim(peer, len)
+        let (place, refused_by) = (self.try_claim(peer, len), self.layout.control(self.rank).refused_by());
+        // Every sender to this rank reads that line, so a rank that spins must not keep writing it.
+        if place.is_none() && self.layout.control(self.rank).bell().seems_asleep() {
+            refused_by.store(peer.0 + 1, Relaxed);
+        }
+        place
     }
 }

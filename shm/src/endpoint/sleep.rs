@@ -23,6 +23,8 @@ impl<H: Host> Endpoint<'_, H> {
     /// caller must fence for them before it looks for work.
     pub(crate) fn set_bell(&mut self, how: u32) -> bool {
         self.check_claimant();
+        // The poll before the sleep tries the held-up sends again.
+        self.layout.control(self.rank).refused_by().store(0, Relaxed);
         let before = self.bell().0.fetch_or(how, Release);
         fence(SeqCst);
         // Only sends by ring skip the fence, and whoever takes a ring from now on fences and sees the bell.

@@ -95,21 +95,26 @@ fn a_full_inbox_wakes_all_its_held_up_senders_but_few_in_vain() {
     let mut ranks = (0..600).map(|index| Rank::with(&segment, index, |it| it.crowded = true));
     let mut receiver = ranks.next().unwrap();
     let mut senders = Vec::from_iter(ranks.map(|rank| (rank, FRAMES_EACH)));
-    let (frames, mut turns) = (senders.len() * FRAMES_EACH, 0);
+    let (mut frames, mut turns) = (senders.len() * FRAMES_EACH, 0);
     for round in 0..frames {
-        for (sender, unsent) in senders.iter_mut().filter(|(_, unsent)| *unsent > 0) {
+        for (index, (sender, unsent)) in senders.iter_mut().enumerate().filter(|(_, sender)| sender.1 > 0) {
             // One that is held up runs only when it has been told of room.
             if round == 0 || sender.poll() {
                 turns += 1;
                 while *unsent > 0 && sender.try_send(0, b"report") {
                     *unsent -= 1;
                 }
+                // These give up, and go to sleep with their names still among those held up.
+                if (100..400).contains(&index) {
+                    frames -= std::mem::take(unsent);
+                }
                 assert_eq!(sender.shm.prepare_sleep(), Wake::Arranged);
+                assert!(*unsent == 0 || !sender.try_send(0, b"report"));
             }
         }
         while receiver.poll() {}
         if receiver.log.frames.len() == frames {
-            return assert!(turns < 4 * senders.len(), "{turns} turns");
+            return assert!(turns < 2 * senders.len(), "{turns} turns");
         }
     }
     panic!("a held-up sender was never called");
