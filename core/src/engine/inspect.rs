@@ -131,7 +131,9 @@ impl<'e, 'm> Inspection<'e, 'm> {
             };
             [id.bits().into(), stage]
         });
-        progress.fold(mix(self.pulse(), self.messages().count() as u64), mix)
+        let notices = self.links().flat_map(|link| [link.notices_sent, link.notices_heard]).map(u64::from);
+        let rest = [self.messages().count() as u64, self.is_at_rest().into()];
+        progress.chain(notices).chain(rest).fold(self.pulse(), mix)
     }
 
     /// Whether nothing is half done, so that only a call or a new frame can move anything.
