@@ -5,6 +5,7 @@ mod collectives;
 mod embedding;
 mod failures;
 mod guest;
+mod hangs;
 mod install;
 mod local_calls;
 mod names;

@@ -12,6 +12,7 @@ mod job;
 mod messages;
 mod mismatch;
 mod pressure;
+mod rest;
 mod scale;
 mod tap;
 
