@@ -46,3 +46,11 @@ fn workers_are_spawned_with_or_without_a_launcher() {
         assert_eq!(output, "4 workers found 9592 primes\n");
     }
 }
+
+#[test]
+#[ignore = "takes 5 s"]
+fn a_deadlock_is_explained_in_the_names_of_rust() {
+    let text = run(installed("mpirun").args(["-n", "4", env!("CARGO_BIN_EXE_deadlock")])).exits(125);
+    assert!(text.contains(": receive from rank 1, tag 7, on the world\n"), "{text}");
+    assert!(text.contains("ranks 1-3 call broadcast with root 0; rank 0 has not called it"), "{text}");
+}

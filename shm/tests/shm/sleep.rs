@@ -96,7 +96,7 @@ fn a_full_inbox_wakes_all_its_held_up_senders_but_few_in_vain() {
     let mut receiver = ranks.next().unwrap();
     let mut senders = Vec::from_iter(ranks.map(|rank| (rank, FRAMES_EACH)));
     let (mut frames, mut turns) = (senders.len() * FRAMES_EACH, 0);
-    for round in 0..frames {
+    for round in 0..senders.len() * FRAMES_EACH {
         for (index, (sender, unsent)) in senders.iter_mut().enumerate().filter(|(_, sender)| sender.1 > 0) {
             // One that is held up runs only when it has been told of room.
             if round == 0 || sender.poll() {
