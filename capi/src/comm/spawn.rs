@@ -112,33 +112,32 @@ fn start(
 ) -> Result {
     give_child(comm, MPI_INFO_NULL, new, || {
         let (parents, root) = (borrow(comm)?, engine::rank(root));
+        ensure!(parents.remote_size().is_none(), MPI_ERR_COMM, "spawning needs an intracommunicator");
         // A root whose arguments are wrong still takes part, with no program, so that all ranks fail.
         let (read, mistake) = match (parents.rank() == root).then(read).transpose() {
             Ok(read) => (read, None),
             Err(failure) => (None, Some(failure)),
         };
         let (programs, asked) = read.unwrap_or_default();
+        // Nothing collective may follow the spawn, which can fail in different ways on different ranks.
+        let asked = share(&parents, root, asked)?;
         let children = runtime::mpi().spawn(&parents, root, &programs);
-        if !matches!(children, Err(SpawnError::Engine(_))) {
-            let started = children.as_ref().map_or(&[][..], |children| &children.counts);
-            report(&parents, root, asked, started, codes)?;
-        }
+        report(&asked, children.as_ref().map_or(&[], |children| &children.counts), codes)?;
         mistake.map_or_else(|| Ok(Some(keep(children?.comm))), Err)
     })
 }
 
-/// Fills in a code for each process that the root has asked for.
-fn report(
-    parents: &Communicator,
-    root: Rank,
-    mut asked: Vec<c_int>,
-    started: &[u32],
-    codes: Out<c_int>,
-) -> Result {
+/// The root's numbers of processes.
+fn share(parents: &Communicator, root: Rank, mut asked: Vec<c_int>) -> Result<Vec<c_int>> {
     let mut programs = [asked.len() as u32];
     parents.broadcast(&mut programs[..], root).run()?;
     asked.resize(programs[0] as usize, 0);
     parents.broadcast(&mut asked[..], root).run()?;
+    Ok(asked)
+}
+
+/// Fills in a code for each process that the root has asked for.
+fn report(asked: &[c_int], started: &[u32], codes: Out<c_int>) -> Result {
     if codes.optional().is_some() {
         // SAFETY: the standard has the caller provide a code for each process asked for.
         let mut codes = unsafe { codes.slice(asked.iter().copied().map(i64::from).sum::<i64>()) }?.iter_mut();
