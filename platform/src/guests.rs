@@ -67,8 +67,8 @@ pub(crate) struct Guests {
     guests: Vec<Guest>,
     halls: Vec<Option<Hall>>,
     tcp: Option<(Box<Remote>, [u8; 32])>,
-    /// By which an RDMA card is opened for the first guest that needs `tcp`.
-    unapplied: Option<Box<Settings>>,
+    /// By which an RDMA card is opened for the first guest that needs `tcp`, and this process's rank.
+    unapplied: Option<(Box<Settings>, u32)>,
     tcp_watched: Option<i32>,
     over_tcp: usize,
     /// Guests with no way, whose loss the next poll reports.
@@ -140,7 +140,7 @@ impl Guests {
                 let secret = crate::join::random().map_err(io::Error::other)?;
                 let membership = Membership { identity: identity(me), size: 0, secret: Secret::new(secret) };
                 let tcp = Tcp::listen(options)?.join(membership, |_| Err(io::ErrorKind::NotFound.into()));
-                self.unapplied = Some(Box::new(settings.clone()));
+                self.unapplied = Some((Box::new(settings.clone()), me.rank.0));
                 unmade.insert((Box::new(Remote::new(tcp)), secret))
             }
         };
@@ -201,8 +201,9 @@ impl Guests {
     /// Gives ways to guests that are new, or have been reported lost. Each comes with its process id.
     pub fn introduce(&mut self, shm: Option<Shm>, places: usize, guests: Vec<(Peer, u32, Reach)>) {
         let needs_tcp = guests.iter().any(|(_, _, reach)| matches!(reach, Reach::Tcp(..)));
-        if let Some(settings) = self.unapplied.take_if(|_| needs_tcp) {
-            self.tcp = self.tcp.take().map(|(tcp, secret)| (Box::new(tcp.with_card(&settings)), secret));
+        if let Some((settings, rank)) = self.unapplied.take_if(|_| needs_tcp) {
+            self.tcp =
+                self.tcp.take().map(|(tcp, secret)| (Box::new(tcp.with_card(&settings, rank)), secret));
         }
         let index = self.halls.iter().position(Option::is_none).unwrap_or(self.halls.len());
         let mut hall = shm.map(|shm| Hall::new(shm, places));

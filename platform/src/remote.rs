@@ -10,6 +10,7 @@ use dunlin_verbs::Plain;
 
 pub(crate) use self::rdma::Rdma;
 use crate::Settings;
+use crate::error::say;
 
 /// The transport between hosts.
 #[cfg_attr(feature = "verbs", expect(clippy::large_enum_variant, reason = "a process has only one"))]
@@ -34,11 +35,17 @@ impl Remote {
         Self::Tcp(Plain::new(tcp))
     }
 
-    /// Adds verbs, if the settings allow and the host has them, before there is any peer. It warns of nothing.
-    pub fn with_card(self, settings: &Settings) -> Self {
+    /// Adds verbs, if the settings allow and the host has them, before there is any peer. It warns only if they
+    /// are forced, and cannot be had.
+    pub fn with_card(self, settings: &Settings, rank: u32) -> Self {
         match (self, Rdma::open(settings, true)) {
             (Self::Tcp(plain), Ok(rdma)) => rdma.beside(plain.into_channel(), None),
-            (unchanged, _) => unchanged,
+            (unchanged, opened) => {
+                if let Err(error) = opened {
+                    say(rank, format_args!("warning: other jobs are reached through TCP: {error}"));
+                }
+                unchanged
+            }
         }
     }
 

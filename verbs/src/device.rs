@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Arc;
-use std::{fmt, io};
+use std::{fmt, fs, io};
 
 use rustix::event::epoll;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -125,7 +125,9 @@ fn choose(options: &Options) -> io::Result<(Card, Choice)> {
 /// How much this process may register, once its soft limit is as high as it can be.
 fn lock_limit() -> usize {
     let limit = getrlimit(Resource::Memlock);
-    if capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK)) {
+    // In a user namespace the capability shows, but the kernel does not honour it here.
+    let is_nested = || fs::read_to_string("/proc/self/uid_map").is_ok_and(|map| !map.contains("4294967295"));
+    if capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK)) && !is_nested() {
         return usize::MAX;
     }
     let raised = setrlimit(Resource::Memlock, Rlimit { current: limit.maximum, ..limit });
@@ -173,8 +175,9 @@ impl Device {
                 "only {has} KiB of memory may be locked, and verbs needs {needs}; {RAISE_LOCK_LIMIT}"
             )));
         }
-        let (card, Choice { number, port, gid }) = choose(options)?;
+        // Some providers pin memory as they open a device, after which this would come too late.
         let forks_are_safe = sys::protect_forks();
+        let (card, Choice { number, port, gid }) = choose(options)?;
         let address = Address {
             fabric: gid.fabric,
             lid: port.lid,

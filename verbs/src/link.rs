@@ -94,6 +94,11 @@ impl Link {
         self.stage < Stage::Open
     }
 
+    /// The peer's port, if it is known and the queue pair could not be connected to it.
+    pub fn unconnected_path(&self, setup: &Setup) -> Option<Address> {
+        (self.stage == Stage::Calling && !self.path.is_at(&setup.address)).then_some(self.path)
+    }
+
     pub fn is_probing(&self) -> bool {
         self.stage == Stage::Probing
     }

@@ -1,7 +1,7 @@
 //! The cards of this host, and their ports.
 
 use std::net::Ipv6Addr;
-use std::{io, ptr, slice};
+use std::{fs, io, ptr, slice};
 
 use ibverbs::GidEntry;
 use ibverbs_sys as ffi;
@@ -12,11 +12,22 @@ use crate::address::{Fabric, Gid};
 /// `IBV_QPF_GRH_REQUIRED`, which virtual ports have.
 const NEEDS_GIDS: u8 = 1;
 
+/// The vendor's OUI, and its PCI id.
+const MELLANOX: [u32; 2] = [0x02c9, 0x15b3];
+
+/// Until mid-2022 the mlx5 provider overran a send queue with a bind that wrapped round its end. The name of
+/// its file, `libmlx5.so.1.ABI.RELEASE.PATCH`, tells the release of rdma-core.
+fn mlx5_binds_safely(maps: &str) -> bool {
+    let release = || maps.split_once("/libmlx5.so.1.")?.1.split(['.', '\n']).nth(1)?.parse::<u32>().ok();
+    release().is_some_and(|release| release >= 44)
+}
+
 /// An open device.
 pub(crate) struct Card {
     pub name: String,
     pub(super) context: Owned<ffi::ibv_context>,
     pub(super) limits: ffi::ibv_device_attr,
+    has_windows: bool,
 }
 
 pub(crate) struct Port {
@@ -80,7 +91,12 @@ impl Card {
         let mut limits = ffi::ibv_device_attr::default();
         // SAFETY: the context is open, and only `limits` is written.
         checked(unsafe { ffi::ibv_query_device(context.raw(), &mut limits) })?;
-        Ok(Self { name, context, limits })
+        let is_offered =
+            limits.device_cap_flags & ffi::IBV_DEVICE_MEM_WINDOW_TYPE_2B != 0 && limits.max_mw > 0;
+        let binds_safely =
+            || fs::read_to_string("/proc/self/maps").is_ok_and(|maps| mlx5_binds_safely(&maps));
+        let has_windows = is_offered && (!MELLANOX.contains(&limits.vendor_id) || binds_safely());
+        Ok(Self { name, context, limits, has_windows })
     }
 
     pub fn ports(&self) -> u8 {
@@ -94,7 +110,7 @@ impl Card {
 
     /// Whether it has windows that only the peer of one queue pair can use.
     pub fn has_windows(&self) -> bool {
-        self.limits.device_cap_flags & ffi::IBV_DEVICE_MEM_WINDOW_TYPE_2B != 0 && self.limits.max_mw > 0
+        self.has_windows
     }
 
     /// The most entries in a send queue, a shared receive queue and a completion queue.
@@ -145,5 +161,14 @@ impl Card {
             Some(Gid { index: gid_index.try_into().ok()?, fabric, value })
         });
         Ok(gids.collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_a_known_and_recent_mlx5_provider_binds_windows() {
+        let safe = |file| super::mlx5_binds_safely(&format!("7f00-7f10 r--p 0 08:01 12 /usr/lib/{file}\n"));
+        assert!(safe("libmlx5.so.1.24.44.0") && !safe("libmlx5.so.1.22.39.0") && !safe("libmlx5.so.1"));
     }
 }

@@ -7,7 +7,7 @@ use std::{io, slice};
 
 use ibverbs::ibv_access_flags as Flags;
 use ibverbs_sys as ffi;
-use memmap2::{MmapOptions, MmapRaw};
+use memmap2::{Advice, MmapOptions, MmapRaw};
 
 use super::{Card, Owned, provided};
 
@@ -122,6 +122,8 @@ impl Pool {
 
     pub fn new(domain: &Arc<Domain>, slots: u16) -> io::Result<Self> {
         let memory = MmapRaw::from(MmapOptions::new().len(usize::from(slots) * Self::SLOT_LEN).map_anon()?);
+        // A child has no use for it, and on an older kernel would part this process from the card's pages.
+        memory.advise(Advice::DontFork)?;
         // SAFETY: the card writes only slots that an inbox has posted, which it does not look at meanwhile.
         let registration =
             unsafe { Registration::new(domain, memory.as_mut_ptr(), memory.len(), Access::Local) }?;
@@ -155,7 +157,7 @@ impl Drop for Pool {
         // SAFETY: it is not used again. The card holds the pages, not the addresses, so it can go first.
         let memory = unsafe { ManuallyDrop::take(&mut self.memory) };
         if self.registration.raw.is_inherited() {
-            // On an older kernel the child never had the mapping, and may have put something else there.
+            // The child never had the mapping, and may have put something else there.
             mem::forget(memory);
         }
     }

@@ -64,7 +64,7 @@ pub(super) struct Links {
     pub refusals: Refusals,
     /// Peers to which the channel must say goodbye.
     goodbyes: Vec<Peer>,
-    /// Ports that a probe did not reach, so that their other ranks need not be waited for.
+    /// Ports that could not be reached, so that their other ranks need not be waited for.
     unreachable: Vec<Address>,
     /// Why the card can no longer be used.
     pub breakdown: Option<String>,
@@ -241,11 +241,24 @@ impl Links {
                     greeting.and_then(|greeting| link.hear(&greeting, &self.setup).map_err(Fallback::Failed));
                 match heard {
                     Ok(()) => {}
-                    Err(fallback) if link.is_unopened() => self.fall_back(peer, fallback),
+                    Err(fallback) if link.is_unopened() => {
+                        // Looking for a route that does not exist blocks for as long as the kernel tries.
+                        if let Some(path) = link.unconnected_path(&self.setup) {
+                            self.give_up_on(path);
+                        }
+                        self.fall_back(peer, fallback);
+                    }
                     Err(_) => self.fail(index, &"the other end gave it up"),
                 }
             }
             _ => {}
+        }
+    }
+
+    /// Spares the other ranks behind a port the wait, unless it is known to work.
+    fn give_up_on(&mut self, port: Address) {
+        if self.all(|link| link.is_unopened() || !link.path.is_at(&port)) {
+            self.unreachable.push(port);
         }
     }
 

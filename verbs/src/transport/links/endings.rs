@@ -54,8 +54,8 @@ impl Links {
         let (peer, path) = (link.peer, link.path);
         let (is_probing, heard_goodbye) = (link.is_probing(), link.heard_goodbye());
         if link.is_unopened() {
-            if is_probing && self.all(|other| other.is_unopened() || !other.path.is_at(&path)) {
-                self.unreachable.push(path);
+            if is_probing {
+                self.give_up_on(path);
             }
             let why = format!(
                 "its port at {} does not answer packets of {} bytes: {cause}; check the fabric, or set \
