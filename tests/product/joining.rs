@@ -11,7 +11,10 @@ use crate::support::{Settings, TCP};
 fn together(commands: impl IntoIterator<Item = Command>, settings: Settings) -> String {
     let names = Scratch::create();
     let commands = commands.into_iter().map(|mut command| {
-        command.env("DUNLIN_NAMES_DIR", names.join("")).env("DUNLIN_IFACE", "lo").envs(settings.iter().copied());
+        command
+            .env("DUNLIN_NAMES_DIR", names.join(""))
+            .env("DUNLIN_IFACE", "lo")
+            .envs(settings.iter().copied());
         thread::spawn(move || run(&mut command))
     });
     let outcomes = Vec::from_iter(Vec::from_iter(commands).into_iter().map(|thread| thread.join().unwrap()));
@@ -46,7 +49,10 @@ fn jobs_meet_part_and_fail() {
             let client = if case == "unnoticed" { 0 } else { 2 };
             together([side(2, case, "server", count), side(client, case, "client", count)], settings);
         }
-        together([(2, "server"), (2, "client"), (0, "client")].map(|(n, role)| side(n, "three", role, "1")), settings);
+        together(
+            [(2, "server"), (2, "client"), (0, "client")].map(|(n, role)| side(n, "three", role, "1")),
+            settings,
+        );
     }
     together(["server", "client"].map(|role| side(0, "threads", role, "5")), &[]);
     together(["server", "client"].map(|role| side(0, "goodbye", role, "1")), &[]);

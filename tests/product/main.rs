@@ -7,6 +7,7 @@ mod failures;
 mod guest;
 mod hangs;
 mod install;
+mod joining;
 mod local_calls;
 mod names;
 mod reductions;

@@ -54,3 +54,21 @@ fn a_deadlock_is_explained_in_the_names_of_rust() {
     assert!(text.contains(": receive from rank 1, tag 7, on the world\n"), "{text}");
     assert!(text.contains("ranks 1-3 call broadcast with root 0; rank 0 has not called it"), "{text}");
 }
+
+#[test]
+fn the_lobby_admits_a_lone_worker_and_a_job_of_three() {
+    let (program, names) = (env!("CARGO_BIN_EXE_lobby"), dunlin_tests::Scratch::create());
+    let (mut server, mut alone, mut job) =
+        (dunlin_tests::command(program), dunlin_tests::command(program), installed("mpirun"));
+    let commands = [
+        server.args(["server", "room", "4"]),
+        alone.args(["worker", "room"]),
+        job.args(["-n", "3", program, "worker", "room"]),
+    ];
+    let outputs = std::thread::scope(|scope| {
+        let start =
+            commands.map(|command| command.env("DUNLIN_NAMES_DIR", names.join("")).env("DUNLIN_IFACE", "lo"));
+        start.map(|command| scope.spawn(|| run(command))).map(|thread| thread.join().unwrap().succeeds())
+    });
+    assert_eq!(outputs.concat(), "4 workers, whose squares add up to 30\n");
+}
