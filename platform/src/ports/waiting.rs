@@ -7,13 +7,10 @@ use std::any::Any;
 use std::future::poll_fn;
 use std::io;
 use std::mem::ManuallyDrop;
-use std::os::fd::BorrowedFd;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Instant;
-
-use rustix::event::epoll::EventFlags;
 
 use super::{Policy, PortError};
 use crate::buffers::Buffers;
@@ -76,13 +73,6 @@ impl Mpi {
             (!is_kept || done(engine)).then_some(())
         });
         self.with_guests(|guests| guests.end_vigil(number))
-    }
-
-    /// Blocks until `descriptor` is readable, or the deadline. It may return early.
-    #[allow(dead_code)]
-    pub(crate) fn await_readable(&self, descriptor: BorrowedFd, deadline: Option<Instant>) -> io::Result<()> {
-        let watch = |vigil: &Vigil| vigil.watch(descriptor, EventFlags::IN);
-        self.keep_vigil(deadline, watch, |_| false).map_err(io::Error::other)
     }
 }
 
