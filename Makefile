@@ -72,7 +72,9 @@ demo: all
 	$(TREE)/bin/mpicc -O2 examples/c/pi.c -o $(BUILT)/pi -lm
 	$(TREE)/bin/mpirun -n 4 $(BUILT)/pi
 
+# The tests install the product. Linking it keeps only one core busy, so they are compiled meanwhile.
 test:
+	$(MAKE) all & $(CARGO) test --locked --workspace --no-run; compiled=$$?; wait $$! && exit $$compiled
 	$(CARGO) test --locked --workspace
 
 install: all

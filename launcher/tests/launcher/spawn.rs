@@ -90,8 +90,10 @@ fn a_plain_pmi_client_can_spawn() {
 #[test]
 fn the_universe_has_the_slots_and_room_for_all_that_run() {
     let (rig, show) = (Rig::new(), "pmi get_universe_size; echo ${reply##*=}");
-    let parent = format!("{show}; spawn 3 ./child; await sizes; verdict 1");
-    assert_eq!(family(&rig, "-n 1 -H localhost:2", &parent, show).lines(), ["2", "4", "4", "4"]);
-    assert_eq!(family(&rig, "-n 1 -usize 9", &parent, show).lines(), ["9"; 4]);
+    let parent = format!("{show}; spawn 3 ./child; await sizes; verdict 1; touch kept");
+    // A child that ends while it is on trial has failed.
+    let child = format!("{show}; until [ -e kept ]; do sleep 0.01; done");
+    assert_eq!(family(&rig, "-n 1 -H localhost:2", &parent, &child).lines(), ["2", "4", "4", "4"]);
+    assert_eq!(family(&Rig::new(), "-n 1 -usize 9", &parent, &child).lines(), ["9"; 4]);
     assert!(rig.run("", show).lines().iter().all(|&size| size == "-1"));
 }
