@@ -26,8 +26,8 @@ std::thread_local! {
 /// A fresh region for one execution. It lasts until the next call.
 pub fn layout(geometry: Geometry) -> Layout {
     let area = MEMORY.with(|memory| memory.share().area).part(0, geometry.bytes());
-    // Only the header has words beyond the first two of a line, and each one costs time.
-    let is_used = |word: usize| word < geometry.header().len() || word % (LINE / 4) < 2;
+    // Only the header has words beyond the first three of a line, and each one costs time.
+    let is_used = |word: usize| word < geometry.header().len() || word % (LINE / 4) < 3;
     SHADOW.set(Shadow {
         start: area.address(),
         words: (0..area.len() / 4).map(|word| is_used(word).then(Box::default)).collect(),
