@@ -28,7 +28,7 @@ fn geometries(ranks: u32) -> [Geometry; 3] {
     let plain = least.with_inbox(512, 128 << 10).with_bulk(16);
     let best = match ranks {
         ..=8 => plain.with_rings(8, 4096, 256 << 10).with_bulk(64),
-        9..=64 => plain.with_rings(16, 256, 256 << 10).with_bulk(64),
+        9..=64 => plain.with_rings(16, 256, 64 << 10).with_bulk(64),
         65..=512 => plain.with_rings(8, 256, 64 << 10),
         _ => plain.with_rings(4, 64, 64 << 10),
     };
