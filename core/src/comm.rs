@@ -311,6 +311,12 @@ impl<'m> Comms<'m> {
         }
     }
 
+    pub fn number_of_peer(&self, id: Id<Comm>, peer: Peer) -> Option<u32> {
+        let comm = &self.comms[id];
+        let sides = [(comm.local, comm.first_local()), (comm.targets, comm.first_target())];
+        sides.into_iter().find_map(|(group, first)| Some(first + self.groups[group].members.rank_of(peer)?.0))
+    }
+
     /// Checks a send's arguments. `None` if it is to nobody.
     #[cfg_attr(unix, inline(always))]
     pub fn destination(&self, id: CommId, to: Rank, tag: Tag) -> Result<Option<(Peer, Key)>> {

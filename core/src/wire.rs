@@ -121,32 +121,36 @@ impl Cause {
     const NOBODY: u64 = u32::MAX as u64;
     const LOSSES: [Loss; 4] = [Loss::Left, Loss::Died, Loss::Unreachable, Loss::Garbled];
 
-    /// `rank` is the one that failed, and `job_size` bounds the peers that all members number alike.
-    pub fn new(error: Error, rank: Rank, job_size: u32) -> Self {
+    /// `rank` is the one that failed. A lost peer goes by its number in the communicator, since each job
+    /// numbers its peers in its own way.
+    pub fn new(error: Error, rank: Rank, number_of: impl FnOnce(Peer) -> Option<u32>) -> Self {
+        let failed_on = |rank: Rank| Self::NOBODY << 32 | u64::from(rank.0);
         Self(match error {
             Error::SizeMismatch { sender, receiver, sent_bytes, expected_bytes } => {
                 [u64::from(sender.0) << 32 | u64::from(receiver.0), sent_bytes, expected_bytes]
             }
-            Error::PeerLost { peer, loss } if peer.0 < job_size => {
-                let loss = Self::LOSSES.iter().position(|&known| known == loss).map_or(0, |at| at + 1);
-                [Self::NOBODY << 32 | u64::from(rank.0), loss as u64, peer.0.into()]
+            Error::PeerLost { peer, loss } => {
+                match Self::LOSSES.iter().position(|&known| known == loss).zip(number_of(peer)) {
+                    Some((loss, number)) => [failed_on(rank), loss as u64 + 1, number.into()],
+                    None => [failed_on(rank), 0, 0],
+                }
             }
-            Error::Abandoned { rank } => [Self::NOBODY << 32 | u64::from(rank.0), 0, 0],
-            _ => [Self::NOBODY << 32 | u64::from(rank.0), 0, 0],
+            Error::Abandoned { rank } => [failed_on(rank), 0, 0],
+            _ => [failed_on(rank), 0, 0],
         })
     }
 
-    /// The error for a rank that is told by a process of its own job, or of another.
-    pub fn error(self, same_job: bool) -> Error {
+    /// The error for a rank that is told.
+    pub fn error(self, peer_of: impl FnOnce(u32) -> Option<Peer>) -> Error {
         let Self([ranks, first, second]) = self;
         let rank = Rank(ranks as u32);
         if ranks >> 32 != Self::NOBODY {
             let sender = Rank((ranks >> 32) as u32);
             return Error::SizeMismatch { sender, receiver: rank, sent_bytes: first, expected_bytes: second };
         }
-        match Self::LOSSES.get((first as usize).wrapping_sub(1)) {
-            Some(&loss) if same_job => Error::PeerLost { peer: Peer(second as u32), loss },
-            _ => Error::Abandoned { rank },
+        match Self::LOSSES.get((first as usize).wrapping_sub(1)).zip(peer_of(second as u32)) {
+            Some((&loss, peer)) => Error::PeerLost { peer, loss },
+            None => Error::Abandoned { rank },
         }
     }
 }

@@ -1,5 +1,7 @@
 //! Peers that die, leave, join or talk nonsense.
 
+use std::cell::Cell;
+
 use dunlin_backends::random::Random;
 use dunlin_core::raw::{CommId, PeerName};
 use dunlin_core::transport::{Loss, Peer};
@@ -135,7 +137,7 @@ fn leaving_finishes_freed_requests_and_drops_those_that_nothing_can_match() {
 
 #[test]
 fn damaged_frames_never_cause_a_panic() {
-    let garbled = std::cell::Cell::new(0);
+    let garbled = Cell::new(0);
     for_seeds(1500, |seed| {
         let setup = Setup {
             is_noisy: true,
@@ -155,27 +157,35 @@ fn damaged_frames_never_cause_a_panic() {
     assert!(garbled.get() > 0);
 }
 
+fn two_jobs(seed: u64) -> Setup {
+    let jobs = vec![1 + seed as u32 % 4, 1 + seed as u32 / 4 % 5];
+    let mut setup = Setup { jobs, lingers: true, ..Setup::random(9, seed) };
+    setup.limits.budget = setup.limits.budget.max(600);
+    setup
+}
+
+/// Returns the intercommunicator, and the peers of the far job. `ready` counts the ranks that know theirs.
+async fn join(node: &Node<'_>, setup: &Setup, ready: &Cell<u32>) -> (CommId, Vec<Peer>) {
+    let (far, first) = (1 - node.job, setup.jobs[0] * (1 - node.job as u32));
+    let name = |rank| PeerName { job: setup.job_id(far), rank: Rank(rank) };
+    let peers: Vec<_> =
+        (0..setup.jobs[far]).map(|rank| node.engine().add_peer(name(rank)).unwrap()).collect();
+    node.engine().transport().numbers.added.extend(peers.iter().copied().zip((first..).map(Peer)));
+    ready.update(|count| count + 1);
+    node.until(|_| (ready.get() == setup.jobs.iter().sum()).then_some(())).await;
+    let pair = (node.rank == 0).then(|| node.engine().pair_with(peers[0], setup.seed).unwrap());
+    let inter = node.create(|engine| engine.bridge(WORLD, Rank(0), pair.unwrap_or(WORLD), Rank(0), Tag(0)));
+    let inter = inter.await.unwrap().unwrap();
+    pair.inspect(|&pair| node.free(pair));
+    (inter, peers)
+}
+
 #[test]
 fn two_jobs_join_work_together_and_part() {
     for_seeds(40, |seed| {
-        let jobs = vec![1 + seed as u32 % 4, 1 + seed as u32 / 4 % 5];
-        let mut setup = Setup { jobs: jobs.clone(), lingers: true, ..Setup::random(9, seed) };
-        setup.limits.budget = setup.limits.budget.max(600);
-        let far_job = |node: &Node| (1 - node.job, jobs[0] * (1 - node.job as u32));
-        let ready = std::cell::Cell::new(0);
+        let (setup, ready) = (two_jobs(seed), Cell::new(0));
         setup.run(async |node| {
-            let (far, first) = far_job(node);
-            let name = |rank| PeerName { job: setup.job_id(far), rank: Rank(rank) };
-            let peers: Vec<_> =
-                (0..jobs[far]).map(|rank| node.engine().add_peer(name(rank)).unwrap()).collect();
-            node.engine().transport().numbers.added.extend(peers.iter().copied().zip((first..).map(Peer)));
-            ready.update(|count| count + 1);
-            node.until(|_| (ready.get() == jobs[0] + jobs[1]).then_some(())).await;
-            let pair = (node.rank == 0).then(|| node.engine().pair_with(peers[0], seed).unwrap());
-            let inter =
-                node.create(|engine| engine.bridge(WORLD, Rank(0), pair.unwrap_or(WORLD), Rank(0), Tag(0)));
-            let inter = inter.await.unwrap().unwrap();
-            pair.inspect(|&pair| node.free(pair));
+            let (inter, peers) = join(node, &setup, &ready).await;
             all_kinds(node, Seat::new(node, inter, node.job as u64), seed, 40).await;
             let merged = node.create(|engine| engine.merge(inter, node.job == 1)).await.unwrap().unwrap();
             all_kinds(node, Seat::new(node, merged, 0), !seed, 40).await;
@@ -187,6 +197,31 @@ fn two_jobs_join_work_together_and_part() {
                 node.engine().transport().numbers.added.remove(&peer);
             }
             all_kinds(node, Seat::world(node), seed, 5).await;
+        });
+    });
+}
+
+#[test]
+fn every_rank_of_two_jobs_names_the_one_that_died() {
+    for_seeds(100, |seed| {
+        let (setup, ready, joined) = (Setup { is_tidy: false, ..two_jobs(seed) }, Cell::new(0), Cell::new(0));
+        let job = mix(&[seed]) as usize % 2;
+        let rank = mix(&[!seed]) as u32 % setup.jobs[job];
+        setup.run(async |node| {
+            let (inter, peers) = join(node, &setup, &ready).await;
+            joined.update(|count| count + 1);
+            node.until(|_| (joined.get() >= ready.get()).then_some(())).await;
+            if (node.job, node.rank) != (job, rank) {
+                node.dawdle().await;
+                let barrier = Call::plain(Kind::Barrier, 0);
+                let peer = if node.job == job { Peer(rank) } else { peers[rank as usize] };
+                let outcome = barrier.run(node, Seat::new(node, inter, node.job as u64)).await;
+                assert_eq!(outcome, Err(Error::PeerLost { peer, loss: Loss::Died }));
+                // Nobody else may go before all have their answer.
+                joined.update(|count| count + 1);
+                node.until(|_| (joined.get() == 2 * ready.get() - 1).then_some(())).await;
+            }
+            node.die();
         });
     });
 }

@@ -199,11 +199,11 @@ impl State<'_> {
             return;
         }
         if let Some(notice) = self.unexpected.find(&mut self.store, Key { source: NOTICE, ..key }) {
-            let Message { body: Body::Notice(ranks), len, envelope, peer, .. } = self.store[notice] else {
+            let Message { body: Body::Notice(ranks), len, envelope, .. } = self.store[notice] else {
                 unreachable!()
             };
             let cause = Cause([u64::from_ne_bytes(ranks), len, envelope.claim]);
-            self.fail_task(id, cause.error(peer.0 < self.job.size), false);
+            self.fail_task_as_told(id, cause);
             self.unexpected.remove(&mut self.store, notice);
             self.discard(notice);
         }
@@ -211,6 +211,16 @@ impl State<'_> {
             self.fail_task(id, Error::Abandoned { rank }, true);
         }
         self.fail_task_if_member_died(id);
+    }
+
+    #[cold]
+    fn fail_task_as_told(&mut self, id: Id<Request>, cause: Cause) {
+        let comm = self.requests[id].comm;
+        let error = cause.error(|number| {
+            let comm = comm.filter(|&comm| number < self.comms[comm].numbers())?;
+            Some(self.comms.peer_of_number(comm, number))
+        });
+        self.fail_task(id, error, false);
     }
 
     pub(super) fn fail_task_if_member_died(&mut self, id: Id<Request>) {
@@ -337,7 +347,7 @@ impl State<'_> {
     fn tell(&mut self, wire: &mut dyn Wire, id: Id<Request>, peer: Peer) -> bool {
         let Request { key: Key { context, tag, .. }, comm, .. } = self.requests[id];
         let Some((comm, error)) = comm.zip(self.task(id).error) else { unreachable!() };
-        let cause = Cause::new(error, self.comms[comm].rank, self.job.size);
+        let cause = Cause::new(error, self.comms[comm].rank, |peer| self.comms.number_of_peer(comm, peer));
         if peer == self.me() || self.peers.loss(peer).is_some() {
             return true;
         }
@@ -351,7 +361,6 @@ impl State<'_> {
     pub(super) fn on_abandon(&mut self, from: Peer, context: Context, tag: Tag, cause: Cause) {
         let link = self.peers.member(from);
         self.peers[link].notices_heard = self.peers[link].notices_heard.wrapping_add(1);
-        let error = cause.error(from.0 < self.job.size);
         let is_it = |request: &Request| {
             matches!(request.operation, Operation::Task(_))
                 && (request.key.context, request.key.tag) == (context, tag)
@@ -359,7 +368,7 @@ impl State<'_> {
         };
         let running = self.requests.iter().find(|(_, request)| is_it(request)).map(|(id, _)| id);
         if let Some(id) = running {
-            return self.fail_task(id, error, false);
+            return self.fail_task_as_told(id, cause);
         }
         let comm = self.comms.with_context(context);
         if context.is_user() || comm.is_some_and(|comm| self.comms[comm].age(tag).is_some()) {
