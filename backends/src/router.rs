@@ -167,6 +167,11 @@ impl<A: Transport, B: Transport, R: Routes> Transport for Router<A, B, R> {
         routed!(self.as_mut(), peer, |transport| transport.send_piece(peer, len, fill), self.strand(peer))
     }
 
+    #[inline]
+    fn prepare_piece(&mut self, peer: Peer, len: usize) {
+        routed!(self.as_mut(), peer, |transport| transport.prepare_piece(peer, len), ());
+    }
+
     fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {
         routed!(self.as_mut(), peer, |transport| transport.offer(peer, source), None)
     }

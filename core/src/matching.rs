@@ -20,6 +20,7 @@ use crate::{Rank, Tag};
 /// A microcontroller has no room for deep queues, and little for the tables' code: it uses the lists alone.
 const HAS_TABLES: bool = !cfg!(any(all(target_os = "none", target_pointer_width = "32"), dunlin_small));
 const SHALLOW_LIST: u32 = 4;
+/// A power of two, so that two lengths can be compared with it at once.
 const LONGEST_LIST: u32 = 128;
 
 /// Keeps one communicator's traffic apart from all others', and its own lanes apart from each other.

@@ -11,5 +11,5 @@ mod table;
 pub(crate) use arena::{Arena, Prefix};
 pub(crate) use heap::{Chain, Heap, Lease};
 pub(crate) use list::{Linked, Links, List};
-pub(crate) use pool::{Id, MAX_ENTRIES, Pool, Slots};
+pub(crate) use pool::{Entries, Id, MAX_ENTRIES, Pool, Slots};
 pub(crate) use table::{Keyed, Table};

@@ -179,7 +179,7 @@ pub trait Transport {
     }
 
     /// A shortcut for [`poll`](Self::poll): shows `take` the next frames from one peer, which may be this
-    /// process itself, looking for each up to `patience` times. `None` leaves that frame where it is, and ends
+    /// process itself, looking for the first up to `patience` times. `None` leaves that frame where it is, and ends
     /// the call as [`Enough`](Flow::Enough) does. It may stop for any reason, and must now and then, so that
     /// other peers get their turn.
     #[cfg_attr(unix, inline(always))]
@@ -198,6 +198,12 @@ pub trait Transport {
     /// waiting for it, so it may use space that unmatched messages must not hold.
     fn send_piece(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
         self.send(peer, len, fill)
+    }
+
+    /// A hint that another piece of about `len` bytes is likely, and that filling it will take a plain copy,
+    /// which would otherwise wait for the room to come into the cache.
+    fn prepare_piece(&mut self, peer: Peer, len: usize) {
+        let _ = (peer, len);
     }
 
     /// Lets the peer [`fetch`](Self::fetch) from `source`, which stays readable until it is

@@ -214,15 +214,6 @@ impl Frame {
         Some((bytes.envelope()?, bytes.0))
     }
 
-    /// The tag and data of such a frame, if it is a user's message with this context and source.
-    #[cfg_attr(unix, inline(always))]
-    pub fn parse_message(bytes: &[u8], context: Context, source: Rank) -> Option<(Tag, &[u8])> {
-        let (header, data) = bytes.split_first_chunk::<SHORTEST_EAGER_HEADER>()?;
-        let mut header = Reader(header);
-        let is_it = header.u32()? == EAGER && header.u64()? == context.0 && header.u32()? == source.0;
-        Some((Tag(header.u32()?), data)).filter(|&(tag, _)| is_it && tag <= Tag::MAX)
-    }
-
     /// The header and the data after it.
     pub fn parse(bytes: &[u8]) -> Option<(Self, &[u8])> {
         let mut bytes = Reader(bytes);

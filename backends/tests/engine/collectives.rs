@@ -129,8 +129,22 @@ fn shortcuts_and_schedules_finish_each_others_work() {
             }
         });
     });
-    // In one thread no root can answer a crowded allreduce while its leaves are still in their shortcuts.
-    assert_eq!(shortcuts.take().len(), 2 * kinds.len() - 1, "each of the others was over at once at times");
+    assert_eq!(shortcuts.take().len(), 2 * kinds.len(), "each was over at once at times");
+}
+
+#[test]
+fn crowded_ranks_need_only_two_lanes_when_every_message_waits_for_its_match() {
+    for_seeds(30, |seed| {
+        let mut setup = Setup { seed, crowded: true, ..Setup::calm(3 + seed as u32 % 3) };
+        setup.limits = setup.limits.with_requests(3).with_budget(0);
+        setup.run(async |node| {
+            let random = &mut Random::new(seed);
+            for kind in [Kind::Barrier, Kind::AllReduce, Kind::Broadcast] {
+                let call = Call { persistent: false, ..Call::random(random, kind, 12) };
+                call.make(node, Seat::world(node)).unwrap().finish(node).await.unwrap();
+            }
+        });
+    });
 }
 
 /// Runs barriers that some rank enters late.

@@ -130,13 +130,19 @@ impl Requests<'_> {
         )
     }
 
-    /// Ends the first requests, as long as that takes only the engine's shortcut. Returns how many.
+    /// Ends the requests from `first` on, as long as that takes only the engine's shortcut. Returns how many
+    /// have ended in all.
     #[inline(always)]
-    unsafe fn try_wait(&mut self, engine: &mut Engine, statuses: Out<MPI_Status>) -> Option<usize> {
+    unsafe fn try_wait(
+        &mut self,
+        engine: &mut Engine,
+        first: usize,
+        statuses: Out<MPI_Status>,
+    ) -> Option<usize> {
         let Self::Ending(handles) = self else { return None };
-        let mut ended = 0;
+        let mut ended = first;
         engine.try_wait(
-            try_id(*handles.first()?)?,
+            try_id(*handles.get(first)?)?,
             #[inline(always)]
             |found| {
                 // SAFETY: there is a status for each request.
@@ -248,18 +254,26 @@ pub unsafe fn startall(count: c_int, requests: Out<MPI_Request>) -> Result {
 pub unsafe fn waitall(count: c_int, requests: Out<MPI_Request>, statuses: Out<MPI_Status>) -> Result {
     // SAFETY: the caller's promise.
     let mut requests = unsafe { ending(count, requests) }?;
-    // SAFETY: the caller's promise.
-    let ended = engine::if_cheap(|engine| unsafe { requests.try_wait(engine, statuses) });
-    match ended.unwrap_or(0) {
-        ended if ended == requests.handles().len() => Ok(()),
+    let (count, mut ended, mut has_waited) = (requests.handles().len(), 0, false);
+    // The shortcut is tried again after each request that it has left to a wait, as long as that helps.
+    loop {
         // SAFETY: the caller's promise.
-        ended => unsafe { wait_for_rest(requests, ended, statuses) },
+        match engine::if_cheap(|engine| unsafe { requests.try_wait(engine, ended, statuses) }) {
+            Some(now) if now == count => return Ok(()),
+            Some(now) if now > ended || !has_waited => (ended, has_waited) = (now, true),
+            _ => break,
+        }
+        wait_for(requests.handles(), ended..ended + 1);
     }
+    wait_for(requests.handles(), ended..count);
+    // SAFETY: the caller's promise.
+    unsafe { requests.end_all(ended, statuses) }
 }
 
+/// Blocks in `MPI_Waitall` until some of its requests are over.
 #[inline(never)]
-unsafe fn wait_for_rest(requests: Requests, first: usize, statuses: Out<MPI_Status>) -> Result {
-    let (all, mut rest) = (requests.handles(), &requests.handles()[first..]);
+fn wait_for(all: &[MPI_Request], some: std::ops::Range<usize>) {
+    let mut rest = &all[some];
     engine::wait_in(
         "MPI_Waitall",
         move |need| Requests::Looking(all).needs(need),
@@ -273,8 +287,6 @@ unsafe fn wait_for_rest(requests: Requests, first: usize, statuses: Out<MPI_Stat
             Some(())
         },
     );
-    // SAFETY: the caller's promise.
-    unsafe { requests.end_all(first, statuses) }
 }
 
 pub unsafe fn waitany(

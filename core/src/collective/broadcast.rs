@@ -2,11 +2,20 @@
 
 use super::hosts::Across;
 use super::team::{Segments, claim};
-use super::{Collective, Role, Team, Tree, settle};
+use super::{Collective, Role, Team, Tree, settle, with};
 use crate::datatype::{Buffer, BufferMut};
-use crate::{Rank, RequestId, Result};
+use crate::{Rank, RequestId, Result, SMALL_CODE};
+
+const MOST_OF_FEW: u32 = 4;
 
 impl Team {
+    /// Whether crowded ranks do better to tell each other all at once than to wait for a root, which
+    /// would need a turn of its own in between.
+    #[inline]
+    pub(super) fn is_few(self) -> bool {
+        self.size <= MOST_OF_FEW
+    }
+
     /// The tree for messages whose size hardly counts.
     #[inline]
     pub(super) fn latency_tree(self, root: u32) -> Tree {
@@ -37,8 +46,15 @@ pub(super) async fn report_up(team: Team) {
     }
 }
 
-/// Up a flat tree and down again: most ranks run once.
+/// Up a flat tree and down again, or among few from all to all: most ranks run once.
 async fn crowded_barrier(team: Team) {
+    if team.is_few() {
+        for distance in 1..team.size {
+            team.send(team.after(distance), Buffer::EMPTY).await;
+            team.receive(team.before(distance), BufferMut::EMPTY).await;
+        }
+        return;
+    }
     report_up(team).await;
     broadcast_small(team, 0, BufferMut::EMPTY).await;
 }
@@ -58,7 +74,9 @@ pub async fn broadcast_small(team: Team, root: u32, data: BufferMut) {
 /// Leaves its sends posted. Large data flows down a binary tree in segments, so that no rank sends it
 /// more than twice. Cost: (log₂ n + segments) × 2 segment times.
 pub async fn broadcast_claimed(team: Team, root: u32, data: BufferMut) {
-    let is_small = team.size <= 3 || data.len() <= team.segment.into();
+    // Ranks that take turns on the cores of one host do better to copy from the root, all at once.
+    let is_flat = !SMALL_CODE && team.crowded && with(|run| run.state.hosts.is_none()).await;
+    let is_small = team.size <= 3 || is_flat || data.len() <= team.segment.into();
     broadcast_small(team, root, if is_small { data } else { BufferMut::EMPTY }).await;
     if is_small {
         return;

@@ -4,7 +4,7 @@
 //! and ranks that do not understand each other. At the first step that cannot be over soon it stops, and
 //! the schedule goes on from there.
 
-use super::reduce::{MOST_FLAT_NODES, is_flat, is_whole};
+use super::reduce::{is_flat, is_whole};
 use super::tree::Pairing;
 use super::{Reduction, Team};
 use crate::comm::CommId;
@@ -26,8 +26,13 @@ fn barrier(steps: &mut DirectSteps<impl Transport>, team: Team) -> Option<()> {
 
 #[inline(never)]
 fn crowded_barrier(steps: &mut DirectSteps<impl Transport>, team: Team) -> Option<()> {
+    steps.gather_from(team.size);
+    if team.is_few() {
+        return all_to_all(steps, team, 0, Buffer::EMPTY, BufferMut::EMPTY);
+    }
     let tree = team.latency_tree(0);
     tree.children(team.me).try_for_each(|child| steps.receive(child, BufferMut::EMPTY))?;
+    steps.gather_from(0);
     tree.parent(team.me).map_or(Some(()), |parent| steps.send(parent, Buffer::EMPTY))?;
     broadcast(steps, team, 0, BufferMut::EMPTY)
 }
@@ -103,17 +108,23 @@ fn all_reduce_with_twins(
     pairing.twin(team.me).map_or(Some(()), |twin| steps.send(twin, reduction.partial()))
 }
 
-/// The inner nodes of the flat tree need scratch, so theirs is left to the schedule.
 #[inline(never)]
 fn crowded_all_reduce(
     steps: &mut DirectSteps<impl Transport>,
     team: Team,
     mut reduction: Reduction,
 ) -> Option<()> {
-    let pairing = Pairing::new(team.size, 0);
-    if fold(steps, team, &mut reduction)? {
-        let (node, place) = (pairing.node(team.me), pairing.node(team.me) % MOST_FLAT_NODES);
-        (place > 0).then(|| steps.send(pairing.holder(node - place), reduction.partial()))??;
+    for circle in Pairing::new(team.size, 0).circles(team.me) {
+        if team.is_few() {
+            circle
+                .others()
+                .try_for_each(|(place, _)| steps.send(circle.opposite(place), reduction.partial()))?;
+            return reduction.absorb_circle(steps, circle);
+        } else if circle.place > 0 {
+            steps.send(circle.rank_at(0), reduction.partial())?;
+        } else {
+            reduction.absorb_circle(steps, circle)?;
+        }
     }
     broadcast(steps, team, 0, reduction.result())
 }

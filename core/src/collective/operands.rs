@@ -7,6 +7,7 @@ use core::ptr::NonNull;
 
 use super::Collective;
 use super::schedule::{attempt, raw_scratch, until};
+use super::tree::{Circle, Pairing};
 use crate::datatype::{Buffer, BufferMut, Layout};
 use crate::engine::{DirectSteps, HeadStart};
 use crate::reduce::Kernel;
@@ -116,6 +117,8 @@ impl Reduction {
 
 /// The most that a shortcut combines of a message that it did not find in the transport.
 const MOST_STAGED_BYTES: usize = 1024;
+/// The same for all the messages of a circle.
+const MOST_STAGED_FOR_CIRCLE: usize = 4096;
 
 /// For the shortcuts, in which the input stands for this rank's partial result.
 impl Reduction {
@@ -167,6 +170,34 @@ impl Reduction {
             combine(stage.as_ptr().cast());
         }
         steps.done.combinations += 1;
+        self.input = self.output.0;
+        Some(())
+    }
+
+    /// Combines the partial results of a circle of several ranks. It takes all of them or none, since a
+    /// schedule could not go on from a stage.
+    pub(super) fn absorb_circle(
+        &mut self,
+        steps: &mut DirectSteps<impl Transport>,
+        circle: Circle,
+    ) -> Option<()> {
+        let (Combiner::Kernel(kernel), len) = (self.arithmetic.combiner, self.bytes() as usize) else {
+            return None;
+        };
+        (len <= MOST_STAGED_FOR_CIRCLE / circle.size as usize).then_some(())?;
+        let mut stage = MaybeUninit::<[u8; MOST_STAGED_FOR_CIRCLE]>::uninit();
+        let stage = stage.as_mut_ptr().cast::<u8>();
+        let slot = |place: u32| stage.wrapping_add(place as usize * len);
+        // SAFETY: the stage has a slot for each place, and outlives these buffers.
+        let buffer = |place| unsafe { BufferMut::bytes(slot(place), len) };
+        steps.receive_all(circle.others().map(|(place, rank)| (rank, buffer(place))))?;
+        buffer(circle.place).copy_from(&self.partial());
+        for (left, right) in Pairing::new(circle.size, 0).combinations() {
+            // SAFETY: the elements are plain, and each slot has been filled with as many as the input has.
+            unsafe { kernel.apply(slot(left), slot(right), slot(left), self.input.count as usize) };
+        }
+        self.result().copy_from(&buffer(0).as_buffer());
+        steps.done.combinations += circle.size - 1;
         self.input = self.output.0;
         Some(())
     }

@@ -6,16 +6,13 @@ use super::hosts::Across;
 use super::operands::{Arithmetic, Elements, ElementsMut};
 use super::schedule::Kept;
 use super::team::{Segments, claim};
-use super::tree::Pairing;
+use super::tree::{Circle, Pairing};
 use super::{Collective, Reduction, Role, Sides, Team, Tree, settle};
 use crate::{Argument, Error, Rank, RequestId, Result};
 
 /// Above these sizes, halving saves more in copying and arithmetic than its extra rounds cost.
 const MOST_WHOLE_BYTES: u64 = 8 << 10;
 const MOST_WHOLE_BYTES_FOR_TWO: u64 = 64 << 10;
-
-/// How many nodes one inner node of a flat tree combines.
-pub(super) const MOST_FLAT_NODES: u32 = 1 << Tree::FLAT_BITS;
 
 /// Whether ranks with processors of their own reduce so many bytes in one piece.
 #[cfg_attr(unix, inline(always))]
@@ -26,7 +23,7 @@ pub(super) fn is_whole(team: Team, bytes: u64) -> bool {
 
 /// Whether crowded ranks reduce so many bytes over a flat tree.
 pub(super) fn is_flat(team: Team, bytes: u64) -> bool {
-    bytes <= u64::from(team.segment / MOST_FLAT_NODES)
+    bytes <= u64::from(team.segment >> Tree::FLAT_BITS)
 }
 
 /// How the elements of a reduce-scatter's result are shared among the ranks.
@@ -203,33 +200,39 @@ impl Reducer {
         }
     }
 
-    /// Reduces the segment into rank 0's `out` over a flat tree, whose inner nodes work through their
-    /// part of the pairing by themselves. `slots` has room for a segment from each child.
-    async fn reduce_flat(&mut self, slots: ElementsMut) {
+    /// Receives the partial results of the rest of a circle, and combines them with this rank's. In a team
+    /// of few they get this rank's too.
+    async fn absorb_circle(&mut self, circle: Circle, slots: ElementsMut) {
         let (arithmetic, len) = (self.arithmetic, self.out.0.count);
-        let slot = |child: u32| arithmetic.part_mut(slots, (u64::from(child) * len, len));
-        let mut stride = if self.fold().await { 1 } else { u32::MAX };
-        while stride < self.pairing.nodes {
-            let (node, width) = (self.node(), (self.pairing.nodes / stride).min(MOST_FLAT_NODES));
-            if node % (stride * width) > 0 {
-                self.send(self.pairing.holder(node - node % (stride * width)), self.whole()).await;
-                break;
+        let slot = |place: u32| arithmetic.part_mut(slots, (u64::from(place) * len, len));
+        for (place, rank) in circle.others() {
+            if self.team.is_few() {
+                self.send(circle.opposite(place), self.whole()).await;
             }
-            for child in 1..width {
-                self.team
-                    .receive(self.pairing.holder(node + child * stride), arithmetic.buffer_mut(slot(child)))
-                    .await;
+            self.team.receive(rank, arithmetic.buffer_mut(slot(place))).await;
+        }
+        arithmetic.copy(self.mine, if circle.size == 1 { self.out } else { slot(circle.place) });
+        settle().await;
+        for ((left, right), number) in Pairing::new(circle.size, 0).combinations().zip(2..) {
+            let out = if number == circle.size { self.out } else { slot(left) };
+            arithmetic.combine(slot(left).0, slot(right), false, out).await;
+        }
+        self.mine = self.out.0;
+    }
+
+    /// Reduces the segment into rank 0's `out`, or in a team of few into every rank's.
+    async fn reduce_flat(&mut self) {
+        let is_few = self.team.is_few();
+        let absorbs = move |circle: &Circle| is_few || circle.place == 0;
+        // The lowest circle is the largest.
+        let most = self.pairing.circles(self.team.me).next().filter(absorbs).map_or(0, |circle| circle.size);
+        let slots = self.arithmetic.scratch(self.out.0.count * u64::from(most)).await;
+        for circle in self.pairing.circles(self.team.me) {
+            if absorbs(&circle) {
+                self.absorb_circle(circle, slots).await;
+            } else {
+                self.send(circle.rank_at(0), self.whole()).await;
             }
-            settle().await;
-            for distance in (0..width.ilog2()).map(|level| 1 << level) {
-                for left in (0..width).step_by(2 * distance as usize) {
-                    let (mine, out) =
-                        if left == 0 { (self.mine, self.out) } else { (slot(left).0, slot(left)) };
-                    arithmetic.combine(mine, slot(left + distance), false, out).await;
-                    self.mine = self.out.0;
-                }
-            }
-            stride *= width;
         }
         settle().await;
     }
@@ -255,19 +258,20 @@ pub(super) async fn all_reduce(team: Team, reduction: Reduction) {
 }
 
 /// A reduce and a broadcast, which wake the fewest ranks: flat trees for small data, which for large
-/// data only show that the ranks agree on the size.
+/// data only show that the ranks agree on the size. Few ranks all reduce small data, and need no broadcast.
 pub(super) async fn crowded_all_reduce(team: Team, reduction: Reduction) {
     let Reduction { arithmetic, input, output } = reduction;
     let is_small = is_flat(team, reduction.bytes());
     let flat_count = if is_small { input.count } else { 0 };
     let mut reducer = Reducer::new(team, 0, &reduction).await;
-    let has_children = reducer.node() % MOST_FLAT_NODES == 0;
-    let slots = arithmetic.scratch(if has_children { flat_count << Tree::FLAT_BITS } else { 0 }).await;
     reducer.begin(&reduction, (0, flat_count), output);
-    reducer.reduce_flat(slots).await;
+    reducer.reduce_flat().await;
     let result = arithmetic.buffer_mut(arithmetic.part_mut(output, (0, input.count)));
     if is_small {
-        return broadcast_small(team, 0, result).await;
+        if !team.is_few() {
+            broadcast_small(team, 0, result).await;
+        }
+        return;
     }
     for segment in reducer.segments(&reduction) {
         reducer.begin(&reduction, segment, arithmetic.part_mut(output, segment));

@@ -107,12 +107,71 @@ impl Pairing {
         (rank < 2 * self.pairs).then_some(rank ^ 1)
     }
 
+    /// All combinations in order, each as the ranks that hold its two sides. The first holds its result.
+    pub fn combinations(self) -> impl Iterator<Item = (u32, u32)> {
+        let of_level = move |level: u32| {
+            let lefts = (0..self.nodes).step_by(2 << level);
+            lefts.map(move |left| (self.holder(left), self.holder(left + (1 << level))))
+        };
+        (0..self.pairs).map(|node| (2 * node, 2 * node + 1)).chain((0..self.nodes.ilog2()).flat_map(of_level))
+    }
+
+    /// The circles that a rank is in, from the lowest up. It leads each but perhaps the last.
+    pub fn circles(self, rank: u32) -> impl Iterator<Item = Circle> {
+        let circle = move |stride: u32| {
+            let (node, width) = (self.node(rank), (self.nodes / stride).min(1 << Tree::FLAT_BITS));
+            let first = node & !(stride * width - 1);
+            let (size, place) = match stride {
+                1 => (self.holder(first + width) - self.holder(first), rank - self.holder(first)),
+                _ => (width, (node - first) / stride),
+            };
+            Circle { pairing: self, first, stride, size, place }
+        };
+        core::iter::successors(Some(circle(1)), move |below| {
+            let stride = u64::from(below.stride) << Tree::FLAT_BITS;
+            (below.place == 0 && stride < self.nodes.into()).then(|| circle(stride as u32))
+        })
+    }
+
     /// The start and length of what a node is left with when `len` elements have been halved `rounds` times.
     pub fn share(node: u32, rounds: u32, len: u64) -> (u64, u64) {
         (0..rounds).fold((0, len), |(start, len), round| match node >> round & 1 {
             0 => (start, len / 2),
             _ => (start + len / 2, len - len / 2),
         })
+    }
+}
+
+/// The ranks whose partial results one of them combines in a flat reduction to rank 0: at first up to 32 nodes
+/// with their twins, and then up to 32 leaders of the circles below. Their order is a [`Pairing`] of its size.
+#[derive(Clone, Copy)]
+pub struct Circle {
+    pairing: Pairing,
+    /// Its first node, and the distance between its nodes.
+    first: u32,
+    stride: u32,
+    pub size: u32,
+    /// This rank's. The leader's is 0.
+    pub place: u32,
+}
+
+impl Circle {
+    pub fn rank_at(self, place: u32) -> u32 {
+        match self.stride {
+            1 => self.pairing.holder(self.first) + place,
+            stride => self.pairing.holder(self.first + place * stride),
+        }
+    }
+
+    /// The other members, as places and ranks, going round from this one.
+    pub fn others(self) -> impl Iterator<Item = (u32, u32)> + Clone {
+        (self.place + 1..self.size).chain(0..self.place).map(move |place| (place, self.rank_at(place)))
+    }
+
+    /// The rank that is as far before this one as `place` is after it. If each member sends there as it
+    /// receives from `place`, every send meets a receive of the same step.
+    pub fn opposite(self, place: u32) -> u32 {
+        self.rank_at((2 * self.place + self.size - place) % self.size)
     }
 }
 
@@ -137,6 +196,31 @@ mod tests {
                 }
                 assert_eq!(end, tree.place(rank) + 1);
             }
+        }
+    }
+
+    #[test]
+    fn circles_combine_in_the_order_of_the_whole() {
+        let reduce = |mut values: Vec<u64>| {
+            for (left, right) in Pairing::new(values.len() as u32, 0).combinations() {
+                let [left, right] = values.get_disjoint_mut([left as usize, right as usize]).unwrap();
+                *left = (*left ^ right.rotate_left(23)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            }
+            values[0]
+        };
+        for size in (1..140).chain([1023, 1024, 1025, 2100]) {
+            let (pairing, mut values) = (Pairing::new(size, 0), Vec::from_iter(1..=u64::from(size)));
+            let expected = reduce(values.clone());
+            for rank in (0..size).rev() {
+                for circle in pairing.circles(rank) {
+                    assert_eq!(circle.rank_at(circle.place), rank);
+                    if circle.place == 0 {
+                        let members = (0..circle.size).map(|place| values[circle.rank_at(place) as usize]);
+                        values[rank as usize] = reduce(members.collect());
+                    }
+                }
+            }
+            assert_eq!(values[0], expected, "{size} ranks");
         }
     }
 

@@ -100,18 +100,28 @@ impl State<'_> {
     #[inline(never)]
     fn receive_stored(
         &mut self,
-        pattern: Key,
-        into: BufferMut,
+        (pattern, into): (Key, BufferMut),
         accept: impl Fn(Envelope, u64) -> bool,
     ) -> Option<(Key, u64)> {
-        let is_wanted = |&Message { envelope, len, send, ref body, .. }: &Message| {
-            send == 0 && body.has_data() && len <= into.len() && accept(envelope, len)
-        };
-        let id = self.unexpected.take(&mut self.store, pattern, is_wanted)?;
+        let id = self.unexpected.find(&mut self.store, pattern)?;
         let Message { envelope, len, .. } = self.store[id];
+        if !self.store[id].is_whole_within(into) || !accept(envelope, len) {
+            return None;
+        }
+        self.unexpected.remove(&mut self.store, id);
         let freed = self.store.remove(id, into);
         self.budget.put_back(freed);
         Some((envelope.key, len))
+    }
+
+    /// The same for a deep queue and a key without wildcards, which is then the message's. Returns the length.
+    #[cfg_attr(unix, inline(always))]
+    fn receive_indexed(&mut self, key: Key, into: BufferMut) -> Option<u64> {
+        let cells = &mut self.store.cells();
+        let id = self.unexpected.take_plainly(cells, key, |message| message.is_whole_within(into))?;
+        let len = cells[id].len;
+        self.budget.put_back(cells.remove(id, into));
+        Some(len)
     }
 
     /// Takes the next frame from `peer`, if it is a message that `accept` wants and that fits.
@@ -195,7 +205,7 @@ impl<T: Transport> Engine<'_, T> {
 
     /// What a collective's shortcut does when its patience runs out, for a rank that shares its core.
     /// `give_way` lets other ranks run and returns `true`, or returns `false` to have the shortcut decline.
-    /// It is told how often it has been called for the same message.
+    /// It is told how often it has been called in the same wait.
     pub fn set_give_way(&mut self, give_way: fn(u32) -> bool) {
         self.state.give_way = Some(give_way);
     }
@@ -207,7 +217,10 @@ impl<T: Transport> Engine<'_, T> {
         let state = &mut self.state;
         let (peer, pattern) = if SMALL_CODE { None } else { state.comms.plain_pattern(comm, from, tag) }?;
         let (key, bytes) = if !state.unexpected.is_empty() {
-            state.receive_stored(pattern, into, |_, _| true)?
+            match state.receive_indexed(pattern, into) {
+                Some(bytes) => (pattern, bytes),
+                None => state.receive_stored((pattern, into), |_, _| true)?,
+            }
         } else if from != Rank::ANY {
             let accept = |envelope: Envelope, _| pattern.accepts(envelope.key);
             state.receive_direct(&mut self.transport, (peer, into), state.patience, accept)?
@@ -229,20 +242,24 @@ impl<T: Transport> Engine<'_, T> {
         let state = &mut self.state;
         let (peer, key) = if SMALL_CODE { None } else { state.comms.plain_pattern(comm, from, tag) }?;
         if state.spare_requests == 0
+            || !state.requests.has_vacancy()
             || !state.unexpected.is_empty()
             || state.peers.any_lost
             || state.has_chores
         {
             return None;
         }
-        let envelope = Envelope { key, claim: 0 };
-        let id = state
-            .requests
-            .refill(Incoming { comm: comm.0, peer, envelope, into }.request(Phase::Posted, Owner::User))?;
-        state.spare_requests -= 1;
+        let requests = &mut state.requests.entries();
         state.comms[comm.0].holders += 1;
+        state.spare_requests -= 1;
+        let receive = Incoming { comm: comm.0, peer, envelope: Envelope { key, claim: 0 }, into };
+        let id = requests.refill(receive.request(Phase::Posted, Owner::User)).expect("there is a vacancy");
         into.hold();
-        state.posted.push(&mut state.requests, id);
+        if state.posted.is_deep() {
+            state.posted.push(&mut state.requests, id);
+        } else {
+            state.posted.push_recent(requests, id);
+        }
         Some(RequestId(id))
     }
 

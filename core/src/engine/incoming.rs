@@ -46,7 +46,8 @@ impl State<'_> {
     /// The shortcut for a whole message that fits the oldest receive, which is the user's own.
     #[cfg_attr(unix, inline(always))]
     fn fill_oldest_posted(&mut self, from: Peer, frame: &[u8]) -> Option<Flow> {
-        if crate::SMALL_CODE {
+        // While messages wait, traffic is out of order, and this would seldom pay.
+        if crate::SMALL_CODE || !self.unexpected.is_empty() {
             return None;
         }
         let (id, (Envelope { key, .. }, data)) =
@@ -108,7 +109,14 @@ impl State<'_> {
     ) -> Result<Flow, Garbled> {
         let cost = self.pay(link, data)?;
         let Some(id) = self.posted.take(&mut self.requests, envelope.key) else {
-            self.keep((from, envelope, 0), data);
+            let cells = &mut self.store.cells();
+            if self.unexpected.is_plainly_deep()
+                && let Some(message) = cells.try_add(from, envelope, data)
+            {
+                self.unexpected.push_plainly(cells, message);
+            } else {
+                self.keep((from, envelope, 0), data);
+            }
             return Ok(Flow::More);
         };
         self.fill_whole(id, from, envelope, data);
@@ -123,9 +131,12 @@ impl State<'_> {
         target.unpack(0, &data[..target.len().min(data.len() as u64) as usize]);
     }
 
-    #[cfg_attr(unix, inline(always))]
-    fn keep(&mut self, origin: (Peer, Envelope, Token), data: &[u8]) {
-        let message = self.store.add_arrived(origin, data);
+    #[inline(never)]
+    fn keep(&mut self, (from, envelope, send): (Peer, Envelope, Token), data: &[u8]) {
+        let quick = (!crate::SMALL_CODE && send == 0)
+            .then(|| self.store.cells().try_add(from, envelope, data))
+            .flatten();
+        let message = quick.unwrap_or_else(|| self.store.add_arrived((from, envelope, send), data));
         self.unexpected.push(&mut self.store, message);
     }
 

@@ -230,11 +230,15 @@ impl State<'_> {
             let (Phase::Streaming { receive, sent, len }, data) = (request.phase, request.data()) else {
                 unreachable!()
             };
-            let piece = (len - sent).min((turn.transport.piece_limit(turn.peer, len) - PIECE_HEADER) as u64);
+            let limit = turn.transport.piece_limit(turn.peer, len);
+            let piece = (len - sent).min((limit - PIECE_HEADER) as u64);
             let fill = |out: &mut [u8]| data.pack(sent, Frame::Piece { receive }.write(out));
             let last = turn.transport.send_piece(turn.peer, PIECE_HEADER + piece as usize, fill);
             let last = turn.taken(last)?;
             request.phase = Phase::Streaming { receive, sent: sent + piece, len };
+            if data.region().is_some() {
+                turn.transport.prepare_piece(turn.peer, limit);
+            }
             if sent + piece == len {
                 self.peers[turn.link].streams.pop(&mut self.requests);
                 self.end_after(last, turn.link, id);

@@ -7,7 +7,7 @@ use core::ops::{Index, IndexMut};
 
 use crate::datatype::{Buffer, BufferMut};
 use crate::matching::{Arrival, Hook, Key};
-use crate::memory::{Arena, Id, Linked, Links, Pool};
+use crate::memory::{Arena, Entries, Id, Linked, Links, Pool};
 use crate::transport::{Peer, Ticket};
 use crate::wire::{Envelope, Token};
 
@@ -84,6 +84,12 @@ impl Message {
         let (links, hooks) = (Links::NONE, [Hook::NONE; 4]);
         Self { envelope, len, peer, send, body, probed: false, indexed: false, links, hooks }
     }
+
+    /// Whether it is all here, fits, and needs no reply.
+    #[cfg_attr(unix, inline(always))]
+    pub fn is_whole_within(&self, target: BufferMut) -> bool {
+        self.send == 0 && self.body.has_data() && self.len <= target.len()
+    }
 }
 
 pub enum Cell {
@@ -159,26 +165,10 @@ impl<'m> Store<'m> {
     }
 
     /// Like [`add_paid`](Self::add_paid), from a frame.
-    #[cfg_attr(unix, inline(always))]
-    pub fn add_arrived(
-        &mut self,
-        (peer, envelope, send): (Peer, Envelope, Token),
-        data: &[u8],
-    ) -> Id<Message> {
-        if let Some(bytes) = inline(data)
-            && self.cells.has_vacancy()
-            && let Some(id) = self.cells.refill(Cell::Message(Message::new(
-                peer,
-                envelope,
-                data.len() as u64,
-                send,
-                Body::Inline(bytes),
-            )))
-        {
-            return id.cast();
-        }
+    #[inline(never)]
+    pub fn add_arrived(&mut self, origin: (Peer, Envelope, Token), data: &[u8]) -> Id<Message> {
         let read = |offset: usize, out: &mut [u8]| out.copy_from_slice(&data[offset..offset + out.len()]);
-        self.add_paid((peer, envelope, send), data.len(), read)
+        self.add_paid(origin, data.len(), read)
     }
 
     pub fn add_copy(&mut self, peer: Peer, envelope: Envelope, data: Buffer) -> Id<Message> {
@@ -193,49 +183,84 @@ impl<'m> Store<'m> {
     /// Frees a message, after copying as much of its data as `target` takes. Returns the credit freed.
     #[cfg_attr(unix, inline(always))]
     pub fn remove(&mut self, id: Id<Message>, target: BufferMut) -> u32 {
+        self.spare_envelopes += u32::from(!self[id].body.has_data());
+        self.cells().remove(id, target)
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    pub fn cells(&mut self) -> Cells<'_> {
+        Cells(self.cells.entries())
+    }
+}
+
+/// The store's [`Entries`], for the messages that credit has paid for.
+pub struct Cells<'s>(Entries<'s, Cell>);
+
+impl Cells<'_> {
+    /// [`Store::add_arrived`], for the commonest lengths and a cell that has been used before.
+    #[cfg_attr(unix, inline(always))]
+    pub fn try_add(&mut self, peer: Peer, envelope: Envelope, data: &[u8]) -> Option<Id<Message>> {
+        let message = Message::new(peer, envelope, data.len() as u64, 0, Body::Inline(inline(data)?));
+        self.0.refill(Cell::Message(message)).map(Id::cast)
+    }
+
+    /// [`Store::remove`], except that it does not count an envelope as free again.
+    #[cfg_attr(unix, inline(always))]
+    pub fn remove(&mut self, id: Id<Message>, target: BufferMut) -> u32 {
         let &Message { ref body, len, .. } = &self[id];
         let wanted = len.min(target.len()) as usize;
-        let freed = if body.has_data() { cost(len as usize) } else { 0 };
-        match *body {
-            Body::Inline(ref bytes) => target.unpack(0, &bytes[..wanted]),
-            Body::Chunks(first) => self.remove_chunks(first, target, wanted),
-            _ => self.spare_envelopes += 1,
-        }
-        self.cells.remove(id.cast());
+        let freed = match *body {
+            Body::Inline(ref bytes) => {
+                target.unpack(0, &bytes[..wanted.min(INLINE_BYTES)]);
+                1
+            }
+            Body::Chunks(first) => {
+                Cells(self.0.reborrow()).remove_chunks(first, target, wanted);
+                cost(len as usize)
+            }
+            _ => 0,
+        };
+        self.0.remove(id.cast());
         freed
     }
 
     #[inline(never)]
-    fn remove_chunks(&mut self, first: Id<Cell>, target: BufferMut, wanted: usize) {
+    fn remove_chunks(mut self, first: Id<Cell>, target: BufferMut, wanted: usize) {
         let (mut at, mut offset) = (Some(first), 0);
         while let Some(id) = at {
-            let Cell::Chunk { next, bytes } = &self.cells[id] else { unreachable!() };
+            let Cell::Chunk { next, bytes } = &self.0[id] else { unreachable!() };
             if offset < wanted {
                 target.unpack(offset as u64, &bytes[..CHUNK_BYTES.min(wanted - offset)]);
             }
             (at, offset) = (*next, offset + CHUNK_BYTES);
-            self.cells.remove(id);
+            self.0.remove(id);
         }
     }
 }
 
-impl Index<Id<Message>> for Store<'_> {
-    type Output = Message;
+macro_rules! index_by_message {
+    ($($holder:ident.$cells:tt),*) => {$(
+        impl Index<Id<Message>> for $holder<'_> {
+            type Output = Message;
 
-    #[cfg_attr(unix, inline(always))]
-    fn index(&self, id: Id<Message>) -> &Message {
-        let Cell::Message(message) = &self.cells[id.cast()] else { unreachable!() };
-        message
-    }
+            #[cfg_attr(unix, inline(always))]
+            fn index(&self, id: Id<Message>) -> &Message {
+                let Cell::Message(message) = &self.$cells[id.cast()] else { unreachable!() };
+                message
+            }
+        }
+
+        impl IndexMut<Id<Message>> for $holder<'_> {
+            #[cfg_attr(unix, inline(always))]
+            fn index_mut(&mut self, id: Id<Message>) -> &mut Message {
+                let Cell::Message(message) = &mut self.$cells[id.cast()] else { unreachable!() };
+                message
+            }
+        }
+    )*};
 }
 
-impl IndexMut<Id<Message>> for Store<'_> {
-    #[cfg_attr(unix, inline(always))]
-    fn index_mut(&mut self, id: Id<Message>) -> &mut Message {
-        let Cell::Message(message) = &mut self.cells[id.cast()] else { unreachable!() };
-        message
-    }
-}
+index_by_message!(Store.cells, Cells.0);
 
 impl Linked for Message {
     #[cfg_attr(unix, inline(always))]

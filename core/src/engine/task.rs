@@ -20,7 +20,7 @@ use crate::{Error, Rank, Result, Status, Tag};
 /// The source under which a notice of failure waits among the unexpected messages.
 const NOTICE: Rank = Rank::ROOT;
 
-/// A longer message is unlikely to come whole.
+/// A longer message is unlikely to come whole, or soon.
 pub(super) const MOST_AWAITED_BYTES: u64 = 16 << 10;
 
 #[derive(Clone, Copy, PartialEq)]

@@ -66,7 +66,24 @@ impl<'m, T> Index<'m, T> {
     }
 
     #[cfg_attr(unix, inline(always))]
+    pub fn has_room(&self) -> bool {
+        self.0.has_room()
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    pub fn make_room(&mut self, slots: &mut impl Slots<T>, view: impl View<T>) {
+        self.0.make_room(slots, Heads(view));
+    }
+
+    #[cfg_attr(unix, inline(always))]
     pub fn push(&mut self, slots: &mut impl Slots<T>, view: impl View<T>, id: Id<T>) {
+        self.make_room(slots, view);
+        self.push_in_room(slots, view, id);
+    }
+
+    /// The same, without making the table grow.
+    #[cfg_attr(unix, inline(always))]
+    pub fn push_in_room(&mut self, slots: &mut impl Slots<T>, view: impl View<T>, id: Id<T>) {
         *view.hook_mut(&mut slots[id]) = Hook::NONE;
         let Some(head) = self.0.find_or_insert(slots, Heads(view), id) else { return };
         // An entry that is alone in its queue has no neighbours.

@@ -68,9 +68,18 @@ impl<'m, T: Receive> Posted<'m, T> {
 
     #[cfg_attr(unix, inline(always))]
     pub fn push(&mut self, slots: &mut impl Slots<T>, id: Id<T>) {
-        if HAS_TABLES && self.recent_len.max(self.indexed_len) >= LONGEST_LIST {
-            return self.push_deep(slots, id);
-        }
+        if self.is_deep() { self.push_deep(slots, id) } else { self.push_recent(slots, id) }
+    }
+
+    /// Whether the next receive goes straight to the index.
+    #[cfg_attr(unix, inline(always))]
+    pub fn is_deep(&self) -> bool {
+        HAS_TABLES && (self.recent_len | self.indexed_len) >= LONGEST_LIST
+    }
+
+    /// [`push`](Self::push), unless it [is deep](Self::is_deep).
+    #[cfg_attr(unix, inline(always))]
+    pub fn push_recent(&mut self, slots: &mut impl Slots<T>, id: Id<T>) {
         slots[id].set_turn(0);
         self.recent.push(slots, id);
         self.recent_len += 1;
@@ -78,10 +87,19 @@ impl<'m, T: Receive> Posted<'m, T> {
 
     #[inline(never)]
     fn push_deep(&mut self, slots: &mut impl Slots<T>, id: Id<T>) {
+        if self.recent.is_empty() && self.index.has_room() {
+            self.index(slots, id);
+        } else {
+            self.index_all_and(slots, id);
+        }
+    }
+
+    #[inline(never)]
+    fn index_all_and(&mut self, slots: &mut impl Slots<T>, newest: Id<T>) {
+        self.push_recent(slots, newest);
         while !self.recent.is_empty() {
             self.index_oldest(slots);
         }
-        self.index(slots, id);
     }
 
     /// Forgets the `count` oldest receives, which were not in the index and need no longer exist.
@@ -89,6 +107,11 @@ impl<'m, T: Receive> Posted<'m, T> {
     pub fn cut_before(&mut self, slots: &mut impl Slots<T>, first: Option<Id<T>>, count: u32) {
         self.recent.cut_before(slots, first);
         self.recent_len -= count;
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    pub fn unindexed_len(&self) -> u32 {
+        self.recent_len
     }
 
     /// The oldest receive of all, if the index is not in use.
@@ -161,15 +184,16 @@ impl<'m, T: Receive> Posted<'m, T> {
     fn index_oldest(&mut self, slots: &mut impl Slots<T>) {
         let Some(id) = self.recent.first() else { return };
         self.remove_recent(slots, id);
+        self.index.make_room(slots, ByPattern);
         self.index(slots, id);
     }
 
     #[cfg_attr(unix, inline(always))]
     fn index(&mut self, slots: &mut impl Slots<T>, id: Id<T>) {
-        self.last_turn += 1;
-        slots[id].set_turn(self.last_turn);
-        self.index.push(slots, ByPattern, id);
         self.indexed_by_kind[slots[id].pattern().kind().0] += 1;
         self.indexed_len += 1;
+        self.last_turn += 1;
+        slots[id].set_turn(self.last_turn);
+        self.index.push_in_room(slots, ByPattern, id);
     }
 }

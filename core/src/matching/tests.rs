@@ -108,7 +108,11 @@ fn run(seed: u64) {
             if let Some(id) = found {
                 pool.remove(id);
             } else if let Some(id) = pool.insert(entry(key)) {
-                unexpected.push(&mut pool, id);
+                if unexpected.is_plainly_deep() && random.bool() {
+                    unexpected.push_plainly(&mut pool, id);
+                } else {
+                    unexpected.push(&mut pool, id);
+                }
                 messages.push((id, key));
             }
         } else {
@@ -116,8 +120,10 @@ fn run(seed: u64) {
                 key = key.widened(Kind(random.usize(1..4)));
             }
             let expected = messages.iter().position(|&(_, message)| matches(key, message));
-            assert_eq!(unexpected.take(&mut pool, key, |_| false), None);
-            let found = unexpected.take(&mut pool, key, |_| true);
+            assert_eq!(unexpected.take_plainly(&mut pool, key, |_| false), None);
+            let found = unexpected
+                .take_plainly(&mut pool, key, |_| true)
+                .or_else(|| unexpected.find(&mut pool, key).inspect(|&id| unexpected.remove(&mut pool, id)));
             assert_eq!(found, expected.map(|at| messages.remove(at).0), "seed {seed}, step {step}");
             if let Some(id) = found {
                 pool.remove(id);

@@ -98,7 +98,7 @@ impl<'m, T: Arrival> Unexpected<'m, T> {
 
     #[cfg_attr(unix, inline(always))]
     pub fn push(&mut self, slots: &mut impl Slots<T>, id: Id<T>) {
-        if HAS_TABLES && self.recent_len.max(self.indexed_len) >= LONGEST_LIST {
+        if HAS_TABLES && (self.recent_len | self.indexed_len) >= LONGEST_LIST {
             return self.push_deep(slots, id);
         }
         slots[id].set_indexed(false);
@@ -114,26 +114,39 @@ impl<'m, T: Arrival> Unexpected<'m, T> {
         self.index(slots, id);
     }
 
-    /// Removes the oldest message that `pattern` accepts, if it is `wanted`.
+    /// Whether all messages are in the one table for exact keys, which has room for another as it is.
     #[cfg_attr(unix, inline(always))]
-    pub fn take(
+    pub fn is_plainly_deep(&self) -> bool {
+        HAS_TABLES
+            && self.indexed_len >= LONGEST_LIST
+            && self.recent_len == 0
+            && self.in_use == ONLY_EXACT
+            && self.indexes[0].has_room()
+    }
+
+    /// [`push`](Self::push), while it [is plainly deep](Self::is_plainly_deep).
+    #[cfg_attr(unix, inline(always))]
+    pub fn push_plainly(&mut self, slots: &mut impl Slots<T>, id: Id<T>) {
+        self.indexes[0].push_in_room(slots, Exact, id);
+        self.list_as_indexed(slots, id);
+    }
+
+    /// Removes the oldest message that `pattern` accepts, if that is in the one table for exact keys and is
+    /// `wanted`.
+    #[cfg_attr(unix, inline(always))]
+    pub fn take_plainly(
         &mut self,
         slots: &mut impl Slots<T>,
         pattern: Key,
         wanted: impl Fn(&T) -> bool,
     ) -> Option<Id<T>> {
-        if HAS_TABLES
-            && self.indexed_len > 0
-            && self.in_use == ONLY_EXACT
-            && pattern.kind().0 == 0
-            && let Some(id) = self.indexes[0].take_oldest(slots, Exact, pattern, &wanted)
-        {
-            self.indexed.remove(slots, id);
-            self.indexed_len -= 1;
-            return Some(id);
+        // A pattern with a wildcard is no message's key, and so finds nothing.
+        if !HAS_TABLES || self.indexed_len == 0 || self.in_use != ONLY_EXACT {
+            return None;
         }
-        let id = self.find(slots, pattern).filter(|&id| wanted(&slots[id]))?;
-        self.remove(slots, id);
+        let id = self.indexes[0].take_oldest(slots, Exact, pattern, &wanted)?;
+        self.indexed.remove(slots, id);
+        self.indexed_len -= 1;
         Some(id)
     }
 
@@ -191,13 +204,15 @@ impl<'m, T: Arrival> Unexpected<'m, T> {
     }
 
     #[cfg_attr(unix, inline(always))]
-    fn index(&mut self, slots: &mut impl Slots<T>, id: Id<T>) {
+    fn list_as_indexed(&mut self, slots: &mut impl Slots<T>, id: Id<T>) {
+        slots[id].set_indexed(true);
         self.indexed.push(slots, id);
         self.indexed_len += 1;
-        slots[id].set_indexed(true);
-        if self.in_use == ONLY_EXACT {
-            return self.indexes[0].push(slots, Exact, id);
-        }
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    fn index(&mut self, slots: &mut impl Slots<T>, id: Id<T>) {
+        self.list_as_indexed(slots, id);
         for kind in Kind::all().filter(|kind| self.in_use[kind.0]) {
             self.indexes[kind.0].push(slots, kind, id);
         }

@@ -114,7 +114,7 @@ impl<'m, T> Pool<'m, T> {
     #[cfg_attr(unix, inline(always))]
     pub fn insert(&mut self, value: T) -> Option<Id<T>> {
         if self.has_vacancy() {
-            return self.refill(value);
+            return self.entries().refill(value);
         }
         let id = Id::first(self.slots.len() as u32);
         self.slots.push(Slot { word: id.bits(), value }).map(|()| id)
@@ -126,24 +126,14 @@ impl<'m, T> Pool<'m, T> {
         (self.first_vacant as usize) < self.slots.len()
     }
 
-    /// Like [`insert`](Self::insert), but only if there is a [vacancy](Self::has_vacancy).
     #[cfg_attr(unix, inline(always))]
-    pub fn refill(&mut self, value: T) -> Option<Id<T>> {
-        let index = self.first_vacant;
-        let slot = self.slots.get_mut(index as usize)?;
-        self.first_vacant = slot.word & SLOT_MASK;
-        let generation = slot.word.wrapping_add(FIRST_GENERATION) & !(VACANT | SLOT_MASK);
-        slot.word = generation.max(FIRST_GENERATION) | index;
-        slot.value = value;
-        Id::from_bits(slot.word)
+    pub fn entries(&mut self) -> Entries<'_, T> {
+        Entries { slots: &mut self.slots, first_vacant: &mut self.first_vacant }
     }
 
     #[cfg_attr(unix, inline(always))]
     pub fn remove(&mut self, id: Id<T>) {
-        let slot = &mut self.slots[id.slot()];
-        debug_assert_eq!(slot.word, id.bits());
-        slot.word = VACANT | (id.bits() & !SLOT_MASK) | self.first_vacant;
-        self.first_vacant = id.slot() as u32;
+        self.entries().remove(id);
     }
 
     #[cfg_attr(unix, inline(always))]
@@ -167,25 +157,66 @@ impl<'m, T> Pool<'m, T> {
     }
 }
 
-impl<T> Index<Id<T>> for Pool<'_, T> {
-    type Output = T;
-
-    #[cfg_attr(unix, inline(always))]
-    fn index(&self, id: Id<T>) -> &T {
-        let slot = &self.slots[id.slot()];
-        debug_assert_eq!(slot.word, id.bits());
-        &slot.value
-    }
+/// A pool that cannot grow. The compiler then knows that writing to an entry moves none, and drops the
+/// repeated look-ups of code that comes back to one.
+pub struct Entries<'p, T> {
+    slots: &'p mut [Slot<T>],
+    first_vacant: &'p mut u32,
 }
 
-impl<T> IndexMut<Id<T>> for Pool<'_, T> {
+impl<T> Entries<'_, T> {
+    /// A copy for code that is not inlined, so that the original can stay in registers.
     #[cfg_attr(unix, inline(always))]
-    fn index_mut(&mut self, id: Id<T>) -> &mut T {
+    pub fn reborrow(&mut self) -> Entries<'_, T> {
+        Entries { slots: self.slots, first_vacant: self.first_vacant }
+    }
+
+    /// Like [`Pool::insert`], but only if there is a [vacancy](Pool::has_vacancy).
+    #[cfg_attr(unix, inline(always))]
+    pub fn refill(&mut self, value: T) -> Option<Id<T>> {
+        let index = *self.first_vacant & SLOT_MASK;
+        let slot = self.slots.get_mut(index as usize)?;
+        *self.first_vacant = slot.word & SLOT_MASK;
+        let generation = slot.word.wrapping_add(FIRST_GENERATION) & !(VACANT | SLOT_MASK);
+        slot.word = if generation == 0 { FIRST_GENERATION } else { generation } | index;
+        slot.value = value;
+        Id::from_bits(slot.word)
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    pub fn remove(&mut self, id: Id<T>) {
         let slot = &mut self.slots[id.slot()];
         debug_assert_eq!(slot.word, id.bits());
-        &mut slot.value
+        slot.word = VACANT | (id.bits() & !SLOT_MASK) | *self.first_vacant;
+        *self.first_vacant = id.slot() as u32;
     }
 }
+
+macro_rules! index_by_id {
+    ($($holder:ident),*) => {$(
+        impl<T> Index<Id<T>> for $holder<'_, T> {
+            type Output = T;
+
+            #[cfg_attr(unix, inline(always))]
+            fn index(&self, id: Id<T>) -> &T {
+                let slot = &self.slots[id.slot()];
+                debug_assert_eq!(slot.word, id.bits());
+                &slot.value
+            }
+        }
+
+        impl<T> IndexMut<Id<T>> for $holder<'_, T> {
+            #[cfg_attr(unix, inline(always))]
+            fn index_mut(&mut self, id: Id<T>) -> &mut T {
+                let slot = &mut self.slots[id.slot()];
+                debug_assert_eq!(slot.word, id.bits());
+                &mut slot.value
+            }
+        }
+    )*};
+}
+
+index_by_id!(Pool, Entries);
 
 #[cfg(test)]
 mod tests {

@@ -82,14 +82,18 @@ impl<'m, T> Table<'m, T> {
         self.link(slots, keyed, id);
     }
 
+    /// Whether it has enough buckets for one more entry.
     #[cfg_attr(unix, inline(always))]
-    fn make_room<K: Keyed<T>>(&mut self, slots: &mut impl Slots<T>, keyed: K) {
-        while (self.len + self.len.min(MOST_SPARE_BUCKETS)) as usize >= self.buckets.len()
-            && self.split(slots, keyed)
-        {}
+    pub fn has_room(&self) -> bool {
+        ((self.len + self.len.min(MOST_SPARE_BUCKETS)) as usize) < self.buckets.len()
     }
 
-    /// Inserts `id`, unless there is an entry with its key, which is returned.
+    #[cfg_attr(unix, inline(always))]
+    pub fn make_room<K: Keyed<T>>(&mut self, slots: &mut impl Slots<T>, keyed: K) {
+        while !self.has_room() && self.split(slots, keyed) {}
+    }
+
+    /// Inserts `id`, unless there is an entry with its key, which is returned. It does not [grow](Self::make_room).
     #[cfg_attr(unix, inline(always))]
     pub fn find_or_insert<K: Keyed<T>>(
         &mut self,
@@ -97,7 +101,6 @@ impl<'m, T> Table<'m, T> {
         keyed: K,
         id: Id<T>,
     ) -> Option<Id<T>> {
-        self.make_room(slots, keyed);
         let key = keyed.key(&slots[id]);
         let bucket = self.bucket(K::hash(key));
         let found = self.search(slots, keyed, bucket, |entry, _| keyed.key(entry) == key);

@@ -11,6 +11,11 @@ use crate::transport::{Peer, Transport};
 use crate::wire::Envelope;
 use crate::{Rank, SMALL_CODE};
 
+/// A turn on a shared core takes about as long as twice this many looks, and a poll as long as a few.
+const LOOKS_PER_RANK: u32 = 32;
+const LOOKS_PER_POLL: u32 = 4;
+const MOST_LOOKS: u32 = 1024;
+
 /// How far a shortcut came. Each kind of step comes in the schedule's order, so counts are enough.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct HeadStart {
@@ -42,6 +47,9 @@ pub(crate) struct DirectSteps<'e, 'm, T> {
     /// That of this rank's messages. The claim is their length.
     envelope: Envelope,
     pub done: HeadStart,
+    /// How many times a receive looks before it gives way: now, and once it has done so.
+    patience: u32,
+    later_patience: u32,
 }
 
 impl<T: Transport> Engine<'_, T> {
@@ -62,7 +70,9 @@ impl<T: Transport> Engine<'_, T> {
         let key =
             Key { context: found.context(Lane::Collective), source: found.rank, tag: found.coming_tag() };
         let envelope = Envelope { key, claim: message_bytes };
-        let mut steps = DirectSteps { state, transport, comm: comm.0, envelope, done: HeadStart::default() };
+        let (done, patience) = (HeadStart::default(), state.patience);
+        let mut steps =
+            DirectSteps { state, transport, comm: comm.0, envelope, done, patience, later_patience: 0 };
         let is_over = walk(&mut steps, team).is_some();
         if is_over {
             steps.state.comms[comm.0].next_tag(false);
@@ -115,7 +125,7 @@ impl<T: Transport> DirectSteps<'_, '_, T> {
     pub fn look(&mut self, from: u32, consume: impl Fn(&[u8])) -> bool {
         let (peer, expected) = (self.peer(from), self.expected_from(from));
         let may_be_stored = !self.state.unexpected.is_empty();
-        let patience = if may_be_stored { 0 } else { self.state.patience };
+        let patience = if may_be_stored { 0 } else { self.patience };
         let has_come = self.state.watch(self.transport, (peer, patience), is(expected), consume).is_some();
         self.done.receives += u32::from(has_come);
         has_come
@@ -125,7 +135,49 @@ impl<T: Transport> DirectSteps<'_, '_, T> {
     #[cfg_attr(unix, inline(always))]
     pub fn await_message(&mut self, from: u32, into: BufferMut) -> Option<()> {
         let (peer, expected) = (self.peer(from), self.expected_from(from));
-        self.state.await_step(self.transport, peer, expected, into).then(|| self.done.receives += 1)
+        let patience = (self.patience, self.later_patience);
+        if self.state.await_step(self.transport, (peer, expected), into, patience)? {
+            self.patience = self.later_patience;
+        }
+        self.done.receives += 1;
+        Some(())
+    }
+
+    /// Says that the next receives hold up so many ranks. Once this rank has given way, those on its own core
+    /// have had their turn, and the others are about to. To give way again would cost a whole round.
+    pub fn gather_from(&mut self, ranks: u32) {
+        self.later_patience = (ranks * LOOKS_PER_RANK).min(MOST_LOOKS);
+        self.patience = self.state.patience;
+    }
+
+    /// Receives from all of several ranks, or from none.
+    pub fn receive_all(&mut self, sources: impl Iterator<Item = (u32, BufferMut)> + Clone) -> Option<()> {
+        self.gather_from(sources.clone().count() as u32 + 1);
+        let (mut turn, mut polls) = (0, 1);
+        for (from, into) in sources.clone() {
+            let expected = self.expected_from(from);
+            while !self.state.has_stored(expected, into)? {
+                if polls == 0 {
+                    self.state.give_way?(turn).then_some(())?;
+                    (turn, polls) = (turn + 1, 1 + self.later_patience / LOOKS_PER_POLL);
+                }
+                if !self.state.poll_unasked(self.transport) {
+                    core::hint::spin_loop();
+                }
+                polls -= 1;
+            }
+        }
+        self.gather_from(0);
+        // Nothing polls from here on, so what is still there stays.
+        for (from, into) in sources.clone() {
+            self.state.has_stored(self.expected_from(from), into)?.then_some(())?;
+        }
+        for (from, into) in sources {
+            let expected = self.expected_from(from);
+            self.state.receive_stored((expected.key, into), is(expected)).expect("the message was stored");
+            self.done.receives += 1;
+        }
+        Some(())
     }
 }
 
@@ -148,35 +200,42 @@ impl State<'_> {
         }
     }
 
+    /// Whether a step's message waits in the queue. `None` if it is not one that a shortcut can take.
+    fn has_stored(&mut self, expected: Envelope, into: BufferMut) -> Option<bool> {
+        let Some(id) = self.unexpected.find(&mut self.store, expected.key) else { return Some(false) };
+        let message = &self.store[id];
+        (message.is_whole_within(into) && is(expected)(message.envelope, message.len)).then_some(true)
+    }
+
+    /// Returns whether it had to give way, if the message came.
     #[inline(never)]
     fn await_step(
         &mut self,
         transport: &mut impl Transport,
-        peer: Peer,
-        expected: Envelope,
+        (peer, expected): (Peer, Envelope),
         into: BufferMut,
-    ) -> bool {
+        (patience, later_patience): (u32, u32),
+    ) -> Option<bool> {
         // A longer message has to be granted, which only a schedule does.
-        if eager_cost(transport, peer, into.as_buffer()).is_none() {
-            return false;
+        eager_cost(transport, peer, into.as_buffer())?;
+        let is_stored = |state: &mut Self| state.receive_stored((expected.key, into), is(expected)).is_some();
+        let (mut turn, mut patience) = (0, patience);
+        if !self.unexpected.is_empty() && is_stored(self) {
+            return Some(false);
         }
-        let is_stored = |state: &mut Self| state.receive_stored(expected.key, into, is(expected)).is_some();
-        let comes = |state: &mut Self, transport: &mut _, patience| {
-            state.watch(transport, (peer, patience), is(expected), |data| into.unpack(0, data)).is_some()
-        };
-        if !self.unexpected.is_empty() && (is_stored(self) || comes(self, transport, self.patience)) {
-            return true;
-        }
-        let Some(give_way) = self.give_way else { return false };
-        for turn in 0.. {
-            if !give_way(turn) {
-                break;
+        // With nothing stored, the caller has just looked.
+        let mut must_look = !self.unexpected.is_empty();
+        loop {
+            let consume = |data: &[u8]| into.unpack(0, data);
+            if must_look && self.watch(transport, (peer, patience), is(expected), consume).is_some() {
+                return Some(turn > 0);
             }
             // A poll stores what other ranks have sent, which costs a copy, so it comes last.
-            if comes(self, transport, 0) || self.poll_unasked(transport) && is_stored(self) {
-                return true;
+            if turn > 0 && self.poll_unasked(transport) && is_stored(self) {
+                return Some(true);
             }
+            self.give_way?(turn).then_some(())?;
+            (turn, patience, must_look) = (turn + 1, later_patience, true);
         }
-        false
     }
 }

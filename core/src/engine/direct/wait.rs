@@ -4,11 +4,15 @@ use crate::engine::request::Owner;
 use crate::engine::store::cost;
 use crate::engine::task::MOST_AWAITED_BYTES;
 use crate::engine::{Engine, Operation, Request, RequestId, State};
-use crate::matching::Key;
 use crate::memory::{Id, List};
 use crate::transport::{Flow, Transport};
 use crate::wire::Frame;
-use crate::{Rank, SMALL_CODE, Status, Tag};
+use crate::{Rank, SMALL_CODE, Status};
+
+/// A halo exchange has about so many, and wants each at once.
+const RECEIVES_WITHOUT_PAUSE: u32 = 4;
+const PAUSES_PER_RECEIVE: u32 = 4;
+const MOST_PAUSES: u32 = 28;
 
 impl<T: Transport> Engine<'_, T> {
     /// Ends requests one after the other, for a caller that would block on them all. It gives each one's
@@ -31,8 +35,8 @@ impl<T: Transport> Engine<'_, T> {
 }
 
 impl State<'_> {
-    /// Ends the oldest receives, from `first` on, as long as they are wanted in order and share its source.
-    /// Returns the request that is wanted next, if `first` has ended.
+    /// Ends the oldest receives, from `first` on, as long as they are wanted in order, are on its communicator
+    /// and match what has come from its source. Returns the request that is wanted next, if `first` has ended.
     #[cfg_attr(unix, inline(always))]
     fn receive_run(
         &mut self,
@@ -47,42 +51,54 @@ impl State<'_> {
             return None;
         }
         let Self { requests, peers, budget, patience, .. } = self;
-        let allowance = &mut peers.recent(peer)?.allowance;
-        let (mut oldest, mut wanted, mut count) = (Some(first), None, 0);
+        let (requests, allowance) = (&mut requests.entries(), &mut peers.recent(peer)?.allowance);
+        let ample = allowance.ample();
+        let (mut oldest, mut wanted, mut count, mut credit) = (Some(first), None, 0, ample);
         transport.receive_direct(
             peer,
             *patience,
             #[cfg_attr(unix, inline(always))]
             |frame| {
-                let (id, (found, data)) = (oldest?, Frame::parse_message(frame, key.context, key.source)?);
-                let (request, bytes, cost) = (&requests[id], data.len() as u64, cost(data.len()));
+                let id = oldest?;
+                let request = &requests[id];
+                let (found, data) = Frame::parse_plain_eager(frame)?;
+                let (found, bytes) = (found.key, data.len() as u64);
                 let Operation::Receive { into, .. } = request.operation else { return None };
                 let is_plain = request.owner == Owner::User && !request.persistent && into.region().is_some();
-                if !is_plain
-                    || request.key.tag != found && request.key.tag != Tag::ANY
-                    || bytes > into.len()
-                    || !allowance.spend_if_ample(cost)
-                {
+                if !is_plain || request.comm != comm || bytes > into.len() {
                     return None;
                 }
-                into.unpack(0, data);
-                budget.put_back(cost);
+                if request.key != found && !request.key.accepts(found) {
+                    return None;
+                }
+                credit = credit.checked_sub(cost(data.len()))?;
                 (oldest, count) = (List::after(requests, id), count + 1);
                 requests.remove(id);
-                wanted = ended(Status { source: key.source, tag: found, bytes, cancelled: false });
-                let Some(next) = oldest.filter(|&next| wanted == Some(RequestId(next))) else {
-                    return Some(Flow::Enough);
-                };
-                let Key { context, source, .. } = requests[next].key;
-                Some(if context == key.context && source == key.source { Flow::More } else { Flow::Enough })
+                into.unpack(0, data);
+                wanted = ended(Status { source: found.source, tag: found.tag, bytes, cancelled: false });
+                Some(if wanted.map(|wanted| wanted.0) == oldest { Flow::More } else { Flow::Enough })
             },
         );
         if let Some(comm) = comm.filter(|_| count > 0) {
-            self.posted.cut_before(&mut self.requests, oldest, count);
+            allowance.spend(ample - credit);
+            budget.put_back(ample - credit);
+            self.posted.cut_before(requests, oldest, count);
             self.spare_requests += count;
             self.comms[comm].holders -= count - 1;
             self.release_comm(comm);
+            if oldest.is_some_and(|next| wanted == Some(RequestId(next)) && self.requests[next].peer == peer)
+            {
+                self.let_sender_ahead();
+            }
         }
         wanted
+    }
+
+    /// Pauses a receiver that has caught up with a stream of which much is still to come. Watching the line
+    /// that the sender writes next would cost the sender a trip between their caches for every message.
+    fn let_sender_ahead(&self) {
+        let receives = self.posted.unindexed_len().saturating_sub(RECEIVES_WITHOUT_PAUSE);
+        let pauses = (PAUSES_PER_RECEIVE * receives.min(self.patience)).min(MOST_PAUSES);
+        (0..pauses).for_each(|_| core::hint::spin_loop());
     }
 }
