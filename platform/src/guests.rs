@@ -333,6 +333,10 @@ impl Transport for Guests {
         by_way!(self.as_mut(), peer, |transport| transport.send_piece(peer, len, fill), self.strand(peer))
     }
 
+    fn prepare_piece(&mut self, peer: Peer, len: usize) {
+        by_way!(self.as_mut(), peer, |transport| transport.prepare_piece(peer, len), ());
+    }
+
     fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {
         by_way!(self.as_mut(), peer, |transport| transport.offer(peer, source), None)
     }

@@ -200,6 +200,11 @@ impl Transport for Network {
         self.0.send_piece(peer, len, fill)
     }
 
+    #[inline]
+    fn prepare_piece(&mut self, peer: Peer, len: usize) {
+        self.0.prepare_piece(peer, len);
+    }
+
     fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {
         self.0.offer(peer, source)
     }

@@ -45,18 +45,18 @@ impl Queue {
 
 impl Geometry {
     /// The most ranks that can share a region.
-    pub const MAX_RANKS: u32 = 1 << 14;
+    pub const MAX_RANKS: u32 = 1 << 13;
 
     /// The largest frame limit.
-    pub const MAX_FRAME_LIMIT: u32 = (1 << 15) - 1;
+    pub const MAX_FRAME_LIMIT: u32 = (1 << 16) - 1;
 
     /// A small geometry: an inbox of 16 slots, 4 bulk chunks and no rings. With a `frame_limit` of 256
     /// that is under 4 KiB for each rank.
     pub const fn new(ranks: u32, frame_limit: u32) -> Self {
-        assert!(ranks >= 1 && ranks <= Self::MAX_RANKS, "ranks: 1 to 16,384");
+        assert!(ranks >= 1 && ranks <= Self::MAX_RANKS, "ranks: 1 to 8,192");
         assert!(
             frame_limit as usize >= MIN_FRAME_LIMIT && frame_limit <= Self::MAX_FRAME_LIMIT,
-            "frame limit: 96 to 32,767"
+            "frame limit: 96 to 65,535"
         );
         let bytes = (2 * frame_limit).next_power_of_two();
         let inbox = Queue::new(16, if bytes < 1024 { 1024 } else { bytes }, frame_limit);
@@ -82,7 +82,8 @@ impl Geometry {
         self
     }
 
-    /// Gives each rank a bulk area of `chunks` frames, for pieces of matched messages. At most 1,024.
+    /// Gives each rank a bulk area of up to 1,024 `chunks`, for pieces of matched messages. Each holds a
+    /// frame, or 16 KiB and 64 bytes if that is less.
     #[must_use]
     pub const fn with_bulk(mut self, chunks: u32) -> Self {
         assert!(chunks <= 1024, "bulk chunks: at most 1,024");
@@ -134,8 +135,12 @@ impl Geometry {
         (4 * self.chunks as usize).next_multiple_of(LINE)
     }
 
+    pub(crate) const fn chunk_bytes(&self) -> usize {
+        if self.frame_bytes() < MOST_CHUNK_BYTES { self.frame_bytes() } else { MOST_CHUNK_BYTES }
+    }
+
     pub(crate) const fn bulk_bytes(&self) -> usize {
-        self.holder_bytes() + self.chunks as usize * self.frame_bytes()
+        self.holder_bytes() + self.chunks as usize * self.chunk_bytes()
     }
 
     /// What the region starts with once it is in use. No word is zero.
@@ -146,7 +151,10 @@ impl Geometry {
 }
 
 /// Changes whenever the meaning of any shared byte does.
-pub(crate) const VERSION: u32 = u32::from_be_bytes(*b"Dun\x01");
+pub(crate) const VERSION: u32 = u32::from_be_bytes(*b"Dun\x02");
+
+/// Pieces are best at this length, and lying end to end, so that the processor reads on into the next.
+const MOST_CHUNK_BYTES: usize = (16 << 10) + LINE;
 
 pub(crate) const HEADER_BYTES: usize = 2 * LINE;
 

@@ -18,13 +18,13 @@ use dunlin_core::transport::Peer;
 use crate::memory::{Area, INLINE, Slot, Slots, Word, fence};
 use crate::slot::{Place, long_frame};
 
-// A word that is not free: length (15 bits), sender (14), odd lap (1), state (2).
+// A word that is not free: length (16 bits), sender (13), odd lap (1), state (2).
 const STATE: u32 = 3;
 const CLAIMED: u32 = 1;
 const READY: u32 = 2;
 const ODD_LAP: u32 = 4;
 const SENDER_SHIFT: u32 = 3;
-const LEN_SHIFT: u32 = 17;
+const LEN_SHIFT: u32 = 16;
 
 /// A favour that is not used within so many calls to held-up senders goes to the next.
 const FAVOUR_CALLS: u8 = u8::MAX;

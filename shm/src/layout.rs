@@ -125,7 +125,7 @@ impl Layout {
         Bulk {
             holders: area.part(0, 4 * self.geometry.chunks as usize),
             chunks: area.part(split, area.len() - split),
-            chunk_bytes: self.geometry.frame_bytes(),
+            chunk_bytes: self.geometry.chunk_bytes(),
         }
     }
 }

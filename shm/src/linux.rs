@@ -17,6 +17,7 @@ use crate::memory::LINE;
 mod bypass;
 mod copy;
 mod doorbell;
+mod habit;
 mod identity;
 mod offer;
 #[allow(unsafe_code)]
@@ -32,12 +33,17 @@ pub use segment::Segment;
 /// What the engine puts before the data in a piece.
 const PIECE_HEADER: usize = 8;
 
+/// A rank that shares its core has little idle time in which to make ready for its next frame.
+#[cfg(target_arch = "x86_64")]
+const MOST_PREPARED_CROWDED: usize = 2 << 10;
+
 /// How a rank uses its segment. The ranks of a segment need not agree.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Options {
     /// There are more ranks than cores, or they sleep often for another reason. Senders then pay for a
-    /// fence, so that the sleeper need not pay for `membarrier`. Off by default.
+    /// fence, so that the sleeper need not pay for `membarrier`, and send longer frames where the segment
+    /// has the room. Off by default.
     pub crowded: bool,
     /// Large messages may be copied straight between address spaces. When this is off, the rank never
     /// calls `process_vm_readv` or `process_vm_writev`, and no peer calls them on it. On by default.
@@ -83,9 +89,15 @@ impl Host for Linux {
     #[cfg(target_arch = "x86_64")]
     #[allow(unsafe_code)]
     #[inline(always)]
-    unsafe fn write(&mut self, peer: Peer, frame: crate::memory::Area, fill: impl FnOnce(&mut [u8])) -> bool {
+    unsafe fn write(&mut self, peer: Peer, frame: crate::memory::Area, fill: impl FnOnce(&mut [u8])) {
         // SAFETY: the terms are the same.
         unsafe { bypass::Bypass::write(self.bypass.as_mut(), peer, frame, fill) }
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[inline]
+    fn prepares(&mut self, peer: Peer, len: usize) -> bool {
+        self.bypass.as_mut().map_or(len <= MOST_PREPARED_CROWDED, |bypass| bypass.prepares(peer, len))
     }
 
     fn wake(&self, peer: Peer, bell: Bell, how: u32) {
@@ -135,6 +147,7 @@ impl Host for Linux {
 pub struct Shm {
     /// Its host holds the segment, and so keeps the region mapped.
     endpoint: Endpoint<'static, Linux>,
+    frame_limit: u32,
     by_descriptor: bool,
 }
 
@@ -164,7 +177,8 @@ impl Shm {
         if options.pretouch {
             segment.pretouch();
         }
-        Ok(Self { endpoint, by_descriptor: false })
+        let frame_limit = if options.crowded { layout.geometry.frame_limit } else { segment::FRAME_LIMIT };
+        Ok(Self { endpoint, frame_limit, by_descriptor: false })
     }
 
     /// What this rank sleeps on.
@@ -187,11 +201,12 @@ impl Shm {
 impl Transport for Shm {
     #[inline]
     fn frame_limit(&self, _peer: Peer) -> usize {
-        segment::FRAME_LIMIT as usize
+        self.frame_limit as usize
     }
 
     #[inline(always)]
     fn send(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
+        assert!(len <= self.frame_limit as usize, "frame length out of range");
         self.endpoint.send(peer, len, fill)
     }
 
@@ -207,9 +222,14 @@ impl Transport for Shm {
 
     #[inline(always)]
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
+        let Linux { neighbours, copier, .. } = &mut self.endpoint.host;
+        let pulled = copier.is_busy() && copier.advance(neighbours, sink);
+        if self.endpoint.receive(sink) | pulled {
+            return true;
+        }
+        // Pushing while we have work of our own would only move work from one busy rank to another.
         let Linux { neighbours, copier, doorbell, .. } = &mut self.endpoint.host;
-        let copied = copier.is_busy() && copier.advance(neighbours, doorbell, sink);
-        self.endpoint.receive(sink) | copied
+        copier.is_busy() && copier.push(neighbours, doorbell)
     }
 
     /// The receiver starts only when the first piece is whole, so a short message goes in equal halves.
@@ -220,7 +240,13 @@ impl Transport for Shm {
 
     #[inline]
     fn send_piece(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
+        self.endpoint.host.copier.habits.note_match();
         self.endpoint.send_piece(peer, len, fill)
+    }
+
+    #[inline]
+    fn prepare_piece(&mut self, peer: Peer, len: usize) {
+        self.endpoint.prepare_chunk(peer, len);
     }
 
     fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {

@@ -28,9 +28,13 @@ pub(crate) struct Ring {
 }
 
 impl Ring {
+    /// Where the frame starts that has so many bytes before it, and takes so many.
+    ///
+    /// Each frame lies below the last. A reader's prefetcher runs on upwards, and would otherwise take the
+    /// lines that the writer has just made ready for the next.
     #[inline]
-    fn offset(&self, bytes: u32) -> usize {
-        (bytes & (self.capacity - 1)) as usize
+    fn offset(&self, before: u32, bytes: u32) -> usize {
+        (before.wrapping_add(bytes).wrapping_neg() & (self.capacity - 1)) as usize
     }
 }
 
@@ -87,7 +91,7 @@ impl RingWriter {
         if bytes == 0 {
             return self.claim_short(len);
         }
-        let frame = long_frame(self.ring.data, self.ring.offset(self.bytes), len);
+        let frame = long_frame(self.ring.data, self.ring.offset(self.bytes, bytes), len);
         self.bytes = self.bytes.wrapping_add(bytes);
         Some(self.take_slot(len, frame))
     }
@@ -95,9 +99,9 @@ impl RingWriter {
     /// Takes the lines for another frame of `len` bytes out of the receiver's cache, while nobody waits.
     #[inline]
     pub fn prepare(&self, len: usize) {
-        let bytes = whole_lines(len.min(PREFETCH_BYTES));
+        let bytes = whole_lines(len);
         if self.has_room(bytes) {
-            self.ring.data.part(self.ring.offset(self.bytes), bytes as usize).prefetch_to_write();
+            self.ring.data.part(self.ring.offset(self.bytes, bytes), bytes as usize).prefetch_to_write();
         }
     }
 
@@ -169,7 +173,7 @@ impl RingReader {
     /// The data of the next slot. `len` is within the frame limit.
     #[cfg_attr(unix, inline(always))]
     pub fn long_frame(&self, len: usize) -> Area {
-        let offset = self.ring.offset(self.bytes);
+        let offset = self.ring.offset(self.bytes, whole_lines(len));
         self.ring.data.part(offset, len.min(PREFETCH_BYTES)).prefetch_to_read();
         long_frame(self.ring.data, offset, len)
     }

@@ -87,7 +87,7 @@ fn threads_give_their_results_in_rank_order() {
         assert!(results.unwrap().into_iter().eq(1..=ranks));
     }
     let none = dunlin::run_threads(0, &Settings::default(), |_| Ok(())).unwrap_err();
-    assert!(none.to_string().contains("1 to 16384 ranks"), "{none}");
+    assert!(none.to_string().contains("1 to 8192 ranks"), "{none}");
 }
 
 #[test]

@@ -61,26 +61,23 @@ impl<H: Host> Endpoint<'_, H> {
     ) {
         let mut rings = self.incoming.as_mut().iter_mut().map_while(Option::as_mut);
         let Some(Incoming { reader, .. }) = rings.find(|ring| ring.sender == sender) else { return };
-        loop {
-            let slot = reader.slot();
-            if reader.position() % WATCHED_IN_A_ROW == WATCHED_IN_A_ROW - 1 {
-                return;
+        let mut len = match reader.peek() {
+            Some(len) => {
+                reader.prefetch();
+                len
             }
-            let len = match reader.peek() {
-                Some(len) => {
-                    reader.prefetch();
-                    len
-                }
-                None => {
-                    let reply = outgoing_to::<H>(&self.links, &mut self.outgoing, sender)
-                        .map(|ring| ring.writer.slot());
-                    let Some(len) = reader.await_slot(patience) else { return };
-                    // A sender that was waited for is likely to be watching for the answer. Taking that line
-                    // from it now overlaps with the making of the answer.
-                    reply.inspect(|reply| reply.line().prefetch_to_write());
-                    len
-                }
-            };
+            None => {
+                let reply =
+                    outgoing_to::<H>(&self.links, &mut self.outgoing, sender).map(|ring| ring.writer.slot());
+                let Some(len) = reader.await_slot(patience) else { return };
+                // A sender that was waited for is likely to be watching for the answer. Taking that line
+                // from it now overlaps with the making of the answer.
+                reply.inspect(|reply| reply.line().prefetch_to_write());
+                len
+            }
+        };
+        while reader.position() % WATCHED_IN_A_ROW != WATCHED_IN_A_ROW - 1 {
+            let slot = reader.slot();
             // SAFETY: the sender published the frame, and stays out until a receipt covers it.
             let flow = unsafe {
                 if len.wrapping_sub(1) < INLINE {
@@ -104,9 +101,9 @@ impl<H: Host> Endpoint<'_, H> {
             if reader.release() {
                 return self.give_receipt(sender);
             }
-            if flow == Flow::Enough {
-                return;
-            }
+            let Some(next) = (flow == Flow::More).then(|| reader.peek()).flatten() else { return };
+            len = next;
+            reader.prefetch();
         }
     }
 
@@ -233,7 +230,8 @@ impl<H: Host> Endpoint<'_, H> {
             Note::Ring { index } => self.open_ring(sender, index),
             Note::Bulk { chunk, len } => {
                 let bulk = self.layout.bulk(sender);
-                if u32::from(len) > self.layout.geometry.frame_limit || !bulk.is_held_by(chunk, self.rank) {
+                let longest = bulk.chunk_bytes.min(self.layout.geometry.frame_limit as usize);
+                if usize::from(len) > longest || !bulk.is_held_by(chunk, self.rank) {
                     return self.reject(sender);
                 }
                 // SAFETY: the note was published after the frame, and the chunk is ours until released.

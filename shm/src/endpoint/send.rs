@@ -80,12 +80,19 @@ impl<H: Host> Endpoint<'_, H> {
         Sent::Gone
     }
 
+    #[cfg(feature = "linux")]
+    pub(crate) fn prepare_chunk(&mut self, peer: Peer, len: usize) {
+        if self.host.prepares(peer, len) {
+            self.layout.bulk(self.rank).prepare(self.next_chunk, len);
+        }
+    }
+
     #[cfg_attr(unix, inline(always))]
     fn fill_and_publish(&mut self, peer: Peer, place: Place, next_len: usize, fill: impl FnOnce(&mut [u8])) {
         // SAFETY: a claim is on room that its last reader has given back and no other sender can get, which
         // for a long frame is whole lines. The receiver stays out until it is published.
-        let is_past_caches = unsafe { self.host.write(peer, place.frame, fill) };
-        self.publish(peer, place, if is_past_caches { 0 } else { next_len });
+        unsafe { self.host.write(peer, place.frame, fill) };
+        self.publish(peer, place, next_len);
     }
 
     #[cfg_attr(unix, inline(always))]
@@ -100,10 +107,10 @@ impl<H: Host> Endpoint<'_, H> {
     #[inline(never)]
     fn publish(&mut self, peer: Peer, place: Place, next_len: usize) {
         place.publish();
-        let Some(Outgoing { writer, bell }) = self.outgoing(peer) else {
+        let Some(Outgoing { writer, bell }) = outgoing_to::<H>(&self.links, &mut self.outgoing, peer) else {
             return ring_bell(&self.host, peer, self.layout.control(peer).bell());
         };
-        if next_len > INLINE {
+        if next_len > INLINE && self.host.prepares(peer, next_len) {
             writer.prepare(next_len);
         }
         let bell = *bell;
@@ -126,7 +133,7 @@ impl<H: Host> Endpoint<'_, H> {
     fn claim_piece(&mut self, peer: Peer, len: usize) -> Option<Place> {
         self.assert_sendable(peer, len);
         let (bulk, chunk) = (self.layout.bulk(self.rank), self.next_chunk);
-        if len <= INLINE {
+        if len <= INLINE || len > bulk.chunk_bytes {
             return self.claim(peer, len);
         }
         self.next_chunk = if chunk + 1 < bulk.count() { chunk + 1 } else { 0 };

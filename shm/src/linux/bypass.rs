@@ -16,8 +16,8 @@ use crate::memory::{Area, LINE};
 const MIN_BYTES: usize = 2 << 10;
 
 /// Of the frames to one peer, how often one is timed, and how often one goes the way that is not chosen.
-const FRAMES_PER_TIMING: u32 = 16;
-const FRAMES_PER_TRIAL: u32 = 128;
+const FRAMES_PER_TIMING: u32 = 32;
+const FRAMES_PER_TRIAL: u32 = 256;
 
 const HABITS: usize = 16;
 
@@ -57,6 +57,11 @@ impl Habit {
         (self.bypasses != is_trial, self.frames.is_multiple_of(FRAMES_PER_TIMING))
     }
 
+    /// A frame that is timed must find its lines where the reader left them.
+    fn prepares_next(&self) -> bool {
+        !self.bypasses && !self.frames.wrapping_add(1).is_multiple_of(FRAMES_PER_TIMING)
+    }
+
     fn note(&mut self, bypassed: bool, ticks: u64, bytes: usize) {
         if bypassed { &mut self.bypassing } else { &mut self.cached }.note(ticks, bytes);
         // The margin stands for the reader, which is not timed and pays for a wrong bypass too.
@@ -76,18 +81,13 @@ impl Bypass {
         Self { stage: Box::new(Stage([1; _])), habits: [Habit::default(); HABITS] }
     }
 
-    /// Has `fill` write the frame, and returns whether that went past the caches.
+    /// Has `fill` write the frame.
     ///
     /// # Safety
     ///
     /// Nobody else may touch the lines in which `frame` lies until this returns.
     #[inline(always)]
-    pub unsafe fn write(
-        this: Option<&mut Self>,
-        peer: Peer,
-        frame: Area,
-        fill: impl FnOnce(&mut [u8]),
-    ) -> bool {
+    pub unsafe fn write(this: Option<&mut Self>, peer: Peer, frame: Area, fill: impl FnOnce(&mut [u8])) {
         let mut this = this.filter(|_| frame.len() >= MIN_BYTES);
         let (bypasses, is_timed) = this.as_mut().map_or((false, false), |this| this.habit(peer).next());
         let start = is_timed.then(ticks);
@@ -101,13 +101,17 @@ impl Bypass {
                 });
             });
         }
-        let Some(this) = this else { return false };
+        let Some(this) = this else { return };
         if bypasses {
             // SAFETY: the caller's promise.
             unsafe { this.stream(frame) };
         }
         start.inspect(|&start| this.habit(peer).note(bypasses, ticks().wrapping_sub(start), frame.len()));
-        bypasses
+    }
+
+    #[inline]
+    pub fn prepares(&mut self, peer: Peer, len: usize) -> bool {
+        len < MIN_BYTES || self.habit(peer).prepares_next()
     }
 
     fn habit(&mut self, peer: Peer) -> &mut Habit {

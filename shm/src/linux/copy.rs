@@ -2,11 +2,13 @@
 
 use core::sync::atomic::Ordering::SeqCst;
 use std::boxed::Box;
+use std::time::Instant;
 use std::{thread, vec};
 
 use dunlin_core::transport::{Loss, Moved, Peer, Region, Sink, Ticket, Transfer};
 
 use super::doorbell::Doorbell;
+use super::habit::{self, Habits};
 use super::identity::Neighbours;
 use super::offer::{MAX_BYTES, OFFERS, Parts, Progress, Record};
 use super::segment::Segment;
@@ -14,7 +16,7 @@ use super::sys::{self, Remote};
 use crate::control::ones;
 use crate::memory::fence;
 
-/// Below this, pieces are faster between cores that share a cache.
+/// From here up, both ranks can copy half, which always beats pieces.
 const MIN_BYTES: usize = 512 << 10;
 /// Where ranks take turns on a core, the two copies of pieces do not overlap, and cost the sender a turn.
 const MIN_BYTES_CROWDED: usize = 16 << 10;
@@ -37,6 +39,7 @@ struct Fetch {
 /// Up to 64 moves, some of which are active: they need polling.
 struct Moves<T> {
     entries: Box<[Option<T>]>,
+    taken: u64,
     active: u64,
     /// Where searches start, so that no entry waits for ever behind newer ones.
     oldest: usize,
@@ -45,11 +48,11 @@ struct Moves<T> {
 
 impl<T: Copy> Moves<T> {
     fn new() -> Self {
-        Self { entries: vec![None; OFFERS].into(), active: 0, oldest: 0, next: 0 }
+        Self { entries: vec![None; OFFERS].into(), taken: 0, active: 0, oldest: 0, next: 0 }
     }
 
     fn vacancy(&self) -> Option<usize> {
-        (0..OFFERS).map(|step| (self.next + step) % OFFERS).find(|&index| self.entries[index].is_none())
+        from(self.next, !self.taken).next()
     }
 
     fn insert(&mut self, index: usize, entry: T) {
@@ -57,6 +60,7 @@ impl<T: Copy> Moves<T> {
             self.oldest = index;
         }
         self.entries[index] = Some(entry);
+        self.taken |= 1 << index;
         self.active |= 1 << index;
         self.next = (index + 1) % OFFERS;
     }
@@ -67,13 +71,22 @@ impl<T: Copy> Moves<T> {
 
     fn remove(&mut self, index: usize) {
         self.entries[index] = None;
+        self.taken &= !(1 << index);
         self.deactivate(index);
     }
 
     fn active(&self) -> impl Iterator<Item = usize> + use<T> {
-        let oldest = self.oldest;
-        ones(self.active.rotate_right(oldest as u32)).map(move |step| (oldest + step) % OFFERS)
+        from(self.oldest, self.active)
     }
+
+    fn take_if(&mut self, index: usize, is_chosen: impl FnOnce(&T) -> bool) -> Option<T> {
+        self.entries[index].filter(is_chosen).inspect(|_| self.remove(index))
+    }
+}
+
+/// The members of a set of indices, going round from `first`.
+fn from(first: usize, set: u64) -> impl Iterator<Item = usize> {
+    ones(set.rotate_right(first as u32)).map(move |step| (first + step) % OFFERS)
 }
 
 pub struct Copier {
@@ -83,11 +96,20 @@ pub struct Copier {
     serial: u32,
     offers: Moves<Move>,
     fetches: Moves<Fetch>,
+    pub habits: Box<Habits>,
 }
 
 impl Copier {
     pub fn new(segment: Segment, rank: Peer, crowded: bool) -> Self {
-        Self { segment, rank, crowded, serial: 0, offers: Moves::new(), fetches: Moves::new() }
+        Self {
+            segment,
+            rank,
+            crowded,
+            serial: 0,
+            offers: Moves::new(),
+            fetches: Moves::new(),
+            habits: Box::default(),
+        }
     }
 
     #[inline(always)]
@@ -101,9 +123,15 @@ impl Copier {
         fetches.any(|fetch| fetch.work.record.progress() != Progress::Pushing)
     }
 
+    fn is_worth_offering(&mut self, peer: Peer, bytes: usize) -> bool {
+        if self.crowded {
+            return bytes >= MIN_BYTES_CROWDED;
+        }
+        bytes >= MIN_BYTES || bytes >= habit::MIN_BYTES && self.habits.offers(peer, bytes, Instant::now)
+    }
+
     pub fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {
-        let least = if self.crowded { MIN_BYTES_CROWDED } else { MIN_BYTES };
-        if source.len() < least || source.len() as u64 > MAX_BYTES {
+        if source.len() as u64 > MAX_BYTES || !self.is_worth_offering(peer, source.len()) {
             return None;
         }
         let index = self.offers.vacancy()?;
@@ -112,6 +140,10 @@ impl Copier {
         record.offer(peer, source);
         self.offers
             .insert(index, Move { peer, record, buffer: source, parts: Parts::new(0, self.rank, peer) });
+        if source.len() < MIN_BYTES {
+            // It is one part, which the receiver takes as soon as it knows of it.
+            self.offers.deactivate(index);
+        }
         Some(Ticket([index as u64, self.serial.into()]))
     }
 
@@ -124,6 +156,7 @@ impl Copier {
                 neighbours.bar(peer);
             }
             self.offers.remove(index as usize);
+            self.habits.note_match();
         }
     }
 
@@ -146,20 +179,15 @@ impl Copier {
         let Some(source) = record.start(self.rank, target, parts.count()) else { return false };
         self.fetches
             .insert(vacancy, Fetch { work: Move { peer, record, buffer: target, parts }, source, transfer });
-        if !self.crowded {
+        if !self.crowded && parts.count() > 1 {
             bell.ring_for(peer);
         }
         true
     }
 
-    /// Copies at most one part, and reports the fetches that have ended.
+    /// Pulls at most one part, and reports the fetches that have ended.
     #[inline(never)]
-    pub fn advance(
-        &mut self,
-        neighbours: &mut Neighbours,
-        doorbell: &Doorbell,
-        sink: &mut impl Sink,
-    ) -> bool {
+    pub fn advance(&mut self, neighbours: &mut Neighbours, sink: &mut impl Sink) -> bool {
         let (mut pulled, mut ended) = (false, false);
         for index in self.fetches.active() {
             let Some(fetch) = &mut self.fetches.entries[index] else { continue };
@@ -175,11 +203,12 @@ impl Copier {
             self.fetches.remove(index);
             ended = true;
         }
-        // Pushing while we have pulling of our own to do would only move work from one busy rank to another.
-        pulled || ended || self.push(neighbours, doorbell)
+        pulled || ended
     }
 
-    fn push(&mut self, neighbours: &mut Neighbours, doorbell: &Doorbell) -> bool {
+    /// Copies at most one part for a receiver.
+    #[inline(never)]
+    pub fn push(&mut self, neighbours: &mut Neighbours, doorbell: &Doorbell) -> bool {
         for index in self.offers.active() {
             let Some(Move { peer, record, buffer, parts }) = &mut self.offers.entries[index] else {
                 continue;
@@ -230,12 +259,10 @@ impl Copier {
 
     fn forget_where(&mut self, chosen: impl Fn(Peer) -> bool, may_push: bool, neighbours: &mut Neighbours) {
         for index in 0..OFFERS {
-            if let Some(offer) = self.offers.entries[index].take_if(|offer| chosen(offer.peer)) {
+            if let Some(offer) = self.offers.take_if(index, |offer| chosen(offer.peer)) {
                 offer.record.withdraw();
             }
-            if let Some(Fetch { work, .. }) =
-                self.fetches.entries[index].take_if(|fetch| chosen(fetch.work.peer))
-            {
+            if let Some(Fetch { work, .. }) = self.fetches.take_if(index, |fetch| chosen(fetch.work.peer)) {
                 // The target is about to go back to its owner, so the write under way has to end first.
                 while may_push
                     && work.record.progress() == Progress::Pushing

@@ -51,7 +51,7 @@ impl Parts {
     }
 
     fn part_bytes(&self) -> usize {
-        // Only a rank that shares its core offers less, and then it would hardly be running to push a half.
+        // Less is copied only where the sender is too busy to push a half, or not running.
         if self.len < PART_BYTES {
             PART_BYTES
         } else {

@@ -20,6 +20,10 @@ use crate::memory::{Area, Memory};
 
 pub(super) const FRAME_LIMIT: u32 = (16 << 10) + 64;
 
+/// For ranks that share a core, where a message that waits to be matched costs its sender a second turn. Only
+/// the rings of a few ranks have the room.
+const CROWDED_FRAME_LIMIT: u32 = (32 << 10) + 64;
+
 const PAGE: usize = 4096;
 
 /// The geometries for so many ranks, fastest first.
@@ -27,7 +31,10 @@ fn geometries(ranks: u32) -> [Geometry; 3] {
     let least = Geometry::new(ranks, FRAME_LIMIT).with_inbox(64, 64 << 10).with_bulk(0);
     let plain = least.with_inbox(512, 128 << 10).with_bulk(16);
     let best = match ranks {
-        ..=8 => plain.with_rings(8, 4096, 256 << 10).with_bulk(64),
+        ..=8 => Geometry::new(ranks, CROWDED_FRAME_LIMIT)
+            .with_inbox(512, 128 << 10)
+            .with_rings(8, 4096, 256 << 10)
+            .with_bulk(64),
         9..=64 => plain.with_rings(16, 256, 64 << 10).with_bulk(64),
         65..=512 => plain.with_rings(8, 256, 64 << 10),
         _ => plain.with_rings(4, 64, 64 << 10),
@@ -65,7 +72,7 @@ struct Mapped {
 pub struct Segment(Arc<Mapped>);
 
 impl Segment {
-    /// Makes a segment for 1 to 16,384 ranks. Under a tight `ulimit -f` or `ulimit -v` it has smaller
+    /// Makes a segment for 1 to 8,192 ranks. Under a tight `ulimit -f` or `ulimit -v` it has smaller
     /// queues, and the error names the limit if even the smallest do not fit.
     pub fn create(ranks: u32) -> io::Result<Self> {
         if !(1..=Geometry::MAX_RANKS).contains(&ranks) {

@@ -44,7 +44,7 @@ struct Tally {
 
 impl Sink for Tally {
     fn frame(&mut self, from: Peer, frame: &[u8]) -> Flow {
-        assert!(from.0 < 3 && (1..=16_448).contains(&frame.len()));
+        assert!(from.0 < 3 && (1..=32_832).contains(&frame.len()));
         self.frames += 1;
         Flow::More
     }
@@ -213,7 +213,8 @@ fn tight_limits_give_smaller_queues_and_then_name_themselves() {
         };
         limit(libc::RLIMIT_AS, 1 << 30);
         works(4096);
-        assert!(Segment::create(16_384).unwrap_err().to_string().contains("ulimit -v"));
+        limit(libc::RLIMIT_AS, 600 << 20);
+        assert!(Segment::create(Geometry::MAX_RANKS).unwrap_err().to_string().contains("ulimit -v"));
         limit(libc::RLIMIT_FSIZE, 200 << 10);
         works(2);
         assert!(Segment::create(3).unwrap_err().to_string().contains("ulimit -f"));
