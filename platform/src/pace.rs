@@ -1,15 +1,21 @@
 //! How long a waiter keeps its core before it sleeps.
 
+use std::hint;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant, SystemTime};
-use std::{hint, thread};
 
 use crate::Wait;
 
 /// Long enough to bridge the gaps in a large transfer, at ten or more times the cost of a wake-up.
 const SPIN_TIME: Duration = Duration::from_micros(300);
 const SPINS_PER_YIELD: u32 = 256;
-const CROWDED_YIELDS: u32 = 4;
+/// How many turns the ranks of a shared core take between them before one that waits goes to sleep. A rank
+/// that has a core to itself for the moment gets its yields back at once, and must not be the first to.
+const CROWDED_TURNS: u32 = 512;
+const LEAST_YIELDS: u32 = 4;
+/// While yields are quick, only two in a row of so many are timed: after a switch of processes, the clock's
+/// pages are as cold as any.
+const YIELDS_PER_TIMING: u32 = 16;
 
 // The times below are in microseconds.
 
@@ -29,6 +35,7 @@ const REST_PERIOD: u64 = 64_000;
 /// What this process has seen of the scheduler.
 static YIELDS: Yields = Yields {
     crowding: AtomicU32::new(0),
+    count: AtomicU32::new(0),
     suspicion: AtomicU32::new(0),
     last_end: AtomicU64::new(0),
     turn: AtomicU64::new(0),
@@ -37,6 +44,7 @@ static YIELDS: Yields = Yields {
 
 struct Yields {
     crowding: AtomicU32,
+    count: AtomicU32,
     suspicion: AtomicU32,
     /// When the last yield ended, and the longest of the recent turns between two, in microseconds.
     last_end: AtomicU64,
@@ -76,7 +84,7 @@ impl Pace {
     /// How a shortcut waits on a shared core. Elsewhere it only spins.
     pub fn give_way(&self) -> Option<fn(u32) -> bool> {
         (self.wait == Wait::Auto && self.crowding.is_some())
-            .then_some(|turn| turn < CROWDED_YIELDS && try_yield())
+            .then_some(|turn| turn < crowded_yields() && try_yield())
     }
 
     /// Whether a program that polls in a loop is keeping other ranks from running.
@@ -89,7 +97,7 @@ impl Pace {
         idle.polls = idle.polls.saturating_add(1);
         match (self.wait, self.crowding) {
             (Wait::Sleep, _) => return false,
-            (Wait::Auto, Some(_)) => return idle.polls <= CROWDED_YIELDS && try_yield(),
+            (Wait::Auto, Some(_)) => return idle.polls <= crowded_yields() && try_yield(),
             (Wait::Auto, None) if idle.polls % SPINS_PER_YIELD == 1 => {
                 // Ranks that are not bound can land on one core. If a third process makes yielding slow
                 // there, spinning would keep the awaited rank from running.
@@ -110,17 +118,34 @@ impl Pace {
     }
 }
 
+fn crowded_yields() -> u32 {
+    (CROWDED_TURNS / YIELDS.crowding.load(Relaxed).max(1)).max(LEAST_YIELDS)
+}
+
 /// Yields, unless that has lately been slow.
+#[inline(always)]
 fn try_yield() -> bool {
+    let count = YIELDS.count.load(Relaxed);
+    YIELDS.count.store(count.wrapping_add(1), Relaxed);
+    let is_suspicious = YIELDS.suspicion.load(Relaxed) > 0;
+    if count % YIELDS_PER_TIMING < 2 || is_suspicious {
+        return try_timed_yield(count % YIELDS_PER_TIMING == 1 || is_suspicious);
+    }
+    rustix::thread::sched_yield();
+    true
+}
+
+#[inline(never)]
+fn try_timed_yield(was_last_timed: bool) -> bool {
     let clock = || SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
     let before = clock();
     if before / REST_PERIOD == YIELDS.resting_in.load(Relaxed) {
         return false;
     }
-    thread::yield_now();
+    rustix::thread::sched_yield();
     let after = clock();
-    let last_turn =
-        Some(before.wrapping_sub(YIELDS.last_end.load(Relaxed))).filter(|&turn| turn < LONGEST_TURN);
+    let last_turn = Some(before.wrapping_sub(YIELDS.last_end.load(Relaxed)))
+        .filter(|&turn| was_last_timed && turn < LONGEST_TURN);
     let turn = last_turn.unwrap_or(0).max(YIELDS.turn.load(Relaxed) * 7 / 8);
     YIELDS.turn.store(turn, Relaxed);
     YIELDS.last_end.store(after, Relaxed);
