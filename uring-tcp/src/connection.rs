@@ -16,6 +16,10 @@ use crate::sys::TcpInfo;
 /// A caller that says hello within this time is sure not to be taken for a stranger.
 pub(crate) const PROMPT: Duration = Duration::from_secs(1);
 
+/// The most that waits in a socket to be sent; what is in flight does not count. A longer queue falls out of
+/// the caches before it leaves, and holds up the frames behind it.
+const MOST_UNSENT_BYTES: u32 = 256 << 10;
+
 /// A socket to connect or listen with. Accepted sockets inherit its settings.
 ///
 /// The kernels of both hosts probe an idle link and answer each other, whatever their processes are doing.
@@ -23,6 +27,8 @@ pub(crate) const PROMPT: Duration = Duration::from_secs(1);
 pub(crate) fn new_socket(address: SocketAddr, silence_limit: Duration) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
     socket.set_tcp_nodelay(true)?;
+    // Some sandboxes refuse this, which costs only speed.
+    let _ = socket.set_tcp_notsent_lowat(MOST_UNSENT_BYTES);
     let seconds = (silence_limit.as_secs() / 4).max(1);
     let interval = Duration::from_secs(seconds);
     let probes = (silence_limit.as_secs() / seconds) as u32;

@@ -19,7 +19,7 @@ use crate::session::Session;
 /// Frames that follow each other within this time, with no poll between them, are a burst.
 const BURST_GAP: Duration = Duration::from_micros(20);
 /// A longer frame gains too little from sharing a write to wait for one.
-const MAX_BURST_FRAME: usize = 16 << 10;
+const MAX_BURST_FRAME: usize = (32 << 10) + 64;
 
 /// How a link ended.
 pub(crate) struct Ending {
