@@ -179,6 +179,9 @@ impl Copier {
         let Some(source) = record.start(self.rank, target, parts.count()) else { return false };
         self.fetches
             .insert(vacancy, Fetch { work: Move { peer, record, buffer: target, parts }, source, transfer });
+        if peer < self.rank && (habit::MIN_BYTES..MIN_BYTES).contains(&target.len()) {
+            self.habits.follow(peer, target.len());
+        }
         if !self.crowded && parts.count() > 1 {
             bell.ring_for(peer);
         }
