@@ -12,6 +12,9 @@ use crate::slot::{Place, long_frame};
 /// How much of a long frame is fetched into the cache ahead of its use.
 const PREFETCH_BYTES: usize = 512;
 
+/// A reader watches the room for a frame of up to so many bytes beside its slot, if the last one was like it.
+const MOST_WATCHED_BYTES: u32 = 2 * LINE as u32;
+
 /// How far ahead slots are fetched. A message takes too many instructions for the processor to see the
 /// next one's cache miss coming. A writer that goes further ahead loses the lines again to the reader's
 /// own prefetcher.
@@ -127,11 +130,20 @@ pub(crate) struct RingReader {
     /// The values of `slots` and `bytes` at which the next receipt is due.
     slots_due: u32,
     bytes_due: u32,
+    /// The value of `slots` after the last long frame, and the bytes that it took.
+    last_long: (u32, u32),
 }
 
 impl RingReader {
     pub fn new(ring: Ring) -> Self {
-        Self { ring, slots: 0, bytes: 0, slots_due: ring.slots.count() / 4, bytes_due: ring.capacity / 4 }
+        Self {
+            ring,
+            slots: 0,
+            bytes: 0,
+            slots_due: ring.slots.count() / 4,
+            bytes_due: ring.capacity / 4,
+            last_long: (u32::MAX, 0),
+        }
     }
 
     #[cfg_attr(unix, inline(always))]
@@ -155,6 +167,30 @@ impl RingReader {
         })
     }
 
+    /// Whether the last frame was only just too long for its slot.
+    #[cfg_attr(unix, inline(always))]
+    pub fn expects_frame(&self) -> bool {
+        self.last_long.0 == self.slots && self.last_long.1 <= MOST_WATCHED_BYTES
+    }
+
+    /// [`await_slot`](Self::await_slot) for another such frame, whose lines then come with the slot's instead
+    /// of after it. The sender is likely to be watching for an answer of the same kind.
+    #[inline(never)]
+    pub fn await_frame(&self, looks: u32, reply: Option<&RingWriter>) -> Option<usize> {
+        let bytes = self.last_long.1;
+        let room = self.ring.data.part(self.ring.offset(self.bytes, bytes), bytes as usize);
+        let len = (0..looks).find_map(|_| {
+            core::hint::spin_loop();
+            room.prefetch_to_read();
+            self.peek()
+        })?;
+        if let Some(reply) = reply {
+            reply.slot().line().prefetch_to_write();
+            reply.prepare(bytes as usize);
+        }
+        Some(len)
+    }
+
     /// How many slots have been read.
     #[cfg_attr(unix, inline(always))]
     pub fn position(&self) -> u32 {
@@ -164,6 +200,7 @@ impl RingReader {
     /// Moves past the data of the next slot, which stays readable until the slot is released.
     #[cfg_attr(unix, inline(always))]
     pub fn pass_long(&mut self, len: usize) {
+        self.last_long = (self.slots.wrapping_add(1), whole_lines(len));
         self.bytes = self.bytes.wrapping_add(whole_lines(len));
         if self.bytes.wrapping_sub(self.bytes_due) as i32 >= 0 {
             self.slots_due = self.slots.wrapping_add(1);

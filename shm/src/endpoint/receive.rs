@@ -66,6 +66,12 @@ impl<H: Host> Endpoint<'_, H> {
                 reader.prefetch();
                 len
             }
+            None if reader.expects_frame() => {
+                let reply =
+                    outgoing_to::<H>(&self.links, &mut self.outgoing, sender).map(|ring| &ring.writer);
+                let Some(len) = reader.await_frame(patience, reply) else { return };
+                len
+            }
             None => {
                 let reply =
                     outgoing_to::<H>(&self.links, &mut self.outgoing, sender).map(|ring| ring.writer.slot());
