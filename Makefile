@@ -14,7 +14,8 @@ export CARGO_TARGET_DIR
 
 BUILT := $(CARGO_TARGET_DIR)/dist
 TREE := $(BUILT)/tree
-ROOT = $(DESTDIR)$(PREFIX)
+# Not every shell expands the tilde of PREFIX=~/.local.
+ROOT = $(DESTDIR)$(patsubst ~/%,$(HOME)/%,$(PREFIX))
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 SONAME := libmpi_abi.so.$(shell awk '$$1 == "MPI_ABI_VERSION" { print $$3 }' capi/abi/constants.tsv)
 RELEASE := dunlin-$(VERSION)-linux-$(shell uname -m)
