@@ -105,12 +105,6 @@ impl Job {
         Self { first_credit: Some(bytes), ..self }
     }
 
-    /// The same, with another [`segment`](Self::segment).
-    #[must_use]
-    pub const fn with_segment(self, segment: usize) -> Self {
-        Self { segment, ..self }
-    }
-
     /// The first credit that follows from a budget: a quarter of it, shared among the ranks.
     pub const fn default_first_credit(&self, budget: usize) -> usize {
         budget / 4 / if self.size > 16 { self.size as usize } else { 16 }

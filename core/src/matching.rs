@@ -2,8 +2,8 @@
 //!
 //! Each side keeps its newest entries in a plain list and the rest in hash tables. Traffic that matches
 //! in order only ever looks at the head of the list. An entry moves to the tables when a search has to
-//! pass over it in a list that is not shallow, or when the list grows too long; so each entry moves at
-//! most once, and no search passes over more than [`LONGEST_LIST`] of them.
+//! pass over it in a list that is not shallow, and all go there while the queue is deep; so each entry
+//! moves at most once, and no search passes over more than [`LONGEST_LIST`] of them.
 
 mod index;
 mod posted;

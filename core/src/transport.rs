@@ -11,6 +11,8 @@ mod region;
 
 pub use region::Region;
 
+pub use crate::wire::PIECE_HEADER;
+
 /// Every transport carries frames of at least this many bytes.
 pub const MIN_FRAME_LIMIT: usize = 96;
 
@@ -187,8 +189,8 @@ pub trait Transport {
         let _ = (peer, patience, take);
     }
 
-    /// The best length for the frames that carry `bytes` of a matched message in pieces. At least
-    /// [`MIN_FRAME_LIMIT`].
+    /// The best length for the frames that carry `bytes` of a matched message in pieces, with their
+    /// [`PIECE_HEADER`]. At least [`MIN_FRAME_LIMIT`].
     fn piece_limit(&self, peer: Peer, bytes: u64) -> usize {
         let _ = bytes;
         self.frame_limit(peer)

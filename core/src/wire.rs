@@ -33,6 +33,7 @@ const CLOSING: u32 = word(16);
 /// The longest header that is followed by a whole message.
 pub const LONGEST_EAGER_HEADER: usize = 32;
 const SHORTEST_EAGER_HEADER: usize = 20;
+/// The bytes before the data in a piece of a matched message.
 pub const PIECE_HEADER: usize = 8;
 
 /// A request's id in the engine that made it.

@@ -181,7 +181,7 @@ const VARIABLES: [Variable; 15] = [
     },
     Variable {
         name: "DUNLIN_BUDGET",
-        description: "The most memory that unmatched messages take on a rank: 64K to 512M",
+        description: "The most memory that the data of unmatched messages takes on a rank: 64K to 512M",
         read: |settings, text| read_size(text).map(|bytes| settings.limits.budget = bytes),
         show: |settings| settings.limits.budget.to_string(),
     },

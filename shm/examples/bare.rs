@@ -9,14 +9,15 @@ use std::process::Command;
 use std::time::Instant;
 use std::{env, io};
 
-use dunlin_core::transport::{Flow, Loss, Moved, Peer, Region, Sent, Sink, Ticket, Transfer, Transport};
+use dunlin_core::transport::{
+    Flow, Loss, Moved, PIECE_HEADER, Peer, Region, Sent, Sink, Ticket, Transfer, Transport,
+};
 use dunlin_shm::{Options, Segment, Shm};
 
 const DEFAULT_CASES: &str = "pingpong:8 pingpong:256 pingpong:4096 pingpong-copy:65536 pingpong-copy:1048576 \
     pingpong-copy:16777216 stream:8 stream:4096 stream-copy:65536 stream-copy:4194304";
 
 const HEADER: usize = 20;
-const PIECE_HEADER: usize = 8;
 
 // The first byte of a frame.
 const EAGER: u8 = 0;

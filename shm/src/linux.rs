@@ -5,7 +5,9 @@ use std::boxed::Box;
 use std::io;
 use std::os::fd::AsRawFd;
 
-use dunlin_core::transport::{Flow, Loss, Peer, Region, Sent, Sink, Ticket, Transfer, Transport, Wake};
+use dunlin_core::transport::{
+    Flow, Loss, PIECE_HEADER, Peer, Region, Sent, Sink, Ticket, Transfer, Transport, Wake,
+};
 
 use crate::control::Bell;
 use crate::endpoint::Endpoint;
@@ -29,9 +31,6 @@ use copy::Copier;
 pub use doorbell::Doorbell;
 use identity::Neighbours;
 pub use segment::Segment;
-
-/// What the engine puts before the data in a piece.
-const PIECE_HEADER: usize = 8;
 
 /// A rank that shares its core has little idle time in which to make ready for its next frame.
 #[cfg(target_arch = "x86_64")]

@@ -8,6 +8,7 @@ pub struct Cpu {
 
 impl Cpu {
     /// Only what every processor of the target has.
+    #[cfg(test)]
     pub const BASELINE: Self = Self { avx2: false };
 
     /// Asks the processor. That takes microseconds in a virtual machine, so keep the answer.

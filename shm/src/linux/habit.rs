@@ -110,8 +110,11 @@ mod tests {
             habits.note_match();
             let [pulls, second, third] = [(); 3].map(|()| habits.offers(Peer(1), MIN_BYTES, || *now));
             assert_eq!([second, third], [pulls; 2]);
-            let warming =
-                if mem::replace(&mut was_pulled, pulls) == pulls && index % 7 > 0 { 0 } else { 1000 };
+            let warming = if mem::replace(&mut was_pulled, pulls) == pulls && !index.is_multiple_of(7) {
+                0
+            } else {
+                1000
+            };
             *now += Duration::from_micros(warming + if pulls { pulling } else { in_pieces });
             pulls
         };
