@@ -25,18 +25,26 @@ const HABITS: usize = 16;
 #[repr(align(64))]
 struct Stage([u8; FRAME_LIMIT as usize + LINE]);
 
-/// The last two timings of one way, in ticks for 1 KiB.
-#[derive(Clone, Copy, Default)]
-struct Cost([u32; 2]);
+/// The last timings of one way, in ticks for 1 KiB. They span more frames than a bulk area has chunks, so its
+/// first lap, which takes page faults, does not pass for the rule.
+#[derive(Clone, Copy)]
+struct Cost([u32; 4]);
+
+impl Default for Cost {
+    fn default() -> Self {
+        Self([u32::MAX; _])
+    }
+}
 
 impl Cost {
     fn note(&mut self, ticks: u64, bytes: usize) {
-        self.0 = [self.0[1], u32::try_from(ticks.saturating_mul(1024) / bytes as u64).unwrap_or(u32::MAX)];
+        self.0.rotate_right(1);
+        self.0[0] = u32::try_from(ticks.saturating_mul(1024) / bytes as u64).unwrap_or(u32::MAX);
     }
 
-    /// Interrupts and page faults only ever add. Zero until there are two timings.
+    /// Interrupts and page faults only ever add.
     fn get(self) -> u64 {
-        self.0[0].min(self.0[1]).into()
+        self.0.into_iter().fold(u32::MAX, u32::min).into()
     }
 }
 
@@ -65,7 +73,7 @@ impl Habit {
     fn note(&mut self, bypassed: bool, ticks: u64, bytes: usize) {
         if bypassed { &mut self.bypassing } else { &mut self.cached }.note(ticks, bytes);
         // The margin stands for the reader, which is not timed and pays for a wrong bypass too.
-        self.bypasses = self.bypassing.get() > 0 && 4 * self.cached.get() > 5 * self.bypassing.get();
+        self.bypasses = 4 * self.cached.get() > 5 * self.bypassing.get();
     }
 }
 
@@ -171,5 +179,17 @@ mod tests {
         assert!(bypassed(habit, 100, 200) < 10);
         assert!(bypassed(habit, 500, 200) > 990);
         assert!(bypassed(habit, 100, 200) < 10);
+    }
+
+    #[test]
+    fn a_lap_of_page_faults_changes_nothing() {
+        let habit = &mut Habit::default();
+        bypassed(habit, 100, 200);
+        for _ in 0..64 {
+            if let (bypasses, true) = habit.next() {
+                habit.note(bypasses, 10_000, 1024);
+            }
+            assert!(!habit.bypasses);
+        }
     }
 }
