@@ -39,7 +39,6 @@ struct Fetch {
 /// Up to 64 moves, some of which are active: they need polling.
 struct Moves<T> {
     entries: Box<[Option<T>]>,
-    taken: u64,
     active: u64,
     /// Where searches start, so that no entry waits for ever behind newer ones.
     oldest: usize,
@@ -48,11 +47,11 @@ struct Moves<T> {
 
 impl<T: Copy> Moves<T> {
     fn new() -> Self {
-        Self { entries: vec![None; OFFERS].into(), taken: 0, active: 0, oldest: 0, next: 0 }
+        Self { entries: vec![None; OFFERS].into(), active: 0, oldest: 0, next: 0 }
     }
 
     fn vacancy(&self) -> Option<usize> {
-        from(self.next, !self.taken).next()
+        (0..OFFERS).map(|step| (self.next + step) % OFFERS).find(|&index| self.entries[index].is_none())
     }
 
     fn insert(&mut self, index: usize, entry: T) {
@@ -60,7 +59,6 @@ impl<T: Copy> Moves<T> {
             self.oldest = index;
         }
         self.entries[index] = Some(entry);
-        self.taken |= 1 << index;
         self.active |= 1 << index;
         self.next = (index + 1) % OFFERS;
     }
@@ -71,22 +69,17 @@ impl<T: Copy> Moves<T> {
 
     fn remove(&mut self, index: usize) {
         self.entries[index] = None;
-        self.taken &= !(1 << index);
         self.deactivate(index);
     }
 
     fn active(&self) -> impl Iterator<Item = usize> + use<T> {
-        from(self.oldest, self.active)
+        let oldest = self.oldest;
+        ones(self.active.rotate_right(oldest as u32)).map(move |step| (oldest + step) % OFFERS)
     }
 
     fn take_if(&mut self, index: usize, is_chosen: impl FnOnce(&T) -> bool) -> Option<T> {
         self.entries[index].filter(is_chosen).inspect(|_| self.remove(index))
     }
-}
-
-/// The members of a set of indices, going round from `first`.
-fn from(first: usize, set: u64) -> impl Iterator<Item = usize> {
-    ones(set.rotate_right(first as u32)).map(move |step| (first + step) % OFFERS)
 }
 
 pub struct Copier {
