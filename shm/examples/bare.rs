@@ -14,8 +14,8 @@ use dunlin_core::transport::{
 };
 use dunlin_shm::{Options, Segment, Shm};
 
-const DEFAULT_CASES: &str = "pingpong:8 pingpong:256 pingpong:4096 pingpong-copy:65536 pingpong-copy:1048576 \
-    pingpong-copy:16777216 stream:8 stream:4096 stream-copy:65536 stream-copy:4194304";
+const DEFAULT_CASES: &str = "pingpong:8 pingpong:256 pingpong:4096 pingpong-pieces:65536 pingpong-copy:1048576 \
+    pingpong-copy:16777216 stream:8 stream:4096 stream-pieces:65536 stream-copy:4194304";
 
 const HEADER: usize = 20;
 
