@@ -16,7 +16,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::vec::Vec;
 
 use dunlin_core::transport::{
-    Flow, Loss, MIN_FRAME_LIMIT, Peer, Region, Sent, Sink, Ticket, Transfer, Transport, Wake,
+    Flow, Loss, MIN_FRAME_LIMIT, MemoryOf, Peer, Region, RemoteMemory, Sent, Sink, Ticket, Transfer,
+    Transport, Wake,
 };
 
 use crate::random::Random;
@@ -211,16 +212,8 @@ impl Transport for Endpoint {
         self.send_within(self.piece_limit(peer, len as u64), peer, len, fill)
     }
 
-    fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {
-        self.toward(peer).offer(self.rank, peer, source)
-    }
-
-    fn withdraw(&mut self, peer: Peer, ticket: Ticket) {
-        self.toward(peer).withdraw(self.rank, peer, ticket);
-    }
-
-    fn fetch(&mut self, peer: Peer, ticket: Ticket, target: Region, transfer: Transfer) -> bool {
-        self.toward(peer).fetch(self.rank, peer, ticket, target, transfer)
+    fn remote_memory(&mut self) -> Option<MemoryOf<'_, Self>> {
+        Some(MemoryOf::new(self))
     }
 
     fn check(&mut self, peer: Peer) {
@@ -237,6 +230,23 @@ impl Transport for Endpoint {
 
     fn leave(&mut self) -> bool {
         self.fabric.network().leave(self.rank)
+    }
+}
+
+// SAFETY: the network touches a region only in a poll of the rank that fetches, and forgets the offers and
+// moves of a link before it reports their end or the loss of either rank.
+#[allow(unsafe_code)]
+unsafe impl RemoteMemory for Endpoint {
+    fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {
+        self.toward(peer).offer(self.rank, peer, source)
+    }
+
+    fn withdraw(&mut self, peer: Peer, ticket: Ticket) {
+        self.toward(peer).withdraw(self.rank, peer, ticket);
+    }
+
+    fn fetch(&mut self, peer: Peer, ticket: Ticket, target: Region, transfer: Transfer) -> bool {
+        self.toward(peer).fetch(self.rank, peer, ticket, target, transfer)
     }
 }
 

@@ -1,7 +1,7 @@
 //! One transport made of two, with each peer reached through one of them.
 
 use dunlin_core::transport::{
-    Flow, Loss, MIN_FRAME_LIMIT, Moved, Peer, Region, Sent, Sink, Ticket, Transfer, Transport, Wake,
+    Flow, Loss, MIN_FRAME_LIMIT, Moved, Peer, Sent, Sink, Transfer, Transport, Wake,
 };
 
 /// The most polls in a row that end early, without a look at the second transport.
@@ -34,7 +34,8 @@ pub trait Routes {
 /// Picks one of two transports for each peer. Either may be absent, or another router.
 ///
 /// The first is the fast path: it is polled first and its calls are inlined. A peer that is routed to an
-/// absent transport is reported [`Unreachable`](Loss::Unreachable).
+/// absent transport is reported [`Unreachable`](Loss::Unreachable). It has no
+/// [`remote_memory`](Transport::remote_memory): nothing binds its routes to report a move's end truly.
 #[derive(Debug)]
 pub struct Router<A, B, R> {
     first: Option<A>,
@@ -170,18 +171,6 @@ impl<A: Transport, B: Transport, R: Routes> Transport for Router<A, B, R> {
     #[inline]
     fn prepare_piece(&mut self, peer: Peer, len: usize) {
         routed!(self.as_mut(), peer, |transport| transport.prepare_piece(peer, len), ());
-    }
-
-    fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {
-        routed!(self.as_mut(), peer, |transport| transport.offer(peer, source), None)
-    }
-
-    fn withdraw(&mut self, peer: Peer, ticket: Ticket) {
-        routed!(self.as_mut(), peer, |transport| transport.withdraw(peer, ticket), ());
-    }
-
-    fn fetch(&mut self, peer: Peer, ticket: Ticket, target: Region, transfer: Transfer) -> bool {
-        routed!(self.as_mut(), peer, |transport| transport.fetch(peer, ticket, target, transfer), false)
     }
 
     fn check(&mut self, peer: Peer) {

@@ -7,9 +7,9 @@
 use core::fmt;
 
 #[allow(unsafe_code)]
-mod region;
+mod memory;
 
-pub use region::Region;
+pub use memory::{MemoryOf, Region, RemoteMemory};
 
 pub use crate::wire::PIECE_HEADER;
 
@@ -113,11 +113,11 @@ pub trait Sink {
     /// get here even under a steady stream of sends, by reporting [`Full`](Sent::Full) if need be.
     fn drained(&mut self, peer: Peer);
 
-    /// A move started by [`Transport::fetch`] has ended.
+    /// A move started by [`RemoteMemory::fetch`] has ended.
     fn moved(&mut self, transfer: Transfer, outcome: Moved);
 
-    /// The peer is gone, all that it sent has been delivered, and no [`Region`] shared with it is
-    /// touched again: its offers and moves are void. It may be reported more than once.
+    /// The peer is gone, and all that it sent has been delivered. Its offers and moves are void. It may be
+    /// reported more than once.
     fn lost(&mut self, peer: Peer, loss: Loss);
 }
 
@@ -208,24 +208,11 @@ pub trait Transport {
         let _ = (peer, len);
     }
 
-    /// Lets the peer [`fetch`](Self::fetch) from `source`, which stays readable until it is
-    /// [`withdraw`](Self::withdraw)n or the peer is lost. `None` where frames are the better way.
-    fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {
-        let _ = (peer, source);
+    /// Moves between users' buffers. A transport that implements [`RemoteMemory`] returns
+    /// `Some(MemoryOf::new(self))`. Without it, all data goes in frames.
+    #[inline]
+    fn remote_memory(&mut self) -> Option<MemoryOf<'_, Self>> {
         None
-    }
-
-    /// Ends an offer that the peer has finished with, or will never fetch.
-    fn withdraw(&mut self, peer: Peer, ticket: Ticket) {
-        let _ = (peer, ticket);
-    }
-
-    /// Starts to fill `target` from the beginning of what the peer offered, which is at least as long.
-    /// `target` stays writable until [`Sink::moved`] or [`Sink::lost`]. The ticket came from the peer, so
-    /// it must be checked. `false` declines, and the bytes come in frames.
-    fn fetch(&mut self, peer: Peer, ticket: Ticket, target: Region, transfer: Transfer) -> bool {
-        let _ = (peer, ticket, target, transfer);
-        false
     }
 
     /// The engine has long been waiting for this peer: find out whether it is still there, and if not,
@@ -249,7 +236,7 @@ pub trait Transport {
 
     /// Says goodbye to every peer. Called between polls until it returns `true`: all that was sent is
     /// then sure to arrive, and the transport can be dropped. A transport that is dropped earlier looks
-    /// dead to its peers, and must not let any [`Region`] be touched afterwards.
+    /// dead to its peers.
     fn leave(&mut self) -> bool {
         true
     }

@@ -13,7 +13,8 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Arc;
 
 use dunlin_core::transport::{
-    Loss, MIN_FRAME_LIMIT, Peer, Region, Sent, Sink, Ticket, Transfer, Transport, Wake,
+    Loss, MIN_FRAME_LIMIT, MemoryOf, Peer, Region, RemoteMemory, Sent, Sink, Ticket, Transfer, Transport,
+    Wake,
 };
 use dunlin_shm::Shm;
 use dunlin_uring_tcp::{Card, Identity, Membership, Secret, Tcp};
@@ -337,16 +338,8 @@ impl Transport for Guests {
         by_way!(self.as_mut(), peer, |transport| transport.prepare_piece(peer, len), ());
     }
 
-    fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {
-        by_way!(self.as_mut(), peer, |transport| transport.offer(peer, source), None)
-    }
-
-    fn withdraw(&mut self, peer: Peer, ticket: Ticket) {
-        by_way!(self.as_mut(), peer, |transport| transport.withdraw(peer, ticket), ());
-    }
-
-    fn fetch(&mut self, peer: Peer, ticket: Ticket, target: Region, transfer: Transfer) -> bool {
-        by_way!(self.as_mut(), peer, |transport| transport.fetch(peer, ticket, target, transfer), false)
+    fn remote_memory(&mut self) -> Option<MemoryOf<'_, Self>> {
+        Some(MemoryOf::new(self))
     }
 
     fn check(&mut self, peer: Peer) {
@@ -384,5 +377,22 @@ impl Transport for Guests {
         }
         let halls = self.halls.iter_mut().flatten().fold(true, |all, hall| hall.shm.leave() & all);
         halls & self.tcp.as_mut().is_none_or(|(tcp, _)| self.over_tcp == 0 || tcp.leave())
+    }
+}
+
+// SAFETY: a guest's regions go to the one transport that reaches it, and only that one reports its moves and
+// its loss. A guest with no way has none.
+#[allow(unsafe_code)]
+unsafe impl RemoteMemory for Guests {
+    fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {
+        by_way!(self.as_mut(), peer, |transport| transport.offer(peer, source), None)
+    }
+
+    fn withdraw(&mut self, peer: Peer, ticket: Ticket) {
+        by_way!(self.as_mut(), peer, |transport| transport.withdraw(peer, ticket), ());
+    }
+
+    fn fetch(&mut self, peer: Peer, ticket: Ticket, target: Region, transfer: Transfer) -> bool {
+        by_way!(self.as_mut(), peer, |transport| transport.fetch(peer, ticket, target, transfer), false)
     }
 }

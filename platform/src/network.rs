@@ -5,7 +5,9 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Arc;
 
 use dunlin_backends::router::{Route, Router, Routes};
-use dunlin_core::transport::{Flow, Peer, Region, Sent, Sink, Ticket, Transfer, Transport, Wake};
+use dunlin_core::transport::{
+    Flow, MemoryOf, Peer, Region, RemoteMemory, Sent, Sink, Ticket, Transfer, Transport, Wake,
+};
 use dunlin_shm::Shm;
 use rustix::event::epoll;
 
@@ -124,6 +126,18 @@ impl Network {
         Some((self.guests()?, guest))
     }
 
+    /// The transport that reaches a peer, and the peer's number there.
+    fn memory_for(&mut self, peer: Peer) -> Option<(&mut dyn RemoteMemory, Peer)> {
+        if let Route::First(neighbour) = self.0.routes().route(peer) {
+            return Some((self.0.first_mut().as_mut()?, neighbour));
+        }
+        let beyond = self.0.second_mut().as_mut()?;
+        match beyond.routes().route(peer) {
+            Route::First(peer) => Some((beyond.first_mut().as_mut()?, peer)),
+            Route::Second(guest) => Some((beyond.second_mut().as_mut()?, guest)),
+        }
+    }
+
     /// The engine's peers that are of other jobs.
     pub(crate) fn added_peers(&mut self) -> Vec<Peer> {
         let first = self.1.job_size;
@@ -205,16 +219,8 @@ impl Transport for Network {
         self.0.prepare_piece(peer, len);
     }
 
-    fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {
-        self.0.offer(peer, source)
-    }
-
-    fn withdraw(&mut self, peer: Peer, ticket: Ticket) {
-        self.0.withdraw(peer, ticket);
-    }
-
-    fn fetch(&mut self, peer: Peer, ticket: Ticket, target: Region, transfer: Transfer) -> bool {
-        self.0.fetch(peer, ticket, target, transfer)
+    fn remote_memory(&mut self) -> Option<MemoryOf<'_, Self>> {
+        Some(MemoryOf::new(self))
     }
 
     fn check(&mut self, peer: Peer) {
@@ -231,5 +237,24 @@ impl Transport for Network {
 
     fn leave(&mut self) -> bool {
         self.0.leave()
+    }
+}
+
+// SAFETY: a peer's regions go to the transport that its fixed route names, and the routers pass on that
+// transport's reports under the inverse of that route.
+#[allow(unsafe_code)]
+unsafe impl RemoteMemory for Network {
+    fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {
+        self.memory_for(peer).and_then(|(memory, peer)| memory.offer(peer, source))
+    }
+
+    fn withdraw(&mut self, peer: Peer, ticket: Ticket) {
+        if let Some((memory, peer)) = self.memory_for(peer) {
+            memory.withdraw(peer, ticket);
+        }
+    }
+
+    fn fetch(&mut self, peer: Peer, ticket: Ticket, target: Region, transfer: Transfer) -> bool {
+        self.memory_for(peer).is_some_and(|(memory, peer)| memory.fetch(peer, ticket, target, transfer))
     }
 }

@@ -4,7 +4,9 @@ mod rdma;
 
 use std::io;
 
-use dunlin_core::transport::{Peer, Region, Sent, Sink, Ticket, Transfer, Transport, Wake};
+use dunlin_core::transport::{
+    MemoryOf, Peer, Region, RemoteMemory, Sent, Sink, Ticket, Transfer, Transport, Wake,
+};
 use dunlin_uring_tcp::{Card, Identity, Secret, Tcp};
 use dunlin_verbs::Plain;
 
@@ -100,16 +102,8 @@ impl Transport for Remote {
         either!(self, |transport| transport.piece_limit(peer, bytes))
     }
 
-    fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {
-        either!(self, |transport| transport.offer(peer, source))
-    }
-
-    fn withdraw(&mut self, peer: Peer, ticket: Ticket) {
-        either!(self, |transport| transport.withdraw(peer, ticket));
-    }
-
-    fn fetch(&mut self, peer: Peer, ticket: Ticket, target: Region, transfer: Transfer) -> bool {
-        either!(self, |transport| transport.fetch(peer, ticket, target, transfer))
+    fn remote_memory(&mut self) -> Option<MemoryOf<'_, Self>> {
+        Some(MemoryOf::new(self))
     }
 
     fn check(&mut self, peer: Peer) {
@@ -126,5 +120,21 @@ impl Transport for Remote {
 
     fn leave(&mut self) -> bool {
         either!(self, |transport| transport.leave())
+    }
+}
+
+// SAFETY: every call goes to the one transport inside, whose reports reach the sink unchanged.
+#[allow(unsafe_code)]
+unsafe impl RemoteMemory for Remote {
+    fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {
+        either!(self, |transport| transport.offer(peer, source))
+    }
+
+    fn withdraw(&mut self, peer: Peer, ticket: Ticket) {
+        either!(self, |transport| transport.withdraw(peer, ticket));
+    }
+
+    fn fetch(&mut self, peer: Peer, ticket: Ticket, target: Region, transfer: Transfer) -> bool {
+        either!(self, |transport| transport.fetch(peer, ticket, target, transfer))
     }
 }

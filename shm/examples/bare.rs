@@ -10,7 +10,7 @@ use std::time::Instant;
 use std::{env, io};
 
 use dunlin_core::transport::{
-    Flow, Loss, Moved, PIECE_HEADER, Peer, Region, Sent, Sink, Ticket, Transfer, Transport,
+    Flow, Loss, Moved, PIECE_HEADER, Peer, Region, RemoteMemory, Sent, Sink, Ticket, Transfer, Transport,
 };
 use dunlin_shm::{Options, Segment, Shm};
 

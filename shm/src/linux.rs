@@ -6,7 +6,8 @@ use std::io;
 use std::os::fd::AsRawFd;
 
 use dunlin_core::transport::{
-    Flow, Loss, PIECE_HEADER, Peer, Region, Sent, Sink, Ticket, Transfer, Transport, Wake,
+    Flow, Loss, MemoryOf, PIECE_HEADER, Peer, Region, RemoteMemory, Sent, Sink, Ticket, Transfer, Transport,
+    Wake,
 };
 
 use crate::control::Bell;
@@ -248,21 +249,8 @@ impl Transport for Shm {
         self.endpoint.prepare_chunk(peer, len);
     }
 
-    fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {
-        let open = self.endpoint.is_open(peer);
-        let Linux { neighbours, copier, .. } = &mut self.endpoint.host;
-        (open && neighbours.may_copy_with(peer)).then(|| copier.offer(peer, source))?
-    }
-
-    fn withdraw(&mut self, peer: Peer, ticket: Ticket) {
-        let Linux { neighbours, copier, .. } = &mut self.endpoint.host;
-        copier.withdraw(peer, ticket, neighbours);
-    }
-
-    fn fetch(&mut self, peer: Peer, ticket: Ticket, target: Region, transfer: Transfer) -> bool {
-        let open = self.endpoint.is_open(peer);
-        let Linux { copier, doorbell, .. } = &mut self.endpoint.host;
-        open && copier.fetch(peer, ticket, target, transfer, doorbell)
+    fn remote_memory(&mut self) -> Option<MemoryOf<'_, Self>> {
+        Some(MemoryOf::new(self))
     }
 
     fn check(&mut self, peer: Peer) {
@@ -294,5 +282,27 @@ impl Transport for Shm {
 
     fn leave(&mut self) -> bool {
         self.endpoint.leave()
+    }
+}
+
+// SAFETY: the copier ends the copies of both sides before it reports a move, or gives an offer up, and the
+// endpoint has it drop a peer's regions before that peer is reported lost.
+#[allow(unsafe_code)]
+unsafe impl RemoteMemory for Shm {
+    fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {
+        let open = self.endpoint.is_open(peer);
+        let Linux { neighbours, copier, .. } = &mut self.endpoint.host;
+        (open && neighbours.may_copy_with(peer)).then(|| copier.offer(peer, source))?
+    }
+
+    fn withdraw(&mut self, peer: Peer, ticket: Ticket) {
+        let Linux { neighbours, copier, .. } = &mut self.endpoint.host;
+        copier.withdraw(peer, ticket, neighbours);
+    }
+
+    fn fetch(&mut self, peer: Peer, ticket: Ticket, target: Region, transfer: Transfer) -> bool {
+        let open = self.endpoint.is_open(peer);
+        let Linux { copier, doorbell, .. } = &mut self.endpoint.host;
+        open && copier.fetch(peer, ticket, target, transfer, doorbell)
     }
 }

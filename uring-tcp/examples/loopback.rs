@@ -7,7 +7,9 @@ use std::net::{TcpListener, TcpStream};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use dunlin_core::transport::{Flow, Loss, Moved, Peer, Region, Sent, Sink, Ticket, Transfer, Transport};
+use dunlin_core::transport::{
+    Flow, Loss, Moved, Peer, Region, RemoteMemory, Sent, Sink, Ticket, Transfer, Transport,
+};
 use dunlin_uring_tcp::{Identity, Membership, Options, Secret, Tcp};
 
 const HEADER_LEN: usize = 20;

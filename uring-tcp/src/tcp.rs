@@ -3,7 +3,9 @@
 use std::net::SocketAddr;
 use std::{fmt, io};
 
-use dunlin_core::transport::{Peer, Region, Sent, Sink, Ticket, Transfer, Transport, Wake};
+use dunlin_core::transport::{
+    MemoryOf, Peer, Region, RemoteMemory, Sent, Sink, Ticket, Transfer, Transport, Wake,
+};
 
 use crate::bulk::{Fetch, Offers};
 use crate::door::Door;
@@ -178,25 +180,8 @@ impl Transport for Tcp {
         self.progress(sink)
     }
 
-    fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {
-        if source.len() < MIN_OFFER_LEN {
-            return None;
-        }
-        self.reach(peer)?;
-        self.offers.add(peer, source).map(|id| Ticket([id, 0]))
-    }
-
-    fn withdraw(&mut self, peer: Peer, Ticket([id, _]): Ticket) {
-        self.offers.remove(peer, id);
-    }
-
-    fn fetch(&mut self, peer: Peer, Ticket([id, _]): Ticket, target: Region, transfer: Transfer) -> bool {
-        let Some(link) = self.reach(peer) else { return false };
-        let started = link.fetch(Fetch::new(id, target, transfer));
-        if link.has_work() || link.is_blocked() {
-            self.list(peer);
-        }
-        started
+    fn remote_memory(&mut self) -> Option<MemoryOf<'_, Self>> {
+        Some(MemoryOf::new(self))
     }
 
     /// A connection tells of its peer's end by itself, so this only has to make one.
@@ -239,6 +224,32 @@ impl Transport for Tcp {
             self.sweep_door();
         }
         self.peers.live() == 0
+    }
+}
+
+// SAFETY: regions are touched only inside this transport's own calls, never by the kernel on its own, and a
+// link's offers and fetches are dropped before its loss is reported.
+#[allow(unsafe_code)]
+unsafe impl RemoteMemory for Tcp {
+    fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {
+        if source.len() < MIN_OFFER_LEN {
+            return None;
+        }
+        self.reach(peer)?;
+        self.offers.add(peer, source).map(|id| Ticket([id, 0]))
+    }
+
+    fn withdraw(&mut self, peer: Peer, Ticket([id, _]): Ticket) {
+        self.offers.remove(peer, id);
+    }
+
+    fn fetch(&mut self, peer: Peer, Ticket([id, _]): Ticket, target: Region, transfer: Transfer) -> bool {
+        let Some(link) = self.reach(peer) else { return false };
+        let started = link.fetch(Fetch::new(id, target, transfer));
+        if link.has_work() || link.is_blocked() {
+            self.list(peer);
+        }
+        started
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fs;
 
 use dunlin_core::transport::{
-    Flow, Loss, Moved, Peer, Region, Sent, Sink, Ticket, Transfer, Transport, Wake,
+    Flow, Loss, MemoryOf, Moved, Peer, Region, RemoteMemory, Sent, Sink, Ticket, Transfer, Transport, Wake,
 };
 
 /// Starts a greeting on the channel, and no frame of an engine. Alone it is a refusal, in every version.
@@ -85,7 +85,7 @@ impl<T> Plain<T> {
     }
 }
 
-impl<T: Transport> Transport for Plain<T> {
+impl<T: Transport + RemoteMemory> Transport for Plain<T> {
     #[inline]
     fn frame_limit(&self, peer: Peer) -> usize {
         self.channel.frame_limit(peer)
@@ -112,16 +112,8 @@ impl<T: Transport> Transport for Plain<T> {
         self.channel.send_piece(peer, len, fill)
     }
 
-    fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {
-        self.channel.offer(peer, source)
-    }
-
-    fn withdraw(&mut self, peer: Peer, ticket: Ticket) {
-        self.channel.withdraw(peer, ticket);
-    }
-
-    fn fetch(&mut self, peer: Peer, ticket: Ticket, target: Region, transfer: Transfer) -> bool {
-        self.channel.fetch(peer, ticket, target, transfer)
+    fn remote_memory(&mut self) -> Option<MemoryOf<'_, Self>> {
+        Some(MemoryOf::new(self))
     }
 
     fn check(&mut self, peer: Peer) {
@@ -138,6 +130,22 @@ impl<T: Transport> Transport for Plain<T> {
 
     fn leave(&mut self) -> bool {
         self.channel.leave()
+    }
+}
+
+// SAFETY: regions go to the channel, and a loss is reported only by it or once it has dropped that link.
+#[allow(unsafe_code)]
+unsafe impl<T: RemoteMemory> RemoteMemory for Plain<T> {
+    fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {
+        self.channel.offer(peer, source)
+    }
+
+    fn withdraw(&mut self, peer: Peer, ticket: Ticket) {
+        self.channel.withdraw(peer, ticket);
+    }
+
+    fn fetch(&mut self, peer: Peer, ticket: Ticket, target: Region, transfer: Transfer) -> bool {
+        self.channel.fetch(peer, ticket, target, transfer)
     }
 }
 

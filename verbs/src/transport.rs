@@ -6,7 +6,9 @@ mod progress;
 use std::fmt;
 use std::os::fd::OwnedFd;
 
-use dunlin_core::transport::{Peer, Region, Sent, Sink, Ticket, Transfer, Transport, Wake};
+use dunlin_core::transport::{
+    MemoryOf, Peer, Region, RemoteMemory, Sent, Sink, Ticket, Transfer, Transport, Wake,
+};
 
 use self::links::{Links, Way};
 use crate::Device;
@@ -105,7 +107,7 @@ impl<T: Transport> Verbs<T> {
     }
 }
 
-impl<T: Transport> Transport for Verbs<T> {
+impl<T: Transport + RemoteMemory> Transport for Verbs<T> {
     #[inline]
     fn frame_limit(&self, _: Peer) -> usize {
         Pool::SLOT_LEN
@@ -134,28 +136,8 @@ impl<T: Transport> Transport for Verbs<T> {
         self.send_with(peer, len, fill, |channel, fill| channel.send_piece(peer, len, fill))
     }
 
-    fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {
-        match *self.links.way(peer) {
-            Way::Link(index) => self.links.offer(index, source),
-            Way::Channel => self.channel.offer(peer, source),
-            _ => None,
-        }
-    }
-
-    fn withdraw(&mut self, peer: Peer, ticket: Ticket) {
-        match *self.links.way(peer) {
-            Way::Link(index) => self.links.at(index).link.withdraw(ticket),
-            Way::Channel => self.channel.withdraw(peer, ticket),
-            _ => {}
-        }
-    }
-
-    fn fetch(&mut self, peer: Peer, ticket: Ticket, target: Region, transfer: Transfer) -> bool {
-        match *self.links.way(peer) {
-            Way::Link(index) => self.links.fetch(index, (ticket, target, transfer), &mut self.channel),
-            Way::Channel => self.channel.fetch(peer, ticket, target, transfer),
-            _ => false,
-        }
+    fn remote_memory(&mut self) -> Option<MemoryOf<'_, Self>> {
+        Some(MemoryOf::new(self))
     }
 
     /// An idle queue pair never learns of a death, so this is the channel's job.
@@ -182,6 +164,35 @@ impl<T: Transport> Transport for Verbs<T> {
         }
         // The channel's goodbye must not overtake frames on a queue pair.
         self.links.all(|link| link.is_over()) && self.channel.leave() && self.links.all(|_| false)
+    }
+}
+
+// SAFETY: a link's queue pair is destroyed, and its registrations ended, before its loss is reported, and a
+// move is reported after its last completion. Other regions go to the channel, which promises the same.
+#[allow(unsafe_code)]
+unsafe impl<T: Transport + RemoteMemory> RemoteMemory for Verbs<T> {
+    fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {
+        match *self.links.way(peer) {
+            Way::Link(index) => self.links.offer(index, source),
+            Way::Channel => self.channel.offer(peer, source),
+            _ => None,
+        }
+    }
+
+    fn withdraw(&mut self, peer: Peer, ticket: Ticket) {
+        match *self.links.way(peer) {
+            Way::Link(index) => self.links.at(index).link.withdraw(ticket),
+            Way::Channel => self.channel.withdraw(peer, ticket),
+            _ => {}
+        }
+    }
+
+    fn fetch(&mut self, peer: Peer, ticket: Ticket, target: Region, transfer: Transfer) -> bool {
+        match *self.links.way(peer) {
+            Way::Link(index) => self.links.fetch(index, (ticket, target, transfer), &mut self.channel),
+            Way::Channel => self.channel.fetch(peer, ticket, target, transfer),
+            _ => false,
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::vec::Vec;
 
-use dunlin_core::transport::{Moved, Region, Ticket, Transfer, Transport};
+use dunlin_core::transport::{Moved, Peer, Region, Ticket, Transfer, Transport};
 
 use super::job::{Job, pattern, peer};
 
@@ -57,7 +57,7 @@ pub fn bulk_moves_fill_exactly_their_targets<T: Transport>(make: impl FnOnce(usi
     let mut job = Job::new(2, make);
     let mut tickets = Vec::new();
     for (from, source, _) in &mut moves {
-        tickets.push(job.at(*from).offer(peer(1 - *from), source.lend()));
+        tickets.push(offer(job.at(*from), peer(1 - *from), source));
         // The frame in which an engine would carry the ticket.
         job.send(*from, 1 - *from, 40);
     }
@@ -65,7 +65,7 @@ pub fn bulk_moves_fill_exactly_their_targets<T: Transport>(make: impl FnOnce(usi
     let mut started = Vec::new();
     for (index, (from, _, target)) in moves.iter_mut().enumerate().rev() {
         let Some(ticket) = tickets[index] else { continue };
-        if job.at(1 - *from).fetch(peer(*from), ticket, target.lend(), Transfer(index as u32)) {
+        if fetch(job.at(1 - *from), peer(*from), ticket, target, Transfer(index as u32)) {
             started.push(index);
         }
         job.send(*from, 1 - *from, 24);
@@ -79,7 +79,7 @@ pub fn bulk_moves_fill_exactly_their_targets<T: Transport>(make: impl FnOnce(usi
     }
     for ((from, source, target), ticket) in moves.iter().zip(tickets) {
         if let Some(ticket) = ticket {
-            job.at(*from).withdraw(peer(1 - from), ticket);
+            job.at(*from).remote_memory().expect("it made the offer").withdraw(peer(1 - from), ticket);
         }
         assert!(source.is_unchanged() && target.guards_are_unchanged(), "a move wrote outside its target");
     }
@@ -93,7 +93,7 @@ pub fn a_false_ticket_moves_nothing<T: Transport>(make: impl FnOnce(usize) -> Ve
     let mut target = Buffer::new(1, LARGE);
     let mut job = Job::new(2, make);
     job.introduce(0, 1);
-    if job.at(1).fetch(peer(0), Ticket([u64::MAX - 7; 2]), target.lend(), Transfer(0)) {
+    if fetch(job.at(1), peer(0), Ticket([u64::MAX - 7; 2]), &mut target, Transfer(0)) {
         job.until("a refusal", |job| !job.logs[1].moved.is_empty() || !job.logs[1].lost.is_empty());
     }
     assert_ne!(job.logs[1].moved.get(&0), Some(&Moved::Whole));
@@ -104,10 +104,10 @@ pub fn a_false_ticket_moves_nothing<T: Transport>(make: impl FnOnce(usize) -> Ve
 pub fn a_death_ends_its_moves<T: Transport>(make: impl FnOnce(usize) -> Vec<T>) {
     let (mut source, mut target) = (Buffer::new(1, 4 * LARGE), Buffer::new(2, 4 * LARGE));
     let mut job = Job::new(2, make);
-    let ticket = job.at(0).offer(peer(1), source.lend());
+    let ticket = offer(job.at(0), peer(1), &mut source);
     job.introduce(0, 1);
     let Some(ticket) = ticket else { return };
-    job.at(1).fetch(peer(0), ticket, target.lend(), Transfer(0));
+    fetch(job.at(1), peer(0), ticket, &mut target, Transfer(0));
     job.poll(1);
     job.poll(0);
     job.end(0);
@@ -122,4 +122,18 @@ pub fn a_death_ends_its_moves<T: Transport>(make: impl FnOnce(usize) -> Vec<T>) 
     }
     assert!(target.bytes == at_loss && target.guards_are_unchanged(), "the target changed after the loss");
     assert_eq!(job.logs[1].moved, ended, "a move ended after its peer's loss");
+}
+
+fn offer(transport: &mut impl Transport, to: Peer, source: &mut Buffer) -> Option<Ticket> {
+    transport.remote_memory()?.offer(to, source.lend())
+}
+
+fn fetch(
+    transport: &mut impl Transport,
+    from: Peer,
+    ticket: Ticket,
+    target: &mut Buffer,
+    id: Transfer,
+) -> bool {
+    transport.remote_memory().is_some_and(|mut memory| memory.fetch(from, ticket, target.lend(), id))
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use dunlin_backends::fabric::Endpoint;
 use dunlin_backends::random::Random;
 use dunlin_core::transport::{
-    Flow, Loss, Moved, Peer, Region, Sent, Sink, Ticket, Transfer, Transport, Wake,
+    Flow, Loss, MemoryOf, Moved, Peer, Region, RemoteMemory, Sent, Sink, Ticket, Transfer, Transport, Wake,
 };
 
 /// Where an engine's peers are on the fabric.
@@ -113,16 +113,8 @@ impl Transport for Tap {
         self.count(peer, sent)
     }
 
-    fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {
-        self.endpoint.offer(self.numbers.outward(peer), source)
-    }
-
-    fn withdraw(&mut self, peer: Peer, ticket: Ticket) {
-        self.endpoint.withdraw(self.numbers.outward(peer), ticket);
-    }
-
-    fn fetch(&mut self, peer: Peer, ticket: Ticket, target: Region, transfer: Transfer) -> bool {
-        self.endpoint.fetch(self.numbers.outward(peer), ticket, target, transfer)
+    fn remote_memory(&mut self) -> Option<MemoryOf<'_, Self>> {
+        Some(MemoryOf::new(self))
     }
 
     fn check(&mut self, peer: Peer) {
@@ -139,5 +131,21 @@ impl Transport for Tap {
 
     fn leave(&mut self) -> bool {
         self.endpoint.leave()
+    }
+}
+
+// SAFETY: the endpoint's reports are passed on as they come, under the numbers that its regions were given.
+#[allow(unsafe_code)]
+unsafe impl RemoteMemory for Tap {
+    fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {
+        self.endpoint.offer(self.numbers.outward(peer), source)
+    }
+
+    fn withdraw(&mut self, peer: Peer, ticket: Ticket) {
+        self.endpoint.withdraw(self.numbers.outward(peer), ticket);
+    }
+
+    fn fetch(&mut self, peer: Peer, ticket: Ticket, target: Region, transfer: Transfer) -> bool {
+        self.endpoint.fetch(self.numbers.outward(peer), ticket, target, transfer)
     }
 }

@@ -7,7 +7,7 @@ use super::send::{eager_cost, send_whole};
 use super::{Phase, Request, State};
 use crate::datatype::Buffer;
 use crate::memory::{Id, List};
-use crate::transport::{Peer, Sent, Transfer, Transport};
+use crate::transport::{Peer, Sent, Ticket, Transfer, Transport};
 use crate::wire::{Frame, PIECE_HEADER, Token};
 
 /// What one poll sends on one link at most, so that it also gets round to receiving.
@@ -64,7 +64,7 @@ impl State<'_> {
             else {
                 unreachable!()
             };
-            transport.withdraw(peer, ticket);
+            withdraw(transport, peer, ticket);
             let link = self.peers.member(peer);
             self.stream(link, id, receive, len);
         }
@@ -121,8 +121,12 @@ impl State<'_> {
         let target = self.requests[id].target();
         let phase = match self.requests[id].phase {
             Phase::OwesGrant { send, ticket } if !target.is_empty() => {
-                let fetch =
-                    |(ticket, region)| turn.transport.fetch(turn.peer, ticket, region, Transfer(id.bits()));
+                let fetch = |(ticket, region)| {
+                    let memory = turn.transport.remote_memory();
+                    memory.is_some_and(|mut memory| {
+                        memory.fetch(turn.peer, ticket, region, Transfer(id.bits()))
+                    })
+                };
                 if ticket.zip(target.region()).is_some_and(fetch) {
                     turn.active = true;
                     Phase::Fetching { send }
@@ -189,12 +193,13 @@ impl State<'_> {
 
     fn announce(&mut self, turn: &mut Turn<impl Transport>, id: Id<Request>) -> Result<(), Blocked> {
         let (envelope, data) = (self.requests[id].envelope(), self.requests[id].data());
-        let ticket = data.region().and_then(|region| turn.transport.offer(turn.peer, region));
+        let ticket =
+            data.region().and_then(|region| turn.transport.remote_memory()?.offer(turn.peer, region));
         if let Err(blocked) =
             turn.control(Frame::Announce { envelope, send: id.bits(), len: data.len(), ticket })
         {
             if let Some(ticket) = ticket {
-                turn.transport.withdraw(turn.peer, ticket);
+                withdraw(turn.transport, turn.peer, ticket);
             }
             return Err(blocked);
         }
@@ -255,5 +260,11 @@ impl State<'_> {
         self.has_chores = true;
         self.requests[id].phase = Phase::Leaving;
         self.peers[link].leaving.push(&mut self.requests, id);
+    }
+}
+
+fn withdraw(transport: &mut impl Transport, peer: Peer, ticket: Ticket) {
+    if let Some(mut memory) = transport.remote_memory() {
+        memory.withdraw(peer, ticket);
     }
 }

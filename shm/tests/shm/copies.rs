@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use dunlin_core::transport::{Loss, Moved, Peer, Region, Ticket, Transfer, Transport};
+use dunlin_core::transport::{Loss, Moved, Peer, Region, RemoteMemory, Ticket, Transfer};
 use dunlin_shm::Segment;
 
 use crate::rig::{REFUSE, Rank, Second, filter};

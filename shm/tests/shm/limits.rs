@@ -7,7 +7,9 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::{env, mem};
 
-use dunlin_core::transport::{Flow, Loss, Moved, Peer, Region, Sent, Sink, Transfer, Transport};
+use dunlin_core::transport::{
+    Flow, Loss, Moved, Peer, Region, RemoteMemory, Sent, Sink, Transfer, Transport,
+};
 use dunlin_shm::{AttachError, Endpoint, Geometry, Options, Polled, Segment, Shm, StaticMemory};
 
 use crate::rig::{Rank, Second, attach_all};

@@ -5,7 +5,9 @@ use std::cell::Cell;
 use std::process::Command;
 use std::{env, fs, thread};
 
-use dunlin_core::transport::{Flow, Loss, Moved, Peer, Region, Sent, Sink, Transfer, Transport, Wake};
+use dunlin_core::transport::{
+    Flow, Loss, Moved, Peer, Region, RemoteMemory, Sent, Sink, Transfer, Transport, Wake,
+};
 use dunlin_uring_tcp::{Driver, Tcp};
 
 use crate::rig::{DRIVERS, Rank, loopback, pass, skip, transports, until};

@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Instant;
 
 use dunlin_backends::random::Random;
-use dunlin_core::transport::{Loss, Moved, Peer, Region, Sent, Transfer, Transport};
+use dunlin_core::transport::{Loss, Moved, Peer, Region, RemoteMemory, Sent, Transfer, Transport};
 use dunlin_uring_tcp::{Driver, Identity, Membership, Tcp};
 
 use crate::rig::{DRIVERS, JOB, Rank, Record, SHORT_SILENCE, address, listen, loopback, pass, secret, until};

@@ -1,6 +1,6 @@
 //! Registrations and remote keys.
 
-use dunlin_core::transport::{Loss, Moved, Peer, Ticket, Transfer, Transport};
+use dunlin_core::transport::{Loss, Moved, Peer, RemoteMemory, Ticket, Transfer, Transport};
 use dunlin_verbs::Registered;
 
 use crate::rig::{Rank, job, lend, pass, pinned, until};

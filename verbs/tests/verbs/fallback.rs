@@ -2,7 +2,7 @@
 
 use std::sync::mpsc::{Receiver, channel};
 
-use dunlin_core::transport::{Loss, Peer, Sent, Sink, Transport};
+use dunlin_core::transport::{Loss, Peer, Region, RemoteMemory, Sent, Sink, Ticket, Transfer, Transport};
 use dunlin_uring_tcp::Tcp;
 use dunlin_verbs::{Device, Options, Plain, Verbs};
 
@@ -35,7 +35,20 @@ impl Transport for Altering {
     }
 }
 
-fn with_warnings<T: Transport>(tcp: T) -> (Rank<Verbs<T>>, Receiver<String>) {
+// SAFETY: it takes no region.
+unsafe impl RemoteMemory for Altering {
+    fn offer(&mut self, _: Peer, _: Region) -> Option<Ticket> {
+        None
+    }
+
+    fn withdraw(&mut self, _: Peer, _: Ticket) {}
+
+    fn fetch(&mut self, _: Peer, _: Ticket, _: Region, _: Transfer) -> bool {
+        false
+    }
+}
+
+fn with_warnings<T: Transport + RemoteMemory>(tcp: T) -> (Rank<Verbs<T>>, Receiver<String>) {
     let (mut verbs, (warn, warnings)) = (Verbs::new(device(|_| ()), tcp), channel());
     verbs.on_warning(move |text| warn.send(text.to_owned()).unwrap());
     (Rank::new(verbs), warnings)

@@ -1,0 +1,117 @@
+//! A transport's access to users' buffers, which takes `unsafe`.
+
+use core::marker::PhantomData;
+use core::ops::{Deref, DerefMut};
+
+use super::{Peer, Ticket, Transfer};
+
+/// Moves a message straight from the sender's buffer to the receiver's.
+///
+/// # Safety
+///
+/// The engine gives a buffer back to its owner when this same value says, through the [`Sink`](super::Sink)
+/// of its [`poll`](super::Transport::poll), that it is done with it. So neither it, nor the kernel, a device
+/// or a peer on its behalf, may touch a [`Region`] once
+///
+/// - its offer has been withdrawn, or its move has been declined or reported as [`moved`](super::Sink::moved),
+/// - its peer has been reported [`lost`](super::Sink::lost), or
+/// - this value has been dropped.
+///
+/// An offered region is only read. A wrapper must keep these promises for the transport inside it.
+pub unsafe trait RemoteMemory {
+    /// Lets the peer [`fetch`](Self::fetch) from `source`. `None` where frames are the better way.
+    fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket>;
+
+    /// Ends an offer that the peer has finished with, or will never fetch.
+    fn withdraw(&mut self, peer: Peer, ticket: Ticket);
+
+    /// Starts to fill `target` from the beginning of what the peer offered, which is at least as long. The
+    /// ticket came from the peer, so it must be checked. `false` declines, and the bytes come in frames.
+    fn fetch(&mut self, peer: Peer, ticket: Ticket, target: Region, transfer: Transfer) -> bool;
+}
+
+/// Shows that the transport `T` itself implements [`RemoteMemory`].
+///
+/// So a wrapper cannot pass on the memory of a transport inside it without making the same promises:
+///
+/// ```compile_fail,E0308
+/// use dunlin_core::transport::{MemoryOf, Peer, Sent, Sink, Transport};
+///
+/// struct Wrapper<T>(T);
+///
+/// impl<T: Transport> Transport for Wrapper<T> {
+/// #   fn frame_limit(&self, peer: Peer) -> usize { self.0.frame_limit(peer) }
+/// #   fn send(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent { self.0.send(peer, len, fill) }
+/// #   fn poll(&mut self, sink: &mut impl Sink) -> bool { self.0.poll(sink) }
+///     fn remote_memory(&mut self) -> Option<MemoryOf<'_, Self>> {
+///         self.0.remote_memory()
+///     }
+/// }
+/// ```
+pub struct MemoryOf<'a, T: ?Sized>(&'a mut (dyn RemoteMemory + 'a), PhantomData<&'a mut T>);
+
+impl<'a, T: RemoteMemory> MemoryOf<'a, T> {
+    /// The memory of this transport.
+    #[inline]
+    pub fn new(transport: &'a mut T) -> Self {
+        Self(transport, PhantomData)
+    }
+}
+
+impl<'a, T: ?Sized> Deref for MemoryOf<'a, T> {
+    type Target = dyn RemoteMemory + 'a;
+
+    #[inline]
+    fn deref(&self) -> &Self::Target {
+        self.0
+    }
+}
+
+impl<T: ?Sized> DerefMut for MemoryOf<'_, T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        self.0
+    }
+}
+
+/// Contiguous memory that outlives a bulk move. [`RemoteMemory`] says how long it may be touched.
+#[derive(Clone, Copy, Debug)]
+pub struct Region {
+    start: *mut u8,
+    len: usize,
+}
+
+// SAFETY: a region is an address and a length. `new` makes its caller keep the memory valid and out of
+// everyone else's hands, whichever thread drives the transport.
+unsafe impl Send for Region {}
+
+impl Region {
+    /// Describes `len` bytes at `start`.
+    ///
+    /// # Safety
+    ///
+    /// The bytes must stay valid, for the access and the time that [`RemoteMemory`] states, and
+    /// nothing else may write them (or read them, if the transport writes) meanwhile.
+    #[inline]
+    pub const unsafe fn new(start: *mut u8, len: usize) -> Self {
+        Self { start, len }
+    }
+
+    /// The first byte.
+    #[inline]
+    pub const fn start(self) -> *mut u8 {
+        self.start
+    }
+
+    /// The length in bytes.
+    #[inline]
+    pub const fn len(self) -> usize {
+        self.len
+    }
+
+    /// Whether it has no bytes.
+    #[inline]
+    pub const fn is_empty(self) -> bool {
+        self.len == 0
+    }
+}
