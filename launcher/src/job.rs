@@ -10,6 +10,8 @@ use crate::stage::Cargo;
 
 pub const RANKS_MAX: u32 = 1 << 20;
 pub const LINK_TIMEOUT_DEFAULT: u32 = 25;
+/// Slurm's `KillWait` gives a job as long.
+pub const GRACE_DEFAULT: u32 = 30;
 
 wire! {
     /// A rank in `MPI_COMM_WORLD`.
@@ -93,6 +95,8 @@ wire! {
         pub fanout: u32,
         /// Seconds of silence after which a link counts as cut.
         pub link_timeout: u32,
+        /// Seconds that the ranks get after a `SIGTERM` from outside.
+        pub grace: u32,
         pub cargo: Option<Cargo>,
     }
 }

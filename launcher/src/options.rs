@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::hosts::{self, Slots, excerpt, parse_count};
-use crate::job::LINK_TIMEOUT_DEFAULT;
+use crate::job::{GRACE_DEFAULT, LINK_TIMEOUT_DEFAULT};
 use crate::placement::Mapping;
 use crate::shell;
 
@@ -78,6 +78,7 @@ pub struct Options {
     pub stage: bool,
     pub fanout: u32,
     pub link_timeout: u32,
+    pub grace: u32,
     pub dry_run: bool,
     pub show_placement: bool,
     /// Options of other launchers that mean nothing here.
@@ -93,8 +94,12 @@ pub fn parse(words: Vec<OsString>) -> Result<Request, String> {
         return Ok(Request::Agent { is_staged: words != [AGENT_OPTION] });
     }
     let mut words = VecDeque::from(words);
-    let mut options =
-        Options { fanout: FANOUT_DEFAULT, link_timeout: LINK_TIMEOUT_DEFAULT, ..Options::default() };
+    let mut options = Options {
+        fanout: FANOUT_DEFAULT,
+        link_timeout: LINK_TIMEOUT_DEFAULT,
+        grace: GRACE_DEFAULT,
+        ..Options::default()
+    };
     if let Some(seconds) = std::env::var("MPIEXEC_TIMEOUT").ok().filter(|seconds| !seconds.is_empty()) {
         options.timeout = parse_timeout(&seconds).map_err(|cause| format!("MPIEXEC_TIMEOUT: {cause}"))?;
     }
@@ -198,6 +203,11 @@ impl Options {
             "stage" => self.stage = true,
             "fanout" => self.fanout = parse_count(&values.text()?)?,
             "link-timeout" => self.link_timeout = parse_count(&values.text()?)?.max(2),
+            "grace" => {
+                self.grace =
+                    parse_timeout(&values.text()?)?.map_or(0, |time| time.as_secs_f64().ceil() as u32)
+            }
+            "initial-errhandler" => self.environment.push(initial_errhandler(&values.text()?)?),
             "dry-run" | "do-not-launch" => self.dry_run = true,
             "display-map" => self.show_placement = true,
             // These ask for what happens anyway.
@@ -334,6 +344,15 @@ fn add_hosts(source: &mut Option<HostSource>, list: &str) -> Result<(), String> 
     }
     *source = Some(HostSource::List(list));
     Ok(())
+}
+
+/// The variable that gives the ranks this error handler from their start.
+pub fn initial_errhandler(name: &str) -> Result<(OsString, OsString), String> {
+    let names = ["mpi_errors_are_fatal", "mpi_errors_abort", "mpi_errors_return"];
+    match names.iter().find(|known| known.eq_ignore_ascii_case(name.trim())) {
+        Some(known) => Ok(("DUNLIN_INITIAL_ERRHANDLER".into(), known.into())),
+        None => Err(format!("{} is not one of {}", excerpt(name), names.join(", "))),
+    }
 }
 
 /// Zero stands for no limit.

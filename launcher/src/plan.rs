@@ -145,6 +145,7 @@ impl<'a> Planner<'a> {
             starter,
             fanout: options.fanout,
             link_timeout: options.link_timeout,
+            grace: options.grace,
             cargo,
         })
     }

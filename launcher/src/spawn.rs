@@ -30,6 +30,8 @@ wire! {
         pub directory: Option<OsString>,
         /// Folders, with colons between.
         pub path: Option<OsString>,
+        /// The other info keys, sorted.
+        pub hints: Vec<(String, OsString)>,
     }
 }
 

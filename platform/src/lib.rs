@@ -58,7 +58,7 @@ pub use mpi::{EventSource, Mpi};
 pub use names::{NameError, Names, Publication};
 pub use network::Network;
 pub use ports::{Lobby, Port, PortError};
-pub use settings::{Setting, Settings, TransportChoice, Wait};
+pub use settings::{InitialErrhandler, Setting, Settings, TransportChoice, Wait};
 pub use spawn::{Children, Program, SpawnError};
 
 /// A [`dunlin_core::Communicator`], by default of an [`Mpi`].

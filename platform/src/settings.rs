@@ -51,6 +51,23 @@ pub enum Wait {
     Sleep,
 }
 
+/// The error handler that a C program's predefined communicators start with.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum InitialErrhandler {
+    /// `MPI_ERRORS_ARE_FATAL`.
+    #[default]
+    Fatal,
+    /// `MPI_ERRORS_ABORT`.
+    Abort,
+    /// `MPI_ERRORS_RETURN`.
+    Return,
+}
+
+const ERRHANDLERS: [(&str, InitialErrhandler); 3] = [
+    ("mpi_errors_are_fatal", InitialErrhandler::Fatal),
+    ("mpi_errors_abort", InitialErrhandler::Abort),
+    ("mpi_errors_return", InitialErrhandler::Return),
+];
 const TRANSPORTS: [(&str, TransportChoice); 4] = [
     ("auto", TransportChoice::Auto),
     ("shm", TransportChoice::Shm),
@@ -102,6 +119,8 @@ pub struct Settings {
     pub verbose: bool,
     /// Whether Dunlin's `mpirun` may end the job when it is deadlocked. One rank's no is enough.
     pub deadlock_check: bool,
+    /// The error handler that a C program starts with. Rust's calls always return their errors.
+    pub initial_errhandler: InitialErrhandler,
     /// Variables that look like settings but are none.
     pub(crate) unknown: Vec<String>,
     /// Whether the other ranks descend from this process's parent, and so need its leave to copy.
@@ -132,6 +151,7 @@ impl Default for Settings {
             connect_timeout: Duration::from_secs(180),
             verbose: false,
             deadlock_check: true,
+            initial_errhandler: InitialErrhandler::Fatal,
             unknown: Vec::new(),
             trusts_parent: true,
         }
@@ -157,7 +177,7 @@ struct Variable {
     show: fn(&Settings) -> String,
 }
 
-const VARIABLES: [Variable; 15] = [
+const VARIABLES: &[Variable] = &[
     Variable {
         name: "DUNLIN_TRANSPORT",
         description: "What carries the messages: auto, shm, tcp or verbs",
@@ -211,6 +231,12 @@ const VARIABLES: [Variable; 15] = [
         description: "Whether mpirun ends the job when it is deadlocked: 0 or 1",
         read: |settings, text| choose(&SWITCHES, text).map(|on| settings.deadlock_check = on),
         show: |settings| word_for(&SWITCHES, settings.deadlock_check),
+    },
+    Variable {
+        name: "DUNLIN_INITIAL_ERRHANDLER",
+        description: "The initial error handler: mpi_errors_are_fatal, mpi_errors_abort or mpi_errors_return",
+        read: |settings, text| choose(&ERRHANDLERS, text).map(|choice| settings.initial_errhandler = choice),
+        show: |settings| word_for(&ERRHANDLERS, settings.initial_errhandler),
     },
     Variable {
         name: "DUNLIN_IFACE",

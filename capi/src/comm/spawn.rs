@@ -94,6 +94,8 @@ unsafe fn program(
     program = hint("host").into_iter().fold(program, Program::hosts);
     program = hint("wdir").into_iter().fold(program, Program::directory);
     program = hint("path").into_iter().fold(program, Program::path);
+    let key = "mpi_initial_errhandler";
+    program = hint(key).into_iter().fold(program, |program, name| program.hint(key, name));
     program = timeout.into_iter().fold(program, Program::timeout);
     let Some(list) = hints.text("soft") else { return Ok(program) };
     match soft_counts(list, count) {

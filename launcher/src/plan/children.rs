@@ -41,7 +41,12 @@ impl Planner<'_> {
             for host in &layout.placement[before..] {
                 *taken.entry(layout.hosts[host.index as usize].clone()).or_default() += 1;
             }
-            apps.push(self.app(order, ranks, origin));
+            let mut app = self.app(order, ranks, origin);
+            for (key, value) in order.hints.iter().filter(|(key, _)| key == "mpi_initial_errhandler") {
+                let variable = crate::options::initial_errhandler(&value.to_string_lossy());
+                app.environment.push(variable.map_err(|cause| Failure::usage(format!("`{key}`: {cause}")))?);
+            }
+            apps.push(app);
         }
         let job = self.assemble(layout, apps)?;
         Ok(Job {

@@ -18,6 +18,7 @@ pub struct Program {
     pub(super) hosts: Option<OsString>,
     pub(super) directory: Option<OsString>,
     pub(super) path: Option<OsString>,
+    pub(super) hints: Vec<(String, OsString)>,
     pub(super) timeout: Option<Duration>,
 }
 
@@ -26,7 +27,16 @@ impl Program {
     /// working directory.
     pub fn new(name: impl Into<OsString>, count: u32) -> Self {
         let (name, arguments, counts) = (name.into(), Vec::new(), vec![count]);
-        Self { name, arguments, counts, hosts: None, directory: None, path: None, timeout: None }
+        Self {
+            name,
+            arguments,
+            counts,
+            hosts: None,
+            directory: None,
+            path: None,
+            hints: Vec::new(),
+            timeout: None,
+        }
     }
 
     /// Adds an argument.
@@ -48,6 +58,12 @@ impl Program {
     /// Looks for it first in these folders, which have colons between them.
     pub fn path(self, folders: impl Into<OsString>) -> Self {
         Self { path: Some(folders.into()), ..self }
+    }
+
+    /// Gives the launcher any other info key of `MPI_Comm_spawn`. `docs/spawn.md` lists those that it knows.
+    pub fn hint(mut self, key: impl Into<String>, value: impl Into<OsString>) -> Self {
+        self.hints.push((key.into(), value.into()));
+        self
     }
 
     /// Starts the largest of these numbers of processes that the hosts' `max_slots` allow. Only those from 1 to
@@ -76,6 +92,7 @@ impl Program {
             .chain(&self.hosts)
             .chain(&self.directory)
             .chain(&self.path)
+            .chain(self.hints.iter().map(|(_, value)| value))
     }
 
     pub(super) fn check(&self) -> Result<(), String> {

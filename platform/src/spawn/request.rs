@@ -42,7 +42,8 @@ impl Dialect {
                 && word.to_str().is_some_and(|text| !text.contains(is_special))
         };
         let suits_hydra = |program: &Program| {
-            program.words().all(|word| is_plain(word))
+            program.hints.is_empty()
+                && program.words().all(|word| is_plain(word))
                 && locate(program)
                     .is_some_and(|(file, directory)| is_plain(file.as_ref()) && is_plain(directory.as_ref()))
         };
@@ -96,7 +97,8 @@ fn block(dialect: Dialect, programs: &[Program], index: usize, port: &str) -> St
     add("preput_key_0", &PARENT_KEY);
     add("preput_val_0", &port);
     let hints = [("host", program.hosts), ("wdir", program.directory), ("path", program.path)];
-    let hints = Vec::from_iter(hints.into_iter().filter_map(|(key, value)| Some((key, value?))));
+    let hints = hints.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?)));
+    let hints = Vec::from_iter(hints.chain(program.hints));
     add("info_num", &hints.len().to_string());
     for (number, (key, value)) in hints.iter().enumerate() {
         add(&format!("info_key_{number}"), key);

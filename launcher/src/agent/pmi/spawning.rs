@@ -3,7 +3,7 @@
 //! Dunlin's library adds the line `dunlin=1`. Then the values are [escaped](dunlin_backends::pmi::Escaped),
 //! the children are on trial, and there may be `sizes`, `directory` and `node` lines.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 
@@ -94,10 +94,17 @@ impl Block {
         let sizes = sizes.split(',').map(parse_count).collect::<Result<Vec<_>, _>>();
         let mut sizes = sizes.map_err(|cause| format!("the number of processes: {cause}"))?;
         sizes.sort_unstable();
-        let mut hints = HashMap::<_, _>::from_iter(self.pairs("info")?);
+        let mut hints = BTreeMap::from_iter(self.pairs("info")?);
         let hosts = hints.remove("host").map(|hosts| hosts.to_string_lossy().into_owned());
         let (directory, path) = (hints.remove("wdir"), hints.remove("path"));
-        request.orders.push(Order { command, sizes, hosts, directory, path });
+        request.orders.push(Order {
+            command,
+            sizes,
+            hosts,
+            directory,
+            path,
+            hints: hints.into_iter().collect(),
+        });
 
         let values = self.pairs("preput")?.into_iter();
         request.values = values.map(|(key, value)| (key, value.to_string_lossy().into_owned())).collect();
