@@ -2,16 +2,16 @@
 
 use std::fmt::Display;
 use std::io::{self, BufRead, BufReader, Read};
-use std::os::fd::{BorrowedFd, FromRawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::Poll;
 use std::time::Duration;
 
 use dunlin_backends::pmi::{Line, write_line};
 use dunlin_backends::report;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::{FdFlags, fcntl_setfd, retry_on_intr};
-use rustix::net::{SendFlags, SocketType, send, sockopt};
+use rustix::io::{Errno, FdFlags, fcntl_setfd, retry_on_intr};
+use rustix::net::{RecvFlags, SendFlags, SocketType, recv, send, sockopt};
 
 use super::Rendezvous;
 use crate::error::Doing;
@@ -46,6 +46,14 @@ pub struct Launcher {
     space: String,
     reply: Vec<u8>,
     is_in_barrier: bool,
+    look_up: LookUp,
+}
+
+/// A `get` that nobody waits for. PMI-1 takes one request at a time, so any other first reads its reply.
+enum LookUp {
+    None,
+    Asked,
+    Answered(io::Result<String>),
 }
 
 fn number(name: &str) -> Option<u32> {
@@ -117,6 +125,7 @@ impl Launcher {
             space: String::new(),
             reply: Vec::new(),
             is_in_barrier: false,
+            look_up: LookUp::None,
         };
         let greeting = launcher.ask("init", &[("pmi_version", &1), ("pmi_subversion", &1)]);
         launcher.takes_reports =
@@ -135,6 +144,7 @@ impl Launcher {
 
     /// A launcher that has gone is an error, and no SIGPIPE.
     pub fn send(&mut self, lines: &str) -> io::Result<()> {
+        self.await_look_up();
         self.send_bytes(lines.as_bytes())
     }
 
@@ -195,6 +205,50 @@ impl Launcher {
         }
     }
 
+    /// Whether a reply can be read without waiting, or the launcher has gone.
+    fn has_reply(&mut self) -> bool {
+        let mut bytes = [0; 2048];
+        self.socket.buffer().contains(&b'\n')
+            || match recv(self.socket.get_ref(), &mut bytes, RecvFlags::PEEK | RecvFlags::DONTWAIT) {
+                Ok((len, _)) => len == 0 || len == bytes.len() || bytes[..len].contains(&b'\n'),
+                Err(error) => !matches!(error, Errno::AGAIN | Errno::INTR),
+            }
+    }
+
+    fn ask_for(&mut self, key: &str) -> io::Result<()> {
+        let space = self.space.clone();
+        self.tell("get", &[("kvsname", &space), ("key", &key)])
+    }
+
+    fn value(&mut self) -> io::Result<String> {
+        Ok(self.reply()?.require("value").map_err(io::Error::other)?.to_owned())
+    }
+
+    fn await_look_up(&mut self) {
+        if matches!(self.look_up, LookUp::Asked) {
+            self.look_up = LookUp::Answered(self.value());
+        }
+    }
+
+    /// Gets a value without waiting. Call it with the same key until it is ready.
+    pub fn poll_get(&mut self, key: &str) -> Poll<io::Result<String>> {
+        if matches!(self.look_up, LookUp::Asked) && self.has_reply() {
+            self.await_look_up();
+        }
+        match std::mem::replace(&mut self.look_up, LookUp::None) {
+            LookUp::Answered(value) => return Poll::Ready(value),
+            LookUp::None => self.ask_for(key)?,
+            LookUp::Asked => {}
+        }
+        self.look_up = LookUp::Asked;
+        Poll::Pending
+    }
+
+    /// It is readable when a reply has come.
+    pub fn descriptor(&self) -> RawFd {
+        self.socket.get_ref().as_raw_fd()
+    }
+
     pub fn application(&mut self) -> Option<u32> {
         self.ask("get_appnum", &[]).ok()?.number("appnum").ok()
     }
@@ -225,17 +279,15 @@ impl Rendezvous for Launcher {
 
     /// PMI tells a missing key only by an error.
     fn get(&mut self, key: &str) -> io::Result<Option<String>> {
-        let space = self.space.clone();
-        let reply = self.ask("get", &[("kvsname", &space), ("key", &key)])?;
-        Ok(Some(reply.require("value").map_err(io::Error::other)?.to_owned()))
+        self.ask_for(key)?;
+        self.value().map(Some)
     }
 
     fn barrier(&mut self, _: u32, wait: bool) -> io::Result<bool> {
         if !std::mem::replace(&mut self.is_in_barrier, true) {
             self.tell("barrier_in", &[])?;
         }
-        let mut socket = [PollFd::new(self.socket.get_ref(), PollFlags::IN)];
-        if !wait && poll(&mut socket, Some(&Timespec::default())) != Ok(1) {
+        if !wait && !self.has_reply() {
             return Ok(false);
         }
         self.is_in_barrier = false;
@@ -245,11 +297,37 @@ impl Rendezvous for Launcher {
     /// `is_explained` asks Dunlin's launcher not to add a line of its own.
     fn abort(&mut self, status: i32, is_explained: bool) {
         let fields: [(_, &dyn Display); 2] = [("exitcode", &status), ("explained", &1)];
-        if self.tell("abort", &fields[..1 + usize::from(is_explained)]).is_ok()
-            && self.socket.get_ref().set_read_timeout(Some(ABORT_GRACE)).is_ok()
+        // The limit comes first, since a look-up may be under way.
+        if self.socket.get_ref().set_read_timeout(Some(ABORT_GRACE)).is_ok()
+            && self.tell("abort", &fields[..1 + usize::from(is_explained)]).is_ok()
         {
             // Exiting at once could be seen first, as a plain failure, and would look like a death to peers.
             let _ = self.socket.fill_buf();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    #[test]
+    fn a_look_up_never_waits_and_keeps_its_reply_from_other_requests() {
+        let (ours, mut theirs) = UnixStream::pair().unwrap();
+        let mut say = |text: &str| theirs.write_all(text.as_bytes()).unwrap();
+        say("cmd=response_to_init rc=0\ncmd=my_kvsname kvsname=job\n");
+        let mut launcher = Launcher::greet(ours, 0, 2).unwrap();
+        assert!(launcher.poll_get("a").is_pending());
+        say("cmd=get_result rc=0 val");
+        assert!(launcher.poll_get("a").is_pending());
+        say("ue=first\n");
+        assert_eq!(launcher.poll_get("a").map(Result::unwrap), Poll::Ready("first".into()));
+
+        assert!(launcher.poll_get("b").is_pending());
+        say("cmd=get_result rc=0 value=second\ncmd=appnum appnum=7\n");
+        assert_eq!(launcher.application(), Some(7));
+        assert_eq!(launcher.poll_get("b").map(Result::unwrap), Poll::Ready("second".into()));
     }
 }
