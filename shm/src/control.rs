@@ -95,6 +95,9 @@ impl Bell {
     /// The rank fences on its senders' behalf before it sleeps.
     #[cfg(feature = "linux")]
     pub(crate) const FENCES_FOR_ALL: u32 = 1;
+    /// The rank does not sleep, so there is no wake-up to lose.
+    #[cfg(feature = "linux")]
+    pub(crate) const POLLS: u32 = 8;
     pub(crate) const ON_FUTEX: u32 = 2;
     pub(crate) const ON_SOCKET: u32 = 4;
     pub(crate) const ASLEEP: u32 = Self::ON_FUTEX | Self::ON_SOCKET;

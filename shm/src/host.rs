@@ -1,6 +1,6 @@
 //! What an endpoint asks of the system around it.
 
-use dunlin_core::transport::{Loss, Peer};
+use dunlin_core::transport::Peer;
 
 use crate::control::Bell;
 use crate::memory::Area;
@@ -51,7 +51,7 @@ pub trait Host {
     fn closing(&mut self, _peer: Peer) {}
 
     /// The peer is about to be reported lost.
-    fn lost(&mut self, _peer: Peer, _loss: Loss) {}
+    fn lost(&mut self, _peer: Peer) {}
 
     /// Whether this is a copy made by `fork`, which must not speak for the rank.
     fn is_forked(&self) -> bool {

@@ -1,13 +1,11 @@
 //! The transport between the processes of one Linux host.
 
-use core::sync::atomic::Ordering::Relaxed;
 use std::boxed::Box;
 use std::io;
 use std::os::fd::AsRawFd;
 
 use dunlin_core::transport::{
-    Flow, Loss, MemoryOf, PIECE_HEADER, Peer, Region, RemoteMemory, Sent, Sink, Ticket, Transfer, Transport,
-    Wake,
+    Flow, MemoryOf, PIECE_HEADER, Peer, Region, RemoteMemory, Sent, Sink, Ticket, Transfer, Transport, Wake,
 };
 
 use crate::control::Bell;
@@ -37,6 +35,10 @@ pub use segment::Segment;
 #[cfg(target_arch = "x86_64")]
 const MOST_PREPARED_CROWDED: usize = 2 << 10;
 
+/// How long a rank only naps after it has told its senders to fence. One of them may just have skipped a
+/// fence, and this is far longer than a store takes to be seen.
+const NAPPING_MILLISECONDS: u32 = 50;
+
 /// How a rank uses its segment. The ranks of a segment need not agree.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -45,6 +47,10 @@ pub struct Options {
     /// fence, so that the sleeper need not pay for `membarrier`, and send longer frames where the segment
     /// has the room. Off by default.
     pub crowded: bool,
+    /// The rank only polls. It does not register for `membarrier`, by which any sleeper on the machine would
+    /// interrupt it, and sends between two such ranks need no fence. If it sleeps after all, sends to it
+    /// fence from then on. Off by default.
+    pub never_sleeps: bool,
     /// Large messages may be copied straight between address spaces. When this is off, the rank never
     /// calls `process_vm_readv` or `process_vm_writev`, and no peer calls them on it. On by default.
     pub cross_process_copy: bool,
@@ -62,6 +68,7 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             crowded: false,
+            never_sleeps: false,
             cross_process_copy: true,
             trusted_ancestor: None,
             pretouch: false,
@@ -116,8 +123,8 @@ impl Host for Linux {
         self.copier.stop(peer);
     }
 
-    fn lost(&mut self, peer: Peer, loss: Loss) {
-        self.copier.forget(peer, loss, &mut self.neighbours);
+    fn lost(&mut self, peer: Peer) {
+        self.copier.forget(peer, &mut self.neighbours);
     }
 
     fn is_forked(&self) -> bool {
@@ -149,13 +156,15 @@ pub struct Shm {
     endpoint: Endpoint<'static, Linux>,
     frame_limit: u32,
     by_descriptor: bool,
+    /// When it told its senders to fence, if that was lately.
+    napping_since: Option<u32>,
 }
 
 impl Shm {
     /// Takes the place of rank `index` in the segment, which can be done once. Frames sent to it earlier
     /// are waiting.
     ///
-    /// Unless it is `crowded`, this takes some milliseconds in a process that already has several threads.
+    /// Unless it is `crowded` or `never_sleeps`, this takes some milliseconds in a process that already has several threads.
     pub fn attach(segment: Segment, index: u32, options: Options) -> io::Result<Self> {
         let (rank, layout) = (Peer(index), *segment.layout());
         let host = Linux {
@@ -171,14 +180,16 @@ impl Shm {
             sys::allow_tracing_by(ancestor);
         }
         endpoint.host.neighbours.introduce()?;
-        if !options.crowded && layout.geometry.rings != 0 && sys::register_for_membarrier() {
-            endpoint.share_fences();
+        if options.never_sleeps {
+            endpoint.waive_fences(Bell::POLLS);
+        } else if !options.crowded && layout.geometry.rings != 0 && sys::register_for_membarrier() {
+            endpoint.waive_fences(Bell::FENCES_FOR_ALL);
         }
         if options.pretouch {
             segment.pretouch();
         }
         let frame_limit = if options.crowded { layout.geometry.frame_limit } else { segment::FRAME_LIMIT };
-        Ok(Self { endpoint, frame_limit, by_descriptor: false })
+        Ok(Self { endpoint, frame_limit, by_descriptor: false, napping_since: None })
     }
 
     /// What this rank sleeps on.
@@ -259,21 +270,23 @@ impl Transport for Shm {
     }
 
     fn prepare_sleep(&mut self) -> Wake {
-        let (how, mut wake) = if self.by_descriptor || self.endpoint.host.doorbell.always_uses_descriptor() {
+        let (how, wake) = if self.by_descriptor || self.endpoint.host.doorbell.always_uses_descriptor() {
             (Bell::ON_SOCKET, Wake::Descriptor(self.endpoint.host.doorbell.drained_socket().as_raw_fd()))
         } else {
             (Bell::ON_FUTEX, Wake::Arranged)
         };
-        if self.endpoint.set_bell(how) && !sys::membarrier() {
-            // A filter was installed since we attached. Senders fence from now on, but one may just not have.
-            self.endpoint.bell().0.fetch_and(!Bell::FENCES_FOR_ALL, Relaxed);
-            wake = Wake::Unknown;
+        // It is refused if a filter has been installed since we attached.
+        let is_refused = self.endpoint.set_bell(how) && !sys::membarrier();
+        if self.endpoint.demand_fences(if is_refused { Bell::FENCES_FOR_ALL } else { Bell::POLLS }) {
+            self.napping_since = Some(sys::coarse_milliseconds());
         }
+        self.napping_since
+            .take_if(|since| sys::coarse_milliseconds().wrapping_sub(*since) > NAPPING_MILLISECONDS);
         if self.endpoint.has_work() || self.endpoint.host.copier.has_work() {
             self.endpoint.host.doorbell.cancel();
             return Wake::Now;
         }
-        wake
+        if self.napping_since.is_some() { Wake::Unknown } else { wake }
     }
 
     fn disconnect(&mut self, peer: Peer) {
@@ -285,8 +298,12 @@ impl Transport for Shm {
     }
 }
 
-// SAFETY: the copier ends the copies of both sides before it reports a move, or gives an offer up, and the
-// endpoint has it drop a peer's regions before that peer is reported lost.
+// SAFETY: our own copies end within the call that makes them. A peer copies only a part that it has taken
+// from the move's record, which shows that until the copy has ended. The copier reports a move only when the
+// record shows no such part and has none left to give. To give a region up in any other way, it stops the
+// record and then waits until it shows none, or the peer is gone. It does that in `withdraw`, in `Host::lost`
+// before the endpoint reports a loss of any kind, and in `Host::departing`, which the endpoint's drop calls.
+// No region is accepted after either. An offered region is only the source of copies.
 #[allow(unsafe_code)]
 unsafe impl RemoteMemory for Shm {
     fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {

@@ -214,7 +214,9 @@ fn a_bulk_chunk_is_reused_only_once_read() {
 
 #[test]
 fn a_sleeper_that_fences_for_its_senders_is_woken() {
-    let share = |ranks: &mut [Rank]| ranks.iter_mut().for_each(|rank| rank.endpoint.share_fences());
+    let share = |ranks: &mut [Rank]| {
+        ranks.iter_mut().for_each(|rank| rank.endpoint.waive_fences(Bell::FENCES_FOR_ALL))
+    };
     model(2, tiny(2, 1), share, &[|it| it.receive([0, 3, 0]), |it| it.send(&[SHORT; 3])]);
 }
 

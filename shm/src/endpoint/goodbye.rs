@@ -132,7 +132,7 @@ impl<H: Host> Endpoint<'_, H> {
                 .for_each(|chunk| bulk.release(chunk));
         }
         self.link(peer).state = State::Lost(loss);
-        self.host.lost(peer, loss);
+        self.host.lost(peer);
         sink.lost(peer, loss);
     }
 

@@ -12,11 +12,17 @@ impl<H: Host> Endpoint<'_, H> {
         self.layout.control(self.rank).bell()
     }
 
-    /// Declares that a peer's `membarrier` reaches this process, and that this rank can make one. A send
-    /// skips its fence only if both ends have said so.
-    pub(crate) fn share_fences(&mut self) {
-        self.unfenced_bell = Bell::FENCES_FOR_ALL;
-        self.bell().0.fetch_or(Bell::FENCES_FOR_ALL, Relaxed);
+    /// Declares why senders need not fence: [`Bell::POLLS`], or [`Bell::FENCES_FOR_ALL`] if this rank can make a
+    /// `membarrier` and a peer's reaches it. A send skips its fence only if both ends give the same reason.
+    pub(crate) fn waive_fences(&mut self, reason: u32) {
+        self.unfenced_bell = reason;
+        self.bell().0.fetch_or(reason, Relaxed);
+    }
+
+    /// Makes senders fence from now on. Returns whether that reason had been given.
+    pub(crate) fn demand_fences(&mut self, reason: u32) -> bool {
+        let bell = self.bell().0;
+        bell.load(Relaxed) & reason != 0 && bell.fetch_and(!reason, SeqCst) & reason != 0
     }
 
     /// Sets the bell to `how`. Returns whether senders may be skipping their fences, in which case the

@@ -1,11 +1,10 @@
 //! Large messages, copied once by the kernel: the receiver pulls, and the sender pushes if it is polling.
 
-use core::sync::atomic::Ordering::SeqCst;
 use std::boxed::Box;
 use std::time::Instant;
 use std::{thread, vec};
 
-use dunlin_core::transport::{Loss, Moved, Peer, Region, Sink, Ticket, Transfer};
+use dunlin_core::transport::{Moved, Peer, Region, Sink, Ticket, Transfer};
 
 use super::doorbell::Doorbell;
 use super::habit::{self, Habits};
@@ -14,7 +13,6 @@ use super::offer::{MAX_BYTES, OFFERS, Parts, Progress, Record};
 use super::segment::Segment;
 use super::sys::{self, Remote};
 use crate::control::ones;
-use crate::memory::fence;
 
 /// From here up, both ranks can copy half, which always beats pieces.
 const MIN_BYTES: usize = 512 << 10;
@@ -27,6 +25,17 @@ struct Move {
     record: Record,
     buffer: Region,
     parts: Parts,
+}
+
+impl Move {
+    /// Returns once the peer can no longer touch the buffer, and says whether the move had been given up.
+    fn end(&self, neighbours: &mut Neighbours) -> bool {
+        let was_stopped = self.record.stop();
+        while self.record.is_copying() && !neighbours.is_gone(self.peer) {
+            thread::yield_now();
+        }
+        was_stopped
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -145,9 +154,10 @@ impl Copier {
             && let Some(offer) = self.offers.entries[index as usize]
             && (offer.peer, u64::from(offer.record.serial)) == (peer, serial)
         {
-            if offer.record.withdraw() {
+            if offer.end(neighbours) {
                 neighbours.bar(peer);
             }
+            offer.record.withdraw();
             self.offers.remove(index as usize);
             self.habits.note_match();
         }
@@ -226,46 +236,36 @@ impl Copier {
 
     /// Stops copying to and from the peer. It may go on until it has seen our goodbye.
     pub fn stop(&mut self, peer: Peer) {
-        self.stop_where(|other| other == peer);
-    }
-
-    fn stop_where(&mut self, chosen: impl Fn(Peer) -> bool) {
         for index in self.offers.active() {
-            if self.offers.entries[index].is_some_and(|offer| chosen(offer.peer)) {
+            if self.offers.entries[index].is_some_and(|offer| offer.peer == peer) {
                 self.offers.deactivate(index);
             }
         }
         for index in self.fetches.active() {
-            if let Some(fetch) = self.fetches.entries[index].filter(|fetch| chosen(fetch.work.peer)) {
+            if let Some(fetch) = self.fetches.entries[index].filter(|fetch| fetch.work.peer == peer) {
                 fetch.work.record.stop();
                 self.fetches.deactivate(index);
             }
         }
     }
 
-    /// Ends the moves with a lost peer. Only one that was dropped as garbled can still be pushing.
-    pub fn forget(&mut self, peer: Peer, loss: Loss, neighbours: &mut Neighbours) {
-        self.forget_where(|other| other == peer, loss == Loss::Garbled, neighbours);
+    /// Ends the moves with a lost peer. One that was dropped as garbled may still be copying.
+    pub fn forget(&mut self, peer: Peer, neighbours: &mut Neighbours) {
+        self.forget_where(|other| other == peer, neighbours);
     }
 
     pub fn stop_all(&mut self, neighbours: &mut Neighbours) {
-        self.stop_where(|_| true);
-        self.forget_where(|_| true, true, neighbours);
+        self.forget_where(|_| true, neighbours);
     }
 
-    fn forget_where(&mut self, chosen: impl Fn(Peer) -> bool, may_push: bool, neighbours: &mut Neighbours) {
+    fn forget_where(&mut self, chosen: impl Fn(Peer) -> bool, neighbours: &mut Neighbours) {
         for index in 0..OFFERS {
             if let Some(offer) = self.offers.take_if(index, |offer| chosen(offer.peer)) {
+                offer.end(neighbours);
                 offer.record.withdraw();
             }
             if let Some(Fetch { work, .. }) = self.fetches.take_if(index, |fetch| chosen(fetch.work.peer)) {
-                // The target is about to go back to its owner, so the write under way has to end first.
-                while may_push
-                    && work.record.progress() == Progress::Pushing
-                    && !neighbours.is_gone(work.peer)
-                {
-                    thread::yield_now();
-                }
+                work.end(neighbours);
             }
         }
     }
@@ -278,10 +278,6 @@ fn pull(Fetch { work, source, .. }: &mut Fetch, neighbours: &mut Neighbours) -> 
     }
     let read = (neighbours.verified_pid(work.peer).zip(work.parts.take()))
         .is_some_and(|(pid, part)| sys::pull(work.buffer, part, Remote { pid, address: *source }).is_ok());
-    if !read {
-        work.record.stop();
-    }
-    // The bytes count only if the offer still stands after they were read.
-    fence(SeqCst);
+    work.record.end_pull(read);
     true
 }

@@ -14,7 +14,7 @@ use std::boxed::Box;
 use std::os::fd::AsFd;
 use std::{format, io, process, vec};
 
-use dunlin_core::transport::Peer;
+use dunlin_core::transport::{Loss, Peer};
 
 use super::Options;
 use super::segment::Segment;
@@ -192,6 +192,7 @@ impl Neighbours {
 
     /// Whether the peer can no longer be running any code of this crate's.
     pub fn is_gone(&mut self, peer: Peer) -> bool {
-        self.segment.layout().control(peer).departure().is_some() || self.has_died(peer)
+        matches!(self.segment.layout().control(peer).departure(), Some(Loss::Left | Loss::Died))
+            || self.has_died(peer)
     }
 }

@@ -21,13 +21,15 @@ const PART_BYTES: usize = 512 << 10;
 /// The longest buffer whose parts can be counted.
 pub const MAX_BYTES: u64 = UNTAKEN as u64 * PART_BYTES as u64;
 
-// The state word: the low bits of the serial number (7), three flags, and the untaken parts (22).
-const UNTAKEN: u32 = (1 << 22) - 1;
+// The state word: the low bits of the serial number (7), four flags, and the untaken parts (21).
+const UNTAKEN: u32 = (1 << 21) - 1;
+/// The receiver is reading the source.
+const PULLING: u32 = 1 << 21;
 /// The receiver has named its target.
 const STARTED: u32 = 1 << 22;
 /// The sender is writing to the target.
 const PUSHING: u32 = 1 << 23;
-/// The receiver has given up: no part may be taken.
+/// One of the two has given up: no part may be taken.
 const STOPPED: u32 = 1 << 24;
 const SERIAL_SHIFT: u32 = 25;
 
@@ -127,8 +129,9 @@ impl Record {
         self.serial << SERIAL_SHIFT
     }
 
+    /// The label has the whole serial number, for a receiver that was dropped and has since missed many offers.
     fn is_current(self, state: u32) -> bool {
-        (state ^ self.unstarted()) >> SERIAL_SHIFT == 0
+        (state ^ self.unstarted()) >> SERIAL_SHIFT == 0 && (self.label().get() >> 32) as u32 == self.serial
     }
 
     fn is_open(self, state: u32) -> bool {
@@ -145,9 +148,8 @@ impl Record {
         self.state().store(self.unstarted(), Release);
     }
 
-    /// Returns whether the receiver had given up.
-    pub fn withdraw(self) -> bool {
-        self.state().swap(!self.unstarted(), AcqRel) & STOPPED != 0
+    pub fn withdraw(self) {
+        self.state().store(!self.unstarted(), Release);
     }
 
     /// Names the target, if this is a fresh offer to `receiver` that can fill it. Returns the source.
@@ -173,12 +175,25 @@ impl Record {
         }
     }
 
+    /// `end_pull` must follow.
     pub fn take_to_pull(self) -> bool {
-        self.update(|state| self.is_open(state).then(|| state - 1))
+        self.update(|state| self.is_open(state).then(|| (state - 1) | PULLING))
     }
 
-    pub fn stop(self) {
-        self.update(|state| self.is_current(state).then_some(state | STOPPED));
+    pub fn end_pull(self, was_read: bool) {
+        let stopped = if was_read { 0 } else { STOPPED };
+        self.update(|state| self.is_current(state).then_some(state & !PULLING | stopped));
+    }
+
+    /// Lets no further part be taken. Returns whether that was so already.
+    pub fn stop(self) -> bool {
+        !self.update(|state| (self.is_current(state) && state & STOPPED == 0).then_some(state | STOPPED))
+    }
+
+    /// Whether either rank is in the middle of a part.
+    pub fn is_copying(self) -> bool {
+        let state = self.state().load(Acquire);
+        self.is_current(state) && state & (PULLING | PUSHING) != 0
     }
 
     /// Returns the target's address and length. `end_push` must follow.

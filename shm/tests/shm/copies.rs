@@ -1,5 +1,6 @@
 //! Cross-process copy, where it works and where it is refused.
 
+use std::sync::mpsc;
 use std::thread;
 
 use dunlin_core::transport::{Loss, Moved, Peer, Region, RemoteMemory, Ticket, Transfer};
@@ -145,6 +146,28 @@ fn a_dropped_sender_is_not_read_from() {
     drop(sender);
     assert_eq!(outcome(&mut receiver), Moved::Refused);
     assert!(target.iter().all(|&byte| byte == 0));
+}
+
+/// Drops one rank while the other is copying on another thread, and then reuses the dropped rank's buffer.
+#[test]
+fn a_drop_waits_for_the_part_that_the_peer_is_copying() {
+    const REUSED: u8 = 255;
+    for drops_sender in [true, false].repeat(20) {
+        let (mut source, mut target) = (vec![1; BYTES], vec![0; BYTES]);
+        let [receiver, sender] = started_move(&mut source, &mut target);
+        let (dropped, mut copier) = if drops_sender { (sender, receiver) } else { (receiver, sender) };
+        let (has_begun, wait) = mpsc::channel();
+        thread::scope(|scope| {
+            scope.spawn(|| while copier.poll() && has_begun.send(()).is_ok() {});
+            wait.recv().unwrap();
+            drop(dropped);
+            // From the end, to meet a copy that is still under way.
+            let buffer = if drops_sender { &mut source } else { &mut target };
+            buffer.rchunks_mut(4096).for_each(|page| page.fill(REUSED));
+        });
+        drop(copier);
+        assert!(if drops_sender { !target.contains(&REUSED) } else { !target.contains(&1) });
+    }
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Every way to sleep has a wake-up. The ranks here sleep whenever they have nothing to do.
 
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use dunlin_core::transport::{Loss, Peer, Transport, Wake};
 use dunlin_shm::Segment;
@@ -36,6 +36,37 @@ fn a_crowded_rank_never_calls_membarrier() {
     volley_with(|segment| {
         filter(libc::SYS_membarrier, libc::SECCOMP_RET_KILL_PROCESS);
         Rank::with(segment, 1, |it| it.crowded = true)
+    });
+}
+
+#[test]
+fn a_polling_rank_never_calls_membarrier_and_wakes_a_sleeper() {
+    let (segment, second) = Second::start(2, |segment| {
+        filter(libc::SYS_membarrier, libc::SECCOMP_RET_KILL_PROCESS);
+        let mut rank = Rank::with(&segment, 1, |it| it.never_sleeps = true);
+        for _ in 0..2000 {
+            while !rank.poll() || rank.log.frames.is_empty() {
+                thread::yield_now();
+            }
+            let (_, frame) = rank.log.frames.remove(0);
+            assert!(rank.try_send(0, &frame));
+        }
+    });
+    volley(&mut Rank::new(&segment, 0), 1);
+    second.succeeds();
+}
+
+#[test]
+fn polling_ranks_that_sleep_after_all_nap_at_first_and_are_then_woken() {
+    let segment = Segment::create(2).unwrap();
+    let [mut first, mut second] =
+        [0, 1].map(|index| Rank::with(&segment, index, |it| it.never_sleeps = true));
+    assert_eq!(first.shm.prepare_sleep(), Wake::Unknown);
+    thread::sleep(Duration::from_millis(100));
+    assert_eq!(first.shm.prepare_sleep(), Wake::Arranged);
+    thread::scope(|scope| {
+        scope.spawn(|| volley(&mut second, 0));
+        volley(&mut first, 1);
     });
 }
 
