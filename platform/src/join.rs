@@ -18,7 +18,7 @@ use dunlin_shm::{Segment, Shm};
 use dunlin_uring_tcp::{Identity, Listening, Secret, Tcp};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-pub(crate) use hosts::MAPPING_KEY;
+pub(crate) use hosts::{Cores, MAPPING_KEY};
 pub(crate) use launcher::Launcher;
 pub(crate) use rendezvous::Directory;
 pub use rendezvous::Rendezvous;
@@ -103,7 +103,9 @@ fn join(settings: &Settings, directory: Directory, segment: Option<Segment>) -> 
     let hosts = Hosts::find(&directory)?;
     let local = hosts.ranks_beside(rank);
     let (host, is_one_host) = (local[0], local.len() == size as usize);
-    let crowding = hosts::crowding(settings, local.len());
+    let cores = Cores::find(settings);
+    let crowding = cores.crowding(local.len());
+    crate::pace::share_quota(cores, local.len());
     if settings.transport == TransportChoice::Shm && !is_one_host {
         return Err(InitError::new(
             "DUNLIN_TRANSPORT is shm, but the job has several hosts; use auto or tcp",
@@ -117,7 +119,7 @@ fn join(settings: &Settings, directory: Directory, segment: Option<Segment>) -> 
         rdma.publish(&directory)?;
     }
     if rank == 0 {
-        let is_crowded = hosts::crowding(settings, hosts.most_ranks()).is_some();
+        let is_crowded = cores.crowding(hosts.most_ranks()).is_some();
         directory.put(Terms::KEY, &Terms::propose(settings, size, is_crowded)?.to_string())?;
     }
     let handover =
@@ -197,7 +199,7 @@ fn attach(
     options.crowded = crowded || settings.wait == crate::Wait::Sleep;
     let spins = settings.wait == crate::Wait::Spin;
     options.cross_process_copy = settings.allows_copy();
-    options.trusts_signs_of_life = spins;
+    (options.never_sleeps, options.trusts_signs_of_life) = (spins, spins);
     options.pretouch = settings.pretouch > 0;
     options.trusted_ancestor =
         Some(std::os::unix::process::parent_id()).filter(|&parent| parent > 1 && settings.trusts_parent);

@@ -39,6 +39,7 @@ mod names;
 mod network;
 mod pace;
 mod ports;
+mod quota;
 mod remote;
 mod reservation;
 mod settings;

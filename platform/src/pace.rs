@@ -1,13 +1,16 @@
 //! How long a waiter keeps its core before it sleeps.
 
 use std::hint;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant, SystemTime};
 
 use crate::Wait;
+use crate::join::Cores;
 
 /// Long enough to bridge the gaps in a large transfer, at ten or more times the cost of a wake-up.
 const SPIN_TIME: Duration = Duration::from_micros(300);
+/// Under a CPU quota, waiting is paid for with time to work in: it may cost about as much as a wake-up.
+const SPIN_TIME_ON_QUOTA: Duration = Duration::from_micros(10);
 const SPINS_PER_YIELD: u32 = 256;
 /// How many turns the ranks of a shared core take between them before one that waits goes to sleep. A rank
 /// that has a core to itself for the moment gets its yields back at once, and must not be the first to.
@@ -31,6 +34,10 @@ const MOST_SUSPICION: u32 = 2 * SUSPICION_OF_SLOW;
 /// Ranks that have stopped yielding try again when the clock comes to a multiple of this. They must do so
 /// together: those that wake each other for every message make the others' yields slow.
 const REST_PERIOD: u64 = 64_000;
+
+/// The ranks of this host could use up their cgroup's CPU quota by waiting. A yield does not help there: with
+/// a CPU to itself, a rank gets it back at once.
+static IS_ON_QUOTA: AtomicBool = AtomicBool::new(false);
 
 /// What this process has seen of the scheduler.
 static YIELDS: Yields = Yields {
@@ -101,7 +108,8 @@ impl Pace {
             (Wait::Auto, None) if idle.polls % SPINS_PER_YIELD == 1 => {
                 // Ranks that are not bound can land on one core. If a third process makes yielding slow
                 // there, spinning would keep the awaited rank from running.
-                if idle.since.get_or_insert_with(Instant::now).elapsed() > SPIN_TIME || !try_yield() {
+                let limit = if IS_ON_QUOTA.load(Relaxed) { SPIN_TIME_ON_QUOTA } else { SPIN_TIME };
+                if idle.since.get_or_insert_with(Instant::now).elapsed() > limit || !try_yield() {
                     idle.polls -= 1;
                     return false;
                 }
@@ -118,7 +126,15 @@ impl Pace {
     }
 }
 
+/// Notes that so many ranks may be drawing on this process's CPU quota, if it has one.
+pub fn share_quota(cores: Cores, ranks: usize) {
+    IS_ON_QUOTA.fetch_or(cores.exceed_quota(ranks), Relaxed);
+}
+
 fn crowded_yields() -> u32 {
+    if IS_ON_QUOTA.load(Relaxed) {
+        return LEAST_YIELDS;
+    }
     (CROWDED_TURNS / YIELDS.crowding.load(Relaxed).max(1)).max(LEAST_YIELDS)
 }
 

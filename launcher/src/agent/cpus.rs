@@ -14,6 +14,11 @@ pub fn allowed() -> Vec<usize> {
     }
 }
 
+/// How many ranks can run at once: those CPUs, or the cgroup's CPU quota if that is less.
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or_else(|_| allowed().len(), usize::from)
+}
+
 /// Hands out CPUs so that ranks share a physical core only when every core is taken.
 pub struct Binder {
     order: Vec<usize>,

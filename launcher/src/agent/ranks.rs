@@ -77,7 +77,7 @@ impl Ranks {
         let cpus = cpus::allowed();
         let cargo = job.cargo.as_ref().filter(|_| !job.host(host).is_local);
         let staged = cargo.map(|cargo| cargo.unpack()).transpose().map_err(on_host)?;
-        let free_cpus = cpus.len().saturating_sub(job.other_ranks[host.index as usize] as usize).max(1);
+        let free_cpus = cpus::cores().saturating_sub(job.other_ranks[host.index as usize] as usize).max(1);
         let site = Site { job, host, ranks: planned.len(), cpus: free_cpus, staged };
         let apps = planned.chunk_by(|a, b| a.1 == b.1).map(|ranks| ranks[0].1);
         let programs =

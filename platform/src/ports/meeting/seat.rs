@@ -178,6 +178,8 @@ impl<'m> Seat<'m> {
 
     fn attach(&self, segment: Segment) -> Option<Shm> {
         let place = self.place_of(self.me()).filter(|_| segment.ranks() as usize == self.neighbours.len())?;
+        // Nobody knows how many other jobs this host has.
+        crate::pace::share_quota(crate::join::Cores::find(&self.mpi.policy().settings), usize::MAX);
         let mut options = dunlin_shm::Options::default();
         // Otherwise each sleep would cost a `membarrier` for each hall.
         options.crowded = true;
