@@ -124,12 +124,14 @@ fn scope(call: &Call) -> String {
     let first = |c_type| call.parameters.iter().find(|p| p.c_type == c_type).map(|p| p.name);
     if call.name.starts_with("MPI_File_") || call.name.starts_with("MPI_Register_datarep") {
         "Scope::Files".to_owned()
+    } else if call.name.starts_with("MPIX_Init_") {
+        "Scope::Caller".to_owned()
     } else if let Some(comm) = first("MPI_Comm") {
         format!("Scope::Comm({comm})")
     } else if let Some(handler) = first("MPI_Errhandler").filter(|_| !call.name.ends_with("_errhandler")) {
         format!("Scope::Given({handler})")
     } else {
-        "Scope::Comm(MPI_COMM_SELF)".to_owned()
+        "Scope::Comm(MPI_COMM_NULL)".to_owned()
     }
 }
 

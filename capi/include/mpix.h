@@ -1,5 +1,6 @@
 /* Dunlin's own calls, for programs that start their own ranks or have their own event loop.
- * No other MPI has them. Errors are raised on MPI_COMM_SELF, and are fatal before MPI is initialised.
+ * No other MPI has them. The MPIX_Init_ calls return their errors, which MPI_Error_string explains, and may be
+ * tried again. The others raise theirs like any call that has no communicator.
  * SPDX-License-Identifier: MIT OR Apache-2.0 */
 #ifndef DUNLIN_MPIX_H
 #define DUNLIN_MPIX_H

@@ -9,6 +9,7 @@ use crate::info::Info;
 use crate::prelude::*;
 use crate::{engine, error_code, runtime};
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
 /// The hints that are kept. All are promises by the program, which the engine is free not to use.
@@ -27,8 +28,13 @@ struct Record {
 }
 
 static RECORDS: LazyLock<Mutex<BTreeMap<MPI_Comm, Arc<Record>>>> = LazyLock::new(|| {
-    Mutex::new([MPI_COMM_WORLD, MPI_COMM_SELF].map(|comm| (comm, Record::new(Handler::Fatal))).into())
+    Mutex::new([MPI_COMM_WORLD, MPI_COMM_SELF].map(|comm| (comm, Record::new(Handler::initial()))).into())
 });
+
+/// The last handler of each freed communicator, by its slot, for the requests that outlive it.
+static FREED: Mutex<BTreeMap<u32, (MPI_Comm, Handler)>> = Mutex::new(BTreeMap::new());
+
+static SELF_HAS_OWN_HANDLER: AtomicBool = AtomicBool::new(false);
 
 impl Record {
     fn new(handler: Handler) -> Arc<Self> {
@@ -45,7 +51,7 @@ impl Record {
 
     /// The engine passes a collective's failure on to the other ranks only if the job is to go on.
     fn set_handler(&self, comm: MPI_Comm, handler: Handler) -> Result {
-        let (comm, is_fatal) = (engine::comm(comm)?, matches!(handler, Handler::Fatal | Handler::Abort));
+        let (comm, is_fatal) = (engine::comm(comm)?, handler.is_fatal());
         let mut current = lock(&self.handler);
         engine::with(|engine| engine.set_errors_are_fatal(comm, is_fatal))?;
         *current = handler;
@@ -64,6 +70,7 @@ pub fn create(comm: MPI_Comm, parent: MPI_Comm, hints: &Info) -> Result {
     let record = Record::new(Record::find(parent)?.handler());
     record.take_hints(hints);
     lock(&RECORDS).insert(comm, record);
+    lock(&FREED).remove(&slot_of(comm));
     Ok(())
 }
 
@@ -85,8 +92,16 @@ pub fn release(comm: MPI_Comm) -> Result {
     Ok(())
 }
 
+/// The part of a handle that tells live communicators apart.
+fn slot_of(comm: MPI_Comm) -> u32 {
+    comm.engine_id().unwrap_or(0) % (1 << 23)
+}
+
 fn forget(comm: MPI_Comm) {
-    lock(&RECORDS).remove(&comm);
+    let record = lock(&RECORDS).remove(&comm);
+    if let Some(handler) = record.map(|record| record.handler()) {
+        lock(&FREED).insert(slot_of(comm), (comm, handler));
+    }
     crate::comm::spawn::forget_if_parent(comm);
 }
 
@@ -98,11 +113,18 @@ pub fn finalize() -> Result {
         .try_for_each(|comm| comm.with_cache(|cache| cache.clear(comm)).map_err(|failure| failure.on(comm)))
 }
 
-/// Who hears of an error on `comm`: `MPI_COMM_SELF` stands in for a communicator that does not exist.
+/// It may be called while the engine is borrowed.
+pub fn handler_if_freed(comm: MPI_Comm) -> Option<Handler> {
+    lock(&FREED).get(&slot_of(comm)).filter(|(freed, _)| *freed == comm).map(|(_, handler)| handler.clone())
+}
+
+/// Who hears of an error on `comm`, which may be null or invalid. `MPI_COMM_SELF` then does, as the standard says,
+/// once the program has set its handler. Until then `MPI_COMM_WORLD` does, as it did before MPI-4.0.
 pub fn handler_for(comm: MPI_Comm) -> (MPI_Comm, Handler) {
     let of = |comm| Some((comm, Record::find(comm).ok()?.handler()));
-    let found = of(comm).or_else(|| of(MPI_COMM_SELF)).filter(|_| runtime::is_running());
-    found.unwrap_or((MPI_COMM_SELF, Handler::Fatal))
+    let stand_in = if SELF_HAS_OWN_HANDLER.load(Ordering::Relaxed) { MPI_COMM_SELF } else { MPI_COMM_WORLD };
+    let found = of(comm).or_else(|| of(stand_in)).filter(|_| runtime::is_running());
+    found.unwrap_or_else(|| (MPI_COMM_SELF, Handler::initial()))
 }
 
 impl Caching for MPI_Comm {
@@ -130,7 +152,9 @@ impl Caching for MPI_Comm {
 
 pub fn set_errhandler(comm: MPI_Comm, handler: MPI_Errhandler) -> Result {
     let record = Record::find(comm)?;
-    record.set_handler(comm, Handler::find::<MPI_Comm>(handler)?)
+    record.set_handler(comm, Handler::find::<MPI_Comm>(handler)?)?;
+    SELF_HAS_OWN_HANDLER.fetch_or(comm == MPI_COMM_SELF, Ordering::Relaxed);
+    Ok(())
 }
 
 pub fn get_errhandler(comm: MPI_Comm, handler: Out<MPI_Errhandler>) -> Result {

@@ -3,8 +3,9 @@
 use crate::prelude::*;
 use crate::table::{Ref, Table};
 use crate::{error_code, raise};
+use dunlin::InitialErrhandler;
 use std::mem;
-use std::sync::{Mutex, Once};
+use std::sync::{Mutex, Once, OnceLock};
 
 type Function<H> = unsafe extern "C" fn(*mut H, *mut c_int, ...);
 
@@ -30,6 +31,20 @@ static USERS: Table<MPI_Errhandler, User> = Table::new();
 static FOR_FILES: Mutex<Option<Handler>> = Mutex::new(None);
 
 impl Handler {
+    /// The handler of the predefined communicators at first, and of errors while MPI is not running.
+    pub fn initial() -> Self {
+        static INITIAL: OnceLock<InitialErrhandler> = OnceLock::new();
+        match INITIAL.get_or_init(InitialErrhandler::from_env) {
+            InitialErrhandler::Return => Self::Return,
+            InitialErrhandler::Abort => Self::Abort,
+            _ => Self::Fatal,
+        }
+    }
+
+    pub fn is_fatal(&self) -> bool {
+        matches!(self, Self::Fatal | Self::Abort)
+    }
+
     /// A handler that suits objects of kind `H`.
     pub fn find<H: Handle>(handle: MPI_Errhandler) -> Result<Self> {
         let handler = Self::find_for_any(handle)?;

@@ -1,6 +1,8 @@
 //! What a body returns when it fails.
 
 use crate::abi::*;
+use crate::errhandler::Handler;
+use dunlin_core::raw::CommId;
 use dunlin_core::transport::Loss;
 use dunlin_core::{Argument, Error};
 use std::{ffi::c_int, fmt};
@@ -8,16 +10,16 @@ use std::{ffi::c_int, fmt};
 pub type Result<T = ()> = std::result::Result<T, Failure>;
 
 /// An error code and the words that explain it. It is one pointer, so `Result` fits a register.
-#[derive(Debug)]
 pub struct Failure(Box<Details>);
 
 const _: () = assert!(size_of::<Result>() == size_of::<usize>());
 
-#[derive(Debug)]
 struct Details {
     code: c_int,
     message: String,
     comm: Option<MPI_Comm>,
+    /// That of `comm`, if the program has freed it.
+    handler: Option<Handler>,
     /// The engine's error, which the platform may know more about.
     cause: Option<Error>,
 }
@@ -27,13 +29,37 @@ impl Failure {
     #[cold]
     #[inline(never)]
     pub fn new(code: c_int, message: impl FnOnce() -> String) -> Self {
-        Self(Box::new(Details { code, message: message(), comm: None, cause: None }))
+        Self(Box::new(Details { code, message: message(), comm: None, handler: None, cause: None }))
     }
 
     /// Raises the failure on the error handler of `comm`, whatever the call's arguments are.
     #[cold]
     pub fn on(mut self, comm: MPI_Comm) -> Self {
-        self.0.comm = Some(comm);
+        (self.0.comm, self.0.handler) = (Some(comm), None);
+        self
+    }
+
+    /// Raises it on the communicator of a request, which the program may have freed. The engine must have been
+    /// borrowed since the request last held it.
+    #[cold]
+    pub fn on_comm_of_request(mut self, comm: CommId) -> Self {
+        let comm = crate::engine::comm_handle(comm);
+        (self.0.comm, self.0.handler) = (Some(comm), crate::comm_record::handler_if_freed(comm));
+        self
+    }
+
+    /// Leaves the choice of handler to the call's arguments again.
+    pub fn on_no_comm(mut self) -> Self {
+        (self.0.comm, self.0.handler) = (None, None);
+        self
+    }
+
+    /// The failure of a call on many requests, of which this is that of the one at `index`. The engine must not
+    /// be borrowed.
+    #[cold]
+    pub fn in_status(mut self, index: usize) -> Self {
+        self.0.message = format!("request {index}: {}", self.explain());
+        (self.0.code, self.0.cause) = (MPI_ERR_IN_STATUS, None);
         self
     }
 
@@ -50,9 +76,11 @@ impl Failure {
     pub fn comm(&self) -> Option<MPI_Comm> {
         self.0.comm
     }
-}
 
-impl Failure {
+    pub fn handler(&self) -> Option<Handler> {
+        self.0.handler.clone()
+    }
+
     pub fn cause(&self) -> Option<Error> {
         self.0.cause
     }
@@ -67,7 +95,7 @@ impl Failure {
     /// The message, with all that is known of the cause. The engine must not be borrowed.
     pub fn explain(&self) -> String {
         match self.0.cause.zip(crate::runtime::running()) {
-            Some((cause, mpi)) => self.0.message.replacen(&cause.to_string(), &mpi.explain(cause), 1),
+            Some((cause, mpi)) => mpi.elaborate(cause, self.to_string()),
             None => self.to_string(),
         }
     }
@@ -102,7 +130,19 @@ impl From<Error> for Failure {
             Error::BufferFull { .. } => MPI_ERR_BUFFER,
             _ => MPI_ERR_OTHER,
         };
-        Self(Box::new(Details { code, message: error.to_string(), comm: None, cause: Some(error) }))
+        Self(Box::new(Details {
+            code,
+            message: format!("{error:#}"),
+            comm: None,
+            handler: None,
+            cause: Some(error),
+        }))
+    }
+}
+
+impl fmt::Debug for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "error {}: {self}", self.code())
     }
 }
 

@@ -61,6 +61,8 @@ pub fn describe_job(size: c_int, thread_level: c_int) {
     let mut info = lock(&ENV);
     info.set("maxprocs", size.to_string());
     info.set("thread_level", level);
+    let handler = crate::errhandler::Handler::initial().share().name().unwrap_or_default();
+    info.set("mpi_initial_errhandler", handler.to_lowercase());
 }
 
 /// What the process knows of itself. With no arguments given, it takes its own.

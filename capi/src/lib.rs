@@ -20,7 +20,7 @@
 //! - A `_c` or `_x` row with no body shares that of its `int` form, and any rows may name the same one.
 //!   An integer that is an `MPI_Count` in one of them is widened in all; for a pointer, take `impl Count`.
 //! - A message says what was wrong, in numbers, then what to do. The export adds the rank and the call.
-//! - A failure goes to the handler of the first `MPI_Comm` argument, or else to that of `MPI_COMM_SELF`.
+//! - A failure goes to the handler of the first `MPI_Comm` argument, or else as `comm_record::handler_for` says.
 //!   `Failure::on` names another communicator.
 //! - Success costs one load and one branch beyond the body. Mark a hot body `#[inline(always)]`.
 //!

@@ -1,7 +1,5 @@
 //! Published names. No info key means anything here.
 
-use crate::comm_record;
-use crate::errhandler::Handler;
 use crate::info::Info;
 use crate::prelude::*;
 use dunlin::{NameError, Names, Publication};
@@ -34,13 +32,8 @@ impl From<NameError> for Failure {
     }
 }
 
-/// Runs a call's body. A program from before MPI-4.0 waits for a name with a handler on `MPI_COMM_WORLD`
-/// alone, so that one gets a failure that `MPI_COMM_SELF` would make fatal.
 fn call(hints: MPI_Info, body: impl FnOnce() -> Result) -> Result {
-    Info::hints(hints).and_then(|_| body()).map_err(|failure| match comm_record::handler_for(MPI_COMM_SELF) {
-        (_, Handler::Fatal) => failure.on(MPI_COMM_WORLD),
-        _ => failure,
-    })
+    Info::hints(hints).and_then(|_| body())
 }
 
 pub fn publish(name: In<c_char>, hints: MPI_Info, port: In<c_char>) -> Result {

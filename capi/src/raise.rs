@@ -5,11 +5,18 @@ use crate::prelude::*;
 use crate::runtime::{self, Phase};
 use crate::{comm_record, error_code};
 use std::io::Write;
+use std::sync::Mutex;
+
+/// The line of the last `MPIX_Init_` call that failed, for a program that has not looked.
+static FAILED_START: Mutex<Option<String>> = Mutex::new(None);
 
 /// Whose error handler applies.
 #[derive(Clone, Copy)]
 pub enum Scope {
+    /// `MPI_COMM_NULL` for a call that has none.
     Comm(MPI_Comm),
+    /// Nobody's: the error is returned to a program that embeds MPI, and that may go on without it.
+    Caller,
     /// The handler of `MPI_FILE_NULL`.
     Files,
     /// The handler that the call was given for the object that it makes.
@@ -23,16 +30,18 @@ pub fn failed(failure: Failure, call: &'static str, scope: Scope) -> c_int {
     error_code::remember(code, &text);
     match failure.comm().map_or(scope, Scope::Comm) {
         Scope::Comm(comm) => {
-            let (comm, handler) = comm_record::handler_for(comm);
-            if failure.is_second_hand() && matches!(handler, Handler::Fatal | Handler::Abort) {
+            let (comm, handler) =
+                failure.handler().map_or_else(|| comm_record::handler_for(comm), |handler| (comm, handler));
+            if failure.is_second_hand() && handler.is_fatal() {
                 dunlin::ending::defer_to_first_failure();
             }
             handler.invoke(comm, code, &text);
         }
+        Scope::Caller => *lock(&FAILED_START) = Some(text),
         Scope::Files => errhandler::raise_for_files(code, &text),
         Scope::Given(handle) => match Handler::find_for_any(handle) {
             Ok(handler) => handler.invoke_without_object(code, &text),
-            Err(_) => return failed(failure, call, Scope::Comm(MPI_COMM_SELF)),
+            Err(_) => return failed(failure, call, Scope::Comm(MPI_COMM_NULL)),
         },
     }
     code
@@ -51,11 +60,14 @@ pub fn unsupported(call: &'static str, scope: Scope) -> c_int {
 #[cold]
 #[inline(never)]
 pub fn not_running(call: &'static str) -> c_int {
-    let text = match runtime::phase() {
-        Phase::Finalized => "MPI is finalised; make this call before MPI_Finalize",
-        _ => "MPI is not initialised; call MPI_Init first",
+    let failure = match (runtime::phase(), lock(&FAILED_START).clone()) {
+        (Phase::Finalized, _) => {
+            failure!(MPI_ERR_OTHER, "MPI is finalised; make this call before MPI_Finalize")
+        }
+        (_, Some(cause)) => failure!(MPI_ERR_OTHER, "MPI is not initialised, after a failure in {cause}"),
+        (_, None) => failure!(MPI_ERR_OTHER, "MPI is not initialised; call MPI_Init first"),
     };
-    fatal(MPI_ERR_OTHER, &format!("{call}: {text}"))
+    failed(failure, call, Scope::Comm(MPI_COMM_NULL))
 }
 
 pub fn fatal(code: c_int, text: &str) -> ! {

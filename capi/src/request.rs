@@ -43,6 +43,8 @@ enum Ending {
     Succeeded(Status),
     /// It was null, or persistent and not started.
     Inactive,
+    /// It goes on, while a call on many returns the failure of another.
+    Pending,
     Other(Box<Other>),
 }
 
@@ -69,7 +71,7 @@ impl Ending {
         };
         let failure =
             outcome.ok().and_then(|outcome| outcome.name).into_iter().fold(failure, Failure::in_call);
-        let failure = comm.map(engine::comm_handle).into_iter().fold(failure, Failure::on);
+        let failure = comm.into_iter().fold(failure, Failure::on_comm_of_request);
         Self::Other(Box::new(Other::Failed(status, failure)))
     }
 
@@ -122,6 +124,7 @@ impl Ending {
                 status.offer(MPI_Status::EMPTY);
                 Ok(())
             }
+            Self::Pending => Ok(()),
             Self::Other(other) => other.report(status),
         }
     }
@@ -243,9 +246,8 @@ fn act<R>(
     id: RequestId,
     action: impl FnOnce(&mut Engine) -> dunlin::Result<R>,
 ) -> Result<R> {
-    action(engine).map_err(|error| {
-        engine.request_comm(id).map(engine::comm_handle).into_iter().fold(error.into(), Failure::on)
-    })
+    action(engine)
+        .map_err(|error| engine.request_comm(id).into_iter().fold(error.into(), Failure::on_comm_of_request))
 }
 
 pub fn start(request: Out<MPI_Request>) -> Result {

@@ -1,7 +1,9 @@
 //! The state of this process: its start, its end, and its part in the job in between.
 
+use crate::errhandler::Handler;
 use crate::prelude::*;
 use crate::{comm_record, engine, info, raise};
+use dunlin::ending::flush_output;
 use dunlin::raw::CommId;
 use dunlin::{Mpi, Setting, Settings};
 use std::cell::UnsafeCell;
@@ -85,12 +87,20 @@ pub fn settings() -> &'static [Setting] {
 
 /// Ends the job, with one line that gives the reason if there is one.
 pub fn end_job(status: c_int, reason: Option<&str>) -> ! {
-    // SAFETY: valid at any time; a null stream means all of them.
-    unsafe { libc::fflush(std::ptr::null_mut()) };
+    flush_output();
     if let Some(mpi) = running() {
         mpi.abort(status, reason);
     }
     reason.inspect(|reason| raise::say(reason));
+    dunlin::ending::exit_now(status)
+}
+
+/// The standard makes fatal an error that no call can return. The engine may be borrowed.
+fn end_on_lost_message(error: dunlin::Error, text: &str) -> ! {
+    flush_output();
+    raise::say(text);
+    let status = Failure::from(error).code();
+    running().inspect(|mpi| mpi.abort_explained(status));
     dunlin::ending::exit_now(status)
 }
 
@@ -124,10 +134,11 @@ fn start(thread_level: c_int, join: Join) -> Result {
     // SAFETY: nothing reads it before the phase is `Running`, and `STARTING` keeps out other writers.
     let mpi = unsafe { (*JOB.0.get()).write(mpi) };
     mpi.name_communicators_with(crate::blocked::comm_name);
+    mpi.end_on_lost_message_with(end_on_lost_message);
     let (rank, size) = engine::with_job(mpi, |engine| {
         [CommId::WORLD, CommId::SELF]
             .into_iter()
-            .try_for_each(|comm| engine.set_errors_are_fatal(comm, true))?;
+            .try_for_each(|comm| engine.set_errors_are_fatal(comm, Handler::initial().is_fatal()))?;
         Ok::<_, Failure>((engine.world_rank(), engine.size(CommId::WORLD)?))
     })?;
     info::describe_job(size.cast_signed(), thread_level);
@@ -155,7 +166,9 @@ pub fn finalize() -> Result {
         "MPI was finalised before; do it only once"
     );
     // SAFETY: the phase was `Running`, so the job is there, and no call will reach it any more.
-    unsafe { (*JOB.0.get()).assume_init_drop() };
+    let mpi = unsafe { (*JOB.0.get()).assume_init_read() };
+    // A lost message that is not fatal has been printed, and the program has chosen to outlive it.
+    let _ = mpi.leave();
     Ok(())
 }
 

@@ -41,6 +41,7 @@ pub(crate) use send::Outgoing;
 pub(crate) use task::{Run, Task, Wire};
 
 use self::credit::Budget;
+use self::leave::Departure;
 use self::store::{Message, Store};
 use crate::api::Orphans;
 use crate::collective::Hosts;
@@ -120,12 +121,15 @@ pub(crate) struct State<'m> {
     attached: Lease<Attached>,
     /// Requests that were freed while pending.
     detached: u32,
-    /// The first failure among them that nobody has taken.
+    /// The first of the gravest failures among them that nobody has taken.
     unowned_error: Option<Error>,
+    has_fatal_unowned_error: bool,
+    /// See [`Engine::failures`].
+    failures: u32,
     last_send_turn: u64,
-    leaving: bool,
-    /// Whether a freed receive may have lost its last source since `leave` looked.
-    freed_receives_need_a_look: bool,
+    departure: Departure,
+    /// Whether an operation that nobody waits for may have lost its last hope since `leave` looked.
+    detached_need_a_look: bool,
     pub orphans: Orphans<'m>,
     /// Detected at the first typed reduction.
     pub cpu: Option<Cpu>,
@@ -200,8 +204,10 @@ impl<'m> State<'m> {
             detached: 0,
             unowned_error: None,
             last_send_turn: 0,
-            leaving: false,
-            freed_receives_need_a_look: false,
+            has_fatal_unowned_error: false,
+            failures: 0,
+            departure: Departure::Staying,
+            detached_need_a_look: false,
             orphans: Orphans::new(),
             cpu: None,
             patience: 0,

@@ -9,7 +9,10 @@ use crate::{Rank, Tag};
 pub type Result<T, E = Error> = core::result::Result<T, E>;
 
 /// Why a call failed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+///
+/// It prints as a sentence, with `{:?}` too, since that is how a `main` that returns it prints it. `{:#}` leaves
+/// out the failing rank and its call, for a caller that names them itself.
+#[derive(Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Error {
     /// A rank that its communicator or group does not have.
@@ -73,6 +76,8 @@ pub enum Error {
         peer: Peer,
         /// How it went.
         loss: Loss,
+        /// Who needed whom.
+        parties: Parties,
     },
     /// A pool of this engine is full.
     PoolFull {
@@ -87,6 +92,8 @@ pub enum Error {
         peer: Peer,
         /// Its [`Limits::envelopes`](crate::Limits::envelopes).
         envelopes: u32,
+        /// Who sent to whom.
+        parties: Parties,
     },
     /// A buffered send does not fit in the attached buffer.
     BufferFull {
@@ -95,6 +102,52 @@ pub enum Error {
         /// The buffer's size; zero if none is attached.
         buffer_bytes: u64,
     },
+}
+
+/// The two processes of a failed call, by the ranks that the program knows them by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Parties {
+    /// The world rank whose call failed.
+    pub caller: Rank,
+    /// What sort of call it was.
+    pub call: Call,
+    /// The other process's rank in the call's communicator, on whichever side it is.
+    pub rank: Rank,
+    /// Its rank in the world of its own job.
+    pub world_rank: Rank,
+    /// Whether that is another job than the caller's.
+    pub is_of_other_job: bool,
+}
+
+/// The sorts of call that need another process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Call {
+    /// A send.
+    Send,
+    /// A receive.
+    Receive,
+    /// A probe.
+    Probe,
+    /// A collective, or the making of a communicator.
+    Collective,
+}
+
+impl fmt::Display for Parties {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { caller, call, rank, world_rank, is_of_other_job } = *self;
+        if !f.alternate() {
+            write!(f, "rank {caller}: {}: ", ["send", "receive", "probe", "collective"][call as usize])?;
+        }
+        if is_of_other_job {
+            write!(f, "rank {world_rank} of another job")
+        } else if rank == world_rank {
+            write!(f, "rank {rank}")
+        } else {
+            write!(f, "rank {rank} of the communicator (world rank {world_rank})")
+        }
+    }
 }
 
 /// The sorts of argument that MPI has error classes for.
@@ -192,14 +245,15 @@ impl fmt::Display for Error {
                  counts and types must agree on both sides"
             ),
             Self::Abandoned { rank } => write!(f, "the collective failed on rank {rank}"),
-            Self::PeerLost { peer, loss } => {
+            Self::PeerLost { loss, parties, .. } => {
                 let fate = match loss {
                     Loss::Left => "has finalized or disconnected, so this call can never complete",
                     Loss::Died => "has died",
                     Loss::Unreachable => "cannot be reached",
                     Loss::Garbled => "broke the protocol; all ranks must run the same Dunlin and settings",
                 };
-                write!(f, "rank {peer} {fate}")
+                parties.fmt(f)?;
+                write!(f, " {fate}")
             }
             Self::PoolFull { pool, size } => {
                 let (name, cure) = match pool {
@@ -214,11 +268,14 @@ impl fmt::Display for Error {
                 };
                 write!(f, "the {name} is too small at {size}; {cure}, or enlarge it")
             }
-            Self::ReceiverFull { peer, envelopes } => write!(
-                f,
-                "rank {peer}'s pool of envelopes is full at {envelopes} unmatched messages; \
-                 let it receive some first, or enlarge the pool"
-            ),
+            Self::ReceiverFull { envelopes, parties, .. } => {
+                parties.fmt(f)?;
+                write!(
+                    f,
+                    " has a full pool of envelopes, at {envelopes} unmatched messages; \
+                     let it receive some first, or enlarge the pool"
+                )
+            }
             Self::BufferFull { message_bytes, buffer_bytes: 0 } => {
                 write!(f, "a buffered send of {message_bytes} bytes needs a buffer; attach one first")
             }
@@ -227,6 +284,12 @@ impl fmt::Display for Error {
                 "the attached buffer of {buffer_bytes} bytes has no room for {message_bytes} more; attach a larger one"
             ),
         }
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{self}")
     }
 }
 

@@ -57,7 +57,7 @@ mod wire;
 pub use api::*;
 pub use comm::{Axis, Edge, Graph, Grid, Neighbors, Topology, balance_dimensions};
 pub use engine::{Attachment, BUFFERED_OVERHEAD, Engine, SendMode};
-pub use error::{Argument, Error, Resource, Result};
+pub use error::{Argument, Call, Error, Parties, Resource, Result};
 pub use group::Likeness;
 pub use limits::{Job, Limits};
 pub use rank::{Rank, Status, Tag};

@@ -44,6 +44,11 @@ impl Context {
     /// How far apart two communicators' contexts are.
     pub const STEP: u64 = 4;
 
+    /// The top bit keeps it apart from the predefined contexts.
+    pub fn from_nonce(nonce: u64) -> Self {
+        Self(nonce.wrapping_mul(Self::STEP) | 1 << 63)
+    }
+
     #[cfg_attr(unix, inline(always))]
     pub fn lane(self, lane: Lane) -> Self {
         Self(self.0 & !(Self::STEP - 1) | lane as u64)

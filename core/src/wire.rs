@@ -130,7 +130,7 @@ impl Cause {
             Error::SizeMismatch { sender, receiver, sent_bytes, expected_bytes } => {
                 [u64::from(sender.0) << 32 | u64::from(receiver.0), sent_bytes, expected_bytes]
             }
-            Error::PeerLost { peer, loss } => {
+            Error::PeerLost { peer, loss, .. } => {
                 match Self::LOSSES.iter().position(|&known| known == loss).zip(number_of(peer)) {
                     Some((loss, number)) => [failed_on(rank), loss as u64 + 1, number.into()],
                     None => [failed_on(rank), 0, 0],
@@ -141,18 +141,16 @@ impl Cause {
         })
     }
 
-    /// The error for a rank that is told.
-    pub fn error(self, peer_of: impl FnOnce(u32) -> Option<Peer>) -> Error {
+    /// The error for a rank that is told. `lost` makes the one for the loss of the member with a number.
+    pub fn error(self, lost: impl FnOnce(u32, Loss) -> Option<Error>) -> Error {
         let Self([ranks, first, second]) = self;
         let rank = Rank(ranks as u32);
         if ranks >> 32 != Self::NOBODY {
             let sender = Rank((ranks >> 32) as u32);
             return Error::SizeMismatch { sender, receiver: rank, sent_bytes: first, expected_bytes: second };
         }
-        match Self::LOSSES.get((first as usize).wrapping_sub(1)).zip(peer_of(second as u32)) {
-            Some((&loss, peer)) => Error::PeerLost { peer, loss },
-            None => Error::Abandoned { rank },
-        }
+        let loss = Self::LOSSES.get((first as usize).wrapping_sub(1));
+        loss.and_then(|&loss| lost(second as u32, loss)).unwrap_or(Error::Abandoned { rank })
     }
 }
 

@@ -1,11 +1,12 @@
 //! A process's engine, with the memory, the lock and the waiting that go with it.
 
 mod events;
+mod leave;
 mod reports;
 mod tasks;
 mod waiters;
 
-use std::mem::MaybeUninit;
+use std::mem::{ManuallyDrop, MaybeUninit};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -17,7 +18,8 @@ use dunlin_shm::Doorbell;
 use memmap2::MmapMut;
 
 pub use self::events::EventSource;
-use self::reports::{Call, FINALIZE, Reporter};
+use self::leave::LostMessages;
+use self::reports::{Call, Reporter};
 use self::waiters::{Waiter, Waiters};
 use crate::error::Doing;
 use crate::join::{Launcher, Membership};
@@ -30,8 +32,6 @@ use crate::{Communicator, Engine, Error, InitError, Job, Network, Runtime, Setti
 
 /// How long a call waits before it asks whether its peers are alive, and between the questions.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
-/// The same while leaving, when what is awaited is often another rank's goodbye.
-const LEAVING_CHECK_INTERVAL: Duration = Duration::from_millis(10);
 /// A shorter sleep would have the kernel set a timer for it alone.
 const LEAST_SLEEP: Duration = Duration::from_millis(20);
 const POLLS_PER_CLOCK_READING: u32 = 1024;
@@ -42,24 +42,25 @@ const SHORT_OF_A_READING: u32 = POLLS_PER_CLOCK_READING - 8;
 /// This process's part in a job. Any number of threads may use it at once, and until a second one does,
 /// that costs nothing.
 ///
-/// Dropping it finishes what is still being sent, and says goodbye. During a panic it does not, so the
-/// other ranks see this one fail.
+/// Dropping it [leaves](Self::leave) the job. During a panic it does not, so the other ranks see this one fail.
+// The fields are dropped by hand, since the end of the process may have to take them over.
 pub struct Mpi<T: Transport + Send + 'static = Network> {
-    shared: Lock<Shared<T>>,
+    shared: ManuallyDrop<Lock<Shared<T>>>,
     quick_polls: u32,
     pace: Pace,
-    sleeper: Sleeper,
-    membership: Membership,
-    /// After `shared`, whose engine lives in it.
-    _memory: MmapMut,
-    /// Last, since it may wait for children, who must find the transports closed.
-    pub(crate) family: Family,
+    owns_process: bool,
+    sleeper: ManuallyDrop<Sleeper>,
+    membership: ManuallyDrop<Membership>,
+    memory: ManuallyDrop<MmapMut>,
+    pub(crate) family: ManuallyDrop<Family>,
 }
 
 struct Shared<T: 'static> {
     engine: Engine<'static, T>,
     waiters: Waiters<T>,
     polls: u32,
+    /// How many of them have found work.
+    moves: u32,
     last_poll_was_idle: bool,
     clock: Clock,
     last_reading: Duration,
@@ -69,6 +70,7 @@ struct Shared<T: 'static> {
     longest_sleep: Duration,
     reporter: Option<Box<Reporter>>,
     doorbell: Option<Doorbell>,
+    lost_messages: LostMessages,
 }
 
 impl<T: Transport> Shared<T> {
@@ -79,7 +81,9 @@ impl<T: Transport> Shared<T> {
         if self.polls.is_multiple_of(POLLS_PER_CLOCK_READING) {
             self.check_peers_if_due();
         }
-        self.engine.poll()
+        let has_moved = self.engine.poll();
+        self.moves = self.moves.wrapping_add(has_moved.into());
+        has_moved
     }
 
     #[cold]
@@ -94,17 +98,10 @@ impl<T: Transport> Shared<T> {
             self.last_check = now;
             self.doorbell.iter().for_each(Doorbell::show_life);
             self.engine.check_peers();
-            self.report_unowned_error();
+            self.note_lost_message();
         }
         let next_check = (self.last_check + self.check_interval - now).max(LEAST_SLEEP);
         self.longest_sleep = next_report.map_or(next_check, |next_report| next_report.min(next_check));
-    }
-
-    fn report_unowned_error(&mut self) {
-        if let Some(error) = self.engine.take_unowned_error() {
-            let text = format_args!("warning: a buffered send or a freed request failed: {error}");
-            crate::error::say(self.engine.world_rank().0, text);
-        }
     }
 }
 
@@ -143,6 +140,7 @@ impl<T: Transport + Send + 'static> Mpi<T> {
             engine,
             waiters: Waiters::NONE,
             polls: SHORT_OF_A_READING,
+            moves: 0,
             last_poll_was_idle: false,
             clock,
             last_reading: Duration::ZERO,
@@ -151,15 +149,17 @@ impl<T: Transport + Send + 'static> Mpi<T> {
             longest_sleep: CHECK_INTERVAL / 4,
             reporter,
             doorbell,
+            lost_messages: LostMessages::default(),
         };
         Ok(Self {
-            shared: Lock::new(shared),
+            shared: ManuallyDrop::new(Lock::new(shared)),
             quick_polls: pace.quick_polls(),
             pace,
-            sleeper,
-            membership,
-            _memory: memory,
-            family: Family::new(settings),
+            owns_process: false,
+            sleeper: ManuallyDrop::new(sleeper),
+            membership: ManuallyDrop::new(membership),
+            memory: ManuallyDrop::new(memory),
+            family: ManuallyDrop::new(Family::new(settings)),
         })
     }
 
@@ -212,6 +212,12 @@ impl<T: Transport + Send + 'static> Mpi<T> {
             directory.abort(status, reason.is_some());
         }
         ending::exit_now(status)
+    }
+
+    /// Has the launcher end the job, whose reason has been printed. The engine may be borrowed.
+    #[doc(hidden)]
+    pub fn abort_explained(&self, status: i32) {
+        self.membership.directory.iter().for_each(|directory| directory.abort(status, true));
     }
 
     /// Ends this rank with no goodbye, as the death of its process would.
@@ -346,7 +352,13 @@ impl<T: Transport + Send + 'static> Mpi<T> {
 impl Mpi {
     /// An error's text, with all that the transports know of its cause.
     pub fn explain(&self, error: Error) -> String {
-        crate::network::explain(&mut self.shared.lock().engine, error)
+        self.elaborate(error, error.to_string())
+    }
+
+    /// The same for a text that ends with the error's.
+    #[doc(hidden)]
+    pub fn elaborate(&self, error: Error, text: String) -> String {
+        crate::network::elaborate(self.shared.lock().engine.transport(), error, text)
     }
 }
 
@@ -416,21 +428,5 @@ unsafe impl<T: Transport + Send + 'static> Runtime for Mpi<T> {
         done: impl FnOnce(&mut Engine<'_, T>) -> Option<R>,
     ) -> Poll<R> {
         self.poll_task(context, request, done)
-    }
-}
-
-impl<T: Transport + Send + 'static> Drop for Mpi<T> {
-    fn drop(&mut self) {
-        if thread::panicking() || self.membership.process != std::process::id() {
-            return;
-        }
-        self.shared.get_mut().check_interval = LEAVING_CHECK_INTERVAL;
-        self.wait_long(Some(&FINALIZE), &mut |engine| engine.leave());
-        self.shared.get_mut().report_unowned_error();
-        if let Some(directory) = self.membership.directory.as_deref().filter(|_| self.membership.listens) {
-            // A rank that calls for the first time must hear a goodbye, since a closed port means a death.
-            self.wait_long(Some(&FINALIZE), &mut |engine| engine.leave() && directory.try_barrier());
-        }
-        self.launcher(Launcher::finalize);
     }
 }

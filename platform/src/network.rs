@@ -14,7 +14,7 @@ use rustix::event::epoll;
 use crate::guests::{Beyond, Boundary, Guests, include};
 use crate::ports::Policy;
 use crate::remote::Remote;
-use crate::{Engine, Error, Settings};
+use crate::{Error, Settings};
 
 /// The ranks that share memory with this one.
 pub(crate) struct Neighbours {
@@ -160,17 +160,15 @@ impl Network {
     }
 }
 
-/// An error's text, with all that the transports know of its cause.
-pub(crate) fn explain(engine: &mut Engine<'_, Network>, error: Error) -> String {
-    let mut text = error.to_string();
+/// Adds all that the transports know of an error's cause to a text that ends with it.
+pub(crate) fn elaborate(network: &mut Network, error: Error, mut text: String) -> String {
     let Error::PeerLost { peer, .. } = error else { return text };
-    let (name, network) = (engine.peer_name(peer), engine.transport());
     let cause = match network.guest(peer) {
         Some((guests, guest)) => {
             let (process, cause) = guests.explain_loss(guest).unzip();
-            let who =
-                process.map_or("a rank".into(), |process| format!("rank {} (process {process})", name.rank));
-            text = text.replacen(&format!("rank {peer}"), &format!("{who} of another job"), 1);
+            if let Some(process) = process {
+                text = text.replacen("of another job", &format!("(process {process}) of another job"), 1);
+            }
             cause.flatten()
         }
         None => network.0.second().and_then(Beyond::first).and_then(|remote| remote.explain_loss(peer)),

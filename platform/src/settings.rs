@@ -63,6 +63,14 @@ pub enum InitialErrhandler {
     Return,
 }
 
+impl InitialErrhandler {
+    /// The one that `DUNLIN_INITIAL_ERRHANDLER` names, for reporting that other settings are wrong.
+    pub fn from_env() -> Self {
+        let text = std::env::var("DUNLIN_INITIAL_ERRHANDLER").unwrap_or_default();
+        choose(&ERRHANDLERS, text.trim()).unwrap_or_default()
+    }
+}
+
 const ERRHANDLERS: [(&str, InitialErrhandler); 3] = [
     ("mpi_errors_are_fatal", InitialErrhandler::Fatal),
     ("mpi_errors_abort", InitialErrhandler::Abort),

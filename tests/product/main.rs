@@ -17,3 +17,4 @@ mod scenarios;
 mod spawn;
 mod support;
 mod threads;
+mod unreturned;

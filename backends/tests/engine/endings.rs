@@ -83,13 +83,45 @@ fn a_death_fails_every_call_that_needs_the_dead() {
                 return node.leave().await;
             };
             let error = work(node, &setup, usize::MAX, true).await.unwrap_err();
-            let Error::PeerLost { peer, loss } = error else { panic!("{error}") };
+            let Error::PeerLost { peer, loss, .. } = error else { panic!("{error}") };
             assert_eq!(loss, if peer.0 == victim { Loss::Died } else { Loss::Left });
             assert!(Call::plain(Kind::Barrier, 0).run(node, Seat::new(node, copy, 0)).await.is_err());
             node.free(copy);
             node.expect_idle();
             // Other survivors may be waiting for a message from this one.
             node.leave().await;
+        });
+    });
+}
+
+#[test]
+fn the_living_make_communicators_among_themselves() {
+    for_seeds(200, |seed| {
+        let ranks = 2 + seed as u32 % 7;
+        let victim = mix(&[seed]) as u32 % ranks;
+        let setup = Setup { death: Some((victim, seed as u32 % 8)), ..Setup::random(ranks, seed) };
+        setup.run(async |node| {
+            if node.rank == victim {
+                return std::future::pending().await;
+            }
+            let all = node.engine().comm_group(WORLD).unwrap();
+            let living = node.engine().group_excluding(all, [Rank(victim)].into_iter()).unwrap();
+            for round in 0..4 {
+                if round == 2 {
+                    let nothing = Array::new(Shape::of_bytes(0), &[]);
+                    node.call(|engine| engine.start_receive(WORLD, Rank(victim), Tag(0), nothing.target()))
+                        .await
+                        .unwrap_err();
+                }
+                let made = node.create(|engine| match round % 2 {
+                    0 => engine.create_among(WORLD, living, Tag(0)),
+                    _ => engine.create_from_group(living, Tag(0)),
+                });
+                let comm = made.await.unwrap().unwrap();
+                Call::plain(Kind::Barrier, 0).run(node, Seat::new(node, comm, 0)).await.unwrap();
+                node.free(comm);
+            }
+            [all, living].into_iter().for_each(|group| node.engine().free_group(group).unwrap());
         });
     });
 }
@@ -216,7 +248,7 @@ fn every_rank_of_two_jobs_names_the_one_that_died() {
                 let barrier = Call::plain(Kind::Barrier, 0);
                 let peer = if node.job == job { Peer(rank) } else { peers[rank as usize] };
                 let outcome = barrier.run(node, Seat::new(node, inter, node.job as u64)).await;
-                assert_eq!(outcome, Err(Error::PeerLost { peer, loss: Loss::Died }));
+                assert!(matches!(outcome, Err(Error::PeerLost { peer: lost, loss: Loss::Died, .. }) if lost == peer));
                 // Nobody else may go before all have their answer.
                 joined.update(|count| count + 1);
                 node.until(|_| (joined.get() == 2 * ready.get() - 1).then_some(())).await;

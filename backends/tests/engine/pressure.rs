@@ -75,7 +75,7 @@ async fn jostle(node: &Node<'_>, setup: &Setup, ledger: &Ledger) {
             match outcome.result() {
                 Ok(status) if status.cancelled => {}
                 Ok(_) => ledger.sent.borrow_mut().push(entry),
-                Err(Error::ReceiverFull { peer, envelopes }) => {
+                Err(Error::ReceiverFull { peer, envelopes, .. }) => {
                     assert_eq!((peer.0, envelopes as usize), (entry.1, setup.limits.envelopes))
                 }
                 Err(error) => panic!("{error}"),

@@ -54,14 +54,15 @@ pub fn give_child(
     give(new, make, |handle| comm_record::create(handle, parent, &hints))
 }
 
-/// [`give`] for a communicator with no parent, which the engine makes from the world all the same.
+/// [`give`] for a communicator with no parent, whose failures go to `handler`.
 pub fn give_orphan(
     hints: MPI_Info,
     handler: MPI_Errhandler,
     new: Out<MPI_Comm>,
-    make: impl FnOnce() -> Result<Option<CommId>>,
+    make: impl FnOnce(&Handler) -> Result<Option<CommId>>,
 ) -> Result {
-    give_child(MPI_COMM_WORLD, hints, new, || Handler::find::<MPI_Comm>(handler).and_then(|_| make()))?;
+    let make = || make(&Handler::find::<MPI_Comm>(handler)?).map_err(Failure::on_no_comm);
+    give_child(MPI_COMM_WORLD, hints, new, make)?;
     match new.get()? {
         MPI_COMM_NULL => Ok(()),
         made => comm_record::set_errhandler(made, handler),
@@ -110,12 +111,20 @@ pub fn create(comm: MPI_Comm, group: MPI_Group, new: Out<MPI_Comm>) -> Result {
     })
 }
 
-pub fn among(comm: MPI_Comm, group: GroupId, tag: Tag) -> Result<Option<CommId>> {
-    make(comm, |engine, comm| engine.create_among(comm, group, tag))
+/// A communicator with no parent, on which errors will go to `handler`.
+pub fn of_group(group: GroupId, tag: Tag, handler: &Handler) -> Result<Option<CommId>> {
+    make(MPI_COMM_SELF, |engine, _| {
+        let creation = engine.create_from_group(group, tag)?;
+        engine.set_errors_are_fatal(creation.comm, handler.is_fatal()).map(|()| creation)
+    })
 }
 
 pub fn create_group(comm: MPI_Comm, group: MPI_Group, tag: c_int, new: Out<MPI_Comm>) -> Result {
-    give_child(comm, MPI_INFO_NULL, new, || among(comm, group::id(group)?, engine::tag(tag)))
+    give_child(comm, MPI_INFO_NULL, new, || {
+        let group = group::id(group)?;
+        make(comm, |engine, comm| engine.create_among(comm, group, engine::tag(tag)))
+            .map_err(|failure| failure.on(comm))
+    })
 }
 
 /// The tag that stands for a string: its FNV-1a hash, above the small tags that programs choose.
@@ -135,7 +144,7 @@ pub fn create_from_group(
     handler: MPI_Errhandler,
     new: Out<MPI_Comm>,
 ) -> Result {
-    give_orphan(hints, handler, new, || among(MPI_COMM_WORLD, group::id(group)?, hashed(tag)?))
+    give_orphan(hints, handler, new, |handler| of_group(group::id(group)?, hashed(tag)?, handler))
 }
 
 pub fn split(comm: MPI_Comm, color: c_int, key: c_int, new: Out<MPI_Comm>) -> Result {

@@ -1,7 +1,7 @@
 //! Making and merging intercommunicators.
 
 use super::ask;
-use super::create::{among, discard, give_child, give_orphan, hashed, make};
+use super::create::{discard, give_child, give_orphan, hashed, make, of_group};
 use super::ports::{borrow, keep};
 use crate::prelude::*;
 use crate::{engine, group, runtime};
@@ -32,19 +32,6 @@ pub fn create(
     })
 }
 
-/// The rank in the world of a group's leader.
-fn world_rank(group: MPI_Group, leader: c_int) -> Result<Rank> {
-    let group = group::id(group)?;
-    let found = ask(MPI_COMM_WORLD, |engine, world| {
-        let world = engine.comm_group(world)?;
-        let found = engine.translate_rank(group, engine::rank(leader), world);
-        engine.free_group(world).and(found)
-    })?;
-    found.ok_or_else(|| {
-        failure!(MPI_ERR_GROUP, "the remote leader is in another job; use MPI_Intercomm_create")
-    })
-}
-
 #[expect(clippy::too_many_arguments, reason = "they are those of MPI_Intercomm_create_from_groups")]
 pub fn create_from_groups(
     local: MPI_Group,
@@ -56,16 +43,23 @@ pub fn create_from_groups(
     handler: MPI_Errhandler,
     new: Out<MPI_Comm>,
 ) -> Result {
-    give_orphan(hints, handler, new, || {
+    give_orphan(hints, handler, new, |handler| {
         if local == MPI_GROUP_EMPTY || far == MPI_GROUP_EMPTY {
             return Ok(None);
         }
         let (local, leader, tag) = (group::id(local)?, engine::rank(leader), hashed(tag)?);
-        let leads = engine::with(|engine| engine.group_rank(local))? == Some(leader);
-        let far_leader = if leads { world_rank(far, far_leader)? } else { Rank::NULL };
-        let Some(side) = among(MPI_COMM_WORLD, local, tag)? else { return Ok(None) };
-        let made = bridge(engine::comm_handle(side), leader, (CommId::WORLD, far_leader, tag));
-        discard(side);
+        let far = group::id(far)?;
+        let leaders = engine::with(|engine| {
+            let leads = engine.group_rank(local)? == Some(leader);
+            leads.then(|| engine.pair_in_group(far, engine::rank(far_leader), tag)).transpose()
+        })?;
+        let made = of_group(local, tag, handler).and_then(|side| {
+            let Some(side) = side else { return Ok(None) };
+            let made = bridge(engine::comm_handle(side), leader, (leaders.unwrap_or(side), Rank(0), tag));
+            discard(side);
+            made
+        });
+        leaders.into_iter().for_each(discard);
         made
     })
 }

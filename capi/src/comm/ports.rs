@@ -133,7 +133,7 @@ pub fn disconnect(variable: Out<MPI_Comm>) -> c_int {
     if !runtime::is_running() {
         return raise::not_running(CALL);
     }
-    let handle = variable.get().unwrap_or(MPI_COMM_SELF);
+    let handle = variable.get().unwrap_or(MPI_COMM_NULL);
     let raise = |failure| raise::failed(failure, CALL, Scope::Comm(handle));
     let comm = variable.get().and_then(borrow).and_then(|comm| super::empty(handle).map(|()| comm));
     comm.map_or_else(raise, |comm| {

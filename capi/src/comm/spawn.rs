@@ -29,7 +29,7 @@ pub fn record_parent() -> Result {
     let Some(parent) = runtime::mpi().take_parent() else { return Ok(()) };
     let parent = engine::comm_handle(keep(parent));
     comm_record::create(parent, MPI_COMM_WORLD, &Info::default())?;
-    comm_record::set_errhandler(parent, MPI_ERRORS_ARE_FATAL)?;
+    comm_record::set_errhandler(parent, crate::errhandler::Handler::initial().share())?;
     // SAFETY: the literal is terminated, and lasts for ever.
     cache::set_name(parent, unsafe { In::new(c"MPI_COMM_PARENT".as_ptr(), &"name") })?;
     *lock(&PARENT) = parent;

@@ -23,11 +23,11 @@ impl Requests<'_> {
         }
     }
 
-    /// The request at `index` must not be pending.
     #[inline(always)]
     fn end(&mut self, engine: &mut Engine, index: usize) -> Ending {
         match (try_id(self.handles()[index]), self) {
             (None, _) => Ending::Inactive,
+            (Some(id), _) if engine.is_pending(id) => Ending::Pending,
             (Some(id), Self::Ending(handles)) => Ending::take(engine, id, &mut handles[index]),
             (Some(id), Self::Looking(_)) => Ending::peek(engine, id),
         }
@@ -97,7 +97,7 @@ impl Requests<'_> {
         statuses: Out<MPI_Status>,
         mut pick: impl FnMut(&Engine, usize, MPI_Request) -> bool,
     ) -> (usize, Result) {
-        let (mut next, mut ended, mut failures) = (first, first, Vec::new());
+        let (mut next, mut ended, mut failures, mut pending) = (first, first, Vec::new(), Vec::new());
         // SAFETY: there is a status for each request, and `ended` never passes `next`.
         let status = |index| unsafe { statuses.at(index) };
         // The lock is let go only for a request that needs more than its status written.
@@ -108,6 +108,7 @@ impl Requests<'_> {
                     ended += 1;
                     match self.end(engine, next - 1) {
                         Ending::Succeeded(found) => status(ended - 1).report(found.into()),
+                        Ending::Pending => pending.push((ended - 1, MPI_ERR_PENDING)),
                         other => return Some(other),
                     }
                 }
@@ -121,12 +122,14 @@ impl Requests<'_> {
         }
         // `MPI_ERROR` is written only along with `MPI_ERR_IN_STATUS`, and then in every status.
         let successes = (0..if failures.is_empty() { 0 } else { ended }).map(|at| (at, MPI_SUCCESS));
-        for (at, code) in successes.chain(failures.iter().map(|(at, _, failure)| (*at, failure.code()))) {
+        for (at, code) in
+            successes.chain(pending).chain(failures.iter().map(|(at, _, failure)| (*at, failure.code())))
+        {
             let _ = crate::status::set_error(status(at), code);
         }
         (
             ended,
-            failures.into_iter().next().map_or(Ok(()), |(_, index, failure)| Err(in_status(index, failure))),
+            failures.into_iter().next().map_or(Ok(()), |(_, index, failure)| Err(failure.in_status(index))),
         )
     }
 
@@ -154,7 +157,7 @@ impl Requests<'_> {
         Some(ended)
     }
 
-    /// Ends the requests from `first` on, none of which is pending.
+    /// Ends the requests from `first` on, which are pending only if one has failed.
     #[inline(always)]
     unsafe fn end_all(mut self, first: usize, statuses: Out<MPI_Status>) -> Result {
         let mut ended = first;
@@ -178,11 +181,15 @@ impl Requests<'_> {
     }
 
     unsafe fn test_all(self, flag: Out<c_int>, statuses: Out<MPI_Status>) -> Result {
-        let all_ended =
-            engine::test(|engine| self.ids().all(|(_, id)| !engine.is_pending(id)).then_some(())).is_some();
-        flag.set(all_ended.into())?;
+        let is_over = |engine: &mut Engine| {
+            let are_over = self.ids().all(|(_, id)| !engine.is_pending(id));
+            let has_failed = || engine.failures() != 0 && self.ids().any(|(_, id)| engine.has_failed(id));
+            (are_over || has_failed()).then_some(are_over)
+        };
+        let are_over = engine::test(is_over);
+        flag.set((are_over == Some(true)).into())?;
         // SAFETY: the caller's promise.
-        if all_ended { unsafe { self.end_all(0, statuses) } } else { Ok(()) }
+        if are_over.is_some() { unsafe { self.end_all(0, statuses) } } else { Ok(()) }
     }
 
     fn test_any(self, index: Out<c_int>, flag: Out<c_int>, status: Out<MPI_Status>) -> Result {
@@ -223,12 +230,6 @@ impl Requests<'_> {
     }
 }
 
-#[cold]
-fn in_status(index: usize, failure: Failure) -> Failure {
-    let (comm, text) = (failure.comm(), failure.explain());
-    comm.into_iter().fold(failure!(MPI_ERR_IN_STATUS, "request {index}: {text}"), Failure::on)
-}
-
 #[inline(always)]
 unsafe fn ending<'a>(count: c_int, requests: Out<MPI_Request>) -> Result<Requests<'a>> {
     // SAFETY: the caller's promise.
@@ -255,6 +256,7 @@ pub unsafe fn waitall(count: c_int, requests: Out<MPI_Request>, statuses: Out<MP
     // SAFETY: the caller's promise.
     let mut requests = unsafe { ending(count, requests) }?;
     let (count, mut ended, mut has_waited) = (requests.handles().len(), 0, false);
+    let mut watch = FailureWatch::default();
     // The shortcut is tried again after each request that it has left to a wait, as long as that helps.
     loop {
         // SAFETY: the caller's promise.
@@ -263,16 +265,33 @@ pub unsafe fn waitall(count: c_int, requests: Out<MPI_Request>, statuses: Out<MP
             Some(now) if now > ended || !has_waited => (ended, has_waited) = (now, true),
             _ => break,
         }
-        wait_for(requests.handles(), ended..ended + 1);
+        wait_for(requests.handles(), ended..ended + 1, &mut watch);
     }
-    wait_for(requests.handles(), ended..count);
+    wait_for(requests.handles(), ended..count, &mut watch);
     // SAFETY: the caller's promise.
     unsafe { requests.end_all(ended, statuses) }
 }
 
-/// Blocks in `MPI_Waitall` until some of its requests are over.
+/// Finds out whether a request of an array has failed, with a look at them all only when one may have.
+#[derive(Default)]
+struct FailureWatch {
+    failures: u32,
+    has_found: bool,
+}
+
+impl FailureWatch {
+    fn finds_one(&mut self, engine: &mut Engine, all: &[MPI_Request]) -> bool {
+        if std::mem::replace(&mut self.failures, engine.failures()) != self.failures {
+            self.has_found |=
+                Requests::Looking(all).ids().any(|(_, id)| is_over(engine, id) && engine.has_failed(id));
+        }
+        self.has_found
+    }
+}
+
+/// Blocks in `MPI_Waitall` until some of its requests are over, or any has failed.
 #[inline(never)]
-fn wait_for(all: &[MPI_Request], some: std::ops::Range<usize>) {
+fn wait_for(all: &[MPI_Request], some: std::ops::Range<usize>, watch: &mut FailureWatch) {
     let mut rest = &all[some];
     engine::wait_in(
         "MPI_Waitall",
@@ -280,7 +299,7 @@ fn wait_for(all: &[MPI_Request], some: std::ops::Range<usize>) {
         |engine| {
             while let [first, others @ ..] = rest {
                 if try_id(*first).is_some_and(|id| !is_over(engine, id)) {
-                    return None;
+                    return watch.finds_one(engine, all).then_some(());
                 }
                 rest = others;
             }

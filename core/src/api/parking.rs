@@ -72,8 +72,11 @@ fn conclude<T: Transport>(engine: &mut Engine<'_, T>, request: Option<RequestId>
 
 #[inline(never)]
 fn conclude_any<T: Transport>(engine: &mut Engine<'_, T>, request: RequestId) -> Result<Status> {
-    let outcome = engine.outcome(request)?;
-    engine.free_request(request)?;
+    let is_persistent = engine.is_persistent(request);
+    let outcome = engine.finish(request)?;
+    if is_persistent {
+        engine.free_request(request)?;
+    }
     outcome.result()
 }
 

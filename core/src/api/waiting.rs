@@ -3,7 +3,7 @@
 //! These functions only say which requests are over. Each one's own `wait` then returns at once, with its
 //! buffers and its outcome, so requests of different types can be mixed.
 
-use core::ptr;
+use core::{mem, ptr};
 
 use super::buffer::Buffers;
 use super::{Construction, Persistent, Request};
@@ -95,6 +95,10 @@ impl<'a, R: Runtime, W: Waitable<R>> Watchlist<'a, R, W> {
         self.active(0).filter_map(|(_, request)| request).map(Need::Request).for_each(need);
     }
 
+    fn find(&self, mut is_it: impl FnMut(RequestId) -> bool) -> Option<usize> {
+        self.active(0).find(|(_, request)| request.is_some_and(&mut is_it)).map(|(index, _)| index)
+    }
+
     /// Writes the indices of those that are over, and returns how many.
     fn find_over<T: Transport>(&self, engine: &Engine<'_, T>, indices: &mut [usize]) -> usize {
         let over = self.active(0).filter(|(_, request)| request.is_none_or(|id| !engine.is_pending(id)));
@@ -109,10 +113,11 @@ impl<'a, R: Runtime, W: Waitable<R>> Watchlist<'a, R, W> {
     }
 }
 
-/// Blocks until all of the requests are over.
-pub fn wait_all<R: Runtime>(requests: &[impl Waitable<R>]) {
-    let Some(list) = &Watchlist::new(requests) else { return };
-    let mut next = 0;
+/// Blocks until all of the requests are over, or one has failed. It returns the index of that one, and the
+/// others may then still be pending.
+pub fn wait_all<R: Runtime>(requests: &[impl Waitable<R>]) -> Option<usize> {
+    let list = &Watchlist::new(requests)?;
+    let (mut next, mut failures) = (0, 0);
     // SAFETY: the requests are the caller's, and none is finished here.
     unsafe {
         list.runtime.wait_in(
@@ -121,7 +126,13 @@ pub fn wait_all<R: Runtime>(requests: &[impl Waitable<R>]) {
             |engine| {
                 let pending =
                     list.active(next).find(|(_, request)| request.is_some_and(|id| !engine.is_over(id)));
-                pending.map(|(index, _)| next = index).is_none().then_some(())
+                if mem::replace(&mut failures, engine.failures()) != failures {
+                    let has_failed = |id| engine.is_over(id) && engine.has_failed(id);
+                    if let Some(index) = list.find(has_failed) {
+                        return Some(Some(index));
+                    }
+                }
+                pending.map(|(index, _)| next = index).is_none().then_some(None)
             },
         )
     }

@@ -19,10 +19,6 @@ impl Tree {
         Self { size, root, bits }
     }
 
-    pub fn binomial(size: u32, root: u32) -> Self {
-        Self::new(size, root, 1)
-    }
-
     #[inline]
     pub fn place(self, rank: u32) -> u32 {
         if rank >= self.root { rank - self.root } else { rank + self.size - self.root }

@@ -2,9 +2,7 @@
 
 use super::topology::Shape;
 use super::{Comm, CommId, Life, Side};
-use crate::collective::{
-    Collective, Parts, Team, Tree, all_gather, attempt, broadcast_small, scratch, settle, with,
-};
+use crate::collective::{Parts, Team, all_gather, attempt, broadcast_small, scratch, with};
 use crate::datatype::BufferMut;
 use crate::engine::State;
 use crate::group::{Group, Members};
@@ -163,27 +161,6 @@ async fn merge(team: Team, parent: Id<Comm>, new: Id<Comm>, goes_last: bool) {
     .await;
 }
 
-/// Passes the context down a tree over the new communicator's ranks, by their numbers in the parent.
-async fn share_context_in_subgroup(team: Team, parent: Id<Comm>, new: Id<Comm>, rank: u32, size: u32) {
-    let number = |rank| {
-        attempt(move |run| {
-            let comms = &run.state.comms;
-            let peer = comms.groups[comms.get(CommId(new))?.local].members.peer(rank);
-            Ok(comms.targets(parent).rank_of(peer).map_or(0, |rank| rank.0))
-        })
-    };
-    let (tree, words) = (Tree::binomial(size, 0), scratch(8).await);
-    match tree.parent(rank) {
-        None => set_word(words, 0, with(|run| run.state.comms.fresh_context()).await.0),
-        Some(above) => team.receive(number(above).await, words).await,
-    }
-    settle().await;
-    for child in tree.children(rank) {
-        team.send(number(child).await, words.as_buffer()).await;
-    }
-    with(|run| run.state.open(new, Context(word(words, 0)))).await;
-}
-
 impl<'m, T: Transport> Engine<'m, T> {
     /// Makes an unborn communicator, has `start` begin to fill it in, and frees it if that fails.
     pub(super) fn create(
@@ -210,8 +187,8 @@ impl<'m, T: Transport> Engine<'m, T> {
         })
     }
 
-    /// The communicator of a [`Creation`] whose request has ended. If that failed, or left this process
-    /// out, the id is freed and there is none.
+    /// The communicator of a [`Creation`] whose request has ended. If that left this process out, the id is
+    /// freed and there is none. After a failure there may be one, which the caller must free unused.
     pub fn adopt(&mut self, comm: CommId) -> Option<CommId> {
         if self.state.comms.get(comm).ok()?.life == Life::Open {
             return Some(comm);
@@ -265,17 +242,28 @@ impl<'m, T: Transport> Engine<'m, T> {
     pub fn create_among(&mut self, comm: CommId, group: GroupId, tag: Tag) -> Result<Creation> {
         self.state.comms.get_intra(comm)?;
         self.state.expect_subgroup(comm, group)?;
-        self.state.comms.destination(comm, Rank::NULL, tag)?;
-        self.create(comm, |engine, new| {
+        self.create_of_group(comm, group, tag)
+    }
+
+    /// The same with no parent, so the members may be of any jobs that know each other.
+    pub fn create_from_group(&mut self, group: GroupId, tag: Tag) -> Result<Creation> {
+        self.create_of_group(CommId::SELF, group, tag)
+    }
+
+    /// It runs on the new communicator, so nothing that befalls the parent's other members disturbs it. Until
+    /// member 0 has drawn a context, that has one which follows from the arguments.
+    fn create_of_group(&mut self, parent: CommId, group: GroupId, tag: Tag) -> Result<Creation> {
+        self.state.comms.destination(parent, Rank::NULL, tag)?;
+        let nonce = self.state.nonce_for(parent, tag, self.state.group(group)?.iter());
+        self.create(parent, |engine, new| {
             let (local, targets) = (engine.state.hold_group(group.0), engine.state.hold_group(group.0));
             engine.state.seat(new, local, targets, None);
-            let Comm { rank: Rank(rank), size, .. } = engine.state.comms[new];
-            let collective: Collective = engine.collective(comm).tagged(Lane::Subgroup, tag);
-            collective.launch(move |sides| async move {
-                if size > 0 {
-                    share_context_in_subgroup(sides.all(), comm.0, new, rank, size).await;
-                }
-            })
+            engine.state.open(new, Context::from_nonce(nonce));
+            if engine.state.comms[new].size == 0 {
+                return engine.start_receive(parent, Rank::NULL, tag, BufferMut::EMPTY);
+            }
+            let collective = engine.collective(CommId(new)).tagged(Lane::Subgroup, tag);
+            collective.launch(move |sides| share_context(sides.all(), new))
         })
     }
 

@@ -4,10 +4,11 @@
 //! of them drew at random, from which the context follows.
 
 use super::{CommId, Side};
+use crate::engine::State;
 use crate::group::Members;
 use crate::matching::{Context, Lane};
 use crate::transport::{Peer, Transport};
-use crate::{Argument, Engine, Error, Rank, Result, Tag};
+use crate::{Argument, Engine, Error, GroupId, Rank, Result, Tag};
 
 /// The finaliser of SplitMix64, over one more word.
 fn mix(hash: u64, word: u64) -> u64 {
@@ -15,6 +16,16 @@ fn mix(hash: u64, word: u64) -> u64 {
     let mixed = (mixed ^ mixed >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
     mixed ^ mixed >> 31
+}
+
+impl State<'_> {
+    /// A nonce on which processes agree with no message, if they give the same arguments.
+    pub(super) fn nonce_for(&self, comm: CommId, tag: Tag, members: impl Iterator<Item = Peer>) -> u64 {
+        let start = mix(self.comms[comm.0].context(Lane::Bridge).0, tag.0.into());
+        members
+            .map(|peer| self.name_of(peer))
+            .fold(start, |hash, name| mix(mix(hash, name.job), name.rank.0.into()))
+    }
 }
 
 impl<T: Transport> Engine<'_, T> {
@@ -65,8 +76,7 @@ impl<T: Transport> Engine<'_, T> {
         }
         // Its members may have been renewed since it was reserved, and opening it looks at them again.
         self.state.comms[comm.0].death = None;
-        // The top bit keeps it apart from the predefined contexts.
-        self.state.open(comm.0, Context(nonce.wrapping_mul(Context::STEP) | 1 << 63));
+        self.state.open(comm.0, Context::from_nonce(nonce));
         Ok(())
     }
 
@@ -87,10 +97,17 @@ impl<T: Transport> Engine<'_, T> {
     /// The same with rank `other` of `over`, where both give the same tag. Its messages meet no others.
     pub fn pair_over(&mut self, over: CommId, other: Rank, tag: Tag) -> Result<CommId> {
         let peer = self.peer(over, other)?;
-        let names = self.in_order_with(peer).map(|peer| self.state.name_of(peer));
-        let start = mix(self.state.comms[over.0].context(Lane::Bridge).0, tag.0.into());
-        let nonce = names.iter().fold(start, |hash, name| mix(mix(hash, name.job), name.rank.0.into()));
-        self.pair_with(peer, nonce)
+        self.pair_with(peer, self.state.nonce_for(over, tag, self.in_order_with(peer).into_iter()))
+    }
+
+    /// The same with rank `other` of a group.
+    pub fn pair_in_group(&mut self, group: GroupId, other: Rank, tag: Tag) -> Result<CommId> {
+        let members = self.state.group(group)?;
+        if other.0 >= members.len() {
+            return Err(Error::NoSuchRank { rank: other, size: members.len() });
+        }
+        let peer = members.peer(other.0);
+        self.pair_with(peer, self.state.nonce_for(CommId::SELF, tag, self.in_order_with(peer).into_iter()))
     }
 
     /// The members of a communicator; for an intercommunicator, those on this side.

@@ -34,7 +34,7 @@ impl State<'_> {
             Phase::Announced { .. } if peer == self.me() => {
                 if let Some(message) = self.take_unexpected_from(peer, id.bits()) {
                     self.discard(message);
-                    self.fail(id, Fault::Cancelled);
+                    self.fail(id, fault.unwrap_or(Fault::Cancelled));
                 }
             }
             Phase::Announced { ticket, revocation: Revocation::Unwanted } => {

@@ -158,7 +158,7 @@ impl State<'_> {
             Frame::Revoke { send } => self.on_revoke(link, send),
             Frame::Revoked { send } => {
                 let id = self.announced_to(from, send)?;
-                self.end_announced(id, Some(Fault::Cancelled), 0, 0);
+                self.end_announced(id, self.requests[id].fault.or(Some(Fault::Cancelled)), 0, 0);
             }
             Frame::Ask { units } => {
                 self.budget.answer(&mut self.peers[link].allowance, units);
@@ -171,7 +171,7 @@ impl State<'_> {
             Frame::Refuse { send, envelopes } => self.on_refuse(link, send, envelopes)?,
             Frame::Resume => self.peers[link].refusal = Refusal::None,
             Frame::Abandon { context, tag, cause } => self.on_abandon(from, context, tag, cause),
-            Frame::Closing => (self.peers[link].closing, self.freed_receives_need_a_look) = (true, true),
+            Frame::Closing => (self.peers[link].closing, self.detached_need_a_look) = (true, true),
         }
         Ok(Flow::More)
     }

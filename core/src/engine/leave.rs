@@ -1,43 +1,96 @@
 //! The end of an engine's part in its job.
 
-use super::request::Owner;
-use super::{Engine, Phase, Request, RequestId, State};
+use super::request::{Fault, Owner, Revocation};
+use super::{Engine, Operation, Phase, Request, RequestId, State};
 use crate::Rank;
 use crate::comm::CommId;
-use crate::transport::{Peer, Transport};
+use crate::memory::Id;
+use crate::transport::{Loss, Peer, Transport};
+
+/// How far [`Engine::leave`] has come.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Departure {
+    Staying,
+    /// It has taken over what the program left under way.
+    Leaving,
+    /// All peers are being told that nothing new comes from here.
+    Closing,
+}
 
 impl State<'_> {
-    fn may_still_send(&self, peer: Peer) -> bool {
+    fn may_start_more(&self, peer: Peer) -> bool {
         let link = self.peers.find(peer).map(|link| &self.peers[link]);
         peer != self.me() && link.is_none_or(|link| link.loss.is_none() && !link.closing)
     }
 
-    /// A freed receive waits for its message until no source can send one. Its sources may be waiting in
-    /// the same way, so they are told that this rank sends no more.
-    fn end_freed_receives(&mut self) {
-        let (me, mut any_waits) = (self.me(), false);
+    /// Other ranks count on the sends and collectives that a program forgot to wait for.
+    fn detach_unawaited(&mut self) {
         self.for_each_request(|state, id| {
-            let Request { phase: Phase::Posted, owner: Owner::Nobody, comm: Some(comm), key, peer, .. } =
-                state.requests[id]
+            let Request { owner, phase, ref operation, .. } = state.requests[id];
+            let is_needed = matches!(operation, Operation::Send { .. } | Operation::Task(_));
+            if owner == Owner::User && is_needed && phase != Phase::Inactive {
+                state.detach(id);
+            }
+        });
+    }
+
+    /// An unmatched send or receive waits until its peers are leaving too, and so will start no match for it.
+    /// They may be waiting in the same way, so they are told that this rank is.
+    fn end_unmatched(&mut self) {
+        let mut tells_all = false;
+        self.for_each_request(|state, id| {
+            let Request { owner: Owner::Nobody, phase, comm: Some(comm), key, peer, .. } = state.requests[id]
             else {
                 return;
             };
-            let waits = match key.source {
-                Rank::ANY => state.comms.targets(comm).iter().any(|member| state.may_still_send(member)),
-                _ => state.may_still_send(peer),
-            };
-            any_waits |= waits;
-            if !waits {
-                state.cancel(id);
+            match phase {
+                Phase::Posted => {
+                    let waits = match key.source {
+                        Rank::ANY => {
+                            state.comms.targets(comm).iter().any(|member| state.may_start_more(member))
+                        }
+                        _ => state.may_start_more(peer),
+                    };
+                    tells_all |= waits;
+                    if !waits {
+                        state.cancel(id);
+                    }
+                }
+                Phase::Unsent | Phase::Announced { .. } => state.end_send_if_unwanted(id),
+                _ => {}
             }
         });
-        if any_waits && !core::mem::replace(&mut self.leaving, true) {
-            for peer in (0..self.peers.bound() as u32).map(Peer).filter(|&peer| peer != me) {
-                if let Some(link) = self.peers.link(peer) {
-                    self.peers[link].owes_closing = true;
-                    self.wake_link(link);
-                }
+        if tells_all && core::mem::replace(&mut self.departure, Departure::Closing) != Departure::Closing {
+            (0..self.peers.bound() as u32).for_each(|peer| self.tell_closing(Peer(peer)));
+        }
+        let mut at = None;
+        while let Some(link) = self.peers.links.next(at) {
+            at = Some(link);
+            if self.peers[link].closing {
+                self.tell_closing(self.peers[link].peer);
             }
+        }
+    }
+
+    fn tell_closing(&mut self, peer: Peer) {
+        if peer != self.me()
+            && let Some(link) = self.peers.link(peer)
+            && !core::mem::replace(&mut self.peers[link].knows_of_closing, true)
+        {
+            self.peers[link].owes_closing = true;
+            self.wake_link(link);
+        }
+    }
+
+    /// A send that its receiver gives back fails, since nobody cancelled it.
+    fn end_send_if_unwanted(&mut self, id: Id<Request>) {
+        let Request { peer, phase, .. } = self.requests[id];
+        self.tell_closing(peer);
+        if !self.may_start_more(peer)
+            && matches!(phase, Phase::Announced { revocation: Revocation::Unwanted, .. })
+        {
+            self.requests[id].fault = Some(Fault::Lost(Loss::Left));
+            self.cancel(id);
         }
     }
 }
@@ -54,11 +107,17 @@ impl<T: Transport> Engine<'_, T> {
         })
     }
 
-    /// Finishes freed and buffered operations, then says goodbye to every peer. Call it between polls
-    /// until it returns `true`, and then drop the engine; dropped earlier, it looks dead to its peers.
+    /// Finishes freed and buffered operations, and the sends and collectives that nobody has waited for, whose
+    /// ids become stale. Then it says goodbye to every peer. Call it between polls until it returns `true`, and
+    /// then drop the engine; dropped earlier, it looks dead to its peers.
     pub fn leave(&mut self) -> bool {
-        if self.state.detached > 0 && core::mem::take(&mut self.state.freed_receives_need_a_look) {
-            self.state.end_freed_receives();
+        if self.state.departure == Departure::Staying {
+            self.state.departure = Departure::Leaving;
+            self.state.detach_unawaited();
+            self.state.detached_need_a_look = true;
+        }
+        if self.state.detached > 0 && core::mem::take(&mut self.state.detached_need_a_look) {
+            self.state.end_unmatched();
             self.state.flush_if_busy(&mut self.transport);
         }
         // What links still owe besides is of use only to a peer that waits, and the goodbye tells it.

@@ -47,7 +47,8 @@ pub struct Link {
     pub refusal: Refusal,
     pub owes_resume: bool,
     pub owes_closing: bool,
-    /// The peer will send no new message.
+    pub knows_of_closing: bool,
+    /// The peer will start no new send or receive.
     pub closing: bool,
     pub loss: Option<Loss>,
     /// The transport has let go of the peer, and of all buffers shared with it.
@@ -78,6 +79,7 @@ impl Link {
             refusal: Refusal::None,
             owes_resume: false,
             owes_closing: false,
+            knows_of_closing: false,
             closing: false,
             loss: None,
             released: false,

@@ -12,7 +12,7 @@ use crate::comm::{Comm, CommId};
 use crate::matching::Key;
 use crate::memory::Id;
 use crate::transport::{Loss, Peer, Transport};
-use crate::{Error, Rank, Result, Tag};
+use crate::{Call, Error, Parties, Rank, Result, Tag};
 
 /// How many members of one communicator a check asks after, taking turns.
 const MEMBERS_PER_CHECK: u32 = 64;
@@ -32,7 +32,9 @@ impl State<'_> {
 
     #[cold]
     pub(super) fn reap(&mut self, transport: &mut impl Transport) {
-        (self.peers.unreaped, self.freed_receives_need_a_look) = (false, true);
+        (self.peers.unreaped, self.detached_need_a_look) = (false, true);
+        // Receives that are now hopeless fail once somebody blocks on them.
+        self.failures = self.failures.wrapping_add(1);
         let mut at = None;
         while let Some(link) = self.peers.links.next(at) {
             at = Some(link);
@@ -56,6 +58,23 @@ impl State<'_> {
                 state.fail_task_if_member_died(id);
             }
         });
+    }
+
+    #[cold]
+    pub(super) fn parties(&self, comm: Id<Comm>, call: Call, peer: Peer) -> Parties {
+        let (name, number) = (self.name_of(peer), self.comms.number_of_peer(comm, peer));
+        Parties {
+            caller: self.job.rank,
+            call,
+            rank: number.map_or(name.rank, |number| self.comms[comm].rank_of_number(number)),
+            world_rank: name.rank,
+            is_of_other_job: name.job != self.job.id,
+        }
+    }
+
+    #[cold]
+    pub(super) fn peer_lost(&self, comm: Id<Comm>, call: Call, (peer, loss): (Peer, Loss)) -> Error {
+        Error::PeerLost { peer, loss, parties: self.parties(comm, call, peer) }
     }
 
     pub fn lost_source(&self, comm: Id<Comm>, pattern: Key, peer: Peer) -> Option<(Peer, Loss)> {
@@ -114,7 +133,7 @@ impl State<'_> {
             }
             Phase::Announced { revocation, .. } => {
                 if revocation != Revocation::Unwanted {
-                    fault = Some(Fault::Cancelled);
+                    fault = request.fault.or(Some(Fault::Cancelled));
                 }
                 (revocation == Revocation::Owed).then_some(&mut link.replies)
             }
@@ -222,7 +241,7 @@ impl<T: Transport> Engine<'_, T> {
     pub fn expect_source(&self, comm: CommId, from: Rank) -> Result<()> {
         let pattern = self.state.comms.pattern(comm, from, Tag::ANY)?;
         match pattern.and_then(|(peer, pattern)| self.state.lost_source(comm.0, pattern, peer)) {
-            Some((peer, loss)) => Err(Error::PeerLost { peer, loss }),
+            Some(lost) => Err(self.state.peer_lost(comm.0, Call::Probe, lost)),
             None => Ok(()),
         }
     }

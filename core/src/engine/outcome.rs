@@ -142,10 +142,29 @@ impl<T: Transport> Engine<'_, T> {
         Ok(())
     }
 
-    /// Takes the first error of a buffered send or a freed request, which no call could return. A message
-    /// was lost, so a runtime should ask whenever it [checks its peers](Self::check_peers), and at the end.
+    /// Takes the first error that no call could return, or the first fatal one: that of a buffered send, or of a
+    /// request that was freed or never waited for. A message was lost, so a runtime should ask whenever it
+    /// [checks its peers](Self::check_peers), and at the end.
     pub fn take_unowned_error(&mut self) -> Option<Error> {
+        self.state.has_fatal_unowned_error = false;
         self.state.unowned_error.take()
+    }
+
+    /// Whether there is such an error on a communicator whose errors [are fatal](Self::set_errors_are_fatal).
+    pub fn has_fatal_unowned_error(&self) -> bool {
+        self.state.has_fatal_unowned_error
+    }
+
+    /// A count that changes whenever a request may have failed, so that a wait for many need not look at them
+    /// all after every poll. It starts at 0.
+    #[inline]
+    pub fn failures(&self) -> u32 {
+        self.state.failures
+    }
+
+    /// Whether a request is complete, with an error.
+    pub fn has_failed(&self, request: RequestId) -> bool {
+        self.outcome(request).is_ok_and(|outcome| outcome.error.is_some())
     }
 
     /// A request that stays pending until [`complete_general`](Self::complete_general).

@@ -168,7 +168,8 @@ impl State<'_> {
         }
         if self.peers[turn.link].owes_closing {
             let _ = turn.control(Frame::Closing)?;
-            self.peers[turn.link].owes_closing = false;
+            // All that waited to be sent is announced now, so it can be given up.
+            (self.peers[turn.link].owes_closing, self.detached_need_a_look) = (false, true);
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use crate::matching::Key;
 use crate::memory::Id;
 use crate::transport::{Loss, Peer, Transport};
 use crate::wire::{Envelope, Token};
-use crate::{Argument, Error, Rank, Result, Status, Tag};
+use crate::{Argument, Call, Error, Rank, Result, Status, Tag};
 
 crate::public_id! {
     /// Names a message that [`Engine::claim`] has set aside.
@@ -172,10 +172,8 @@ impl State<'_> {
         let found = self.unexpected.find(&mut self.store, pattern);
         if found.is_none() {
             self.note_awaited(comm.0, pattern, peer);
-            if let Some((peer, loss)) =
-                self.lost_source(comm.0, pattern, peer).filter(|lost| lost.1 != Loss::Left)
-            {
-                return Err(Error::PeerLost { peer, loss });
+            if let Some(lost) = self.lost_source(comm.0, pattern, peer).filter(|lost| lost.1 != Loss::Left) {
+                return Err(self.peer_lost(comm.0, Call::Probe, lost));
             }
         }
         Ok(found)

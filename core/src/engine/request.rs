@@ -8,7 +8,7 @@ use crate::matching::{Context, Hook, Key, Receive};
 use crate::memory::{Id, Lease, Linked, Links};
 use crate::transport::{Loss, Peer, Ticket};
 use crate::wire::Token;
-use crate::{Argument, Error, Rank, Result, SendMode, Status, Tag};
+use crate::{Argument, Call, Error, Rank, Result, SendMode, Status, Tag};
 
 crate::public_id! {
     /// Names a request of one [`Engine`](crate::Engine).
@@ -334,7 +334,10 @@ impl State<'_> {
         let request = &mut self.requests[id];
         request.phase = Phase::Complete;
         match request.owner {
-            Owner::User => self.has_news = true,
+            Owner::User => {
+                self.has_news = true;
+                self.failures = self.failures.wrapping_add(request.fault.is_some().into());
+            }
             Owner::Nobody => self.forget(id),
             Owner::Task(task) => self.end_step(task, id),
         }
@@ -349,7 +352,13 @@ impl State<'_> {
     #[inline(never)]
     fn forget(&mut self, id: Id<Request>) {
         self.detached -= 1;
-        self.unowned_error = self.unowned_error.or(self.error_of(&self.requests[id]));
+        let request = &self.requests[id];
+        if let Some(error) = self.error_of(request) {
+            let is_fatal = request.comm.is_some_and(|comm| self.comms[comm].errors_are_fatal);
+            if self.unowned_error.is_none() || is_fatal && !self.has_fatal_unowned_error {
+                (self.unowned_error, self.has_fatal_unowned_error) = (Some(error), is_fatal);
+            }
+        }
         self.remove_request(id);
     }
 
@@ -364,9 +373,16 @@ impl State<'_> {
     #[cold]
     fn explain(&self, request: &Request, fault: Fault) -> Option<Error> {
         let Request { peer, claim, .. } = *request;
+        let call = match request.is_receive() {
+            _ if !request.key.context.is_user() => Call::Collective,
+            true => Call::Receive,
+            false => Call::Send,
+        };
         Some(match (fault, &request.operation) {
-            (Fault::Lost(loss), _) => Error::PeerLost { peer, loss },
-            (Fault::ReceiverFull { envelopes }, _) => Error::ReceiverFull { peer, envelopes },
+            (Fault::Lost(loss), _) => self.peer_lost(request.comm?, call, (peer, loss)),
+            (Fault::ReceiverFull { envelopes }, _) => {
+                Error::ReceiverFull { peer, envelopes, parties: self.parties(request.comm?, call, peer) }
+            }
             (Fault::Truncated, &Operation::Receive { into, source, tag, len }) => {
                 Error::Truncated { source, tag, message_bytes: len, buffer_bytes: into.len() }
             }
@@ -388,14 +404,18 @@ impl State<'_> {
             .ok_or(Error::Stale(Argument::Request))
     }
 
+    /// Takes a request from its owner, who has not seen its outcome.
     pub fn detach(&mut self, id: Id<Request>) {
         let request = &mut self.requests[id];
-        if matches!(request.phase, Phase::Complete | Phase::Inactive) {
+        if request.phase == Phase::Inactive {
             return self.remove_request(id);
         }
-        request.owner = Owner::Nobody;
-        self.freed_receives_need_a_look |= request.phase == Phase::Posted;
         self.detached += 1;
+        if request.phase == Phase::Complete {
+            return self.forget(id);
+        }
+        request.owner = Owner::Nobody;
+        self.detached_need_a_look = true;
     }
 
     #[cfg_attr(unix, inline(always))]

@@ -15,7 +15,7 @@ use crate::matching::{Context, Key, Lane};
 use crate::memory::{Chain, Id};
 use crate::transport::{Peer, Sent, Transport};
 use crate::wire::{Cause, Envelope, Frame};
-use crate::{Error, Rank, Result, Status, Tag};
+use crate::{Call, Error, Rank, Result, Status, Tag};
 
 /// The source under which a notice of failure waits among the unexpected messages.
 const NOTICE: Rank = Rank::ROOT;
@@ -216,19 +216,20 @@ impl State<'_> {
     #[cold]
     fn fail_task_as_told(&mut self, id: Id<Request>, cause: Cause) {
         let comm = self.requests[id].comm;
-        let error = cause.error(|number| {
+        let error = cause.error(|number, loss| {
             let comm = comm.filter(|&comm| number < self.comms[comm].numbers())?;
-            Some(self.comms.peer_of_number(comm, number))
+            Some(self.peer_lost(comm, Call::Collective, (self.comms.peer_of_number(comm, number), loss)))
         });
         self.fail_task(id, error, false);
     }
 
     pub(super) fn fail_task_if_member_died(&mut self, id: Id<Request>) {
         let request = &self.requests[id];
-        if let Some((peer, loss)) = request.comm.and_then(|comm| self.comms[comm].death)
+        if let Some(comm) = request.comm
+            && let Some(death) = self.comms[comm].death
             && !matches!(request.phase, Phase::Complete | Phase::Inactive)
         {
-            self.fail_task(id, Error::PeerLost { peer, loss }, false);
+            self.fail_task(id, self.peer_lost(comm, Call::Collective, death), false);
         }
     }
 
@@ -307,6 +308,8 @@ impl State<'_> {
         let task = self.task(id);
         if task.stage == Stage::Draining && task.pending == 0 {
             let (lanes, mut scratch) = (task.lanes, core::mem::replace(&mut task.scratch, Chain::EMPTY));
+            let has_failed = task.error.is_some();
+            self.failures = self.failures.wrapping_add(has_failed.into());
             self.heap.restore_chain(&mut scratch);
             self.spare_requests += lanes;
             self.complete(id);

@@ -101,7 +101,7 @@ fn awaiting_a_rank_that_has_left_is_an_error() {
         if world.rank() == Rank(0) {
             let receiving = world.receive(Owned(0), Rank(1), TAG).start()?;
             // A blocked call asks after its peer, which these runtimes' futures do not.
-            let left = world.probe(Rank(1), TAG).unwrap_err().to_string();
+            let left = format!("{:#}", world.probe(Rank(1), TAG).unwrap_err());
             refused(block_on(receiving), &left);
             refused(block_on(world.probe_async(Rank(1), TAG)), &left);
         }

@@ -6,10 +6,10 @@ use std::task::{Context, Poll, Waker};
 
 use dunlin_backends::fabric::{Fabric, Settings};
 use dunlin_core::reduce::Sum;
-use dunlin_core::transport::{Loss, Peer};
+use dunlin_core::transport::Peer;
 use dunlin_core::{Engine, Error, Job, Limits, Owned, Rank, Resource, Tag};
 
-use crate::{LARGE, Mpi, TAG, engine, idle, job_with};
+use crate::{LARGE, Mpi, TAG, engine, idle, job_with, refused};
 
 const SMALL: Limits = Limits::SMALL;
 
@@ -113,7 +113,8 @@ fn without_a_free_envelope_the_send_fails_and_can_be_repeated() {
     let [first, second, refused, behind_it] = [0, 1, 2, 3].map(send);
     settle(&job);
     for request in [refused, behind_it] {
-        assert_eq!(request.wait().unwrap_err().error, Error::ReceiverFull { peer: Peer(0), envelopes: 2 });
+        let error = request.wait().unwrap_err().error;
+        assert!(matches!(error, Error::ReceiverFull { peer: Peer(0), envelopes: 2, .. }), "{error}");
     }
     // A message whose receive is waiting needs no envelope.
     let again = send(3);
@@ -213,7 +214,6 @@ fn ranks_on_one_thread_leave_as_futures_and_then_reach_nobody() {
         assert_eq!(turns.find(Poll::is_ready), Some(Poll::Ready(Ok(()))));
         assert_eq!(receive.wait().unwrap().0, [5; LARGE]);
     }
-    let gone = Error::PeerLost { peer: Peer(1), loss: Loss::Left };
-    assert_eq!(first.world().receive(&mut 0, Rank(1), TAG).run(), Err(gone));
-    assert_eq!(first.world().send(&[0; LARGE], Rank(1), TAG).run(), Err(gone));
+    refused(first.world().receive(&mut 0, Rank(1), TAG).run(), "rank 0: receive: rank 1 has finalized");
+    refused(first.world().send(&[0; LARGE], Rank(1), TAG).run(), "rank 0: send: rank 1 has finalized");
 }

@@ -257,7 +257,7 @@ fn requests_of_two_runtimes_do_not_mix() {
     assert!(panics(&|| {
         let _ = one.world().scope(|scope| Ok(other.world().barrier().start_in(scope).map(drop)?));
     }));
-    assert!(panics(&|| wait_all(&[&one, &other].map(|mpi| mpi.world().barrier().start().unwrap()))));
+    assert!(panics(&|| _ = wait_all(&[&one, &other].map(|mpi| mpi.world().barrier().start().unwrap()))));
     assert!(panics(&|| drop(one.world().create(&other.world().group()))));
 }
 
@@ -291,5 +291,20 @@ fn threads_share_a_runtime_and_a_scope() {
     thread::scope(|threads| {
         threads.spawn(|| rank(1).unwrap());
         rank(0).unwrap();
+    });
+}
+
+#[test]
+fn a_wait_for_all_ends_at_the_first_failure() {
+    job(1, |world| {
+        let requests = [0, 1].map(|tag| world.receive(vec![0u8], Rank(0), Tag(tag)).start().unwrap());
+        world.send(&[1u8, 2], Rank(0), Tag(1)).run()?;
+        assert_eq!(wait_all(&requests), Some(1));
+        let [pending, failed] = requests;
+        refused(failed.wait(), "sent 2 bytes");
+        world.send(&7u8, Rank(0), Tag(0)).run()?;
+        assert_eq!(wait_all(&[&pending]), None);
+        assert_eq!(pending.wait()?.0, [7]);
+        Ok(())
     });
 }

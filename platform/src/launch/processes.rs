@@ -54,7 +54,7 @@ pub fn init_forked(ranks: u32, settings: &Settings) -> Result<Mpi, InitError> {
                     exit_now(1);
                 }
                 drop(signals);
-                return start.join(rank);
+                return start.join(rank).map(Mpi::owning_process);
             }
             child @ 1.. => children.push(Pid::from_raw(child)),
             _ => {
