@@ -25,6 +25,10 @@ impl Info {
         self.position(key.as_ref()).map(|index| &*self.0[index].1)
     }
 
+    pub fn pairs(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        self.0.iter().map(|(key, value)| (&key[..], &value[..]))
+    }
+
     /// The value, if it is set and is text, without the spaces around it.
     pub fn text(&self, key: &str) -> Option<&str> {
         str::from_utf8(self.get(key)?).ok().map(str::trim)

@@ -13,14 +13,51 @@ pub struct Language {
     wrapper: &'static str,
     /// The variable that names another compiler.
     setting: &'static str,
-    /// The option that does so, as in MPICH.
-    option: &'static str,
+    /// Those of Open MPI, MPICH and Intel MPI.
+    dialects: &'static [&'static str],
+    /// The options that do so, as in MPICH.
+    options: &'static [&'static str],
     compiler: &'static str,
 }
 
-pub const C: Language = Language { wrapper: "mpicc", setting: "DUNLIN_CC", option: "-cc=", compiler: "cc" };
-pub const CXX: Language =
-    Language { wrapper: "mpicxx", setting: "DUNLIN_CXX", option: "-cxx=", compiler: "c++" };
+pub const C: Language = Language {
+    wrapper: "mpicc",
+    setting: "DUNLIN_CC",
+    dialects: &["OMPI_CC", "OMPI_MPICC", "MPICH_CC", "I_MPI_CC"],
+    options: &["-cc="],
+    compiler: "cc",
+};
+pub const CXX: Language = Language {
+    wrapper: "mpicxx",
+    setting: "DUNLIN_CXX",
+    dialects: &["OMPI_CXX", "OMPI_MPICXX", "MPICH_CXX", "MPICH_CCC", "I_MPI_CXX"],
+    options: &["-cxx=", "-CC="],
+    compiler: "c++",
+};
+
+/// Tells a wrapper which compiler the wrapper above it has run.
+const RUNNING_VARIABLE: &str = "DUNLIN_WRAPPED";
+
+impl Language {
+    /// The compiler that the environment names, and the variable that does.
+    fn chosen(&self) -> Result<(Vec<OsString>, &'static str), Failure> {
+        let read = |name: &'static str| {
+            Some((shell::split(&std::env::var_os(name)?), name)).filter(|(words, _)| !words.is_empty())
+        };
+        if let Some(own) = read(self.setting) {
+            return Ok(own);
+        }
+        let mut named = self.dialects.iter().copied().filter_map(read);
+        let Some((first, name)) = named.next() else { return Ok((vec![self.compiler.into()], self.setting)) };
+        match named.find(|(other, _)| *other != first) {
+            Some((_, other)) => Err(Failure::usage(format!(
+                "{name} and {other} name different compilers; unset one, or choose with {}",
+                self.setting
+            ))),
+            None => Ok((first, name)),
+        }
+    }
+}
 
 const STOP_BEFORE_LINKING: [&str; 6] = ["-c", "-S", "-E", "-M", "-MM", "-fsyntax-only"];
 
@@ -32,7 +69,7 @@ pub fn main(language: &Language) -> ExitCode {
 }
 
 fn run(language: &Language) -> Result<u8, Failure> {
-    let call = Call::new(language, std::env::args_os().skip(1), &install::prefix()?);
+    let call = Call::new(language, std::env::args_os().skip(1), &install::prefix()?)?;
     if let Some(query) = &call.query {
         return print([call.answer(query, language)?.as_bytes(), b"\n"].concat());
     }
@@ -46,8 +83,14 @@ fn run(language: &Language) -> Result<u8, Failure> {
     }
     let links_libraries = call.arguments.iter().any(|word| word.as_bytes().starts_with(b"-l"));
     let words = call.command((has_input || links_libraries) && call.links());
-    let error = Command::new(&words[0]).args(&words[1..]).exec();
-    let (compiler, setting) = (words[0].display(), language.setting);
+    let (compiler, setting, running) = (words[0].display(), call.setting, shell::join(&call.compiler));
+    if std::env::var_os(RUNNING_VARIABLE).is_some_and(|above| above == running) {
+        let wrapper = language.wrapper;
+        return Err(Failure::usage(format!(
+            "{compiler} runs {wrapper} again; name a plain compiler in {setting}"
+        )));
+    }
+    let error = Command::new(&words[0]).args(&words[1..]).env(RUNNING_VARIABLE, running).exec();
     Err(Failure::new(
         127,
         format!("cannot run {compiler}: {error}; install it, or name a compiler in {setting}"),
@@ -56,6 +99,8 @@ fn run(language: &Language) -> Result<u8, Failure> {
 
 struct Call {
     compiler: Vec<OsString>,
+    /// The variable that has chosen it, or could.
+    setting: &'static str,
     arguments: Vec<OsString>,
     /// An option that asks for flags instead of a compilation, without its dashes.
     query: Option<String>,
@@ -64,13 +109,19 @@ struct Call {
 }
 
 impl Call {
-    fn new(language: &Language, words: impl Iterator<Item = OsString>, prefix: &Path) -> Self {
-        let mut compiler = shell::split(&std::env::var_os(language.setting).unwrap_or_default());
+    fn new(
+        language: &Language,
+        words: impl Iterator<Item = OsString>,
+        prefix: &Path,
+    ) -> Result<Self, Failure> {
+        let mut compiler = Vec::new();
         let (mut arguments, mut query) = (Vec::new(), None);
         for word in words {
             let text = word.to_str().unwrap_or_default();
-            if let Some(named) = text.strip_prefix(language.option) {
-                compiler = shell::split(named.as_ref());
+            if let Some(named) =
+                language.options.iter().find_map(|option| word.as_bytes().strip_prefix(option.as_bytes()))
+            {
+                compiler = shell::split(OsStr::from_bytes(named));
             } else if let Some(name) =
                 text.strip_prefix("--").or(text.strip_prefix('-')).filter(|n| is_query(n))
             {
@@ -79,10 +130,16 @@ impl Call {
                 arguments.push(word);
             }
         }
-        if compiler.is_empty() {
-            compiler.push(language.compiler.into());
-        }
-        Self { compiler, arguments, query, include: prefix.join("include"), lib: prefix.join("lib") }
+        let (compiler, setting) =
+            if compiler.is_empty() { language.chosen()? } else { (compiler, language.setting) };
+        Ok(Self {
+            compiler,
+            setting,
+            arguments,
+            query,
+            include: prefix.join("include"),
+            lib: prefix.join("lib"),
+        })
     }
 
     fn has(&self, options: &[&str]) -> bool {

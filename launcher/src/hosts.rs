@@ -1,10 +1,12 @@
 //! Hosts, and the lists of them that users and batch systems give.
 
+pub mod batch;
 pub mod file;
 mod local;
 pub mod slurm;
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::net::Ipv6Addr;
 
 use crate::link::wire::wire;
@@ -12,8 +14,9 @@ pub use local::{ThisHost, this_host};
 
 wire! {
     /// A machine. Its name and user are checked, so neither a shell nor an option parser finds more in them.
-    #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+    #[derive(Clone, Debug)]
     pub struct Host {
+        /// As it was written, since the settings of `ssh` tell cases apart. Comparisons do not.
         pub name: String,
         pub user: Option<String>,
         /// It is where `mpirun` runs, and needs no remote shell.
@@ -41,6 +44,21 @@ impl Host {
             Some(user) if !is_word(user, "-._@") => Err(format!("{} is not a user name", excerpt(user))),
             _ => Ok(Self { name: name.to_owned(), user: user.map(str::to_owned), is_local: false }),
         }
+    }
+}
+
+impl PartialEq for Host {
+    fn eq(&self, other: &Self) -> bool {
+        self.name.eq_ignore_ascii_case(&other.name)
+            && (&self.user, self.is_local) == (&other.user, other.is_local)
+    }
+}
+
+impl Eq for Host {}
+
+impl Hash for Host {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.name.to_ascii_lowercase(), &self.user, self.is_local).hash(state);
     }
 }
 

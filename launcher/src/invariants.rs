@@ -8,7 +8,7 @@ use dunlin_backends::pmi::Line;
 
 /// A hostfile is refused with a short line, or gives hosts that are safe to pass to `ssh`.
 pub fn hostfile(bytes: &[u8]) {
-    match hosts::file::parse("hosts", bytes) {
+    match hosts::file::parse("hosts", bytes, &Ok(1)) {
         Err(line) => {
             assert!(line.starts_with("hosts:") && line.len() < 1000 && !line.contains(char::is_control))
         }
@@ -17,7 +17,7 @@ pub fn hostfile(bytes: &[u8]) {
             let written: String =
                 list.iter().map(|slots| format!("{} slots={}\n", slots.host, slots.count)).collect();
             let unlimited = list.iter().map(|slots| Slots { limit: None, ..slots.clone() });
-            assert_eq!(hosts::file::parse("hosts", written.as_bytes()), Ok(unlimited.collect()));
+            assert_eq!(hosts::file::parse("hosts", written.as_bytes(), &Ok(1)), Ok(unlimited.collect()));
         }
     }
 }
@@ -36,7 +36,7 @@ fn check_hosts(list: &[Slots]) {
         assert!(word.chars().all(|c| c.is_ascii_alphanumeric() || "-._@:%".contains(c)), "{word}");
         assert!(*count >= 1 && limit.is_none_or(|limit| limit >= *count));
     }
-    if let Ok(mut dealer) = Dealer::new(list, Mapping::BySlot) {
+    if let Ok(mut dealer) = Dealer::new(list, Mapping::default()) {
         assert_eq!(dealer.deal(), Some(&list[0].host));
     }
 }
@@ -144,8 +144,9 @@ mod tests {
                 let end = pick(&["\n", "\r\n", "\r", " \n\n", " # b:2\n", "#\r\n"]);
                 text += &format!("{indent}{name}{node}{separator}{count}{end}");
             }
-            let list = hosts::file::parse("hosts", text.as_bytes()).unwrap();
-            let read = Vec::from_iter(list.iter().map(|slots| (slots.host.to_string(), slots.count)));
+            let list = hosts::file::parse("hosts", text.as_bytes(), &Ok(1)).unwrap();
+            let read =
+                Vec::from_iter(list.iter().map(|slots| (slots.host.to_string().to_lowercase(), slots.count)));
             let meant =
                 Vec::from_iter(entries.iter().map(|(node, count)| (format!("me@node{node}"), *count)));
             assert_eq!(read, meant, "seed {seed}: {text:?}");

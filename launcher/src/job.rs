@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::fmt;
 
+use crate::binding::Binding;
 use crate::hosts::Host;
 use crate::link::wire::wire;
 use crate::remote::Starter;
@@ -86,8 +87,7 @@ wire! {
         pub universe_size: Option<u32>,
         /// What other hosts take over from `mpirun`'s environment.
         pub environment: Vec<(OsString, OsString)>,
-        /// How many CPUs each rank is bound to; 0 for no binding.
-        pub cpus_per_rank: u32,
+        pub binding: Option<Binding>,
         /// `mpirun` writes to a terminal, so ranks should buffer their output as they would for one.
         pub terminal_output: bool,
         pub starter: Starter,

@@ -15,6 +15,7 @@
 #![deny(unsafe_code)]
 
 mod agent;
+mod binding;
 mod branches;
 mod compiler;
 mod failure;
@@ -29,6 +30,7 @@ mod link;
 mod options;
 mod placement;
 mod plan;
+mod policy;
 mod remote;
 mod shell;
 mod spawn;

@@ -3,16 +3,20 @@
 //! It takes the spellings of Open MPI and of MPICH, so every option works with one dash or two, some
 //! take two values, and a lone colon starts another program. No parsing crate covers that.
 
+mod dialects;
+mod site;
+
 use std::collections::VecDeque;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::hosts::{self, Slots, excerpt, parse_count};
+use crate::hosts::{self, excerpt, parse_count};
 use crate::job::{GRACE_DEFAULT, LINK_TIMEOUT_DEFAULT};
-use crate::placement::Mapping;
-use crate::shell;
+use dialects::Variables;
+pub use dialects::switch;
+pub use site::{HostSource, Launcher, Reach, Site};
 
 /// The only argument of an `mpirun` that is started as an agent.
 pub const AGENT_OPTION: &str = "--dunlin-agent";
@@ -20,7 +24,6 @@ pub const AGENT_OPTION: &str = "--dunlin-agent";
 pub const STAGED_AGENT_OPTION: &str = "--dunlin-staged-agent";
 /// The only argument of an `mpirun` that the library starts in order to spawn.
 const SPAWNER_OPTION: &str = "--dunlin-spawner";
-const FANOUT_DEFAULT: u32 = 32;
 
 pub enum Request {
     Help,
@@ -28,18 +31,6 @@ pub enum Request {
     Agent { is_staged: bool },
     Run(Box<Options>),
     Spawner(Box<Options>),
-}
-
-#[derive(Clone, PartialEq)]
-pub enum HostSource {
-    File(PathBuf),
-    List(Vec<Slots>),
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Launcher {
-    RemoteShell,
-    Srun,
 }
 
 /// What goes before each line of output.
@@ -67,26 +58,23 @@ pub struct Segment {
 pub struct Options {
     /// Empty only for a spawner.
     pub segments: Vec<Segment>,
-    pub hosts: Option<HostSource>,
-    pub mapping: Mapping,
+    pub site: Site,
     pub environment: Vec<(OsString, OsString)>,
     pub label: Label,
     pub universe_size: Option<u32>,
     pub timeout: Option<Duration>,
-    pub launcher: Option<Launcher>,
     pub prefix: Option<PathBuf>,
     pub stage: bool,
-    pub fanout: u32,
     pub link_timeout: u32,
     pub grace: u32,
     pub dry_run: bool,
     pub show_placement: bool,
     /// Options of other launchers that mean nothing here.
     pub ignored: Vec<String>,
-    bind: Option<bool>,
-    cpus_per_rank: Option<u32>,
-    shell: Vec<OsString>,
-    shell_arguments: Vec<OsString>,
+    /// What `-iface` and its like have named so far.
+    interfaces: Vec<String>,
+    /// The keys of `-mca`.
+    keys: Variables,
 }
 
 pub fn parse(words: Vec<OsString>) -> Result<Request, String> {
@@ -94,12 +82,8 @@ pub fn parse(words: Vec<OsString>) -> Result<Request, String> {
         return Ok(Request::Agent { is_staged: words != [AGENT_OPTION] });
     }
     let mut words = VecDeque::from(words);
-    let mut options = Options {
-        fanout: FANOUT_DEFAULT,
-        link_timeout: LINK_TIMEOUT_DEFAULT,
-        grace: GRACE_DEFAULT,
-        ..Options::default()
-    };
+    let mut options =
+        Options { link_timeout: LINK_TIMEOUT_DEFAULT, grace: GRACE_DEFAULT, ..Options::default() };
     if let Some(seconds) = std::env::var("MPIEXEC_TIMEOUT").ok().filter(|seconds| !seconds.is_empty()) {
         options.timeout = parse_timeout(&seconds).map_err(|cause| format!("MPIEXEC_TIMEOUT: {cause}"))?;
     }
@@ -107,8 +91,8 @@ pub fn parse(words: Vec<OsString>) -> Result<Request, String> {
         options.universe_size =
             Some(parse_count(&size).map_err(|cause| format!("MPIEXEC_UNIVERSE_SIZE: {cause}"))?);
     }
-    options.read_mca_variables();
     if words == [SPAWNER_OPTION] {
+        options.read_dialects(&Variables::default())?;
         // A time limit is for the process that started us.
         return Ok(Request::Spawner(Box::new(Options { timeout: None, ..options })));
     }
@@ -124,7 +108,7 @@ pub fn parse(words: Vec<OsString>) -> Result<Request, String> {
                 "h" | "help" => return Ok(Request::Help),
                 "V" | "version" => return Ok(Request::Version),
                 name => options
-                    .apply(name, &mut values, &mut segment)
+                    .apply(name, &option, &mut values, &mut segment)
                     .map_err(|cause| format!("{option}: {cause}"))?,
             }
             if values.attached.is_some() {
@@ -138,42 +122,32 @@ pub fn parse(words: Vec<OsString>) -> Result<Request, String> {
         }
         options.segments.push(segment);
         if words.pop_front().is_none() {
+            options.read_variables()?;
             return Ok(Request::Run(Box::new(options)));
         }
     }
 }
 
 impl Options {
-    pub fn cpus_per_rank(&self) -> u32 {
-        match self.bind {
-            Some(false) => 0,
-            bind => self.cpus_per_rank.unwrap_or(u32::from(bind.is_some())),
-        }
-    }
-
-    pub fn remote_shell(&self) -> Vec<OsString> {
-        let shell = if self.shell.is_empty() { &["ssh".into()] } else { &self.shell[..] };
-        [shell, &self.shell_arguments].concat()
-    }
-
-    fn apply(&mut self, name: &str, values: &mut Values, segment: &mut Segment) -> Result<(), String> {
+    fn apply(
+        &mut self,
+        name: &str,
+        spelt: &str,
+        values: &mut Values,
+        segment: &mut Segment,
+    ) -> Result<(), String> {
+        let is_in = |names: &str| names.split_whitespace().any(|known| known == name);
         match name {
             "n" | "np" | "c" => segment.ranks = Some(parse_count(&values.text()?)?),
-            "H" | "host" => add_hosts(&mut segment.hosts, &values.text()?)?,
-            "hosts" => add_hosts(&mut self.hosts, &values.text()?)?,
-            "hostfile" | "machinefile" | "f" => {
-                let source = if self.segments.is_empty() { &mut self.hosts } else { &mut segment.hosts };
-                *source = Some(HostSource::File(values.next()?.into()));
+            "H" | "host" => {
+                HostSource::List(hosts::file::parse_list(&values.text()?)?).add_to(&mut segment.hosts)?
             }
-            "N" | "ppn" | "npernode" | "perhost" => {
-                self.mapping = Mapping::PerNode(parse_count(&values.text()?)?)
+            "hostfile" | "machinefile" | "f" if !self.segments.is_empty() => {
+                HostSource::File(values.next()?.into(), spelt.into()).add_to(&mut segment.hosts)?
             }
+            _ if is_in(site::VALUED) => self.place(name, &values.next()?, spelt)?,
+            _ if is_in(site::BARE) => self.place(name, "".as_ref(), spelt)?,
             "usize" => self.universe_size = Some(parse_count(&values.text()?)?),
-            "pernode" => self.mapping = Mapping::PerNode(1),
-            "bynode" => self.mapping = Mapping::ByNode,
-            "byslot" => self.mapping = Mapping::BySlot,
-            "map-by" => self.map_by(&values.text()?.to_ascii_lowercase())?,
-            "bind-to" => self.bind_to(&values.text()?.to_ascii_lowercase())?,
             "x" => self.export(&values.next()?)?,
             "genvlist" | "envlist" => {
                 values.text()?.split(',').try_for_each(|name| self.export(name.as_ref()))?
@@ -184,24 +158,10 @@ impl Options {
             "tag-output" => self.label = Label::RankAndStream,
             "l" | "prepend-rank" => self.label = Label::Rank,
             "timeout" => self.timeout = parse_timeout(&values.text()?)?,
-            "iface" => self.use_interfaces(values.next()?),
-            "mca" | "gmca" | "omca" | "prtemca" | "pmixmca" => {
-                let (key, value) = (values.text()?, values.next()?);
-                if !self.set_mca(&key, &value) {
-                    self.ignored.push(format!("--mca {key}"));
-                }
-            }
-            "rsh" | "launcher-exec" | "bootstrap-exec" => self.use_shell(&values.next()?),
-            "launcher" | "bootstrap" => match values.text()?.as_str() {
-                "slurm" => self.launcher = Some(Launcher::Srun),
-                shell @ ("ssh" | "rsh") if self.shell.is_empty() => self.use_shell(shell.as_ref()),
-                "ssh" | "rsh" => {}
-                "fork" => self.ignored.push(format!("-{name} fork")),
-                other => return Err(format!("{} is not one of ssh, rsh and slurm", excerpt(other))),
-            },
+            "iface" => self.use_interfaces(values.text()?),
+            "mca" | "gmca" | "omca" | "prtemca" | "pmixmca" => self.set_key(&values.text()?, values.next()?),
             "prefix" => self.prefix = Some(values.next()?.into()),
             "stage" => self.stage = true,
-            "fanout" => self.fanout = parse_count(&values.text()?)?,
             "link-timeout" => self.link_timeout = parse_count(&values.text()?)?.max(2),
             "grace" => {
                 self.grace =
@@ -211,8 +171,7 @@ impl Options {
             "dry-run" | "do-not-launch" => self.dry_run = true,
             "display-map" => self.show_placement = true,
             // These ask for what happens anyway.
-            "oversubscribe" | "allow-run-as-root" | "use-hwthread-cpus" | "genvall" | "envall" | "q"
-            | "quiet" => {}
+            "allow-run-as-root" | "use-hwthread-cpus" | "genvall" | "envall" | "q" | "quiet" => {}
             "report-bindings" | "display-allocation" | "print-all-exitcodes" | "v" | "verbose" => {
                 self.ignored.push(format!("--{name}"))
             }
@@ -221,33 +180,12 @@ impl Options {
         Ok(())
     }
 
-    fn map_by(&mut self, value: &str) -> Result<(), String> {
-        let unknown =
-            || format!("{} is not one of slot, node and ppr:N:node, with an optional :pe=N", excerpt(value));
-        let mut parts = value.split([':', ',']);
-        self.mapping = match parts.next().unwrap_or_default() {
-            "" => self.mapping,
-            // These differ only in where a rank goes inside its host.
-            "slot" | "core" | "hwthread" | "socket" | "package" | "numa" => Mapping::BySlot,
-            "node" => Mapping::ByNode,
-            "ppr" => match (parts.next(), parts.next()) {
-                (Some(count), Some("node")) => Mapping::PerNode(parse_count(count)?),
-                _ => return Err(unknown()),
-            },
-            _ => return Err(unknown()),
-        };
-        for modifier in parts.filter(|&part| part != "oversubscribe") {
-            self.cpus_per_rank = Some(parse_count(modifier.strip_prefix("pe=").ok_or_else(unknown)?)?);
-        }
-        Ok(())
-    }
-
-    fn bind_to(&mut self, value: &str) -> Result<(), String> {
-        match value.strip_suffix(":overload-allowed").unwrap_or(value) {
-            "core" | "hwthread" => self.bind = Some(true),
-            "none" => self.bind = Some(false),
-            "socket" | "package" | "numa" => self.ignored.push(format!("--bind-to {value}")),
-            _ => return Err(format!("{} is not one of core and none", excerpt(value))),
+    /// One mapping and binding serve all programs, so a later program cannot ask for others.
+    fn place(&mut self, name: &str, value: &OsStr, spelt: &str) -> Result<(), String> {
+        let before = self.site.policy.clone();
+        self.site.set(name, value, spelt)?;
+        if !self.segments.is_empty() && before.or(self.site.policy.clone()) != self.site.policy {
+            return Err("this holds for all programs; give it once, before the first".into());
         }
         Ok(())
     }
@@ -263,45 +201,44 @@ impl Options {
         Ok(())
     }
 
-    fn use_interfaces(&mut self, list: OsString) {
-        self.environment.push(("DUNLIN_IFACE".into(), list));
+    fn use_interfaces(&mut self, list: String) {
+        self.interfaces.push(list);
+        self.environment.push(("DUNLIN_IFACE".into(), self.interfaces.join(",").into()));
     }
 
-    fn use_shell(&mut self, command: &OsStr) {
-        // Open MPI takes a list of candidates, `ssh : rsh`.
-        self.shell = shell::split(command).into_iter().take_while(|word| word != ":").collect();
-        self.launcher = Some(Launcher::RemoteShell);
-    }
-
-    /// Applies one of Open MPI's settings, and tells whether it is known.
-    fn set_mca(&mut self, key: &str, value: &OsStr) -> bool {
-        match key.replace("_ssh_", "_rsh_").as_str() {
-            "btl_tcp_if_include" => self.use_interfaces(value.to_owned()),
-            "btl_tcp_if_exclude" => {
-                self.use_interfaces(format!("^{}", value.to_string_lossy().replace(',', ",^")).into());
+    /// Takes one of Open MPI's settings.
+    fn set_key(&mut self, key: &str, value: OsString) {
+        let text = value.to_string_lossy();
+        match (key, dialects::for_library(key)) {
+            // On the command line these outrank a `DUNLIN_IFACE` in the environment.
+            ("btl_tcp_if_include", _) => self.use_interfaces(text.into()),
+            ("btl_tcp_if_exclude", _) if !text.is_empty() => {
+                self.use_interfaces(format!("^{}", text.replace(',', ",^")))
             }
-            "plm_rsh_agent" | "orte_rsh_agent" => self.use_shell(value),
-            "plm_rsh_args" => self.shell_arguments = shell::split(value),
-            "plm_rsh_no_tree_spawn" if value == "0" || value == "false" => {}
-            "plm_rsh_no_tree_spawn" => self.fanout = u32::MAX,
-            "plm" if value == "rsh" || value == "ssh" => self.launcher = Some(Launcher::RemoteShell),
-            "plm" if value == "slurm" => self.launcher = Some(Launcher::Srun),
-            _ => return false,
+            (_, Some(variable)) => self.environment.push((variable, value)),
+            _ if self.keys.add_key(key, &value) => {}
+            _ => self.ignored.push(format!("--mca {key}")),
         }
-        true
     }
 
-    /// Sites set many of these for Open MPI itself, so the unknown ones get no notice.
-    fn read_mca_variables(&mut self) {
-        for (name, value) in std::env::vars_os() {
-            let name = name.to_string_lossy();
-            match name.strip_prefix("OMPI_MCA_").or(name.strip_prefix("PRTE_MCA_")) {
-                Some("btl_tcp_if_include" | "btl_tcp_if_exclude")
-                    if std::env::var_os("DUNLIN_IFACE").is_some() => {}
-                Some(key) => _ = self.set_mca(key, &value),
-                None => {}
+    /// Other launchers' variables count when `-x`, `-genv` or `-env` sets them, too.
+    fn read_variables(&mut self) -> Result<(), String> {
+        let mut given = std::mem::take(&mut self.keys);
+        given.add_variables(self.environment.iter().cloned());
+        for variable in self.segments.iter().flat_map(|segment| &segment.environment) {
+            if self.segments.iter().all(|segment| segment.environment.contains(variable)) {
+                given.add_variables([variable.clone()]);
+            } else if dialects::decides_placement(&variable.0) {
+                return Err(format!("-env {}: this holds for all programs; use -genv", variable.0.display()));
             }
         }
+        let has_hosts = self.site.hosts.is_some() || self.segments[0].hosts.is_some();
+        let named = self.site.hosts.clone();
+        self.read_dialects(&given)?;
+        if has_hosts {
+            self.site.hosts = named;
+        }
+        Ok(())
     }
 }
 
@@ -335,15 +272,6 @@ fn split_assignment(word: &OsStr) -> (&OsStr, Option<OsString>) {
 
 fn variable_name(name: &OsStr) -> Result<OsString, String> {
     if name.is_empty() { Err("the variable has no name".into()) } else { Ok(name.to_owned()) }
-}
-
-fn add_hosts(source: &mut Option<HostSource>, list: &str) -> Result<(), String> {
-    let mut list = hosts::file::parse_list(list)?;
-    if let Some(HostSource::List(earlier)) = source.take() {
-        list.splice(..0, earlier);
-    }
-    *source = Some(HostSource::List(list));
-    Ok(())
 }
 
 /// The variable that gives the ranks this error handler from their start.

@@ -6,18 +6,15 @@ use std::fmt::Write;
 use dunlin_backends::Ranges;
 
 use crate::hosts::{Host, Slots};
-use crate::job::{HostId, Job};
+use crate::job::{HostId, Job, RANKS_MAX};
 use crate::shell;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Mapping {
-    /// Fill each entry of the list in turn.
-    #[default]
-    BySlot,
-    /// Deal one rank to each host in turn, while it has a free slot.
-    ByNode,
-    /// This many consecutive ranks on each host, whatever its slots.
-    PerNode(u32),
+pub struct Mapping {
+    /// Each host has this many slots, whatever the list says.
+    pub per_node: Option<u32>,
+    /// Each host in turn gets one rank, while it has a free slot. Otherwise each entry in turn is filled.
+    pub by_node: bool,
 }
 
 /// Deals ranks to the slots of a host list, and starts over when all are taken.
@@ -28,6 +25,8 @@ pub struct Dealer {
     turns: Vec<(usize, u32)>,
     /// For each host, how many of its next turns go to ranks that are there already.
     taken: Vec<u32>,
+    /// What the user has set the limits with.
+    pub limited_by: &'static str,
     turn: usize,
     dealt_in_turn: u32,
 }
@@ -35,38 +34,42 @@ pub struct Dealer {
 impl Dealer {
     pub fn new(list: &[Slots], mapping: Mapping) -> Result<Self, String> {
         let (mut hosts, mut places, mut turns) = (Vec::<Slots>::new(), HashMap::new(), Vec::new());
-        let total: u64 = list.iter().map(|entry| u64::from(entry.count)).sum();
-        if total > 16 * u64::from(crate::job::RANKS_MAX) {
-            return Err(format!(
-                "the hosts have {total} slots, and the limit is {}",
-                16 * crate::job::RANKS_MAX
-            ));
-        }
         for entry in list {
             let place = *places.entry(&entry.host).or_insert(hosts.len());
             match hosts.get_mut(place) {
                 Some(host) => {
-                    host.count += entry.count;
+                    host.count = host.count.saturating_add(entry.count);
                     host.limit = host.limit.zip(entry.limit).map(|(a, b)| a.saturating_add(b));
                 }
                 None => hosts.push(entry.clone()),
             }
             turns.push((place, entry.count));
         }
-        match mapping {
-            Mapping::BySlot => {}
-            Mapping::PerNode(count) => turns = (0..hosts.len()).map(|place| (place, count)).collect(),
-            Mapping::ByNode => {
-                turns.clear();
-                let (mut free, mut round) = (Vec::from_iter(0..hosts.len()), 0);
-                while !free.is_empty() {
-                    turns.extend(free.iter().map(|&place| (place, 1)));
-                    round += 1;
-                    free.retain(|&place| hosts[place].count > round);
-                }
+        if let Some(count) = mapping.per_node {
+            hosts.iter_mut().for_each(|host| host.count = count);
+            turns = (0..hosts.len()).map(|place| (place, count)).collect();
+        }
+        let (total, most) = (turns.iter().map(|&(_, count)| u64::from(count)).sum::<u64>(), 16 * RANKS_MAX);
+        if total > most.into() {
+            return Err(format!("the hosts have {total} slots, and the limit is {most}"));
+        }
+        if mapping.by_node {
+            turns.clear();
+            let (mut free, mut round) = (Vec::from_iter(0..hosts.len()), 0);
+            while !free.is_empty() {
+                turns.extend(free.iter().map(|&place| (place, 1)));
+                round += 1;
+                free.retain(|&place| hosts[place].count > round);
             }
         }
-        Ok(Self { taken: vec![0; hosts.len()], hosts, turns, turn: 0, dealt_in_turn: 0 })
+        Ok(Self {
+            taken: vec![0; hosts.len()],
+            hosts,
+            turns,
+            limited_by: "max_slots",
+            turn: 0,
+            dealt_in_turn: 0,
+        })
     }
 
     /// Goes on as if it had dealt the ranks that the hosts have.
@@ -75,15 +78,14 @@ impl Dealer {
         self
     }
 
-    /// A dealer that follows `list` to the letter, within what this one's limits leave.
-    pub fn restricted_to(&self, list: &[Slots]) -> Result<Self, String> {
-        let mut dealer = Self::new(list, Mapping::BySlot)?;
-        for entry in &mut dealer.hosts {
-            if let Some(place) = self.hosts.iter().position(|known| known.host == entry.host) {
-                entry.limit = self.room_at(place);
-            }
+    /// Keeps within what the limits of `job`, which has dealt the ranks that are there already, leave.
+    pub fn within(mut self, job: &Self) -> Self {
+        let places = HashMap::<_, _>::from_iter(job.hosts.iter().map(|slots| &slots.host).zip(0..));
+        for (entry, taken) in self.hosts.iter_mut().zip(&self.taken) {
+            let room = places.get(&entry.host).and_then(|&place| job.room_at(place));
+            entry.limit = entry.limit.into_iter().chain(room.map(|room| room.saturating_add(*taken))).min();
         }
-        Ok(dealer)
+        self
     }
 
     fn room_at(&self, place: usize) -> Option<u32> {

@@ -2,38 +2,41 @@
 
 mod children;
 
+use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::io::IsTerminal;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use crate::agent::cpus;
 use crate::failure::Failure;
 use crate::hosts::{self, Host, Slots, ThisHost, this_host};
 use crate::job::{App, HostId, Job, RANKS_MAX, WorldId};
-use crate::options::{HostSource, Launcher, Options, Segment};
+use crate::options::{HostSource, Launcher, Options, Reach, Segment};
 use crate::placement::Dealer;
-use crate::remote::Starter;
+use crate::policy::Policy;
+use crate::remote::{self, Starter};
 use crate::{install, stage};
 pub use children::Load;
 
-/// Variables that describe a host, a login or a Slurm step, and so do not travel. A `*` ends a prefix.
-const HOST_VARIABLES: &str = "DBUS_SESSION_BUS_ADDRESS DISPLAY HOME HOST HOSTNAME KRB5CCNAME LOGNAME MAIL SSH_* \
-    TMPDIR USER XAUTHORITY XDG_RUNTIME_DIR XDG_SESSION_* SLURMD_NODENAME SLURM_CPUS_ON_NODE SLURM_CPU_BIND* \
-    SLURM_GTIDS SLURM_LOCALID SLURM_NODEID SLURM_PROCID SLURM_STEP* SLURM_TASK_PID SLURM_TOPOLOGY_*";
-/// These name the devices that Slurm granted on this node, which may differ on the next.
-const DEVICE_VARIABLES: &str =
-    "CUDA_VISIBLE_DEVICES GPU_DEVICE_ORDINAL ROCR_VISIBLE_DEVICES ZE_AFFINITY_MASK";
+const FANOUT_DEFAULT: u32 = 32;
 
 /// What all worlds of a job have in common.
 pub struct Planner<'a> {
     pub options: &'a Options,
+    policy: Policy,
     use_srun: bool,
-    /// Slurm's names for its nodes, by their lower-case forms.
+    /// The batch system's own remote shell, if the hosts are that system's.
+    batch_shell: Option<Vec<OsString>>,
+    /// Asked for when the first step is started.
+    devices: OnceCell<Vec<(String, String)>>,
+    /// The batch system's names for its nodes, by their lower-case forms.
     spellings: HashMap<String, String>,
     /// The job's list of hosts.
     pool: Vec<Slots>,
+    /// The hosts that spawns have added to it, each with the spawned world.
+    added: Vec<(WorldId, Slots)>,
     /// Nobody has given a list, so the pool is this machine's CPUs.
     is_pool_assumed: bool,
 }
@@ -45,7 +48,7 @@ impl<'a> Planner<'a> {
         let layout = planner.first_layout().map_err(Failure::usage)?;
         let apps = options.segments.iter().zip(&layout.ranks_by_app);
         let apps = apps.map(|(segment, &ranks)| app(options, segment, ranks)).collect::<Result<_, _>>()?;
-        planner.assemble(layout, apps).map(|job| (planner, job))
+        planner.assemble(layout, apps, &planner.policy).map(|job| (planner, job))
     }
 
     /// Plans a first world whose one rank is running here already.
@@ -54,55 +57,85 @@ impl<'a> Planner<'a> {
         let layout =
             Layout { hosts: vec![this_host()], placement: vec![HostId { index: 0 }], ranks_by_app: vec![1] };
         let guest = Segment { directory: Some("/".into()), ..Segment::default() };
-        planner.assemble(layout, vec![app(options, &guest, 1)?]).map(|job| (planner, job))
+        planner.assemble(layout, vec![app(options, &guest, 1)?], &Policy::default()).map(|job| (planner, job))
     }
 
     fn new(options: &'a Options) -> Result<Self, String> {
-        let allocation = hosts::slurm::allocation();
-        let use_srun = options.launcher.map_or(allocation.is_some(), |launcher| launcher == Launcher::Srun);
-        let nodes = allocation.iter().flatten().flatten().map(|Slots { host, .. }| &host.name);
-        let spellings = nodes.map(|name| (name.to_ascii_lowercase(), name.clone())).collect();
-        let mut planner = Self { options, use_srun, spellings, pool: Vec::new(), is_pool_assumed: false };
-        let node_file = std::env::var_os("PBS_NODEFILE").filter(|path| !path.is_empty());
-        let mut pool = match (job_hosts(options), allocation, node_file) {
-            (Some(source), ..) => read(source)?,
-            (None, Some(allocation), _) => allocation?,
-            (None, None, Some(path)) => {
-                hosts::file::read(Path::new(&path)).map_err(|cause| format!("PBS_NODEFILE: {cause}"))?
+        let site = &options.site;
+        let allocation = site.batch_systems.clone().unwrap_or_default().allocation();
+        let in_slurm = allocation.as_ref().is_some_and(|allocation| allocation.is_slurm());
+        let nodes = allocation.iter().flat_map(|allocation| &allocation.slots).flatten().rev();
+        let mut planner = Self {
+            options,
+            policy: site.policy.clone(),
+            use_srun: site.reach.launcher.as_ref().map_or(in_slurm, |launcher| *launcher == Launcher::Srun),
+            batch_shell: None,
+            devices: OnceCell::new(),
+            spellings: nodes
+                .map(|Slots { host, .. }| (host.name.to_ascii_lowercase(), host.name.clone()))
+                .collect(),
+            pool: Vec::new(),
+            added: Vec::new(),
+            is_pool_assumed: false,
+        };
+        if allocation.is_none() {
+            let mut intel = Policy::default();
+            intel.per_node = site.per_listed_node;
+            planner.policy = planner.policy.or(intel);
+        }
+        planner.pool = match (job_hosts(options), allocation, &site.default_hosts) {
+            (Some(source), ..) | (None, None, Some(source)) => planner.read(source)?,
+            (None, Some(allocation), _) => {
+                planner.batch_shell = (allocation.system.shell)().filter(|_| !site.reach.avoids_batch_shell);
+                let mut list = allocation.slots?;
+                planner.respell(&mut list);
+                list
             }
             (None, None, None) => {
-                let count = (cpus::allowed().len() as u32 / options.cpus_per_rank().max(1)).max(1);
-                return Ok(Self {
-                    pool: vec![Slots { host: this_host(), count, limit: None }],
-                    is_pool_assumed: true,
-                    ..planner
-                });
+                let cpus_per_rank = planner.policy.binding().map_or(1, |binding| binding.cpus_per_rank);
+                planner.is_pool_assumed = true;
+                let count = (cpus::allowed().len() as u32 / cpus_per_rank).max(1);
+                vec![Slots { host: this_host(), count, limit: None }]
             }
         };
-        planner.respell(&mut pool);
-        planner.pool = pool;
         Ok(planner)
+    }
+
+    fn read(&self, source: &HostSource) -> Result<Vec<Slots>, String> {
+        let mut list = match source {
+            HostSource::File(path, origin) => {
+                hosts::file::read(path, &self.uncounted()).map_err(|cause| format!("{origin}: {cause}"))?
+            }
+            HostSource::List(list) => list.clone(),
+        };
+        self.respell(&mut list);
+        Ok(list)
+    }
+
+    fn uncounted(&self) -> hosts::file::Uncounted {
+        self.options.site.default_slots.clone().unwrap_or(Ok(1))
     }
 
     /// Gives each host of a list the one name that the job has for it.
     fn respell(&self, list: &mut [Slots]) {
         // Host lists ignore letter case, and `srun` does not.
         for Slots { host, .. } in &mut *list {
-            self.spellings.get(&host.name).into_iter().for_each(|name| host.name.clone_from(name));
+            self.spellings
+                .get(&host.name.to_ascii_lowercase())
+                .into_iter()
+                .for_each(|name| host.name.clone_from(name));
         }
         mark_local(list, self.use_srun);
     }
 
     fn first_layout(&self) -> Result<Layout, String> {
-        let Options { segments, mapping, .. } = self.options;
+        let segments = &self.options.segments;
         // Programs without hosts of their own share the job's list, each going on where the last stopped.
-        let mut shared = Dealer::new(&self.pool, *mapping)?;
+        let mut shared = self.policy.dealer(&self.pool)?;
         let (mut layout, mut ids) = (Layout::default(), HashMap::new());
         for segment in segments {
             let own = segment.hosts.as_ref().filter(|&source| Some(source) != job_hosts(self.options));
-            let mut own = own.map(read).transpose()?;
-            own.iter_mut().for_each(|list| self.respell(list));
-            let mut own = own.map(|list| Dealer::new(&list, *mapping)).transpose()?;
+            let mut own = own.map(|source| self.policy.dealer(&self.read(source)?)).transpose()?;
             let dealer = own.as_mut().unwrap_or(&mut shared);
             let ranks = segment.ranks.unwrap_or(if segments.len() == 1 { dealer.slots() } else { 1 });
             layout.place(ranks, dealer, &mut ids)?;
@@ -110,21 +143,52 @@ impl<'a> Planner<'a> {
         Ok(layout)
     }
 
-    fn assemble(&self, Layout { hosts, placement, .. }: Layout, apps: Vec<App>) -> Result<Job, Failure> {
-        let Self { options, use_srun, .. } = *self;
-        let slots = Dealer::new(&self.pool, options.mapping).map_err(Failure::usage)?.slots();
+    /// How agents are started on `host` and the other hosts, and by how many at a time.
+    fn starter(&self, host: &Host) -> Result<(Starter, u32), Failure> {
+        let Reach { launcher, command, arguments, obstacle, fanout, .. } = &self.options.site.reach;
+        if let (Some(Launcher::Unable(cause)), _) | (_, Some(cause)) = (launcher, obstacle) {
+            return Err(Failure::usage(format!("cannot start on host {host}: {cause}")));
+        }
+        let reach = &self.options.site.reach;
+        let (usual, own_arguments) = match &self.batch_shell {
+            _ if self.use_srun => (vec!["srun".into()], &reach.srun_arguments[..]),
+            Some(shell) if launcher.is_none() => (shell.clone(), &[][..]),
+            _ => (vec!["ssh".into()], &reach.shell_arguments[..]),
+        };
+        let program = [if command.is_empty() { &usual } else { command }, own_arguments, arguments].concat();
+        if self.use_srun && !self.options.dry_run && self.devices.get().is_none() {
+            let _ = self.devices.set(hosts::slurm::devices().map_err(Failure::launch)?);
+        }
+        // These work only from the job's first host.
+        let is_flat =
+            ["qrsh", "blaunch"].iter().any(|name| std::path::Path::new(&program[0]).ends_with(name));
+        let named = self.options.prefix.as_ref().map(|prefix| prefix.join("bin/mpirun"));
+        let starter = Starter {
+            use_srun: self.use_srun,
+            program,
+            devices: self.devices.get().cloned().unwrap_or_default(),
+            agent: named.map_or_else(install::executable, Ok)?.into(),
+        };
+        Ok((starter, fanout.unwrap_or(if is_flat { RANKS_MAX } else { FANOUT_DEFAULT })))
+    }
+
+    fn assemble(
+        &self,
+        Layout { hosts, placement, .. }: Layout,
+        apps: Vec<App>,
+        policy: &Policy,
+    ) -> Result<Job, Failure> {
+        let options = self.options;
+        let slots = self.policy.dealer(&self.pool).map_or(0, |dealer| dealer.slots());
         let ranks = placement.len() as u32;
         // A size that the world fills tells programs that they cannot spawn, and a guess must not say that.
         let universe_size =
             options.universe_size.or((!self.is_pool_assumed || slots > ranks).then_some(slots));
-        let is_spread = hosts.iter().any(|host| !host.is_local);
-        let mut starter = Starter { use_srun, shell: options.remote_shell(), agent: OsString::new() };
+        let (mut starter, mut fanout) = (Starter::default(), FANOUT_DEFAULT);
         let (mut environment, mut cargo) = (Vec::new(), None);
-        if is_spread {
-            let named = options.prefix.as_ref().map(|prefix| prefix.join("bin/mpirun"));
-            starter.agent = named.map_or_else(install::executable, Ok)?.into();
-            environment
-                .extend(std::env::vars_os().filter(|(name, _)| travels(&name.to_string_lossy(), use_srun)));
+        if let Some(host) = hosts.iter().find(|host| !host.is_local) {
+            (starter, fanout) = self.starter(host)?;
+            environment = remote::travelling_variables();
             if options.stage && !options.dry_run {
                 cargo = Some(stage::load(&apps)?);
             }
@@ -140,10 +204,10 @@ impl<'a> Planner<'a> {
             hosts,
             placement,
             environment,
-            cpus_per_rank: options.cpus_per_rank(),
+            binding: policy.binding(),
             terminal_output: std::io::stdout().is_terminal(),
             starter,
-            fanout: options.fanout,
+            fanout,
             link_timeout: options.link_timeout,
             grace: options.grace,
             cargo,
@@ -152,15 +216,7 @@ impl<'a> Planner<'a> {
 }
 
 fn job_hosts(options: &Options) -> Option<&HostSource> {
-    options.hosts.as_ref().or_else(|| options.segments.first()?.hosts.as_ref())
-}
-
-fn travels(name: &str, use_srun: bool) -> bool {
-    let listed = |list: &str| {
-        list.split_whitespace()
-            .any(|item| item.strip_suffix('*').map_or(item == name, |start| name.starts_with(start)))
-    };
-    !(listed(HOST_VARIABLES) || use_srun && listed(DEVICE_VARIABLES))
+    options.site.hosts.as_ref().or_else(|| options.segments.first()?.hosts.as_ref())
 }
 
 fn app(options: &Options, segment: &Segment, ranks: u32) -> Result<App, Failure> {
@@ -208,9 +264,8 @@ impl Layout {
             return Err(format!("a job may have at most {RANKS_MAX} ranks"));
         }
         for _ in 0..ranks {
-            let placed = self.placement.len();
-            let host =
-                dealer.deal().ok_or_else(|| format!("max_slots leaves room for only {placed} ranks"))?;
+            let (placed, limit) = (self.placement.len(), dealer.limited_by);
+            let host = dealer.deal().ok_or_else(|| format!("{limit} leaves room for only {placed} ranks"))?;
             let id = ids.get(host).copied().unwrap_or_else(|| {
                 let id = HostId { index: self.hosts.len() as u32 };
                 ids.insert(host.clone(), id);
@@ -221,13 +276,6 @@ impl Layout {
         }
         self.ranks_by_app.push(ranks);
         Ok(())
-    }
-}
-
-fn read(source: &HostSource) -> Result<Vec<Slots>, String> {
-    match source {
-        HostSource::File(path) => hosts::file::read(path),
-        HostSource::List(list) => Ok(list.clone()),
     }
 }
 

@@ -1,5 +1,6 @@
 //! All that a user can set, and the `DUNLIN_*` variables that set it.
 
+mod dialects;
 mod verbs;
 
 use std::ffi::OsString;
@@ -14,8 +15,8 @@ use crate::{InitError, Limits, TcpOptions, VerbsOptions};
 const MOST_ENTRIES: usize = (1 << 23) - 1;
 const SIZES: RangeInclusive<usize> = 64 << 10..=512 << 20;
 
-/// Variables that the compiler wrappers read.
-const OTHERS_VARIABLES: [&str; 2] = ["DUNLIN_CC", "DUNLIN_CXX"];
+/// Variables that the compiler wrappers and `mpirun` read.
+const OTHERS_VARIABLES: &[&str] = &["DUNLIN_CC", "DUNLIN_CXX", "DUNLIN_WRAPPED", "DUNLIN_LAUNCHER_CORES"];
 
 /// What carries the messages.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -131,6 +132,8 @@ pub struct Settings {
     pub initial_errhandler: InitialErrhandler,
     /// Variables that look like settings but are none.
     pub(crate) unknown: Vec<String>,
+    /// Says of other MPIs' variables which have given way to which.
+    pub(crate) overruled: Vec<String>,
     /// Whether the other ranks descend from this process's parent, and so need its leave to copy.
     pub(crate) trusts_parent: bool,
 }
@@ -161,6 +164,7 @@ impl Default for Settings {
             deadlock_check: true,
             initial_errhandler: InitialErrhandler::Fatal,
             unknown: Vec::new(),
+            overruled: Vec::new(),
             trusts_parent: true,
         }
     }
@@ -354,24 +358,32 @@ impl Settings {
         self.cross_process_copy.unwrap_or(self.wait != Wait::Spin)
     }
 
-    /// The defaults, changed by the process's `DUNLIN_*` variables. An empty variable counts as unset.
+    /// The defaults, changed by the process's `DUNLIN_*` variables and by those with which other MPIs choose
+    /// interfaces and ports. An empty variable counts as unset.
     pub fn from_env() -> Result<Self, InitError> {
         Self::from_variables(std::env::vars_os())
     }
 
     fn from_variables(variables: impl Iterator<Item = (OsString, OsString)>) -> Result<Self, InitError> {
         let mut settings = Self::default();
-        for (name, value) in variables.filter(|(name, _)| name.as_encoded_bytes().starts_with(b"DUNLIN_")) {
-            let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
-            match all_variables().find(|variable| variable.name == name) {
-                Some(_) if value.trim().is_empty() => {}
-                Some(variable) => (variable.read)(&mut settings, value.trim())
+        let text = |text: OsString| text.to_string_lossy().trim().to_owned();
+        let all = variables.map(|(name, value)| (text(name), text(value)));
+        let all = dialects::Environment::from_iter(all.filter(|(_, value)| !value.is_empty()));
+        for (name, value) in all.iter().filter(|(name, _)| name.starts_with("DUNLIN_")) {
+            match settings.read_variable(name, value) {
+                Some(read) => read
                     .map_err(|advice| InitError::new(format_args!("{name} cannot be {value:?}; {advice}")))?,
-                None if OTHERS_VARIABLES.contains(&&*name) => {}
-                None => settings.unknown.push(name.into_owned()),
+                None if OTHERS_VARIABLES.contains(&name.as_str()) => {}
+                None => settings.unknown.push(name.clone()),
             }
         }
+        settings.read_dialects(&all)?;
         Ok(settings)
+    }
+
+    /// Gives `None` if there is no such setting.
+    fn read_variable(&mut self, name: &str, text: &str) -> Option<Result<(), String>> {
+        all_variables().find(|variable| variable.name == name).map(|variable| (variable.read)(self, text))
     }
 
     /// Every variable, with the value that it stands for here.
@@ -382,6 +394,7 @@ impl Settings {
     }
 
     pub(crate) fn warn_of_unknown(&self) {
+        self.overruled.iter().for_each(|line| crate::error::say(0, format_args!("warning: {line}")));
         for name in &self.unknown {
             let known = Vec::from_iter(all_variables().map(|variable| variable.name)).join(", ");
             crate::error::say(

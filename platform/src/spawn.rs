@@ -6,6 +6,7 @@
 mod own_launcher;
 mod program;
 mod request;
+mod search;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};

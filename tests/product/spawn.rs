@@ -35,3 +35,17 @@ fn a_static_program_finds_mpirun_in_its_path_or_says_that_it_cannot() {
     one_line(&with("PATH=/missing".into()).exits(53), &["MPI_Comm_spawn", "name it in DUNLIN_MPIRUN"]);
     one_line(&with("DUNLIN_MPIRUN=/bin/true".into()).exits(53), &["not Dunlin's mpirun"]);
 }
+
+#[test]
+fn an_mpirun_that_others_can_replace_or_that_is_in_another_tree_is_not_run() {
+    let program = Program::build_with(installed("mpicc").args(["-static", "tests/c/spawn.c"]));
+    let script = r#"set -e; top=$(mktemp -d); trap 'rm -r "$top"' EXIT; cd "$top"; mkdir -p bin mine open/bin
+        printf '#!/bin/sh\necho "$0 was run" >>%s/log\n' "$top" | tee mpirun bin/mpirun >open/bin/mpirun
+        chmod 755 mpirun bin/mpirun open/bin/mpirun; chmod 777 open; cp "$0" mine/parent; cp "$0" open/bin/parent
+        for parent in mine/parent open/bin/parent; do PATH=.:$top/open/bin:$1 "$top/$parent" placed >/dev/null; done
+        PATH=/missing open/bin/parent placed 2>&1 | grep -o 'another user can replace .*/open;' | sed "s|$top||"
+        [ ! -e log ] || cat log"#;
+    let bin = dunlin_tests::prefix().join("bin");
+    let outcome = run(command("sh").args(["-c", script]).arg(program.path()).arg(bin).envs([LOOPBACK]));
+    assert_eq!(outcome.succeeds(), "another user can replace /open;\n");
+}

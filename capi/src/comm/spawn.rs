@@ -90,12 +90,9 @@ unsafe fn program(
         }
         program = program.argument(OsStr::from_bytes(argument.bytes()?));
     }
-    let hint = |key| hints.get(key).filter(|value| !value.is_empty()).map(OsStr::from_bytes);
-    program = hint("host").into_iter().fold(program, Program::hosts);
-    program = hint("wdir").into_iter().fold(program, Program::directory);
-    program = hint("path").into_iter().fold(program, Program::path);
-    let key = "mpi_initial_errhandler";
-    program = hint(key).into_iter().fold(program, |program, name| program.hint(key, name));
+    for (key, value) in hints.pairs() {
+        program = program.hint(&String::from_utf8_lossy(key), OsStr::from_bytes(value));
+    }
     program = timeout.into_iter().fold(program, Program::timeout);
     let Some(list) = hints.text("soft") else { return Ok(program) };
     match soft_counts(list, count) {

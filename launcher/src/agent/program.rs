@@ -16,6 +16,8 @@ use crate::sys::c_string;
 
 /// The descriptor on which a rank finds its PMI socket.
 const PMI_FD: usize = 3;
+const CORES: &str = "DUNLIN_HOST_CORES";
+const COUNTED_CORES: &str = "DUNLIN_LAUNCHER_CORES";
 const PER_RANK: [&str; 4] =
     ["PMI_RANK", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID"];
 
@@ -99,8 +101,15 @@ impl Site<'_> {
             ("OMPI_COMM_WORLD_SIZE", size),
             ("OMPI_COMM_WORLD_LOCAL_SIZE", self.ranks),
             ("MPI_LOCALNRANKS", self.ranks),
-            ("DUNLIN_HOST_CORES", self.cpus),
+            (COUNTED_CORES, self.cpus),
         ];
+        // The user's own value stands, but not one that a launcher above this one has counted.
+        let is_chosen =
+            |cores: &OsString| !cores.is_empty() && Some(cores) != all.get(OsStr::new(COUNTED_CORES));
+        let is_named = app.environment.iter().any(|(name, value)| name == CORES && !value.is_empty());
+        if !is_named && !all.get(OsStr::new(CORES)).is_some_and(is_chosen) {
+            all.insert(CORES.into(), self.cpus.to_string().into());
+        }
         all.extend(numbers.map(|(name, number)| (name.into(), number.to_string().into())));
         all.extend((self.job.world != WorldId::FIRST).then(|| ("PMI_SPAWNED".into(), "1".into())));
         if let Some(libraries) = self.staged.as_ref().and_then(|staged| staged.libraries.as_ref()) {

@@ -13,10 +13,11 @@ use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 
-use super::cpus::{self, Binder};
+use super::cpus;
 use super::pmi::{Phase, Server};
 use super::program::{Program, Site, rank_variables};
 use super::streams::{Input, Output};
+use crate::binding::Binder;
 use crate::failure::{Blame, Failure};
 use crate::hang::{Presence, Sighting};
 use crate::job::{HostId, Job, Rank, WorldId};
@@ -78,6 +79,7 @@ impl Ranks {
         let cargo = job.cargo.as_ref().filter(|_| !job.host(host).is_local);
         let staged = cargo.map(|cargo| cargo.unpack()).transpose().map_err(on_host)?;
         let free_cpus = cpus::cores().saturating_sub(job.other_ranks[host.index as usize] as usize).max(1);
+        let binder = job.binding.as_ref().map(|binding| Binder::new(binding, &cpus, planned.len()));
         let site = Site { job, host, ranks: planned.len(), cpus: free_cpus, staged };
         let apps = planned.chunk_by(|a, b| a.1 == b.1).map(|ranks| ranks[0].1);
         let programs =
@@ -93,7 +95,7 @@ impl Ranks {
             running: HashMap::new(),
             programs,
             spawner,
-            binder: (job.cpus_per_rank > 0).then(|| Binder::new(&cpus, job.cpus_per_rank as usize)),
+            binder: binder.transpose().map_err(|cause| on_host(io::Error::other(cause)))?,
             head_group,
             nothing: File::open("/dev/null").map_err(on_host)?,
             kill_at: None,

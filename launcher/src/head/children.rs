@@ -37,7 +37,8 @@ impl Head<'_> {
             Standing::Member
         };
         self.last_world.number += 1;
-        let job = self.planner.children(request, (&asker.job, ticket.rank), self.last_world, &self.load())?;
+        let load = self.load();
+        let job = self.planner.children(request, (&asker.job, ticket.rank), self.last_world, &load)?;
         let sizes = job.apps.iter().map(|app| app.ranks).collect();
         self.worlds.insert(job.world, World::start(Rc::new(job), None, standing)?);
         self.lines.expect_others();
@@ -84,6 +85,7 @@ impl Head<'_> {
         let is_meant = |world: &&mut World| matches!(world.standing, Standing::OnTrial { parent, ticket, .. } if (parent, ticket) == (asker, asked));
         let Some(world) = self.worlds.values_mut().find(is_meant) else { return };
         if !keeps {
+            self.planner.forget_hosts_of(world.job.world);
             world.standing = Standing::Disowned;
             world.stop(Signal::SIGTERM as i32, false);
         } else if let Standing::OnTrial { failure: Some(failure), .. } =

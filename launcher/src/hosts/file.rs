@@ -9,19 +9,35 @@ use super::{Host, Slots, excerpt, parse_count};
 
 const FILE_BYTES_MAX: u64 = 64 << 20;
 
-pub fn read(path: &Path) -> Result<Vec<Slots>, String> {
-    let (name, mut bytes) = (path.display().to_string(), Vec::new());
+/// The slots of a line that has no count, or why such a line is an error.
+pub type Uncounted = Result<u32, String>;
+
+pub fn load(path: &Path) -> Result<Vec<u8>, String> {
+    let (name, mut bytes) = (path.display(), Vec::new());
     File::open(path)
         .and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes))
-        .map_err(|error| format!("cannot read the hostfile {name}: {error}"))?;
+        .map_err(|error| format!("cannot read {name}: {error}"))?;
     if bytes.len() as u64 > FILE_BYTES_MAX {
-        return Err(format!("{name}: a hostfile may have at most {} MiB", FILE_BYTES_MAX >> 20));
+        return Err(format!("{name}: the file may have at most {} MiB", FILE_BYTES_MAX >> 20));
     }
-    parse(&name, &bytes)
+    Ok(bytes)
+}
+
+pub fn read(path: &Path, uncounted: &Uncounted) -> Result<Vec<Slots>, String> {
+    parse(&path.display().to_string(), &load(path)?, uncounted)
 }
 
 /// Reads the contents of the file called `name`.
-pub fn parse(name: &str, bytes: &[u8]) -> Result<Vec<Slots>, String> {
+pub fn parse(name: &str, bytes: &[u8], uncounted: &Uncounted) -> Result<Vec<Slots>, String> {
+    parse_lines(name, bytes, |entry| parse_entry(entry, uncounted))
+}
+
+/// Gives `parse_entry` each line that has more than a comment.
+pub fn parse_lines(
+    name: &str,
+    bytes: &[u8],
+    parse_entry: impl Fn(&str) -> Result<Slots, String>,
+) -> Result<Vec<Slots>, String> {
     if bytes.starts_with(b"\xff\xfe") || bytes.starts_with(b"\xfe\xff") || bytes.contains(&0) {
         return Err(format!("{name}:1: this is UTF-16 or binary data; save the hostfile as UTF-8"));
     }
@@ -44,10 +60,10 @@ pub fn parse(name: &str, bytes: &[u8]) -> Result<Vec<Slots>, String> {
 /// Reads `a,b:4,user@c`.
 pub fn parse_list(list: &str) -> Result<Vec<Slots>, String> {
     // Scripts that build the list in a loop leave a comma at its end.
-    list.trim().trim_end_matches(',').split(',').map(parse_entry).collect()
+    list.trim().trim_end_matches(',').split(',').map(|entry| parse_entry(entry, &Ok(1))).collect()
 }
 
-fn parse_entry(entry: &str) -> Result<Slots, String> {
+fn parse_entry(entry: &str, uncounted: &Uncounted) -> Result<Slots, String> {
     let spaced = entry.replace('=', " = ");
     let mut words = spaced.split_whitespace();
     let (host, mut count) = parse_host(words.next().unwrap_or_default())?;
@@ -67,7 +83,7 @@ fn parse_entry(entry: &str) -> Result<Slots, String> {
             return Err(format!("`{key}` repeats a count that the line already has"));
         }
     }
-    let count = count.or(limit).unwrap_or(1);
+    let count = count.or(limit).map_or_else(|| uncounted.clone(), Ok)?;
     match limit {
         Some(limit) if limit < count => Err(format!("max_slots={limit} is less than the {count} slots")),
         _ => Ok(Slots { host, count, limit }),
@@ -85,7 +101,6 @@ fn parse_host(word: &str) -> Result<(Host, Option<u32>), String> {
         }
         _ => rest.split_once(':').map_or((rest, None), |(name, count)| (name, Some(count))),
     };
-    let mut host = Host::parse(&format!("{user}{name}"))?;
-    host.name.make_ascii_lowercase();
+    let host = Host::parse(&format!("{user}{name}"))?;
     Ok((host, count.map(parse_count).transpose().map_err(|cause| format!("the slot count {cause}"))?))
 }

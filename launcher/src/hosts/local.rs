@@ -1,7 +1,9 @@
-//! Tells which names mean this machine. It asks no name server, which could take seconds for each host:
-//! a name that it does not recognise is reached through the remote shell.
+//! Tells which names mean this machine. A name server could take seconds for each host, so it is asked only
+//! about names that begin with this machine's. Any other unknown name is reached through the remote shell.
 
-use std::net::IpAddr;
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::net::{IpAddr, ToSocketAddrs};
 
 use super::Host;
 
@@ -15,6 +17,7 @@ pub struct ThisHost {
     addresses: Vec<IpAddr>,
     /// The names that `/etc/hosts` gives to those addresses.
     aliases: Vec<String>,
+    namesakes: RefCell<HashMap<String, bool>>,
 }
 
 impl ThisHost {
@@ -35,21 +38,37 @@ impl ThisHost {
                 aliases.extend(words.map(str::to_ascii_lowercase));
             }
         }
-        Self { name: this_host().name.to_ascii_lowercase(), addresses, aliases }
+        Self {
+            name: this_host().name.to_ascii_lowercase(),
+            addresses,
+            aliases,
+            namesakes: RefCell::default(),
+        }
     }
 
     pub fn is(&self, host: &Host) -> bool {
-        let name = &host.name;
+        let name = &host.name.to_ascii_lowercase();
         let is_short_for = |short: &str, long: &str| long.split('.').next() == Some(short);
         host.user.is_none()
             && match name.parse::<IpAddr>() {
-                Ok(address) => address.is_loopback() || self.addresses.contains(&address),
+                Ok(address) => self.has(address),
                 Err(_) => {
                     ["localhost", &self.name].contains(&name.as_str())
                         || is_short_for(name, &self.name)
-                        || is_short_for(&self.name, name)
                         || self.aliases.contains(name)
+                        || is_short_for(&self.name, name) && !self.is_namesake(name)
                 }
             }
+    }
+
+    fn has(&self, address: IpAddr) -> bool {
+        address.is_loopback() || self.addresses.contains(&address)
+    }
+
+    /// Whether this is a machine of the same short name in another domain.
+    fn is_namesake(&self, name: &str) -> bool {
+        *self.namesakes.borrow_mut().entry(name.into()).or_insert_with(|| {
+            (name, 0).to_socket_addrs().is_ok_and(|mut found| !found.any(|address| self.has(address.ip())))
+        })
     }
 }

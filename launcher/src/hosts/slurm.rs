@@ -1,4 +1,6 @@
-//! The hosts of a Slurm allocation, from the compressed lists in its environment.
+//! The hosts of a Slurm allocation, from the compressed lists in its environment, and their devices.
+
+use std::process::{Command, Stdio};
 
 use super::{Host, Slots, excerpt, parse_count};
 
@@ -25,6 +27,58 @@ pub fn parse(nodes: &str, counts: &str) -> Result<Vec<Slots>, String> {
         .zip(counts)
         .map(|(name, count)| Ok(Slots { host: Host::parse(name)?, count, limit: None }))
         .collect()
+}
+
+/// Reads a node list, and gives each node one slot.
+pub fn parse_nodes(nodes: &str) -> Result<Vec<Slots>, String> {
+    expand_nodes(nodes)?
+        .iter()
+        .map(|name| Ok(Slots { host: Host::parse(name)?, count: 1, limit: None }))
+        .collect()
+}
+
+/// For each node, the `--gres` that asks for all of the job's devices there. Empty if the job has none.
+pub fn devices() -> Result<Vec<(String, String)>, String> {
+    let Ok(job) = std::env::var("SLURM_JOB_ID") else { return Ok(Vec::new()) };
+    let asked =
+        Command::new("scontrol").args(["--details", "show", "job", &job]).stdin(Stdio::null()).output();
+    let cause = match asked {
+        Ok(output) if output.status.success() => {
+            return parse_devices(&job, &String::from_utf8_lossy(&output.stdout));
+        }
+        Ok(output) => excerpt(String::from_utf8_lossy(&output.stderr).trim()),
+        Err(error) => error.to_string(),
+    };
+    // A step inherits any other kind of request unharmed.
+    let is_shared_out =
+        ["SLURM_GPUS", "SLURM_GPUS_PER_TASK", "SLURM_GPUS_PER_SOCKET", "SLURM_NTASKS_PER_GPU"];
+    match is_shared_out.iter().any(|name| std::env::var_os(name).is_some()) {
+        true => Err(format!("cannot learn from scontrol which GPUs the job has on each node: {cause}")),
+        false => Ok(Vec::new()),
+    }
+}
+
+/// Reads lines such as `Nodes=n[1-2] CPU_IDs=0 Mem=0 GRES=gpu:a100:2(IDX:0,3),nic(CNT:1)`.
+fn parse_devices(job: &str, description: &str) -> Result<Vec<(String, String)>, String> {
+    let (mut devices, mut is_ours) = (Vec::new(), false);
+    for line in description.lines() {
+        let field = |key| line.split_whitespace().find_map(|word| word.strip_prefix(key));
+        // The id of a job array also brings up its other tasks.
+        if line.starts_with("JobId=") {
+            is_ours = field("JobId=") == Some(job);
+        }
+        if is_ours && line.trim_start().starts_with("Nodes=") {
+            let request = |entry: &str| match entry.split_once('(') {
+                Some((name, detail)) => name.to_owned() + detail.strip_prefix("CNT").unwrap_or_default(),
+                None => entry.to_owned(),
+            };
+            let request: String = field("GRES=").unwrap_or_default().split(')').map(request).collect();
+            let request = if request.is_empty() { "none".into() } else { request };
+            let nodes = expand_nodes(field("Nodes=").unwrap_or_default())?;
+            devices.extend(nodes.into_iter().map(|node| (node, request.clone())));
+        }
+    }
+    Ok(if devices.iter().all(|(_, request)| request == "none") { Vec::new() } else { devices })
 }
 
 fn too_many() -> String {
@@ -96,4 +150,16 @@ fn expand_counts(list: &str) -> Result<Vec<u32>, String> {
         }
     }
     Ok(counts)
+}
+
+#[test]
+fn each_node_has_its_own_devices() {
+    let description = "JobId=8 ArrayJobId=7\n  Nodes=z CPU_IDs=0 Mem=0 GRES=gpu:9(IDX:0-8)\n\n\
+        JobId=7 JobName=x\n NumNodes=4\n  Nodes=n[1-2] CPU_IDs=0 Mem=0 GRES=gpu:a100:2(IDX:0,3),nic(CNT:1)\n\
+        Nodes=n3 CPU_IDs=0-1 Mem=0 GRES=gpu:1(IDX:0)\n  Nodes=n4 CPU_IDs=0 Mem=0 GRES=\n";
+    let found = Vec::from_iter(
+        parse_devices("7", description).unwrap().iter().map(|(node, gres)| format!("{node}={gres}")),
+    );
+    assert_eq!(found, ["n1=gpu:a100:2,nic:1", "n2=gpu:a100:2,nic:1", "n3=gpu:1", "n4=none"]);
+    assert_eq!(parse_devices("7", "JobId=7\n Nodes=n1 CPU_IDs=0 Mem=0 GRES=\n"), Ok(Vec::new()));
 }

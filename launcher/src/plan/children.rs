@@ -1,21 +1,43 @@
 //! Turns a rank's request for more processes into a job.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::{Layout, Planner};
 use crate::failure::Failure;
-use crate::hosts::{self, Host, Slots};
+use crate::hosts::{self, Host, Slots, excerpt, parse_count};
 use crate::job::{App, Job, Rank, WorldId};
+use crate::options::{initial_errhandler, switch};
 use crate::placement::Dealer;
+use crate::policy::Policy;
 use crate::spawn::{Order, Request};
 
 /// How many ranks each host has.
 pub type Load = HashMap<Host, u32>;
 
+/// What the info keys of one program ask for.
+#[derive(Default)]
+struct Hints {
+    hosts: Option<Vec<Slots>>,
+    file: Option<Vec<Slots>>,
+    added: Vec<Slots>,
+    policy: Policy,
+    environment: Vec<(OsString, OsString)>,
+}
+
+/// The rank that asks.
+struct Root<'a> {
+    host: &'a Host,
+    /// What it calls that host.
+    host_name: Option<&'a str>,
+    directory: &'a Path,
+}
+
 impl Planner<'_> {
     pub fn children(
-        &self,
+        &mut self,
         request: Request,
         (parent, rank): (&Job, Rank),
         world: WorldId,
@@ -23,16 +45,20 @@ impl Planner<'_> {
     ) -> Result<Job, Failure> {
         let place = parent.ranks().nth(rank.number as usize);
         let (_, home, app) = place.ok_or_else(|| Failure::launch("the request comes from no rank"))?;
-        let origin = Path::new(request.directory.as_ref().unwrap_or(&parent.apps[app].directory));
+        let directory = Path::new(request.directory.as_ref().unwrap_or(&parent.apps[app].directory));
+        let root = Root { host: parent.host(home), host_name: request.host_name.as_deref(), directory };
         let (mut layout, mut ids, mut taken) = (Layout::default(), HashMap::new(), load.clone());
-        let mut apps = Vec::new();
+        let mut pool =
+            Vec::from_iter(self.pool.iter().chain(self.added.iter().map(|(_, slots)| slots)).cloned());
+        let (mut apps, mut first_policy, known) = (Vec::new(), None, pool.len());
         for order in &request.orders {
-            let named = order.hosts.as_ref().map(|list| self.named(list, &request, parent.host(home)));
-            let named = named.transpose().map_err(|cause| Failure::usage(format!("`host`: {cause}")))?;
-            let mut dealer =
-                Dealer::new(&self.pool, self.options.mapping).map_err(Failure::usage)?.after(&taken);
-            if let Some(list) = named {
-                dealer = dealer.restricted_to(&list).map_err(Failure::usage)?;
+            let mut hints = self.hints(order, &root).map_err(Failure::usage)?;
+            let listed = HashSet::<_>::from_iter(pool.iter().map(|slots| slots.host.clone()));
+            pool.extend(hints.added.drain(..).filter(|slots| !listed.contains(&slots.host)));
+            let policy = hints.policy.clone().or(self.policy.clone());
+            let mut dealer = self.dealer(&hints, &policy, &pool, &taken).map_err(Failure::usage)?;
+            if first_policy.get_or_insert_with(|| policy.clone()).binding() != policy.binding() {
+                return Err(Failure::usage("`bind_to` and `map_by` must bind all programs of a spawn alike"));
             }
             let room = dealer.room();
             let ranks = *order.sizes.iter().rfind(|&&size| size <= room).unwrap_or(&order.sizes[0]);
@@ -41,14 +67,12 @@ impl Planner<'_> {
             for host in &layout.placement[before..] {
                 *taken.entry(layout.hosts[host.index as usize].clone()).or_default() += 1;
             }
-            let mut app = self.app(order, ranks, origin);
-            for (key, value) in order.hints.iter().filter(|(key, _)| key == "mpi_initial_errhandler") {
-                let variable = crate::options::initial_errhandler(&value.to_string_lossy());
-                app.environment.push(variable.map_err(|cause| Failure::usage(format!("`{key}`: {cause}")))?);
-            }
+            let mut app = self.app(order, ranks, directory);
+            app.environment.extend(hints.environment);
             apps.push(app);
         }
-        let job = self.assemble(layout, apps)?;
+        let job = self.assemble(layout, apps, &first_policy.unwrap_or_default())?;
+        self.added.extend(pool.drain(known..).map(|slots| (world, slots)));
         Ok(Job {
             world,
             values: request.values,
@@ -58,27 +82,107 @@ impl Planner<'_> {
         })
     }
 
-    /// The hosts of a `host` key, in which the parent may have named its own, `home`, in its own way.
-    fn named(&self, list: &str, request: &Request, home: &Host) -> Result<Vec<Slots>, String> {
-        let is_home = |name: &str| {
-            name == "localhost"
-                || request.host_name.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(name))
+    /// Takes back the hosts that a failed spawn has added, which may be why it failed.
+    pub fn forget_hosts_of(&mut self, world: WorldId) {
+        self.added.retain(|&(adder, _)| adder != world);
+    }
+
+    fn dealer(&self, hints: &Hints, policy: &Policy, pool: &[Slots], taken: &Load) -> Result<Dealer, String> {
+        let job = || self.policy.dealer(pool).map(|dealer| dealer.after(taken));
+        let is_filed =
+            |host| hints.file.as_ref().is_none_or(|file| file.iter().any(|slots| slots.host == host));
+        // A count for each host is of new ranks, and a `host` key is followed to the letter.
+        let mut dealer = match (&hints.hosts, &hints.file) {
+            (Some(list), _) => match list.iter().find(|slots| !is_filed(slots.host.clone())) {
+                Some(slots) => return Err(format!("`host` names {}, and `hostfile` does not", slots.host)),
+                None => return Ok(hints.policy.dealer(list)?.within(&job()?)),
+            },
+            (None, Some(list)) => hints.policy.dealer(list)?,
+            (None, None) => policy.dealer(pool)?,
         };
-        if is_home(list) {
-            return Ok(vec![Slots { host: home.clone(), count: 1, limit: None }]);
+        if hints.policy.per_node.is_none() {
+            dealer = dealer.after(taken);
         }
-        let mut list = hosts::file::parse_list(list)?;
+        Ok(dealer.within(&job()?))
+    }
+
+    fn hints(&self, order: &Order, root: &Root) -> Result<Hints, String> {
+        let mut hints = Hints::default();
+        let host = order.hosts.as_ref().map(|list| ("host".to_owned(), OsString::from(list)));
+        for (key, value) in order.hints.iter().chain(&host) {
+            self.hint(&mut hints, (key, value), order, root).map_err(|cause| format!("`{key}`: {cause}"))?;
+        }
+        Ok(hints)
+    }
+
+    fn hint(
+        &self,
+        hints: &mut Hints,
+        (key, value): (&str, &OsStr),
+        order: &Order,
+        root: &Root,
+    ) -> Result<(), String> {
+        let text = &*value.to_string_lossy();
+        let list = || match root.is(text) {
+            // Its name need not be one that a list could hold.
+            true => Ok(vec![Slots { host: root.host.clone(), count: 1, limit: None }]),
+            false => hosts::file::parse_list(text).map(|list| self.known(list, root)),
+        };
+        // Dunlin's library sends the contents along, since the file is on the root's host.
+        let file = || {
+            let list =
+                match order.hints.iter().find(|(other, _)| other.strip_suffix("-contents") == Some(key)) {
+                    Some((_, contents)) => hosts::file::parse(text, contents.as_bytes(), &self.uncounted()),
+                    None => hosts::file::read(&root.directory.join(value), &self.uncounted()),
+                };
+            list.map(|list| self.known(list, root))
+        };
+        match key {
+            "host" | "hosts" => hints.hosts.get_or_insert_default().extend(list()?),
+            "hostfile" => hints.file = Some(file()?),
+            "add-host" => hints.added.extend(list()?),
+            "add-hostfile" => hints.added.extend(file()?),
+            "map_by" => hints.policy.map_by(text)?,
+            "rank_by" => hints.policy.rank_by(text)?,
+            "bind_to" => hints.policy.bind_to(text)?,
+            "ppr" => hints.policy.map_by(&format!("ppr:{}", text.trim()))?,
+            "npernode" => hints.policy.per_node = Some(parse_count(text.trim())?),
+            "pernode" if switch(text)? => hints.policy.per_node = Some(1),
+            "mapper" | "cpu_list" => {
+                return Err("Dunlin cannot obey this key; use `map_by` and `bind_to`".into());
+            }
+            "mpi_initial_errhandler" => hints.environment.push(initial_errhandler(text)?),
+            "env" | "ompi_param" => {
+                for line in value.as_bytes().split(|&byte| byte == b'\n').filter(|line| !line.is_empty()) {
+                    let at = line.iter().position(|&byte| byte == b'=').filter(|&at| at > 0);
+                    let at = at.ok_or_else(|| {
+                        format!("{} is not NAME=VALUE", excerpt(&String::from_utf8_lossy(line)))
+                    })?;
+                    let [name, value] = [&line[..at], &line[at + 1..]].map(OsStr::from_bytes);
+                    hints.environment.push((name.into(), value.into()));
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Names each host as the job does. The root may have named its own in its own way.
+    fn known(&self, mut list: Vec<Slots>, root: &Root) -> Vec<Slots> {
         let at_home =
-            Vec::from_iter(list.iter().map(|Slots { host, .. }| host.user.is_none() && is_home(&host.name)));
+            Vec::from_iter(list.iter().map(|Slots { host, .. }| host.user.is_none() && root.is(&host.name)));
         self.respell(&mut list);
+        // The job's list may say as which user to reach it.
+        let by_name = self.pool.iter().rev().map(|slots| (slots.host.name.to_ascii_lowercase(), &slots.host));
+        let by_name = HashMap::<_, _>::from_iter(by_name);
         for (Slots { host, .. }, is_home) in list.iter_mut().zip(at_home) {
-            // The job's list may say as which user to reach it.
-            let listed = || self.pool.iter().map(|slots| &slots.host).find(|listed| listed.name == host.name);
-            if let Some(known) = if is_home { Some(home) } else { listed().filter(|_| host.user.is_none()) } {
+            let listed =
+                by_name.get(&host.name.to_ascii_lowercase()).copied().filter(|_| host.user.is_none());
+            if let Some(known) = if is_home { Some(root.host) } else { listed } {
                 *host = known.clone();
             }
         }
-        Ok(list)
+        list
     }
 
     fn app(&self, order: &Order, ranks: u32, origin: &Path) -> App {
@@ -93,5 +197,14 @@ impl Planner<'_> {
             first_folders: path.map(|folder| origin.join(folder)).map(PathBuf::into_os_string).collect(),
             last_folder: Some(origin.into()),
         }
+    }
+}
+
+impl Root<'_> {
+    fn is(&self, name: &str) -> bool {
+        ["localhost", "127.0.0.1", "::1"]
+            .into_iter()
+            .chain(self.host_name)
+            .any(|own| own.eq_ignore_ascii_case(name))
     }
 }

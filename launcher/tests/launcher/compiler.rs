@@ -41,6 +41,18 @@ fn queries_give_the_flags() {
     assert_eq!(ask("p/bin/mpicc --showme:compile"), "-I/p/include");
     assert_eq!(ask("p/bin/mpicc -showme:link"), link);
     assert_eq!(ask("p/bin/mpicc --showme:version"), format!("mpicc: Dunlin {}", env!("CARGO_PKG_VERSION")));
+    for line in [
+        "OMPI_CC=x mpicc",
+        "MPICH_CC=x I_MPI_CC=x mpicc",
+        "I_MPI_CXX=x mpicxx",
+        "DUNLIN_CC=x OMPI_CC=y mpicc",
+    ] {
+        assert_eq!(ask(&format!("PATH=p/bin {line} --showme:command")), "x", "{line}");
+    }
+    assert_eq!(ask("OMPI_CXX=y MPICH_CXX=z p/bin/mpicxx -CC=x --showme:command"), "x");
+    rig.shell("OMPI_CC=x MPICH_CC=y p/bin/mpicc a.c")
+        .assert_failed(2, &["OMPI_CC and MPICH_CC name different"]);
+    rig.shell("MPICH_CC=p/bin/mpicc p/bin/mpicc a.c").assert_failed(2, &["runs mpicc again", "MPICH_CC"]);
     rig.shell("p/bin/mpicc --showme:colour").assert_failed(2, &["unknown query"]);
     rig.shell("DUNLIN_CC=absent p/bin/mpicc a.c").assert_failed(127, &["absent", "DUNLIN_CC"]);
     run(rig.command(env!("CARGO_BIN_EXE_mpicc")).arg("a.c")).assert_failed(1, &["mpi.h is missing"]);

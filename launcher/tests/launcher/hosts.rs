@@ -6,7 +6,7 @@ use crate::rig::{Rig, run};
 
 /// The placement in short: `a=0-1 b=2`.
 #[track_caller]
-fn placed(command: &mut Command) -> String {
+pub fn placed(command: &mut Command) -> String {
     let outcome = run(command);
     outcome.lines();
     let short = |line: &str| {
@@ -30,7 +30,7 @@ fn ranks_are_placed_as_the_options_say() {
         ("-f hosts -ppn 1 -n 4", "a=0,3 me@b=1 c=2"),
         ("-f hosts --map-by ppr:3:node:OVERSUBSCRIBE -n 7", "a=0-2 me@b=3-5 c=6"),
         ("-f limited -n 6", "a=0,2 b=1,3-5"),
-        ("-H a,B:2,A,", "a=0,3 b=1-2"),
+        ("-H a,B:2,A,", "a=0,3 B=1-2"),
         ("-hosts [fd00::9]:2,fd00::8", "fd00::9=0-1 fd00::8=2"),
         ("-f hosts -n 1 first : -n 2", "a=0 a=1 me@b=2"),
         ("-n 1 -host a first : -n 2 -host b", "a=0 b=1-2"),

@@ -2,6 +2,7 @@
 //! one behind a stand-in for `ssh`.
 
 mod compiler;
+mod dialects;
 mod endings;
 mod hosts;
 mod local;

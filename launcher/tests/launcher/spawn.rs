@@ -2,11 +2,11 @@
 
 use crate::rig::{Outcome, Rig};
 
-/// `spawn COUNTS SCRIPT [HOSTS]` asks for children on trial, and `await FIELD` waits for that news of them.
+/// `spawn COUNTS SCRIPT [VALUE]`, with `$key` or `host` as the info key, asks for children on trial, and `await FIELD` waits for that news of them.
 const PARENT: &str = r#"
 spawn() {
-    printf 'mcmd=spawn\ndunlin=1\nsizes=%s\nexecname=%s\ninfo_num=%s\ninfo_key_0=host\ninfo_val_0=%s\n' \
-        "$1" "$2" $(($# - 2)) "$3" >&3
+    printf 'mcmd=spawn\ndunlin=1\nsizes=%s\nexecname=%s\ninfo_num=%s\ninfo_key_0=%s\ninfo_val_0=%s\n' \
+        "$1" "$2" $(($# - 2)) "${key:-host}" "$3" >&3
     printf 'preput_num=1\npreput_key_0=word\npreput_val_0=hello\nendcmd\n' >&3
     read -r reply <&3; trial=${reply##*trial=}
 }
@@ -40,6 +40,40 @@ fn children_fill_the_free_slots_and_outlive_their_parent() {
     ];
     assert_eq!(family(&rig, "-l -n 1 -H localhost:2,b:2", parent, child).lines(), expected);
     rig.assert_nothing_left();
+}
+
+#[test]
+fn info_keys_place_the_children_or_are_refused_by_name() {
+    let rig = Rig::new();
+    rig.write("workers", "c:1\nD:2\n");
+    let child = "echo ${NODE:-head}$DUNLIN_INITIAL_ERRHANDLER$A; until [ -e kept ]; do sleep 0.01; done";
+    for (key, value, expected) in [
+        ("hostfile", "workers", "D D c"),
+        ("hosts", "c,d", "c c d"),
+        ("add-host", "c", "b b c"),
+        ("add-hostfile", "workers", "b b c"),
+        ("npernode", "2", "b head head"),
+        ("map_by", "slot:nolocal", "b b b"),
+        (
+            "mpi_initial_errhandler",
+            "mpi_errors_abort",
+            "bmpi_errors_abort bmpi_errors_abort headmpi_errors_abort",
+        ),
+        ("env", "A=1", "b1 b1 head1"),
+    ] {
+        let parent =
+            format!("rm -f kept; key={key}; spawn 3 ./child {value}; await sizes; verdict 1; touch kept");
+        assert_eq!(
+            family(&rig, "-n 1 -H localhost,b:2", &parent, child).lines().join(" "),
+            expected,
+            "{key}"
+        );
+    }
+    for (key, value) in [("hostfile", "absent"), ("map_by", "l2cache"), ("mapper", "seq"), ("npernode", "x")]
+    {
+        let parent = format!("key={key}; spawn 1 ./child {value}; news failure; verdict 0");
+        assert!(family(&rig, "-n 1", &parent, child).lines()[0].starts_with(&format!("`{key}`: ")), "{key}");
+    }
 }
 
 #[test]

@@ -1,11 +1,38 @@
 //! What to start, how often, and where.
 
 use std::ffi::OsString;
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
 /// The most ranks that `mpirun` puts in a world.
 const COUNT_MAX: u32 = 1 << 20;
+
+/// The info keys that a launcher acts on, each followed by the other names that Open MPI has for it.
+const KEYS: [&str; 18] = [
+    "hosts PMIX_HOST",
+    "hostfile PMIX_HOSTFILE machinefile",
+    "add-host PMIX_ADD_HOST",
+    "add-hostfile PMIX_ADD_HOSTFILE",
+    "map_by PMIX_MAPBY",
+    "rank_by PMIX_RANKBY",
+    "bind_to PMIX_BINDTO",
+    "ppr PMIX_PPR",
+    "npernode",
+    "pernode",
+    "mapper PMIX_MAPPER",
+    "cpu_list PMIX_CPU_LIST",
+    "env PMIX_ENVAR",
+    "ompi_param",
+    "mpi_initial_errhandler",
+    "host",
+    "wdir PMIX_WDIR",
+    "path",
+];
+/// A request may have 16 MiB, in which a byte can take three.
+const HOSTFILE_BYTES_MAX: u64 = 4 << 20;
 
 /// One program for [`Mpi::spawn`](crate::Mpi::spawn). Relative paths start from the root's working directory.
 #[derive(Clone, Debug)]
@@ -18,7 +45,7 @@ pub struct Program {
     pub(super) hosts: Option<OsString>,
     pub(super) directory: Option<OsString>,
     pub(super) path: Option<OsString>,
-    pub(super) hints: Vec<(String, OsString)>,
+    pub(super) hints: Vec<(&'static str, OsString)>,
     pub(super) timeout: Option<Duration>,
 }
 
@@ -60,9 +87,18 @@ impl Program {
         Self { path: Some(folders.into()), ..self }
     }
 
-    /// Gives the launcher any other info key of `MPI_Comm_spawn`. `docs/spawn.md` lists those that it knows.
-    pub fn hint(mut self, key: impl Into<String>, value: impl Into<OsString>) -> Self {
-        self.hints.push((key.into(), value.into()));
+    /// Sets an info key of `MPI_Comm_spawn`, such as `hostfile` or `map_by`. `docs/spawn.md` lists them. An
+    /// unknown key, or an empty value, changes nothing.
+    pub fn hint(mut self, key: &str, value: impl Into<OsString>) -> Self {
+        let value = value.into();
+        let names = KEYS.iter().find(|names| !value.is_empty() && names.split(' ').any(|name| name == key));
+        match names.and_then(|names| names.split(' ').next()) {
+            Some("host") => self.hosts = Some(value),
+            Some("wdir") => self.directory = Some(value),
+            Some("path") => self.path = Some(value),
+            Some(key) => self.hints.push((key, value)),
+            None => {}
+        }
         self
     }
 
@@ -78,6 +114,22 @@ impl Program {
     /// Fails the spawn unless all children have begun to connect within this time.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout), ..self }
+    }
+
+    /// Adds the contents of its hostfiles, which the launcher's host may not have.
+    pub(super) fn with_hostfiles(mut self) -> Result<Self, String> {
+        for (key, carrier) in [("hostfile", "hostfile-contents"), ("add-hostfile", "add-hostfile-contents")] {
+            let Some((_, path)) = self.hints.iter().rfind(|(known, _)| *known == key) else { continue };
+            let (name, mut contents) = (path.display(), Vec::new());
+            File::open(path)
+                .and_then(|file| file.take(HOSTFILE_BYTES_MAX + 1).read_to_end(&mut contents))
+                .map_err(|error| format!("`{key}`: cannot read {name}: {error}"))?;
+            if contents.len() as u64 > HOSTFILE_BYTES_MAX {
+                return Err(format!("`{key}`: {name} has over {} MiB", HOSTFILE_BYTES_MAX >> 20));
+            }
+            self.hints.push((carrier, OsString::from_vec(contents)));
+        }
+        Ok(self)
     }
 
     pub(super) fn most(&self) -> u32 {

@@ -42,7 +42,9 @@ impl Dialect {
                 && word.to_str().is_some_and(|text| !text.contains(is_special))
         };
         let suits_hydra = |program: &Program| {
-            program.hints.is_empty()
+            // Hydra reads `host` as one name, and `localhost` as its own host.
+            program.hosts.as_ref().is_none_or(|host| host != "localhost" && !host.as_bytes().contains(&b','))
+                && program.hints.iter().all(|(_, value)| value == "mpi_errors_are_fatal")
                 && program.words().all(|word| is_plain(word))
                 && locate(program)
                     .is_some_and(|(file, directory)| is_plain(file.as_ref()) && is_plain(directory.as_ref()))
@@ -97,7 +99,7 @@ fn block(dialect: Dialect, programs: &[Program], index: usize, port: &str) -> St
     add("preput_key_0", &PARENT_KEY);
     add("preput_val_0", &port);
     let hints = [("host", program.hosts), ("wdir", program.directory), ("path", program.path)];
-    let hints = hints.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?)));
+    let hints = hints.into_iter().filter_map(|(key, value)| Some((key, value?)));
     let hints = Vec::from_iter(hints.chain(program.hints));
     add("info_num", &hints.len().to_string());
     for (number, (key, value)) in hints.iter().enumerate() {
@@ -114,10 +116,11 @@ pub fn send(
     programs: &[Program],
     port: &str,
 ) -> Result<Option<Trial>, String> {
+    let programs = programs.iter().cloned().map(Program::with_hostfiles).collect::<Result<Vec<_>, _>>()?;
     let number = {
         let mut launcher = lock(&launcher);
         let sent =
-            (0..programs.len()).try_for_each(|index| launcher.send(&block(dialect, programs, index, port)));
+            (0..programs.len()).try_for_each(|index| launcher.send(&block(dialect, &programs, index, port)));
         checked(sent.and_then(|()| launcher.any_reply()))?.number("trial").ok()
     };
     Ok(number.map(|number| Trial { launcher, number, is_kept: false }))
