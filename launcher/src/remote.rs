@@ -48,7 +48,7 @@ wire! {
         pub use_srun: bool,
         /// `srun` or the remote shell, and the user's options for it. Empty if all hosts are local.
         pub program: Vec<OsString>,
-        /// For each of Slurm's nodes, the `--gres` of its step. Empty if the job has no devices.
+        /// For each of Slurm's nodes, the options that give its step the job's devices. Empty if the job has no devices.
         pub devices: Vec<(String, String)>,
         /// The path of `mpirun` on the other hosts.
         pub agent: OsString,
@@ -71,7 +71,7 @@ impl Starter {
                         --unbuffered --quiet --input=all --output=all --error=all --chdir=/";
             let mut place = vec![format!("--nodelist={}", host.name).into()];
             let devices = self.devices.iter().find(|(node, _)| *node == host.name);
-            place.extend(devices.map(|(_, devices)| format!("--gres={devices}").into()));
+            place.extend(devices.into_iter().flat_map(|(_, options)| shell::split(options.as_ref())));
             return [self.program.clone(), shell::split(srun.as_ref()), place, agent].concat();
         }
         let mut command = self.program.clone();

@@ -14,7 +14,7 @@ case_ranks_see_all_gpus_of_their_node() {
     same "$(seen salloc --quiet --nodes 1 --ntasks 2 --gpus-per-task 1 "${show[@]}")" 2
     same "$(seen salloc --quiet --nodes 2 --ntasks 3 --gpus-per-task 1 "${show[@]}")" '1 2'
     same "$(seen salloc --quiet --nodes 2 --ntasks 2 --gpus 3 "${show[@]}")" '1 2'
-    same "$(seen salloc --quiet --nodes 2 --ntasks 4 --gres gpu:1 "${show[@]}")" '1 1'
+    same "$(seen salloc --quiet --nodes 2 --ntasks 4 --gres gpu:mock:1 "${show[@]}")" '1 1'
     same "$(seen salloc --quiet --nodes 2 --ntasks 4 --ntasks-per-gpu 1 "${show[@]}")" '2 2'
     same "$(seen salloc --quiet --nodes 2 --ntasks 4 --gpus-per-node 2 --gpu-bind single:1 "${show[@]}")" '2 2'
     same "$(seen salloc --quiet --nodes 2 --ntasks 2 "${show[@]}")" '0 0'

@@ -5,6 +5,7 @@ use std::process::{Command, Stdio};
 use super::{Host, Slots, excerpt, parse_count};
 
 const NODES_MAX: usize = 1 << 17;
+const NO_DEVICES: &str = "--gres=none";
 
 /// The allocation that this process is in, if any.
 pub fn allocation() -> Option<Result<Vec<Slots>, String>> {
@@ -37,7 +38,7 @@ pub fn parse_nodes(nodes: &str) -> Result<Vec<Slots>, String> {
         .collect()
 }
 
-/// For each node, the `--gres` that asks for all of the job's devices there. Empty if the job has none.
+/// For each node, the options of `srun` that ask for all of the job's devices there. Empty if the job has none.
 pub fn devices() -> Result<Vec<(String, String)>, String> {
     let Ok(job) = std::env::var("SLURM_JOB_ID") else { return Ok(Vec::new()) };
     let asked =
@@ -68,17 +69,31 @@ fn parse_devices(job: &str, description: &str) -> Result<Vec<(String, String)>, 
             is_ours = field("JobId=") == Some(job);
         }
         if is_ours && line.trim_start().starts_with("Nodes=") {
-            let request = |entry: &str| match entry.split_once('(') {
+            let counted = |entry: &str| match entry.split_once('(') {
                 Some((name, detail)) => name.to_owned() + detail.strip_prefix("CNT").unwrap_or_default(),
                 None => entry.to_owned(),
             };
-            let request: String = field("GRES=").unwrap_or_default().split(')').map(request).collect();
-            let request = if request.is_empty() { "none".into() } else { request };
+            let request =
+                step_request(&String::from_iter(field("GRES=").unwrap_or_default().split(')').map(counted)));
             let nodes = expand_nodes(field("Nodes=").unwrap_or_default())?;
             devices.extend(nodes.into_iter().map(|node| (node, request.clone())));
         }
     }
-    Ok(if devices.iter().all(|(_, request)| request == "none") { Vec::new() } else { devices })
+    Ok(if devices.iter().all(|(_, request)| request == NO_DEVICES) { Vec::new() } else { devices })
+}
+
+/// Slurm refuses a `--gres` above what the job's poorest node has, so GPUs are asked for with `--gpus`.
+fn step_request(devices: &str) -> String {
+    let devices = devices.split(',').filter(|device| !device.is_empty());
+    let (gpus, others): (Vec<_>, Vec<_>) = devices.partition(|device| device.starts_with("gpu:"));
+    let gpus: u64 =
+        gpus.iter().filter_map(|gpu| gpu.rsplit(':').next()?.parse::<u32>().ok().map(u64::from)).sum();
+    match (gpus, others.join(",").as_str()) {
+        (0, "") => NO_DEVICES.into(),
+        (0, others) => format!("--gres={others}"),
+        (gpus, "") => format!("--gpus={gpus}"),
+        (gpus, others) => format!("--gpus={gpus} --gres={others}"),
+    }
 }
 
 fn too_many() -> String {
@@ -160,6 +175,9 @@ fn each_node_has_its_own_devices() {
     let found = Vec::from_iter(
         parse_devices("7", description).unwrap().iter().map(|(node, gres)| format!("{node}={gres}")),
     );
-    assert_eq!(found, ["n1=gpu:a100:2,nic:1", "n2=gpu:a100:2,nic:1", "n3=gpu:1", "n4=none"]);
+    assert_eq!(
+        found,
+        ["n1=--gpus=2 --gres=nic:1", "n2=--gpus=2 --gres=nic:1", "n3=--gpus=1", "n4=--gres=none"]
+    );
     assert_eq!(parse_devices("7", "JobId=7\n Nodes=n1 CPU_IDs=0 Mem=0 GRES=\n"), Ok(Vec::new()));
 }
