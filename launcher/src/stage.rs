@@ -1,13 +1,14 @@
 //! `--stage`: carries the agent, the programs and the library to hosts that have none of them.
 
-use std::ffi::{OsStr, OsString};
-use std::fs::{self, OpenOptions};
+use std::ffi::OsString;
+use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use crate::agent::program;
 use crate::failure::Failure;
+use crate::hosts::this_host;
 use crate::install::{self, SHARED_LIBRARY};
 use crate::job::App;
 use crate::link::MESSAGE_BYTES_MAX;
@@ -93,22 +94,56 @@ impl Cargo {
 }
 
 /// The folder of a staged agent. The script, the keeper and the agent each remove it as they end, so it
-/// goes even if two of them are killed.
-pub struct Folder(Option<PathBuf>);
+/// goes even if two of them are killed. If all three are, the next staged agent finds its lock free.
+pub struct Folder {
+    path: Option<PathBuf>,
+    _lock: Option<File>,
+}
 
 impl Folder {
     pub fn adopt() -> Self {
         let folder = install::executable().ok().and_then(|agent| Some(agent.parent()?.to_owned()));
-        let is_ours = |name: &OsStr| name.as_encoded_bytes().starts_with(FOLDER_PREFIX.as_bytes());
         let is_fresh = |path: &Path| fs::read_dir(path).is_ok_and(|entries| entries.count() == 1);
-        Self(folder.filter(|path| path.file_name().is_some_and(is_ours) && is_fresh(path)))
+        let path = folder.filter(|path| is_staging_folder(path) && is_fresh(path));
+        // A shared folder need not share its locks between hosts.
+        let name = format!("in-use-on-{}", this_host().name);
+        let lock = path.as_ref().and_then(|path| lock(path, &name).ok());
+        path.iter().for_each(|path| _ = remove_abandoned(path, &name));
+        Self { path, _lock: lock }
     }
 }
 
 impl Drop for Folder {
     fn drop(&mut self) {
-        self.0.iter().for_each(|path| _ = fs::remove_dir_all(path));
+        self.path.iter().for_each(|path| _ = fs::remove_dir_all(path));
     }
+}
+
+fn is_staging_folder(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(FOLDER_PREFIX.as_bytes()))
+}
+
+/// The file gets its name only once it is locked.
+fn lock(folder: &Path, name: &str) -> io::Result<File> {
+    let file = File::create(folder.join("lock"))?;
+    file.lock()?;
+    fs::rename(folder.join("lock"), folder.join(name)).map(|()| file)
+}
+
+/// Removes this user's folders beside `own` whose lock nobody holds.
+fn remove_abandoned(own: &Path, lock: &str) -> io::Result<()> {
+    let user = own.metadata()?.uid();
+    for path in fs::read_dir(own.join(".."))?.flatten().map(|entry| entry.path()) {
+        let is_ours = is_staging_folder(&path)
+            && path.file_name() != own.file_name()
+            && path.symlink_metadata().is_ok_and(|folder| folder.is_dir() && folder.uid() == user);
+        if is_ours
+            && File::options().write(true).open(path.join(lock)).is_ok_and(|file| file.try_lock().is_ok())
+        {
+            let _ = fs::remove_dir_all(path);
+        }
+    }
+    Ok(())
 }
 
 pub struct Unpacked {

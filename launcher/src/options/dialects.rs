@@ -77,7 +77,7 @@ const TABLE: &[(&str, Effect)] = &[
     ("I_MPI_PIN_ORDER", Read(intel_order)),
     ("I_MPI_PIN_PROCESSOR_EXCLUDE_LIST", Refused("use -bind-to user:CPUS")),
     ("I_MPI_PIN", Off("bind-to none")),
-    // Reaching other hosts. Slurm sets Hydra's launcher to `slurm` in every job, so the others go after it.
+    // Reaching other hosts
     ("HYDRA_BOOTSTRAP I_MPI_HYDRA_BOOTSTRAP HYDRA_LAUNCHER plm", Value("launcher")),
     (
         "HYDRA_BOOTSTRAP_EXEC I_MPI_HYDRA_BOOTSTRAP_EXEC HYDRA_LAUNCHER_EXEC rsh_agent plm_rsh_agent",
@@ -193,7 +193,10 @@ impl Variables {
             TABLE.iter().flat_map(|&(names, effect)| names.split(' ').map(move |name| (name, effect)))
         {
             let Some((spelt, value)) = self.get(name) else { continue };
-            if is_pinning_off && name.starts_with("I_MPI_PIN_") {
+            // Slurm sets both of these in every job, and the user may have changed just one.
+            let is_slurms =
+                name == "I_MPI_HYDRA_BOOTSTRAP" && value == "slurm" && site.reach.launcher.is_some();
+            if is_slurms || is_pinning_off && name.starts_with("I_MPI_PIN_") {
                 continue;
             }
             let text = value.to_string_lossy();

@@ -60,6 +60,25 @@ fn staging_brings_the_program_and_the_library_and_removes_them() {
 }
 
 #[test]
+fn staging_removes_what_a_killed_job_has_left_but_not_a_running_jobs_files() {
+    let rig = Rig::new();
+    let folders = || std::fs::read_dir(rig.path.join("tmp")).unwrap().count();
+    let first = rig.job("--stage -H a", "echo >up; exec sleep 600").spawn().unwrap();
+    rig.await_lines("up", 1);
+    rig.run("--stage -H a", "").lines();
+    assert_eq!(folders(), 1);
+    let processes = rig.processes();
+    for signal in [Signal::SIGSTOP, Signal::SIGKILL] {
+        processes.iter().for_each(|&process| _ = nix::sys::signal::kill(process, signal));
+    }
+    finish(first);
+    crate::rig::eventually("the job to die", || rig.processes().is_empty());
+    assert_eq!(folders(), 1);
+    rig.run("--stage -H a", "").lines();
+    rig.assert_nothing_left();
+}
+
+#[test]
 fn a_host_that_cannot_be_started_is_named_with_the_cause() {
     let rig = Rig::new();
     for (options, phrases) in [
