@@ -1,4 +1,4 @@
-//! The start of Linux's `/proc/PID/stat`, which both the launcher and the ranks read.
+//! Parts of Linux's `/proc/PID/stat`, which both the launcher and the ranks read.
 
 /// What the kernel says of a process or a thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -12,6 +12,12 @@ pub struct Stat {
     pub is_io_worker: bool,
     /// The id of its parent.
     pub parent: i32,
+    /// The id of its process group.
+    pub group: i32,
+    /// The id of its session.
+    pub session: i32,
+    /// It ignores `SIGHUP`, as under `nohup`.
+    pub ignores_hangup: bool,
 }
 
 impl Stat {
@@ -24,16 +30,22 @@ impl Stat {
     pub fn parse(contents: &[u8]) -> Option<Self> {
         const PF_EXITING: u32 = 0x4;
         const PF_IO_WORKER: u32 = 0x10;
-        // The name, in parentheses, may hold anything. Then come state, parent, four others and flags.
+        // The name, in parentheses, may hold anything. Then come state, parent, group and session.
         let after_name = contents.rsplit(|&byte| byte == b')').next()?;
         let mut fields = core::str::from_utf8(after_name).ok()?.split_ascii_whitespace();
         let (state, parent) = (fields.next()?, fields.next()?.parse().ok()?);
-        let flags: u32 = fields.nth(4)?.parse().ok()?;
+        let (group, session) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
+        // Fields 9 and 33 in proc_pid_stat(5).
+        let flags: u32 = fields.nth(2)?.parse().ok()?;
+        let ignored_signals: u64 = fields.nth(23).and_then(|mask| mask.parse().ok()).unwrap_or(0);
         Some(Self {
             is_stopped: state.eq_ignore_ascii_case("t"),
             is_exiting: flags & PF_EXITING != 0,
             is_io_worker: flags & PF_IO_WORKER != 0,
             parent,
+            group,
+            session,
+            ignores_hangup: ignored_signals & 1 != 0,
         })
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod cpus;
 mod keeper;
+mod orphans;
 pub mod pmi;
 pub mod program;
 mod ranks;
@@ -9,6 +10,7 @@ mod streams;
 
 use std::fs::File;
 use std::io;
+use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -17,56 +19,80 @@ use nix::sys::signal::Signal;
 use nix::unistd::{self, Pid};
 
 use crate::branches::Branches;
-use crate::failure::{Failure, signal_name};
-use crate::hang::Witness;
-use crate::job::{HostId, Job, LINK_TIMEOUT_DEFAULT};
-use crate::link::{Down, Inbox, OUTPUT_WINDOW, Outbox, Up};
-use crate::sys::{self, Reaped, Signals, Ticker, Watch};
+use crate::failure::Failure;
+use crate::hang::{Sighting, Witness};
+use crate::job::{HostId, Job};
+use crate::link::liveness::{self, Network, SUSPICIOUS_SILENCE};
+use crate::link::{Down, Inbox, OUTPUT_WINDOW, Outbox, Stop, Up};
+use crate::sys::{self, Caught, Reaped, Signals, Ticker, Watch};
+use orphans::{Ending, Orphans};
 use ranks::Ranks;
 
-/// How long the processes that the ranks leave behind may go on, such as a `tee` that is catching up.
-const STRAGGLER_GRACE: Duration = Duration::from_millis(500);
+/// A signal from the head within this time is the one that Slurm has given the ranks already.
+const SLURM_ECHO: Duration = Duration::from_secs(2);
+/// How often ranks that are left to finish are checked on.
+const FINISH_PERIOD: Duration = Duration::from_millis(100);
 
 /// Serves as the agent of the head that forked this process, and gives the exit status.
 pub fn serve_local(link: OwnedFd, stderr: OwnedFd) -> u8 {
     let (head_group, this) = (unistd::getpgrp(), Pid::from_raw(0));
     // In a group of our own, we outlive a SIGKILL to the head's, and can clean up.
     let _ = (unistd::dup2_stdout(&stderr), unistd::dup2_stderr(&stderr), unistd::setpgid(this, this));
-    keeper::guard(|| serve(Parent::new(link.try_clone()?, link)?, Some(head_group)))
+    keeper::guard(|keeper| serve(Parent::new(link.try_clone()?, link)?, keeper, Some(head_group)))
 }
 
 /// Serves as an agent whose link is its standard input and output, and gives the exit status.
 pub fn serve_remote() -> u8 {
-    keeper::guard(|| {
-        serve(Parent::new(sys::duplicate(io::stdin())?.into(), sys::duplicate(io::stdout())?.into())?, None)
+    sys::heed_hangup();
+    keeper::guard(|keeper| {
+        serve(
+            Parent::new(sys::duplicate(io::stdin())?.into(), sys::duplicate(io::stdout())?.into())?,
+            keeper,
+            None,
+        )
     })
 }
 
 /// `head_group` is the head's process group, if this agent was forked from it.
-fn serve(mut parent: Parent, head_group: Option<Pid>) -> io::Result<()> {
+fn serve(mut parent: Parent, keeper: Pid, head_group: Option<Pid>) -> io::Result<()> {
     let signals = Signals::catch()?;
     let (job, host, below) = parent.await_start()?;
-    parent.silence_max = (!job.host(host).is_local).then_some(job.link_timeout);
+    if !job.host(host).is_local {
+        let [theirs, ours] = liveness::addresses(job.starter.use_srun);
+        (parent.silence_max, parent.address) = (Some(job.link_timeout), theirs);
+        ours.iter().for_each(|address| parent.send(&Up::Address { address: address.to_string() }));
+    }
+    let mut spares_detached = false;
     let mut messages = Vec::new();
     let started = Branches::start(&job, &below)
         .and_then(|branches| Ok((branches, Ranks::new(&job, host, head_group, &mut messages)?)));
     match started {
         Ok((branches, ranks)) => {
-            let (name, witness) = (job.host(host).to_string(), Witness::new(&job, host));
+            let grace = Duration::from_secs(job.grace.into());
             let mut agent = Agent {
-                name,
+                host,
+                keeper,
                 parent,
                 branches,
                 ranks,
-                witness,
+                orphans: Orphans::new(job.host(host).to_string(), grace, head_group),
+                witness: Witness::new(&job, host),
+                job,
                 messages,
-                is_suspended: false,
-                end: End::Running,
+                from_slurm: Vec::new(),
+                finish: None,
+                suspended_at: None,
+                is_idle: false,
+                is_dismissed: false,
             };
             agent.run(&signals)?;
-            parent = agent.parent;
+            (parent, spares_detached) =
+                (agent.parent, agent.is_dismissed && agent.ranks.ending == Ending::Natural);
         }
         Err(failure) => parent.send(&Up::Failed { failure }),
+    }
+    if !spares_detached {
+        keeper::kill_descendants();
     }
     parent.send(&Up::Done);
     while !parent.flush() {
@@ -87,6 +113,8 @@ struct Parent {
     ticker: Ticker,
     /// In ticks; `None` while no heartbeats are due.
     silence_max: Option<u32>,
+    /// Without it, only the end of the link tells that the other host is lost.
+    address: Option<IpAddr>,
     scratch: Vec<u8>,
 }
 
@@ -101,7 +129,8 @@ impl Parent {
             outbox,
             credit: OUTPUT_WINDOW,
             ticker: Ticker::new(),
-            silence_max: Some(LINK_TIMEOUT_DEFAULT),
+            silence_max: None,
+            address: None,
             scratch: vec![0; 1 << 17],
         })
     }
@@ -146,6 +175,10 @@ impl Parent {
         let ticked = self.ticker.struck();
         if ticked {
             self.inbox.silence += 1;
+            let is_unanswered = |address| Network::new().is_answered(Some(address), &[]) == Some(false);
+            if self.inbox.silence >= SUSPICIOUS_SILENCE && !self.address.is_some_and(is_unanswered) {
+                self.inbox.silence = 0;
+            }
             if self.outbox.is_empty() && self.silence_max.is_some() {
                 self.outbox.send(&Up::Heartbeat);
             }
@@ -157,43 +190,50 @@ impl Parent {
     }
 }
 
-/// The steps after the last rank and the last branch have ended.
-#[derive(Clone, Copy, PartialEq)]
-enum End {
-    Running,
-    /// Other processes remain, and are killed at this time.
-    Stragglers(Instant),
-    /// Only unread output remains.
-    Draining,
+/// The time that ranks are left after another has finalized and failed.
+struct Finish {
+    /// For those that have not finalized by then.
+    deadline: Instant,
+    next_check: Instant,
 }
 
 struct Agent {
-    name: String,
+    job: Rc<Job>,
+    host: HostId,
+    keeper: Pid,
     parent: Parent,
     branches: Branches,
     ranks: Ranks,
+    orphans: Orphans,
     witness: Witness,
     /// On their way to the parent.
     messages: Vec<Up>,
-    is_suspended: bool,
-    end: End,
+    /// The signals that Slurm has sent to every process here, and when.
+    from_slurm: Vec<(Signal, Instant)>,
+    finish: Option<Finish>,
+    suspended_at: Option<Instant>,
+    /// As the head was last told.
+    is_idle: bool,
+    is_dismissed: bool,
 }
 
 impl Agent {
     fn run(&mut self, signals: &Signals) -> io::Result<()> {
-        let silence_max = self.parent.silence_max;
         loop {
             while let Some(message) = self.parent.next()? {
                 self.obey(message);
             }
-            self.parent.silence_max = silence_max.filter(|_| !self.is_suspended);
-            if !self.is_suspended {
+            if self.suspended_at.is_none() {
                 self.ranks.advance(&mut self.messages);
             }
             if self.ranks.all_ended() {
                 self.witness.vacate(&mut self.messages);
+                self.attend_to_orphans();
             }
-            let is_done = self.wind_down();
+            self.report_idleness();
+            let is_done = self.has_only_output()
+                && self.parent.credit > 0
+                && !self.ranks.output.read(&mut self.messages);
             self.messages.drain(..).for_each(|message| self.parent.send(&message));
             if is_done {
                 return Ok(());
@@ -204,11 +244,11 @@ impl Agent {
             if watch.found(signals) {
                 self.handle_signals(signals);
             }
-            if ticked && !self.is_suspended {
+            if ticked {
                 self.branches.tick(&mut self.messages);
             }
             self.hear_reports();
-            let is_due = ticked || self.witness.deadline().is_some_and(|at| at <= Instant::now());
+            let is_due = ticked || self.witness.deadline().is_some_and(|at| at <= sys::now());
             if is_due && !self.ranks.all_ended() {
                 self.witness.look(&self.ranks.roll(), &mut self.messages);
             }
@@ -229,17 +269,18 @@ impl Agent {
         self.ranks.watch(&mut watch, has_credit);
         watch.readable(signals);
         watch.until(self.witness.deadline());
-        watch.until(match self.end {
-            End::Running => self.ranks.deadline().filter(|_| !self.is_suspended),
-            End::Stragglers(deadline) => Some(deadline),
-            End::Draining => has_credit.then(Instant::now),
-        });
+        watch.until(self.ranks.deadline().filter(|_| self.suspended_at.is_none()));
+        watch.until(self.orphans.deadline());
+        watch.until(self.finish.as_ref().map(|finish| finish.next_check));
+        watch.until((has_credit && self.has_only_output()).then(sys::now));
         self.parent.wait(watch)
     }
 
     fn obey(&mut self, message: Down) {
-        if !matches!(message, Down::Heartbeat | Down::Stdin { .. } | Down::Credit { .. }) {
-            self.branches.broadcast(&message);
+        match message {
+            Down::Heartbeat | Down::Stdin { .. } | Down::Credit { .. } => {}
+            Down::Name { rank, .. } => self.branches.send_towards(rank, &message),
+            _ => self.branches.broadcast(&message),
         }
         match message {
             Down::Put { key, value } => self.ranks.pmi.store(key, value),
@@ -252,27 +293,61 @@ impl Agent {
             }
             Down::Stdin { bytes } => self.ranks.stdin.push(bytes),
             Down::Credit { bytes } => self.parent.credit += i64::from(bytes),
+            Down::Name { rank, answer } => self.ranks.pmi.answer(rank, &answer),
             Down::Signal { number } => {
-                Signal::try_from(number).into_iter().for_each(|signal| self.ranks.signal(signal))
+                self.undelivered(number).into_iter().for_each(|it| self.ranks.signal(it))
             }
-            Down::Stop { number, from_terminal } => {
-                let signal = Signal::try_from(number).unwrap_or(Signal::SIGTERM);
-                self.ranks.stop(signal, from_terminal, &mut self.messages);
+            Down::Stop { stop } => self.stop(stop),
+            Down::Finish => {
+                let now = sys::now();
+                self.finish = Some(Finish {
+                    deadline: now + Duration::from_secs(self.job.grace.into()),
+                    next_check: now,
+                });
             }
-            Down::Suspend | Down::Resume => {
-                self.is_suspended = matches!(message, Down::Suspend);
-                self.ranks.signal(if self.is_suspended { Signal::SIGSTOP } else { Signal::SIGCONT });
+            Down::Dismiss => self.is_dismissed = true,
+            Down::Suspend => {
+                self.suspended_at = Some(sys::now());
+                self.ranks.signal(Signal::SIGSTOP);
+            }
+            Down::Resume => {
+                let pause = self.suspended_at.take().map_or(Duration::ZERO, |at| sys::now() - at);
+                self.ranks.postpone(pause);
+                self.finish.iter_mut().for_each(|finish| finish.deadline += pause);
+                self.ranks.signal(Signal::SIGCONT);
             }
             Down::Heartbeat | Down::Job { .. } | Down::Start { .. } => {}
         }
     }
 
+    /// The signal of this number, unless the ranks have just had it from Slurm.
+    fn undelivered(&mut self, number: i32) -> Option<Signal> {
+        self.from_slurm.retain(|&(_, at)| sys::now() < at + SLURM_ECHO);
+        Signal::try_from(number).ok().filter(|&signal| self.from_slurm.iter().all(|&(had, _)| had != signal))
+    }
+
+    fn stop(&mut self, stop: Stop) {
+        // A second signal could cut short what the first has begun.
+        let signal = self.undelivered(stop.number).filter(|_| self.ranks.ending == Ending::Natural);
+        self.orphans.stop(signal.filter(|_| stop.has_grace), self.ranks.groups(), &self.branches);
+        self.ranks.stop(stop, signal, &mut self.messages);
+        (self.finish, self.suspended_at) = (None, None);
+    }
+
     fn handle_signals(&mut self, signals: &Signals) {
-        while let Some(caught) = signals.next() {
-            if matches!(caught.signal, Signal::SIGHUP | Signal::SIGINT | Signal::SIGQUIT | Signal::SIGTERM) {
-                let number = caught.signal as i32;
-                let line = format!("the agent on host {} got {}", self.name, signal_name(number));
-                self.messages.push(Up::Failed { failure: Failure::signal(number, line) });
+        while let Some(Caught { signal, from_slurm, .. }) = signals.next() {
+            match signal {
+                Signal::SIGCHLD => self.orphans.reconsider(),
+                Signal::SIGTSTP | Signal::SIGTTIN | Signal::SIGURG => {}
+                _ if Pid::parent() != self.keeper => {
+                    let line = format!("lost host {}: its keeper was killed", self.job.host(self.host));
+                    self.messages.push(Up::Failed { failure: Failure::launch(line) });
+                }
+                _ => {
+                    self.from_slurm.extend(from_slurm.then(|| (signal, sys::now())));
+                    let from_slurm = from_slurm || self.job.starter.use_srun;
+                    self.messages.push(Up::Signalled { host: self.host, number: signal as i32, from_slurm });
+                }
             }
         }
         while let Reaped::Ended(process, status) = sys::reap() {
@@ -281,26 +356,42 @@ impl Agent {
         }
     }
 
-    /// Tells whether nothing is left to run or to send.
-    fn wind_down(&mut self) -> bool {
-        if !(self.ranks.all_ended() && self.branches.is_empty()) {
-            return false;
+    fn attend_to_orphans(&mut self) {
+        if self.parent.credit <= 0 && self.ranks.ending == Ending::Natural {
+            self.orphans.postpone();
         }
-        let (now, has_credit) = (Instant::now(), self.parent.credit > 0);
-        self.end = match self.end {
-            End::Draining => End::Draining,
-            _ if !keeper::has_children() => End::Draining,
-            End::Running => End::Stragglers(now + STRAGGLER_GRACE),
-            // A straggler whose output we are holding up has not had its chance.
-            End::Stragglers(_) if !has_credit && !self.ranks.is_stopping() => {
-                End::Stragglers(now + STRAGGLER_GRACE)
+        let ending = if self.ranks.awaits_stop() { Ending::Failed } else { self.ranks.ending };
+        let line = self.orphans.advance(ending, self.ranks.output.is_open(), &self.branches);
+        self.messages.extend(line.map(|line| Up::Notice { line }));
+    }
+
+    fn report_idleness(&mut self) {
+        let now = sys::now();
+        let is_idle = match &mut self.finish {
+            finish if self.ranks.all_ended() => {
+                *finish = None;
+                self.orphans.are_settled
             }
-            End::Stragglers(deadline) if now < deadline => self.end,
-            End::Stragglers(_) => {
-                keeper::kill_descendants();
-                End::Draining
+            Some(finish) if now < finish.next_check => return,
+            Some(finish) => {
+                finish.next_check = now + FINISH_PERIOD;
+                self.ranks.roll().iter().enumerate().all(|(local_rank, rank)| match rank.sighting {
+                    Sighting::Ended => true,
+                    Sighting::Finalized => false,
+                    _ => now >= finish.deadline || self.witness.is_waiting(local_rank),
+                })
             }
+            None => false,
         };
-        self.end == End::Draining && has_credit && !self.ranks.output.read(&mut self.messages)
+        if std::mem::replace(&mut self.is_idle, is_idle) != is_idle {
+            self.messages.push(Up::Idle { host: self.host, is_idle });
+        }
+    }
+
+    /// Whether nothing is left to do but to pass on unread output.
+    fn has_only_output(&self) -> bool {
+        let awaits_verdict =
+            self.orphans.are_detached && self.ranks.ending == Ending::Natural && !self.is_dismissed;
+        self.ranks.all_ended() && self.orphans.are_settled && self.branches.is_empty() && !awaits_verdict
     }
 }

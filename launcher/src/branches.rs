@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io;
+use std::net::IpAddr;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::ExitStatus;
@@ -13,20 +14,25 @@ use nix::unistd::Pid;
 
 use crate::agent::{self, program};
 use crate::failure::{self, Failure};
-use crate::job::{HostId, Job, WorldId};
+use crate::job::{HostId, Job, Rank, WorldId};
+use crate::link::liveness::{self, Network, SUSPICIOUS_SILENCE};
 use crate::link::{self, Down, Inbox, OUTPUT_WINDOW, Outbox, Up};
 use crate::options::AGENT_OPTION;
 use crate::stage;
 use crate::sys::{self, Group, Spawn, Spawner, Watch, c_string};
 
-/// Once the job is ending, a link may be silent for only this many seconds.
+/// Once the ranks are being killed, a link may be silent for only this many seconds.
 const STOPPING_SILENCE: u32 = 5;
+/// After this many seconds, the user is told that `srun` has not started an agent yet.
+const SRUN_NOTICE_DELAY: u32 = 10;
 const COMPLAINT_BYTES_MAX: usize = 1024;
 
 pub struct Branches {
     job: Rc<Job>,
     branches: Vec<Branch>,
     silence_max: u32,
+    /// The job has failed, and does not wait for a host that is paused.
+    is_killing: bool,
     scratch: Vec<u8>,
 }
 
@@ -40,6 +46,9 @@ enum State {
 
 struct Branch {
     host: HostId,
+    /// In rising order.
+    below: Vec<HostId>,
+    address: Option<IpAddr>,
     /// The remote shell, or the local keeper.
     process: Pid,
     state: State,
@@ -63,6 +72,7 @@ impl Branches {
             job: job.clone(),
             branches: Vec::new(),
             silence_max: job.link_timeout,
+            is_killing: false,
             scratch: vec![0; 1 << 17],
         };
         if hosts.is_empty() {
@@ -120,6 +130,10 @@ impl Branches {
         self.branches.is_empty()
     }
 
+    pub fn has_process(&self, process: Pid) -> bool {
+        self.branches.iter().any(|branch| branch.process == process)
+    }
+
     pub fn all_connected(&self) -> bool {
         self.branches.iter().all(|branch| branch.state != State::Connecting)
     }
@@ -127,8 +141,10 @@ impl Branches {
     pub fn broadcast(&mut self, message: &Down) {
         let listening = self.branches.iter_mut().filter(|branch| branch.state != State::Over);
         listening.for_each(|branch| branch.outbox.send(message));
-        if let Down::Stop { .. } = message {
-            self.silence_max = self.silence_max.min(STOPPING_SILENCE);
+        if let Down::Stop { stop } = message {
+            self.is_killing = !stop.has_grace;
+            self.silence_max =
+                self.job.link_timeout.min(if self.is_killing { STOPPING_SILENCE } else { u32::MAX });
             for branch in &mut self.branches {
                 if branch.state == State::Connecting && !self.job.host(branch.host).is_local {
                     branch.abandon();
@@ -137,11 +153,13 @@ impl Branches {
         }
     }
 
-    /// Sends to the agent of rank 0, whose host comes first and so is never below another.
-    pub fn send_to_first(&mut self, message: &Down) {
-        let first =
-            self.branches.iter_mut().find(|branch| branch.host.index == 0 && branch.state != State::Over);
-        first.into_iter().for_each(|branch| branch.outbox.send(message));
+    /// Sends towards the agent of `rank`, if that is below this process.
+    pub fn send_towards(&mut self, rank: Rank, message: &Down) {
+        let Some(host) = self.job.placement.get(rank.number as usize) else { return };
+        let leads_there =
+            |branch: &&mut Branch| branch.host == *host || branch.below.binary_search(host).is_ok();
+        let branch = self.branches.iter_mut().find(leads_there).filter(|branch| branch.state != State::Over);
+        branch.into_iter().for_each(|branch| branch.outbox.send(message));
     }
 
     /// Lets the agents send more output.
@@ -184,15 +202,30 @@ impl Branches {
         }
     }
 
-    /// Sends heartbeats, and gives up on agents whose own have stopped.
+    /// Sends heartbeats, and gives up on hosts that do not answer.
     pub fn tick(&mut self, messages: &mut Vec<Up>) {
+        let network = Network::new();
         for branch in self.branches.iter_mut().filter(|branch| !self.job.host(branch.host).is_local) {
             branch.inbox.silence += 1;
             if branch.state == State::Over || branch.inbox.closed {
                 if branch.inbox.silence > 1 {
                     let _ = kill(branch.process, Signal::SIGKILL);
                 }
-            } else if branch.inbox.silence > self.silence_max {
+                continue;
+            }
+            // A node's prolog has no time limit, and `srun` ends if the step cannot start.
+            if branch.state == State::Connecting && self.job.starter.use_srun {
+                if branch.inbox.silence == SRUN_NOTICE_DELAY {
+                    let host = self.job.host(branch.host);
+                    let line = format!("waiting for srun to start on {host}; its prolog may be running");
+                    messages.push(Up::Notice { line });
+                }
+                continue;
+            }
+            if branch.inbox.silence >= SUSPICIOUS_SILENCE && !self.is_killing && branch.is_paused(&network) {
+                branch.inbox.silence = 0;
+            }
+            if branch.inbox.silence > self.silence_max {
                 let cause = format!("no answer for {} s (see --link-timeout)", self.silence_max);
                 messages.push(branch.lose(&self.job, &cause));
             } else if branch.state == State::Running {
@@ -261,6 +294,8 @@ impl Branch {
         outbox.send(&Down::Start { host, below: below.to_vec() });
         let branch = Self {
             host,
+            below: below.to_vec(),
+            address: None,
             process: Self::NO_PROCESS,
             state: State::Connecting,
             socket: sys::nonblocking(socket)?,
@@ -272,6 +307,18 @@ impl Branch {
             complaint: Vec::new(),
         };
         Ok((branch, TheirEnds { link: link.into(), stderr: stderr.into() }))
+    }
+
+    /// Whether its silence is that of a process, while the host is there.
+    fn is_paused(&self, network: &Network) -> bool {
+        // A login that hangs is answered for too, so the network has no say before the greeting.
+        let is_running = self.state == State::Running;
+        if let Some(is_answered) = self.address.and_then(|address| network.is_answered(Some(address), &[])) {
+            return is_answered;
+        }
+        let family = liveness::family(self.process);
+        family.iter().any(|&process| sys::inspect(process).is_some_and(|stat| stat.is_stopped))
+            || is_running && network.is_answered(None, &family) == Some(true)
     }
 
     /// Reads once, and tells whether there may be more.
@@ -292,6 +339,7 @@ impl Branch {
             match self.inbox.next()? {
                 None => break,
                 Some(Up::Heartbeat) => {}
+                Some(Up::Address { address }) => self.address = address.parse().ok(),
                 Some(Up::Done) => self.state = State::Over,
                 Some(message) => {
                     self.owed += message.cost();
@@ -322,8 +370,11 @@ impl Branch {
     fn abandon(&mut self) {
         (self.state, self.inbox.silence) = (State::Over, 0);
         if self.process != Self::NO_PROCESS {
-            // Not SIGKILL yet: an `ssh` that is asking for a password must restore the terminal.
-            let _ = kill(self.process, Signal::SIGTERM);
+            // Not SIGKILL yet: an `ssh` that is asking for a password must restore the terminal. A remote
+            // shell is sheltered from SIGTERM, and `srun` takes SIGALRM for a timer of its own.
+            for signal in [Signal::SIGTERM, Signal::SIGALRM] {
+                let _ = kill(self.process, signal);
+            }
         }
         // An agent that can still hear takes the end of its link as the end of the job.
         let _ = shutdown(self.socket.as_raw_fd(), Shutdown::Both);

@@ -2,9 +2,11 @@
 
 mod children;
 mod console;
+mod ending;
 mod guest;
 mod hangs;
 mod lines;
+mod names;
 mod world;
 
 use std::collections::BTreeMap;
@@ -13,19 +15,18 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 
-use crate::failure::{Failure, signal_name};
-use crate::job::{Job, WorldId};
+use crate::failure::Failure;
+use crate::job::{Job, Rank, WorldId};
 use crate::link::{Down, Up};
 use crate::plan::Planner;
 use crate::sys::{self, Caught, Reaped, Signals, Ticker, Watch};
 use console::Console;
+use ending::{Ending, Phase};
 use guest::Guest;
 use hangs::TimeLimit;
 use lines::Lines;
+use names::Names;
 use world::{Standing, World};
-
-/// How long the others may go on after a rank has finalized and then failed.
-const TIME_TO_FINISH: Duration = Duration::from_millis(750);
 
 struct Head<'a> {
     planner: Planner<'a>,
@@ -38,11 +39,8 @@ struct Head<'a> {
     throttled_since: Option<Instant>,
     failure: Option<Failure>,
     time_limit: Option<TimeLimit>,
-    stop_at: Option<Instant>,
-    is_stopping: bool,
-    /// The user or the time limit ended the job, so it must not wait for a stalled reader of its output.
-    is_impatient: bool,
-    interrupt: Option<Caught>,
+    ending: Ending,
+    names: Names,
 }
 
 /// Runs `job`, and all that it spawns, to the end. A [guest](guest) is its only rank.
@@ -60,10 +58,8 @@ pub fn run(job: Job, planner: Planner, has_guest: bool) -> Result<u8, Failure> {
         throttled_since: None,
         failure: None,
         time_limit: options.timeout.map(TimeLimit::new),
-        stop_at: None,
-        is_stopping: false,
-        is_impatient: false,
-        interrupt: None,
+        ending: Ending::default(),
+        names: Names::default(),
     };
     head.supervise(&signals);
     head.conclude()
@@ -82,11 +78,11 @@ impl Head<'_> {
             self.worlds.values_mut().for_each(|world| world.receive(&watch));
             if ticker.struck() {
                 self.worlds.values_mut().for_each(World::tick);
-                if self.console.is_stalled() && self.is_impatient {
+                if self.console.is_stalled() && self.is_impatient(sys::now()) {
                     return;
                 }
             }
-            let now = Instant::now();
+            let now = sys::now();
             self.lines.postpone(self.throttled_since.map_or(Duration::ZERO, |since| now - since));
             let heard = self
                 .worlds
@@ -94,7 +90,8 @@ impl Head<'_> {
                 .flat_map(|(&id, world)| world.messages.drain(..).map(move |up| (id, up)));
             Vec::from_iter(heard).into_iter().for_each(|(id, message)| self.handle(id, message, now));
             self.retire_worlds();
-            self.keep_time(now);
+            self.advance_ending(now);
+            self.attend_to_hangs(now);
             self.exchange_with_console(now, &watch);
         }
     }
@@ -105,9 +102,12 @@ impl Head<'_> {
         watch.readable(&self.console);
         self.worlds.values_mut().for_each(|world| world.watch(&mut watch));
         let lines_due = self.lines.deadline().filter(|_| self.throttled_since.is_none());
-        for deadline in
-            [Some(tick), self.time_limit.as_ref().and_then(TimeLimit::deadline), self.stop_at, lines_due]
-        {
+        for deadline in [
+            Some(tick),
+            self.time_limit.as_ref().and_then(TimeLimit::deadline),
+            self.ending.deadline(),
+            lines_due,
+        ] {
             watch.until(deadline);
         }
         watch.wait();
@@ -116,7 +116,6 @@ impl Head<'_> {
 
     /// Tells whether to go on waiting for the job.
     fn handle_signal(&mut self, caught: Caught) -> bool {
-        let number = caught.signal as i32;
         match caught.signal {
             Signal::SIGCHLD => {
                 while let Reaped::Ended(process, status) = sys::reap() {
@@ -126,21 +125,13 @@ impl Head<'_> {
                 }
             }
             Signal::SIGURG => self.want_snapshot(Duration::ZERO),
-            Signal::SIGUSR1 | Signal::SIGUSR2 => self.tell_all(&Down::Signal { number }),
             Signal::SIGTSTP | Signal::SIGTTIN => {
                 self.tell_all(&Down::Suspend);
                 self.worlds.values_mut().for_each(|world| world.branches.flush());
                 sys::take_default_action(caught.signal);
                 self.tell_all(&Down::Resume);
             }
-            // A second Ctrl-C. The agents kill the ranks as soon as their links close.
-            _ if self.interrupt.is_some() && caught.from_terminal => return false,
-            _ => {
-                let line = format!("ended the job on {}", signal_name(number));
-                self.failure.get_or_insert(Failure::signal(number, line));
-                (self.interrupt, self.is_impatient) = (Some(caught), true);
-                self.stop(caught);
-            }
+            _ => return self.take_signal(caught),
         }
         true
     }
@@ -162,38 +153,28 @@ impl Head<'_> {
             Up::Spawn { ticket, request } => self.spawn(id, ticket, request),
             Up::Verdict { ticket, keeps } => self.judge(id, ticket, keeps),
             Up::Still { .. } | Up::Vacated { .. } | Up::Surveyed { .. } => world.inquiry.handle(message),
-            Up::Heartbeat | Up::Done => {}
+            Up::Idle { host, is_idle } => world.note_idleness(host, is_idle),
+            Up::Signalled { host, number, from_slurm } => {
+                let host = world.job.hosts.get(host.index as usize).map(ToString::to_string);
+                if let Ok(signal) = Signal::try_from(number) {
+                    self.pass_on(Caught { signal, from_terminal: false, from_slurm }, host);
+                }
+            }
+            Up::Crashed { line } if self.ending.phase == Phase::Grace => {
+                self.lines.announce(&line);
+                self.terminate();
+            }
+            Up::Name { rank, request } => {
+                world.tell_rank(rank, &Down::Name { rank, answer: self.names.answer((id, rank), request) })
+            }
+            Up::Withdrawn { rank } => self.names.withdraw((id, rank)),
+            Up::Heartbeat | Up::Done | Up::Address { .. } | Up::Crashed { .. } => {}
         }
         if let Some(failure) =
             self.worlds.get(&id).filter(|_| self.failure.is_none()).and_then(World::desertion)
         {
             self.fail_in(id, failure);
         }
-    }
-
-    fn fail(&mut self, failure: Failure) {
-        if failure.after_finalize {
-            self.stop_at.get_or_insert(Instant::now() + TIME_TO_FINISH);
-        } else {
-            self.terminate();
-        }
-        failure.weigh_against(&mut self.failure);
-    }
-
-    fn terminate(&mut self) {
-        self.stop(Caught { signal: Signal::SIGTERM, from_terminal: false });
-    }
-
-    fn stop(&mut self, Caught { signal, from_terminal }: Caught) {
-        self.is_stopping = true;
-        self.worlds.values_mut().for_each(|world| world.stop(signal as i32, from_terminal));
-    }
-
-    fn keep_time(&mut self, now: Instant) {
-        if self.stop_at.take_if(|at| *at <= now).is_some() {
-            self.terminate();
-        }
-        self.attend_to_hangs(now);
     }
 
     fn exchange_with_console(&mut self, now: Instant, watch: &Watch) {
@@ -206,7 +187,7 @@ impl Head<'_> {
             && branches.all_connected()
         {
             while let Some(bytes) = self.console.take_input() {
-                branches.send_to_first(&Down::Stdin { bytes });
+                branches.send_towards(Rank::FIRST, &Down::Stdin { bytes });
             }
         }
         self.lines.advance(now, self.worlds.is_empty());
@@ -226,7 +207,7 @@ impl Head<'_> {
             self.console.write_last(self.lines.last_line(&failure.line));
         }
         // A shell leaves a loop on Ctrl-C only if its command died of the signal.
-        if let Some(Caught { signal: Signal::SIGINT, from_terminal: true }) = self.interrupt {
+        if self.ending.was_ctrl_c() {
             sys::take_default_action(Signal::SIGINT);
         }
         Ok(failure.status)

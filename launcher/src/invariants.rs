@@ -117,7 +117,7 @@ mod tests {
         damage(b"a slots=4 max_slots=8 # x\r\nme@b-1.org:2\n[::1]:3\nfe80::1%eth0\n", hostfile);
         damage(b"n[01-04,7],r[1-2]x[8-9],z\n2(x3),1,4(x6)", slurm_lists);
         let requests = "cmd=init pmi_version=1\ncmd=put key=a value=b\ncmd=barrier_in\ncmd=get key=a\n\
-                        cmd=finalize\ncmd=abort exitcode=3\n";
+                        cmd=publish_name service=s port=p\ncmd=finalize\ncmd=abort exitcode=3\n";
         damage(requests.as_bytes(), pmi_requests);
         let spawn = "mcmd=spawn\ndunlin=1\nnprocs=2\nsizes=1,2\nexecname=a\nargcnt=1\narg1=%20\npreput_num=1\n\
                      preput_key_0=k\npreput_val_0=v\nendcmd\ncmd=dunlin_get_news trial=1\n\

@@ -3,6 +3,7 @@
 //! The agent speaks first, with a greeting line that is searched for, because a login script may print
 //! before it. After that each message is a 32-bit length and a body.
 
+pub mod liveness;
 mod message;
 pub mod wire;
 
@@ -13,11 +14,11 @@ use std::os::fd::AsFd;
 use std::rc::Rc;
 
 use crate::sys::{self, Watch};
-pub use message::{Down, OUTPUT_WINDOW, Stream, Up};
+pub use message::{Down, NameAnswer, NameRequest, OUTPUT_WINDOW, Stop, Stream, Up};
 use wire::Wire;
 
 const GREETING: &str = "dunlin agent, protocol ";
-const PROTOCOL: &str = "4";
+const PROTOCOL: &str = "5";
 const CHATTER_BYTES_MAX: usize = 1 << 20;
 /// The job with its staged files is the largest message.
 pub const MESSAGE_BYTES_MAX: usize = 1 << 30;

@@ -11,9 +11,10 @@ use std::process::ExitStatus;
 
 use dunlin_backends::stat::Stat;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::{ForkResult, Pid};
 
-pub use events::{Caught, Signals, Ticker, Watch, take_default_action};
+pub use events::{Caught, Signals, Ticker, Watch, ends_job, heed_hangup, now, take_default_action};
 pub use spawn::{Group, Spawn, Spawner, c_string};
 
 /// Forks, and gives the child's id to the parent and `None` to the child.
@@ -57,6 +58,12 @@ pub fn reap() -> Reaped {
     }
 }
 
+/// Whether this process has children, running or not.
+pub fn has_children() -> bool {
+    waitid(Id::All, WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT)
+        != Err(nix::Error::ECHILD)
+}
+
 /// Prepares our end of a pipe or socket for an event loop: it will not block, and it leaves the low
 /// numbers free, which keeps [`Spawner::spawn`] cheap.
 pub fn nonblocking(fd: impl Into<OwnedFd>) -> io::Result<File> {
@@ -88,6 +95,23 @@ pub fn read_ready<'a>(mut source: &File, buffer: &'a mut [u8]) -> Option<&'a [u8
 /// What `/proc` says of a process.
 pub fn inspect(pid: Pid) -> Option<Stat> {
     Stat::parse(&std::fs::read(format!("/proc/{pid}/stat")).ok()?)
+}
+
+/// All processes on this host.
+pub fn processes() -> impl Iterator<Item = (Pid, Stat)> {
+    numbered_entries("/proc").map(Pid::from_raw).filter_map(|pid| Some((pid, inspect(pid)?)))
+}
+
+/// The children of this process.
+pub fn children() -> impl Iterator<Item = (Pid, Stat)> {
+    let this = Pid::this().as_raw();
+    processes().filter(move |(_, stat)| stat.parent == this)
+}
+
+/// The name that `ps` shows for a process.
+pub fn name(pid: Pid) -> String {
+    let name = std::fs::read(format!("/proc/{pid}/comm")).unwrap_or_default();
+    String::from_utf8_lossy(name.trim_ascii_end()).into_owned()
 }
 
 /// Whether a debugger, or anything else that traces, is attached to a process.

@@ -13,10 +13,10 @@ use std::os::unix::net::UnixStream;
 use std::rc::Rc;
 
 use super::streams::Poller;
-use crate::failure::Failure;
+use crate::failure::{Blame, Failure};
 use crate::hang::Sighting;
 use crate::job::{Job, Rank};
-use crate::link::{Outbox, Up};
+use crate::link::{NameAnswer, Outbox, Up};
 use crate::spawn::{News, Ticket};
 use crate::{placement, sys};
 pub use session::Phase;
@@ -96,6 +96,14 @@ impl Server {
         }
     }
 
+    /// Passes on the head's answer about a name, if `rank` is on this host.
+    pub fn answer(&mut self, rank: Rank, answer: &NameAnswer) {
+        if let Ok(client) = self.clients.binary_search_by_key(&rank, |client| client.rank) {
+            self.clients[client].session.answer(answer);
+            self.flush(client);
+        }
+    }
+
     pub fn phase(&self, client: usize) -> Phase {
         self.clients[client].session.phase
     }
@@ -150,11 +158,13 @@ impl Server {
     pub fn disconnect(&mut self, client: usize, messages: &mut Vec<Up>) {
         // Reports may come before them.
         (0..READS_TO_CATCH_UP).find(|_| !self.read(client, messages));
-        self.close(client);
+        self.close(client, messages);
     }
 
-    fn close(&mut self, client: usize) {
-        self.clients[client].socket.take().into_iter().for_each(|socket| self.poller.remove(socket));
+    fn close(&mut self, client: usize, messages: &mut Vec<Up>) {
+        let Client { rank, socket, session, .. } = &mut self.clients[client];
+        socket.take().into_iter().for_each(|socket| self.poller.remove(socket));
+        messages.extend(std::mem::take(&mut session.has_published).then_some(Up::Withdrawn { rank: *rank }));
     }
 
     /// Reads once, and tells whether there may be more.
@@ -171,6 +181,7 @@ impl Server {
             match event {
                 Event::Put { key, value } => messages.push(Up::Put { key, value }),
                 Event::Reported { line } => self.reports.push((client, line)),
+                Event::Name { request } => messages.push(Up::Name { rank, request }),
                 Event::Entered => messages.extend(self.enter_barrier()),
                 Event::Spawn { number, request } => {
                     messages.push(Up::Spawn { ticket: Ticket { rank, number }, request })
@@ -184,9 +195,12 @@ impl Server {
             }
         }
         if bytes.is_empty() || failure.is_some() {
-            self.close(client);
+            self.close(client, messages);
         }
-        messages.extend(failure.filter(|_| !self.is_stopping).map(|failure| Up::Failed { failure }));
+        messages.extend(failure.and_then(|failure| match self.is_stopping {
+            false => Some(Up::Failed { failure }),
+            true => (failure.blame == Blame::Abort).then_some(Up::Crashed { line: failure.line }),
+        }));
         !bytes.is_empty()
     }
 

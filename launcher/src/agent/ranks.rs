@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -14,6 +15,7 @@ use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 
 use super::cpus;
+use super::orphans::Ending;
 use super::pmi::{Phase, Server};
 use super::program::{Program, Site, rank_variables};
 use super::streams::{Input, Output};
@@ -21,10 +23,10 @@ use crate::binding::Binder;
 use crate::failure::{Blame, Failure};
 use crate::hang::{Presence, Sighting};
 use crate::job::{HostId, Job, Rank, WorldId};
-use crate::link::{Stream, Up};
+use crate::link::{Stop, Stream, Up};
 use crate::sys::{self, Group, Spawn, Spawner, Watch};
 
-/// The time between the signal that asks ranks to end and the one that kills them.
+/// After a failure, the time between the signal that asks ranks to end and the one that kills them.
 const KILL_GRACE: Duration = Duration::from_secs(1);
 /// How long ranks are started for before the agent attends to those that run.
 const START_SLICE: Duration = Duration::from_millis(10);
@@ -36,6 +38,9 @@ pub struct Ranks {
     pub pmi: Server,
     pub output: Output,
     pub stdin: Input,
+    pub ending: Ending,
+    /// A rank here has failed in a way that ends the job at once.
+    has_failed: bool,
     job: Rc<Job>,
     host: HostId,
     /// Each rank with its app, by local rank.
@@ -88,6 +93,8 @@ impl Ranks {
             pmi: Server::new(job, planned.len() as u32).map_err(on_host)?,
             output: Output::new(job.terminal_output).map_err(on_host)?,
             stdin: Input::default(),
+            ending: Ending::Natural,
+            has_failed: false,
             job: job.clone(),
             host,
             planned,
@@ -125,20 +132,16 @@ impl Ranks {
         roll
     }
 
-    pub fn is_stopping(&self) -> bool {
-        self.pmi.is_stopping
-    }
-
     /// When [`Self::advance`] next has something to do.
     pub fn deadline(&self) -> Option<Instant> {
-        if self.started < self.planned.len() { Some(Instant::now()) } else { self.kill_at }
+        if self.started < self.planned.len() { Some(sys::now()) } else { self.kill_at }
     }
 
     pub fn watch(&self, watch: &mut Watch, may_read_output: bool) {
         watch.readable(&self.pmi.poller);
         self.stdin.watch(watch);
         if may_read_output {
-            watch.readable(&self.output.poller);
+            self.output.watch(watch);
         }
     }
 
@@ -153,8 +156,8 @@ impl Ranks {
 
     /// Starts some more ranks, feeds rank 0, and kills what is overdue.
     pub fn advance(&mut self, messages: &mut Vec<Up>) {
-        let now = Instant::now();
-        while self.started < self.planned.len() && now.elapsed() < START_SLICE {
+        let now = sys::now();
+        while self.started < self.planned.len() && sys::now() < now + START_SLICE {
             match self.start(self.started) {
                 Ok(()) => self.started += 1,
                 Err(error) => {
@@ -165,6 +168,15 @@ impl Ranks {
         }
         self.stdin.flush(messages);
         if self.kill_at.take_if(|at| *at <= now).is_some() {
+            if self.ending != Ending::Failed && !self.running.is_empty() {
+                let (ranks, host, seconds) = (self.running.len(), self.job.host(self.host), self.job.grace);
+                let line = format!(
+                    "killed {ranks} of the ranks on {host}, still running after {seconds} s (see --grace)"
+                );
+                messages.push(Up::Notice { line });
+            }
+            self.running.values_mut().for_each(|running| running.was_stopped = true);
+            self.ending = Ending::Failed;
             self.signal(Signal::SIGKILL);
         }
     }
@@ -217,11 +229,36 @@ impl Ranks {
         self.running.iter().for_each(|(&process, running)| running.signal(process, signal));
     }
 
-    /// Asks the ranks to end, and starts no more.
-    pub fn stop(&mut self, signal: Signal, from_terminal: bool, messages: &mut Vec<Up>) {
+    /// Whether the head's order to stop is on its way.
+    pub fn awaits_stop(&self) -> bool {
+        self.has_failed && self.ending == Ending::Natural
+    }
+
+    /// Discounts a time in which the ranks were suspended.
+    pub fn postpone(&mut self, pause: Duration) {
+        self.kill_at.iter_mut().for_each(|at| *at += pause);
+        if let Ending::Signalled(deadline) = &mut self.ending {
+            *deadline += pause;
+        }
+    }
+
+    /// The process groups that ranks lead.
+    pub fn groups(&self) -> Vec<Pid> {
+        self.running.keys().copied().collect()
+    }
+
+    /// Asks the ranks to end, with `signal` unless they have had it, and starts no more.
+    pub fn stop(&mut self, stop: Stop, signal: Option<Signal>, messages: &mut Vec<Up>) {
         self.pmi.serve(messages);
         self.pmi.is_stopping = true;
-        (self.started, self.kill_at) = (self.planned.len(), Some(Instant::now() + KILL_GRACE));
+        let grace = match stop.has_grace {
+            true => Duration::from_secs(self.job.grace.into()),
+            false if stop.number == Signal::SIGKILL as i32 => Duration::ZERO,
+            false => KILL_GRACE,
+        };
+        let kill_at = sys::now() + grace;
+        self.ending = if stop.has_grace { Ending::Signalled(kill_at) } else { Ending::Failed };
+        (self.started, self.kill_at) = (self.planned.len(), Some(kill_at));
         // Frozen first, no rank sees another die of our signal and reports that as an error.
         self.signal(Signal::SIGSTOP);
         for (&process, running) in &mut self.running {
@@ -229,8 +266,8 @@ impl Ranks {
             running.was_stopped = !sys::inspect(process).is_some_and(|process| process.is_exiting);
             // One that aborted is on its way out, and may still have output to flush.
             let is_told = self.pmi.phase(running.local_rank) == Phase::Aborted
-                || from_terminal && running.shares_terminal;
-            if !is_told {
+                || stop.from_terminal && running.shares_terminal;
+            if let Some(signal) = signal.filter(|_| !is_told) {
                 running.signal(process, signal);
             }
         }
@@ -240,11 +277,15 @@ impl Ranks {
     /// Takes note of a child process that has ended, if it is a rank.
     pub fn reaped(&mut self, process: Pid, status: ExitStatus, messages: &mut Vec<Up>) {
         let Some(Running { local_rank, was_stopped, .. }) = self.running.remove(&process) else { return };
+        if let Ending::Signalled(_) = self.ending {
+            // Its socket stays open, since the signal may have killed only a script around the program.
+            return messages.extend(self.crash(local_rank, status));
+        }
         self.pmi.disconnect(local_rank, messages);
         let (rank, phase) = (self.planned[local_rank].0, self.pmi.phase(local_rank));
         let failure = match phase {
             _ if was_stopped => return,
-            Phase::Aborted => return,
+            Phase::Aborted => return self.has_failed = true,
             Phase::Finalized if !status.success() => Failure {
                 blame: Blame::Certain,
                 after_finalize: true,
@@ -262,7 +303,18 @@ impl Ranks {
                 return;
             }
         };
+        self.has_failed |= !failure.after_finalize;
         messages.push(Up::Failed { failure });
+    }
+
+    /// In the grace period, any other way to end is one that programs choose, and leaves the rest to save.
+    fn crash(&self, local_rank: usize, status: ExitStatus) -> Option<Up> {
+        use Signal::*;
+        let signal = Signal::try_from(status.signal()?).ok()?;
+        let has_crashed = matches!(signal, SIGSEGV | SIGBUS | SIGILL | SIGFPE | SIGABRT | SIGKILL)
+            && self.pmi.phase(local_rank) != Phase::Finalized;
+        let who = self.job.who(self.planned[local_rank].0);
+        has_crashed.then(|| Up::Crashed { line: Failure::ended(&who, status).line })
     }
 }
 

@@ -5,6 +5,7 @@ use std::fs::{File, OpenOptions};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::OpenOptionsExt;
+use std::time::{Duration, Instant};
 
 use nix::fcntl::OFlag;
 use nix::pty;
@@ -17,6 +18,13 @@ use crate::sys::{self, Watch};
 
 /// Pseudo-terminals are few, and shared with everyone who wants to log in.
 const TERMINALS_MAX: usize = 256;
+/// A rank writes each line by itself, and waking the agent costs it far more than the write. So in a flood
+/// of short reads, the agent lets the pipes fill for this long. They take longer to become full.
+const BATCH_DELAY: Duration = Duration::from_micros(200);
+/// A flood is this many reads, each within [`FLOOD_GAP`] of the last.
+const FLOOD_READS: u32 = 64;
+const FLOOD_GAP: Duration = Duration::from_millis(10);
+const PAGE_BYTES: usize = 4096;
 
 /// Many descriptors behind one, each known by a number.
 pub struct Poller(Epoll);
@@ -59,14 +67,28 @@ impl AsFd for Poller {
 pub struct Output {
     pub poller: Poller,
     sources: Vec<(Rank, Stream, Option<File>)>,
+    open_sources: usize,
     terminals_left: usize,
+    last_read: Instant,
+    reads_in_a_row: u32,
+    /// The last read was of lines, and not of the whole blocks that a bulk writer gives.
+    was_short: bool,
     scratch: Vec<u8>,
 }
 
 impl Output {
     pub fn new(use_terminals: bool) -> io::Result<Self> {
         let terminals_left = if use_terminals { TERMINALS_MAX } else { 0 };
-        Ok(Self { poller: Poller::new()?, sources: Vec::new(), terminals_left, scratch: vec![0; 1 << 16] })
+        Ok(Self {
+            poller: Poller::new()?,
+            sources: Vec::new(),
+            open_sources: 0,
+            terminals_left,
+            last_read: sys::now(),
+            reads_in_a_row: 0,
+            was_short: false,
+            scratch: vec![0; 1 << 16],
+        })
     }
 
     /// Opens a stream, and gives the end that the rank writes to.
@@ -79,16 +101,36 @@ impl Output {
         let ours = sys::nonblocking(ours)?;
         self.poller.add(&ours, self.sources.len())?;
         self.sources.push((rank, stream, Some(ours)));
+        self.open_sources += 1;
         Ok(theirs)
+    }
+
+    /// Whether some process may still write.
+    pub fn is_open(&self) -> bool {
+        self.open_sources > 0
+    }
+
+    pub fn watch(&self, watch: &mut Watch) {
+        let next_batch = self.last_read + BATCH_DELAY;
+        if self.was_short && self.reads_in_a_row >= FLOOD_READS && sys::now() < next_batch {
+            watch.until(next_batch);
+        } else {
+            watch.readable(&self.poller);
+        }
     }
 
     /// Reads a bounded amount, and tells whether there was anything.
     pub fn read(&mut self, messages: &mut Vec<Up>) -> bool {
-        let before = messages.len();
+        let (before, now) = (messages.len(), sys::now());
+        self.reads_in_a_row =
+            if now < self.last_read + FLOOD_GAP { self.reads_in_a_row.saturating_add(1) } else { 0 };
+        (self.last_read, self.was_short) = (now, true);
         for number in self.poller.ready::<16>() {
             let (rank, stream, file) = &mut self.sources[number];
             if let Some(bytes) = file.as_ref().and_then(|file| sys::read_ready(file, &mut self.scratch)) {
                 messages.push(Up::Output { rank: *rank, stream: *stream, bytes: bytes.into() });
+                self.was_short &= bytes.len() % PAGE_BYTES != 0 && bytes.len() < 8 * PAGE_BYTES;
+                self.open_sources -= usize::from(bytes.is_empty());
                 file.take_if(|_| bytes.is_empty()).into_iter().for_each(|file| self.poller.remove(file));
             }
         }

@@ -77,6 +77,11 @@ impl Inquiry {
         }
     }
 
+    /// Whether all ranks have ended.
+    pub fn is_vacated(&self) -> bool {
+        self.hosts.iter().all(|&host| host == Host::Vacated)
+    }
+
     pub fn is_taking_snapshot(&self) -> bool {
         self.survey.as_ref().is_some_and(|survey| !survey.confirms)
     }

@@ -79,7 +79,7 @@ impl Witness {
         if self.heard.len() <= local_rank {
             self.heard.resize_with(local_rank + 1, || None);
         }
-        let (place, at) = (&mut self.heard[local_rank], Instant::now());
+        let (place, at) = (&mut self.heard[local_rank], sys::now());
         let times = place.as_ref().map_or(1, |heard| heard.times.saturating_add(1));
         match place {
             Some(heard) if heard.line == line => (heard.at, heard.times) = (at, times),
@@ -93,7 +93,7 @@ impl Witness {
     /// All that the ranks have sent so far must have been [heard](Self::hear).
     pub fn begin_survey(&mut self, number: u32, question: Question, ranks: usize) {
         self.heard.iter_mut().flatten().for_each(|heard| heard.times = 0);
-        let (now, confirms) = (Instant::now(), question == Question::Confirmation);
+        let (now, confirms) = (sys::now(), question == Question::Confirmation);
         let delay = if let Question::Snapshot { milliseconds } = question { milliseconds } else { 0 };
         let next_look = now + Duration::from_millis(delay.into());
         self.survey = Some(Survey { number, confirms, overdue: now + patience(ranks), next_look });
@@ -114,7 +114,7 @@ impl Witness {
 
     /// `ranks` are all of this host's, in order.
     pub fn look(&mut self, ranks: &[Presence], messages: &mut Vec<Up>) {
-        let (now, host) = (Instant::now(), self.host);
+        let (now, host) = (sys::now(), self.host);
         let stillness = self.stillness(ranks, now);
         if std::mem::replace(&mut self.announced, stillness) != stillness {
             messages.push(Up::Still { host, stillness });
@@ -131,6 +131,12 @@ impl Witness {
             messages.push(Up::Surveyed { number, host, sightings: sightings.collect() });
             self.survey = None;
         }
+    }
+
+    /// Whether a rank has said within the last second or so that it waits in MPI, with nothing moving.
+    pub fn is_waiting(&self, local_rank: usize) -> bool {
+        let heard = self.heard.get(local_rank).and_then(Option::as_ref);
+        heard.is_some_and(|heard| sys::now() - heard.at < Duration::from_millis(1300))
     }
 
     fn with_reports<'a>(

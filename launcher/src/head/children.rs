@@ -29,7 +29,7 @@ impl Head<'_> {
         ticket: Ticket,
         request: Request,
     ) -> Result<Vec<u32>, Failure> {
-        let asker = self.worlds.get(&parent).filter(|_| !self.is_stopping);
+        let asker = self.worlds.get(&parent).filter(|_| !self.ending.is_stopping());
         let asker = asker.ok_or_else(|| Failure::launch("the job is ending"))?;
         let standing = if request.is_on_trial {
             Standing::OnTrial { parent, ticket, failure: None }
@@ -72,7 +72,7 @@ impl Head<'_> {
                 };
                 failure.weigh_against(kept);
                 if is_fatal {
-                    world.stop(Signal::SIGTERM as i32, false);
+                    world.terminate(Signal::SIGTERM);
                 }
                 self.report(parent, ticket, News::Failed { line });
             }
@@ -87,7 +87,7 @@ impl Head<'_> {
         if !keeps {
             self.planner.forget_hosts_of(world.job.world);
             world.standing = Standing::Disowned;
-            world.stop(Signal::SIGTERM as i32, false);
+            world.terminate(Signal::SIGTERM);
         } else if let Standing::OnTrial { failure: Some(failure), .. } =
             std::mem::replace(&mut world.standing, Standing::Member)
         {

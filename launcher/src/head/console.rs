@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
@@ -82,7 +82,7 @@ impl Console {
     pub fn write_last(&self, line: Vec<u8>) {
         let (mut stderr, mut watch) = (&self.shared.streams[1], Watch::default());
         watch.writable(stderr);
-        watch.until((!self.is_idle()).then(Instant::now));
+        watch.until((!self.is_idle()).then(sys::now));
         watch.wait();
         if watch.found(stderr) {
             let _ = stderr.write_all(&line);

@@ -44,8 +44,10 @@ impl Guest {
     }
 
     pub fn obey(&mut self, message: &Down) {
-        if let Down::Children { ticket, news } = message {
-            self.pmi.note(*ticket, news.clone());
+        match message {
+            Down::Children { ticket, news } => self.pmi.note(*ticket, news.clone()),
+            Down::Name { rank, answer } => self.pmi.answer(*rank, answer),
+            _ => {}
         }
     }
 }

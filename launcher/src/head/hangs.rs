@@ -7,6 +7,7 @@ use super::world::World;
 use crate::failure::Failure;
 use crate::hang::{self, Finding};
 use crate::job::WorldId;
+use crate::sys;
 
 const TIMED_OUT: u8 = 124;
 const DEADLOCKED: u8 = 125;
@@ -28,7 +29,7 @@ enum Stage {
 
 impl TimeLimit {
     pub fn new(limit: Duration) -> Self {
-        Self { limit, at: Instant::now() + limit, stage: Stage::Ahead }
+        Self { limit, at: sys::now() + limit, stage: Stage::Ahead }
     }
 
     pub fn deadline(&self) -> Option<Instant> {
@@ -59,11 +60,11 @@ impl Head<'_> {
                 time.stage = Stage::Passed;
                 let line = format!("ended the job at its time limit of {} s", time.limit.as_secs_f64());
                 self.failure.get_or_insert(Failure::new(TIMED_OUT, line));
-                self.is_impatient = true;
+                self.ending.impatient_from.get_or_insert(now);
             }
         }
         // Ranks that are being ended show only that.
-        if self.is_stopping {
+        if self.ending.is_stopping() {
             return;
         }
         let stage = self.time_limit.as_ref().map(|time| time.stage);

@@ -1,13 +1,16 @@
 //! The ranks of one `MPI_COMM_WORLD`: the job's first, or some that were spawned.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
+
+use nix::sys::signal::Signal;
 
 use super::guest::Guest;
 use crate::branches::Branches;
 use crate::failure::Failure;
 use crate::hang::Inquiry;
-use crate::job::{Job, Rank, WorldId};
-use crate::link::{Down, Up};
+use crate::job::{HostId, Job, Rank, WorldId};
+use crate::link::{Down, Stop, Up};
 use crate::spawn::Ticket;
 use crate::sys::Watch;
 
@@ -23,7 +26,9 @@ pub struct World {
     in_barrier: u32,
     /// A rank that has ended well, and whether it had called `MPI_Finalize`.
     left: Option<(Rank, bool)>,
+    idle_hosts: BTreeSet<HostId>,
     is_stopping: bool,
+    is_dismissed: bool,
     is_end_known: bool,
 }
 
@@ -50,7 +55,9 @@ impl World {
             messages: Vec::new(),
             in_barrier: 0,
             left: None,
+            idle_hosts: BTreeSet::new(),
             is_stopping: false,
+            is_dismissed: false,
             is_end_known: false,
         })
     }
@@ -83,12 +90,36 @@ impl World {
     pub fn tell(&mut self, message: &Down) {
         self.branches.broadcast(message);
         self.guest.iter_mut().for_each(|guest| guest.obey(message));
+        if let Down::Stop { .. } = message {
+            (self.is_stopping, self.guest) = (true, None);
+        }
     }
 
-    pub fn stop(&mut self, number: i32, from_terminal: bool) {
-        if !std::mem::replace(&mut self.is_stopping, true) {
-            self.branches.broadcast(&Down::Stop { number, from_terminal });
-            self.guest = None;
+    pub fn tell_rank(&mut self, rank: Rank, message: &Down) {
+        self.branches.send_towards(rank, message);
+        self.guest.iter_mut().for_each(|guest| guest.obey(message));
+    }
+
+    /// Ends it as after a failure.
+    pub fn terminate(&mut self, signal: Signal) {
+        self.tell(&Down::Stop {
+            stop: Stop { number: signal as i32, from_terminal: false, has_grace: false },
+        });
+    }
+
+    pub fn note_idleness(&mut self, host: HostId, is_idle: bool) {
+        _ = if is_idle { self.idle_hosts.insert(host) } else { self.idle_hosts.remove(&host) };
+    }
+
+    /// Whether no host has anything left that is worth waiting for.
+    pub fn is_idle(&self) -> bool {
+        self.branches.is_empty() || self.idle_hosts.len() == self.job.hosts.len()
+    }
+
+    /// Only for a job in which nothing has failed.
+    pub fn dismiss_if_idle(&mut self) {
+        if self.is_idle() && !std::mem::replace(&mut self.is_dismissed, true) {
+            self.branches.broadcast(&Down::Dismiss);
         }
     }
 

@@ -23,6 +23,35 @@ wire! {
 }
 
 wire! {
+    /// An order to end the ranks: with this signal, and with `SIGKILL` if they outlast it.
+    #[derive(Clone, Copy)]
+    pub struct Stop {
+        pub number: i32,
+        pub from_terminal: bool,
+        /// The signal came from outside, so the ranks get the job's grace period.
+        pub has_grace: bool,
+    }
+}
+
+wire! {
+    /// What a rank asks of the job's published names.
+    #[derive(Debug, PartialEq)]
+    pub enum NameRequest {
+        0 => Publish { service: String, port: String },
+        1 => Unpublish { service: String },
+        2 => LookUp { service: String },
+    }
+}
+
+wire! {
+    pub enum NameAnswer {
+        0 => Done,
+        1 => Found { port: String },
+        2 => Refused { cause: String },
+    }
+}
+
+wire! {
     /// From the head towards the agents.
     pub enum Down {
         0 => Heartbeat,
@@ -37,12 +66,16 @@ wire! {
         5 => Stdin { bytes: Box<[u8]> },
         6 => Credit { bytes: u32 },
         7 => Signal { number: i32 },
-        /// End the job: send the ranks this signal, and kill those that outlast it.
-        8 => Stop { number: i32, from_terminal: bool },
-        /// Stop the ranks, and expect no heartbeat until they are resumed.
+        /// A later one only moves the time of the kill.
+        8 => Stop { stop: Stop },
         9 => Suspend,
         10 => Resume,
         11 => Survey { number: u32, question: Question },
+        /// A rank has failed after finalizing. From now on, ranks that are stuck count as [idle](Up::Idle).
+        12 => Finish,
+        /// All has gone well, so detached processes may run on.
+        13 => Dismiss,
+        14 => Name { rank: Rank, answer: NameAnswer },
         20 => Children { ticket: Ticket, news: News },
     }
 }
@@ -62,13 +95,24 @@ wire! {
         6 => Notice { line: String },
         /// Rank 0 has taken one piece of its input.
         7 => StdinTaken,
-        /// Nothing is left running on this host or below it.
+        /// The agent and those below it have finished.
         8 => Done,
         /// A host has become still, or has moved.
         9 => Still { host: HostId, stillness: Option<Stillness> },
         /// All ranks of a host have ended, and it answers no more surveys.
         10 => Vacated { host: HostId },
         11 => Surveyed { number: u32, host: HostId, sightings: Sightings },
+        /// Whether a host has nothing left that is worth waiting for.
+        12 => Idle { host: HostId, is_idle: bool },
+        /// An agent has caught a signal that is meant for the job.
+        13 => Signalled { host: HostId, number: i32, from_slurm: bool },
+        /// A rank has crashed or aborted in the grace period.
+        14 => Crashed { line: String },
+        /// The address at which the agent was reached. It goes no further than its parent.
+        15 => Address { address: String },
+        16 => Name { rank: Rank, request: NameRequest },
+        /// A rank that has published names has gone.
+        17 => Withdrawn { rank: Rank },
         20 => Spawn { ticket: Ticket, request: Request },
         /// The end of a trial: the children belong to the job, or are to be killed.
         21 => Verdict { ticket: Ticket, keeps: bool },

@@ -1,11 +1,34 @@
 //! What an event loop waits for: descriptors, signals and time.
 
+use std::cell::Cell;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{self, SigHandler, SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::time::TimeSpec;
+use nix::unistd::Pid;
+
+/// The signals that end a job, and those that only go on to the ranks, as warnings of a time limit do.
+const ENDING: [Signal; 4] = [Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM];
+const WARNING: [Signal; 4] = [Signal::SIGUSR1, Signal::SIGUSR2, Signal::SIGXCPU, Signal::SIGALRM];
+
+/// The time, not counting that in which this process was stopped. All time limits go by it, so a job that is
+/// continued finds nothing overdue.
+///
+/// Event loops read it at every [tick](Ticker), so a much longer gap between two readings is a pause.
+pub fn now() -> Instant {
+    const MAX_GAP: Duration = Duration::from_millis(1250);
+    thread_local! {
+        /// The last reading: by the clock, and as it was given.
+        static LAST: Cell<Option<(Instant, Instant)>> = const { Cell::new(None) };
+    }
+    let clock = Instant::now();
+    let now = LAST.get().map_or(clock, |(last, given)| given + (clock - last).min(MAX_GAP));
+    LAST.set(Some((clock, now)));
+    now
+}
 
 /// One wait on a few descriptors, built afresh in each turn of a loop.
 #[derive(Default)]
@@ -32,11 +55,13 @@ impl Watch {
     }
 
     pub fn wait(&mut self) {
-        let left = self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-        let millis = left.map_or(-1, |left| left.as_micros().div_ceil(1000).try_into().unwrap_or(i32::MAX));
-        // SAFETY: the pointer and the length are those of a live vector. If the call is interrupted,
-        // nothing is marked ready, and the caller's loop comes round again.
-        unsafe { libc::poll(self.descriptors.as_mut_ptr(), self.descriptors.len() as libc::nfds_t, millis) };
+        let left = self.deadline.map(|deadline| deadline.saturating_duration_since(now()));
+        let left = left.map(TimeSpec::from_duration);
+        let left = left.as_ref().map_or(std::ptr::null(), |left| left.as_ref());
+        let (descriptors, count) = (self.descriptors.as_mut_ptr(), self.descriptors.len() as libc::nfds_t);
+        // SAFETY: the pointer and the count are those of a live vector, and the time is null or a live local.
+        // If the call is interrupted, nothing is marked ready, and the caller's loop comes round again.
+        unsafe { libc::ppoll(descriptors, count, left, std::ptr::null()) };
         self.descriptors.retain(|descriptor| descriptor.revents != 0);
     }
 
@@ -46,10 +71,7 @@ impl Watch {
     }
 }
 
-/// Strikes once a second while this process runs.
-///
-/// Silence is measured in ticks, not by the clock, so that a process which was suspended does not wake
-/// to find all its peers overdue.
+/// Strikes once a second while this process runs. Silence is measured in its ticks.
 pub struct Ticker {
     pub next: Instant,
 }
@@ -58,11 +80,11 @@ impl Ticker {
     const PERIOD: Duration = Duration::from_secs(1);
 
     pub fn new() -> Self {
-        Self { next: Instant::now() + Self::PERIOD }
+        Self { next: now() + Self::PERIOD }
     }
 
     pub fn struck(&mut self) -> bool {
-        let struck = Instant::now() >= self.next;
+        let struck = now() >= self.next;
         if struck {
             *self = Self::new();
         }
@@ -78,14 +100,32 @@ pub struct Caught {
     pub signal: Signal,
     /// The terminal sent it, so the whole foreground process group has it already.
     pub from_terminal: bool,
+    /// Slurm sent it, perhaps to all processes of the job.
+    pub from_slurm: bool,
+}
+
+pub fn ends_job(signal: Signal) -> bool {
+    ENDING.contains(&signal)
+}
+
+/// Undoes the shelter that a remote shell has passed on, which would look like `nohup`.
+pub fn heed_hangup() {
+    let _ = set_action(Signal::SIGHUP, SigHandler::SigDfl);
+}
+
+/// Ignores what is sent to a whole job, except for `SIGALRM`, which is left as a way to end this process.
+pub(super) fn shelter() -> nix::Result<()> {
+    let signals = ENDING.into_iter().chain(WARNING).chain([Signal::SIGTSTP]);
+    signals
+        .filter(|&signal| signal != Signal::SIGALRM)
+        .try_for_each(|it| set_action(it, SigHandler::SigIgn).map(drop))
 }
 
 impl Signals {
     pub fn catch() -> io::Result<Self> {
         use Signal::*;
-        let mut set = SigSet::from_iter([
-            SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGTTIN, SIGURG, SIGUSR1, SIGUSR2,
-        ]);
+        let mut set =
+            SigSet::from_iter([SIGCHLD, SIGTSTP, SIGTTIN, SIGURG].into_iter().chain(ENDING).chain(WARNING));
         set.thread_block()?;
         for signal in set.clone().iter() {
             // Ranks inherit the default action, and an ignored SIGCHLD would discard their statuses.
@@ -101,7 +141,14 @@ impl Signals {
     pub fn next(&self) -> Option<Caught> {
         let info = self.0.read_signal().ok()??;
         let signal = Signal::try_from(info.ssi_signo as i32).ok()?;
-        Some(Caught { signal, from_terminal: info.ssi_code == libc::SI_KERNEL })
+        let is_key = matches!(signal, Signal::SIGINT | Signal::SIGQUIT);
+        let sender =
+            (info.ssi_code == libc::SI_USER).then(|| super::name(Pid::from_raw(info.ssi_pid as i32)));
+        Some(Caught {
+            signal,
+            from_terminal: is_key && info.ssi_code == libc::SI_KERNEL,
+            from_slurm: sender.is_some_and(|name| name == "slurmstepd"),
+        })
     }
 }
 

@@ -17,7 +17,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigHandler, SigSet, Signal};
 use nix::unistd::{self, Pid};
 
-use super::events::set_action;
+use super::events::{set_action, shelter};
 
 /// Descriptors below this number are kept for short-lived use.
 pub const LOW_DESCRIPTORS: c_int = 24;
@@ -27,7 +27,7 @@ pub const LOW_DESCRIPTORS: c_int = 24;
 pub enum Group {
     Own,
     Join(Pid),
-    /// Ours, so that it can prompt on the terminal, but deaf to the keys that interrupt and suspend.
+    /// Ours, so that it can prompt on the terminal, but deaf to the signals that are meant for the job.
     Sheltered,
 }
 
@@ -125,11 +125,7 @@ impl Spawner {
         match spawn.group {
             Group::Own => unistd::setpgid(this, this)?,
             Group::Join(group) => unistd::setpgid(this, group)?,
-            Group::Sheltered => {
-                for signal in [Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTSTP] {
-                    set_action(signal, SigHandler::SigIgn)?;
-                }
-            }
+            Group::Sheltered => shelter()?,
         }
         spawn.directory.map_or(Ok(()), unistd::chdir)?;
         spawn.cpus.map_or(Ok(()), |cpus| sched::sched_setaffinity(this, &cpus))?;

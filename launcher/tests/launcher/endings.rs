@@ -46,7 +46,7 @@ fn a_dead_rank_is_blamed_and_not_the_peer_that_noticed() {
 #[test]
 fn a_failure_after_finalize_still_ends_the_job() {
     let script = "init; [ $rank = 1 ] || exec sleep 600; pmi finalize; exit 4";
-    Rig::new().run("-n 2", script).assert_failed(4, &["rank 1", "status 4"]);
+    Rig::new().run("-n 2 --grace 1", script).assert_failed(4, &["rank 1", "status 4"]);
 }
 
 #[test]
@@ -75,7 +75,7 @@ fn a_program_that_cannot_run_is_named_once() {
 fn nothing_outlives_a_killed_process() {
     let check = |hosts: &str, victim: &str, signal: Signal| {
         let rig = Rig::new();
-        let job = rig.job(hosts, STUBBORN).spawn().unwrap();
+        let job = rig.job(&format!("{hosts} --grace 1"), STUBBORN).spawn().unwrap();
         rig.await_lines("up", 3);
         let ids = rig.await_lines("id1", 1);
         let stat = std::fs::read_to_string(format!("/proc/{}/stat", ids[1])).unwrap();
@@ -95,7 +95,11 @@ fn nothing_outlives_a_killed_process() {
             }
             ("agent" | "keeper", _) => assert!(outcome.status != Some(0) && outcome.stderr.contains("host")),
             (_, Signal::SIGKILL) => assert_eq!(outcome.status, None),
-            _ => outcome.assert_failed(128 + signal as i32, &[signal.as_str()]),
+            _ => {
+                let is_named =
+                    outcome.stderr.lines().last().is_some_and(|line| line.contains(signal.as_str()));
+                assert!(outcome.status == Some(128 + signal as i32) && is_named, "{outcome:?}");
+            }
         }
     };
     std::thread::scope(|scope| {
@@ -111,10 +115,11 @@ fn nothing_outlives_a_killed_process() {
 }
 
 #[test]
-fn what_a_finished_job_leaves_running_is_killed_but_not_the_launchers_own_inheritance() {
+fn what_a_failed_job_leaves_running_is_killed_but_not_the_launchers_own_inheritance() {
     let rig = Rig::new();
-    let line = "sleep 600 >/dev/null 2>&1 & echo $! >own; exec $MPIRUN -n 2 sh -c 'setsid sleep 600 &'";
-    rig.shell(line).lines();
+    let line =
+        "sleep 600 >/dev/null 2>&1 & echo $! >own; exec $MPIRUN -n 1 sh -c 'setsid sleep 600 & exit 3'";
+    rig.shell(line).assert_failed(3, &["status 3"]);
     assert_eq!(Vec::from_iter(rig.processes().iter().map(ToString::to_string)), [rig.read("own").trim()]);
     send(rig.read("own").trim(), Signal::SIGKILL);
 }

@@ -5,6 +5,7 @@ mod compiler;
 mod dialects;
 mod endings;
 mod hosts;
+mod lifetime;
 mod local;
 mod remote;
 mod rig;

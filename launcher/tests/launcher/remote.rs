@@ -3,9 +3,7 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use nix::sys::signal::Signal;
-
-use crate::rig::{MPIRUN, Rig, finish, run, send};
+use crate::rig::{MPIRUN, Rig, finish, run};
 
 #[test]
 fn values_cross_a_tree_of_hosts() {
@@ -94,17 +92,11 @@ fn a_host_that_cannot_be_started_is_named_with_the_cause() {
 }
 
 #[test]
-fn a_silent_agent_is_lost_but_a_silent_rank_or_a_stalled_reader_is_not() {
+fn a_silent_rank_or_a_stalled_reader_is_no_lost_host() {
     let rig = Rig::new();
     let line = "$MPIRUN -H a,b --fanout 1 --link-timeout 2 seq 300000 | { sleep 4; wc -l; }";
     let stalled = rig.command("sh").args(["-c", line]).spawn().unwrap();
     let quiet = rig.job("-H a,b --link-timeout 2", "sleep 4; echo done").spawn().unwrap();
-
-    let cut = rig.job("-H a,b --link-timeout 2", "echo $PPID >agent$rank; exec sleep 600").spawn().unwrap();
-    let agent = &rig.await_lines("agent1", 1)[0];
-    send(agent, Signal::SIGSTOP);
-    finish(cut).assert_failed(1, &["lost host b", "no answer for 2 s"]);
-    let _ = nix::sys::signal::kill(nix::unistd::Pid::from_raw(agent.parse().unwrap()), Signal::SIGCONT);
 
     assert_eq!(finish(quiet).lines(), ["done"; 2]);
     assert_eq!(finish(stalled).lines(), ["600000"]);

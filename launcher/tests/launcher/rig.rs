@@ -28,6 +28,7 @@ echo "${NODE:-head} $1" >>"$RIG/logins"
 case $1 in
 refusing) echo "connect to host $1: Connection refused" >&2; exit 255 ;;
 silent) exec sleep 600 ;;
+cut) sh -c "$2" | { exec 4<&0; cat <&4 & echo $! >"$RIG/cable"; wait; cat >/dev/null; }; exit ;;
 esac
 printf 'Welcome to %s\nno newline' "$1"
 exec env -i PATH="$PATH" RIG="$RIG" HOME="$RIG/home" TMPDIR="$RIG/tmp" NODE="$1" sh -c "$2"

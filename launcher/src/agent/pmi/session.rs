@@ -8,6 +8,7 @@ use dunlin_backends::report;
 
 use super::spawning::{self, Reader};
 use crate::hosts::excerpt;
+use crate::link::{NameAnswer, NameRequest};
 use crate::spawn::{News, Request};
 
 const NAME_BYTES_MAX: usize = 256;
@@ -62,6 +63,7 @@ pub enum Phase {
 pub enum Event {
     Put { key: String, value: String },
     Entered,
+    Name { request: NameRequest },
     Reported { line: String },
     Aborted { code: i64, explained: bool },
     Spawn { number: u32, request: Request },
@@ -82,6 +84,9 @@ pub struct Session {
     spawns: u32,
     /// The latest news of each spawn that is on trial, by its number.
     trials: HashMap<u32, Option<News>>,
+    /// The reply that is owed, while the head is asked about a name.
+    name_reply: Option<&'static str>,
+    pub has_published: bool,
     /// Lines to send to the rank.
     pub replies: String,
 }
@@ -125,6 +130,35 @@ impl Session {
         if self.phase == Phase::InBarrier {
             (self.phase, self.has_joined, self.puts) = (Phase::Initialized, true, 0);
             self.reply("barrier_out", &[]);
+        }
+    }
+
+    pub fn answer(&mut self, answer: &NameAnswer) {
+        let Some(command) = self.name_reply.take() else { return };
+        match answer {
+            NameAnswer::Done => self.reply(command, &[]),
+            NameAnswer::Found { port } => self.reply(command, &[("port", port)]),
+            NameAnswer::Refused { cause } => self.write(command, &[("rc", &1), ("msg", cause)]),
+        }
+    }
+
+    fn ask_about_name(&mut self, line: &Line) -> Result<Event, Box<dyn std::error::Error>> {
+        let service = line.require("service")?.to_owned();
+        let (reply, request) = match line.command() {
+            "publish_name" => {
+                let port = line.require("port")?.to_owned();
+                if port.contains(|c: char| c.is_ascii_control()) {
+                    return Err("the port holds a control character".into());
+                }
+                self.has_published = true;
+                ("publish_result", NameRequest::Publish { service, port })
+            }
+            "unpublish_name" => ("unpublish_result", NameRequest::Unpublish { service }),
+            _ => ("lookup_result", NameRequest::LookUp { service }),
+        };
+        match self.name_reply.replace(reply) {
+            None => Ok(Event::Name { request }),
+            Some(_) => Err("its last request for a name has not been answered".into()),
         }
     }
 
@@ -227,6 +261,7 @@ impl Session {
                 self.phase = Phase::InBarrier;
                 return Ok(Some(Event::Entered));
             }
+            "publish_name" | "unpublish_name" | "lookup_name" => return self.ask_about_name(&line).map(Some),
             "dunlin_get_news" => self.tell_news(line.number("trial")?),
             "dunlin_verdict" => {
                 let (number, keeps) = (line.number("trial")?, line.require("keep")? == "1");
