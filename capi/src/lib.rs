@@ -65,6 +65,7 @@ mod raise;
 mod request;
 mod runtime;
 mod status;
+mod stdio;
 mod table;
 mod tool;
 mod topology;

@@ -130,6 +130,7 @@ fn start(thread_level: c_int, join: Join) -> Result {
     static STARTING: Mutex<()> = Mutex::new(());
     let _alone = lock(&STARTING);
     ensure!(phase() == Phase::BeforeInit, MPI_ERR_OTHER, "MPI was initialised before; do it only once");
+    crate::stdio::line_buffer_python();
     let mpi = join().map_err(|error| failure!(MPI_ERR_OTHER, "{error}"))?;
     // SAFETY: nothing reads it before the phase is `Running`, and `STARTING` keeps out other writers.
     let mpi = unsafe { (*JOB.0.get()).write(mpi) };

@@ -20,6 +20,12 @@ static void fails_afterwards(void) {
     exit(rank == 1 ? 9 : 0);
 }
 
+/* The others would wait for each other for ever. */
+static void fails_afterwards_while_others_wait(void) {
+    if (rank != 1) MPI_Recv(large, 1, MPI_INT, MPI_ANY_SOURCE, 0, WORLD, NO_STATUS);
+    fails_afterwards();
+}
+
 /* Rank 0 needs rank 1, which only finalizes. */
 static void needs_finalized(void) {
     MPI_Request request;
@@ -95,4 +101,5 @@ static void star(void) {
 }
 
 MAIN(MPI_THREAD_SINGLE, CASE(one_fails), CASE(fails_afterwards), CASE(needs_finalized), CASE(outlives_others),
-     CASE(late_for_gather), CASE(computes), CASE(endless), CASE(star))
+     CASE(late_for_gather), CASE(computes), CASE(endless), CASE(star),
+     CASE(fails_afterwards_while_others_wait))

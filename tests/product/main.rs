@@ -10,6 +10,7 @@ mod install;
 mod joining;
 mod local_calls;
 mod names;
+mod output;
 mod reductions;
 mod requests;
 mod resources;
