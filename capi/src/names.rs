@@ -1,4 +1,4 @@
-//! Published names. No info key means anything here.
+//! Published names. The one info key is `ompi_global_scope`.
 
 use crate::info::Info;
 use crate::prelude::*;
@@ -11,13 +11,18 @@ type Published = BTreeMap<(Vec<u8>, Vec<u8>), Publication>;
 
 static PUBLISHED: Mutex<Published> = Mutex::new(BTreeMap::new());
 
-fn names() -> Result<&'static Names> {
+fn names(hints: MPI_Info) -> Result<Names> {
     static NAMES: OnceLock<Names> = OnceLock::new();
-    if let Some(names) = NAMES.get() {
-        return Ok(names);
-    }
-    let names = Names::from_env().map_err(|error| failure!(MPI_ERR_OTHER, "{error}"))?;
-    Ok(NAMES.get_or_init(|| names))
+    let names = match NAMES.get() {
+        Some(names) => names,
+        None => {
+            let names = Names::from_env().map_err(|error| failure!(MPI_ERR_OTHER, "{error}"))?;
+            NAMES.get_or_init(|| names)
+        }
+    };
+    let is_yes = |value: &str| ["true", "yes", "1"].iter().any(|yes| value.eq_ignore_ascii_case(yes));
+    let is_global = Info::hints(hints)?.text("ompi_global_scope").is_some_and(is_yes);
+    Ok(if is_global { names.clone().global() } else { names.clone() })
 }
 
 impl From<NameError> for Failure {
@@ -43,7 +48,7 @@ pub fn publish(name: In<c_char>, hints: MPI_Info, port: In<c_char>) -> Result {
         else {
             bail!(MPI_ERR_PORT, "`port_name` is too long or is not text; pass what MPI_Open_port gave");
         };
-        let publication = names()?.publish(name, text)?;
+        let publication = names(hints)?.publish(name, text)?;
         lock(&PUBLISHED).insert((name.into(), port.into()), publication);
         Ok(())
     })
@@ -65,7 +70,8 @@ pub fn look_up(name: In<c_char>, hints: MPI_Info, port: Out<c_char>) -> Result {
     call(hints, || {
         port.checked()?;
         // SAFETY: the standard has the caller provide `MPI_MAX_PORT_NAME` bytes.
-        unsafe { port.set_string(names()?.look_up(name.bytes()?)?.as_bytes(), MPI_MAX_PORT_NAME) }.map(drop)
+        unsafe { port.set_string(names(hints)?.look_up(name.bytes()?)?.as_bytes(), MPI_MAX_PORT_NAME) }
+            .map(drop)
     })
 }
 

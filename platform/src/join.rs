@@ -66,6 +66,7 @@ pub fn init_with(settings: &Settings) -> Result<Mpi, InitError> {
         Rdma::open(settings, false)?;
         let job = Terms::propose(settings, 1, false)?.job(0, 1);
         let network = Network::new(None, Neighbours::new(Vec::new()), None, settings, 1);
+        crate::names::job::join(None);
         return Mpi::new(settings, job, network, None, Membership::alone()).map(Mpi::owning_process);
     };
     join(settings, Directory::of_launcher(launcher)?, None)?.owning_process().meet_parent()

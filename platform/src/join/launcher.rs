@@ -45,7 +45,7 @@ pub struct Launcher {
     socket: BufReader<UnixStream>,
     space: String,
     reply: Vec<u8>,
-    is_in_barrier: bool,
+    pub is_in_barrier: bool,
     look_up: LookUp,
 }
 
@@ -169,7 +169,7 @@ impl Launcher {
         let _ = self.socket.get_ref().shutdown(std::net::Shutdown::Both);
     }
 
-    fn tell(&mut self, command: &'static str, fields: &[(&'static str, &dyn Display)]) -> io::Result<()> {
+    pub fn tell(&mut self, command: &'static str, fields: &[(&'static str, &dyn Display)]) -> io::Result<()> {
         let mut line = String::new();
         write_line(&mut line, command, fields).map_err(io::Error::other)?;
         self.send(&line)

@@ -127,6 +127,7 @@ impl Directory {
 
     pub fn of_launcher(launcher: Launcher) -> Result<Self, InitError> {
         let launcher = Arc::new(Mutex::new(launcher));
+        crate::names::job::join(Some(&launcher));
         Ok(Self { launcher: Some(launcher.clone()), ..Self::new(launcher)? })
     }
 

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustix::fs::{self, AtFlags, Dir, FlockOperation, Mode, OFlags};
 use rustix::io::Errno;
@@ -16,8 +16,10 @@ use super::record::{FILE_BYTES_MAX, FILE_SUFFIX};
 const TURN: &str = "lock";
 /// Where a file is written before it gets its name.
 const DRAFT: &str = "draft";
-/// A turn takes milliseconds, unless its process has been stopped.
-const TURN_PATIENCE: Duration = Duration::from_secs(10);
+/// A turn takes milliseconds, unless its process has been stopped. The wait is counted in tries, so that a
+/// pause of the waiter's own is no part of it.
+const TURN_TRIES: u32 = 10_000;
+const TURN_RETRY: Duration = Duration::from_millis(1);
 /// How many files one clean-up looks at.
 const CLEAN_UP_MAX: usize = 256;
 
@@ -98,15 +100,15 @@ impl Folder {
     }
 
     pub fn take_turn(&self) -> io::Result<Turn<'_>> {
-        let (lock, start) = (self.file(TURN, OFlags::RDWR | OFlags::CREATE)?, Instant::now());
-        loop {
+        let lock = self.file(TURN, OFlags::RDWR | OFlags::CREATE)?;
+        for tries in 1.. {
             match fs::fcntl_lock(&lock, FlockOperation::NonBlockingLockExclusive) {
                 Ok(()) => break,
-                Err(Errno::AGAIN | Errno::ACCESS | Errno::INTR) if start.elapsed() < TURN_PATIENCE => {
-                    std::thread::sleep(Duration::from_millis(1));
+                Err(Errno::AGAIN | Errno::ACCESS | Errno::INTR) if tries < TURN_TRIES => {
+                    std::thread::sleep(TURN_RETRY);
                 }
                 Err(Errno::AGAIN | Errno::ACCESS | Errno::INTR) => {
-                    let seconds = TURN_PATIENCE.as_secs();
+                    let seconds = (TURN_RETRY * tries).as_secs();
                     return Err(io::Error::other(format!(
                         "another process has kept it locked for {seconds} s"
                     )));

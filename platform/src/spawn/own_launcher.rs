@@ -42,6 +42,7 @@ impl OwnLauncher {
         let started = Running::start(Command::new(&program));
         let started =
             started.map_err(|error| format!("cannot spawn through {}: {error}", program.display()))?;
+        crate::names::job::join(Some(&started.launcher));
         Ok(running.insert(started).launcher.clone())
     }
 }
