@@ -37,42 +37,32 @@ impl From<NameError> for Failure {
     }
 }
 
-fn call(hints: MPI_Info, body: impl FnOnce() -> Result) -> Result {
-    Info::hints(hints).and_then(|_| body())
-}
-
 pub fn publish(name: In<c_char>, hints: MPI_Info, port: In<c_char>) -> Result {
-    call(hints, || {
-        let (name, port) = (name.bytes()?, port.bytes()?);
-        let Some(text) = str::from_utf8(port).ok().filter(|text| text.len() < MPI_MAX_PORT_NAME as usize)
-        else {
-            bail!(MPI_ERR_PORT, "`port_name` is too long or is not text; pass what MPI_Open_port gave");
-        };
-        let publication = names(hints)?.publish(name, text)?;
-        lock(&PUBLISHED).insert((name.into(), port.into()), publication);
-        Ok(())
-    })
+    let (names, name, port) = (names(hints)?, name.bytes()?, port.bytes()?);
+    let Some(text) = str::from_utf8(port).ok().filter(|text| text.len() < MPI_MAX_PORT_NAME as usize) else {
+        bail!(MPI_ERR_PORT, "`port_name` is too long or is not text; pass what MPI_Open_port gave");
+    };
+    let publication = names.publish(name, text)?;
+    lock(&PUBLISHED).insert((name.into(), port.into()), publication);
+    Ok(())
 }
 
 pub fn unpublish(name: In<c_char>, hints: MPI_Info, port: In<c_char>) -> Result {
-    call(hints, || {
-        let key = (name.bytes()?.into(), port.bytes()?.into());
-        ensure!(
-            lock(&PUBLISHED).remove(&key).is_some(),
-            MPI_ERR_SERVICE,
-            "this process has not published that name with that port; only the publisher can withdraw it, once"
-        );
-        Ok(())
-    })
+    Info::hints(hints)?;
+    let key = (name.bytes()?.into(), port.bytes()?.into());
+    ensure!(
+        lock(&PUBLISHED).remove(&key).is_some(),
+        MPI_ERR_SERVICE,
+        "this process has not published that name with that port; only the publisher can withdraw it, once"
+    );
+    Ok(())
 }
 
 pub fn look_up(name: In<c_char>, hints: MPI_Info, port: Out<c_char>) -> Result {
-    call(hints, || {
-        port.checked()?;
-        // SAFETY: the standard has the caller provide `MPI_MAX_PORT_NAME` bytes.
-        unsafe { port.set_string(names(hints)?.look_up(name.bytes()?)?.as_bytes(), MPI_MAX_PORT_NAME) }
-            .map(drop)
-    })
+    port.checked()?;
+    let found = names(hints)?.look_up(name.bytes()?)?;
+    // SAFETY: the standard has the caller provide `MPI_MAX_PORT_NAME` bytes.
+    unsafe { port.set_string(found.as_bytes(), MPI_MAX_PORT_NAME) }.map(drop)
 }
 
 /// For `MPI_Finalize`, after which the ports lead nowhere.

@@ -85,11 +85,11 @@ static void a_name_dies_with_its_owner(const char *folder) {
 
 static void a_folder_that_others_can_use_is_refused(const char *folder) {
     CHECK(!chmod(folder, 0770));
-    CHECK(MPI_Lookup_name("mortal", MPI_INFO_NULL, found) == MPI_ERR_OTHER);
+    CHECK(MPI_Lookup_name("mortal", MPI_INFO_ENV, found) == MPI_ERR_OTHER);
     CHECK(MPI_Publish_name("open", MPI_INFO_NULL, "port") == MPI_ERR_OTHER);
     CHECK(!chmod(folder, 0700));
     if (!chown(folder, geteuid() + 1, -1)) {
-        CHECK(MPI_Lookup_name("mortal", MPI_INFO_NULL, found) == MPI_ERR_OTHER);
+        CHECK(MPI_Lookup_name("mortal", MPI_INFO_ENV, found) == MPI_ERR_OTHER);
         CHECK(!chown(folder, geteuid(), -1));
     }
     CHECK(leads_to("mortal", "new"));

@@ -174,7 +174,7 @@ case_agent_killed() {
 
 case_ctrl_c() {
     # As from a terminal, the signal goes to the whole process group, ssh included.
-    start setsid mpirun -H node1,node2,node3 sh -c "$stubborn"
+    start setsid mpirun --grace 0 -H node1,node2,node3 sh -c "$stubborn"
     within 10000 started 3
     kill -INT -- "-$job"
     ends 2000 130 'signal 2'

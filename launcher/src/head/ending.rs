@@ -156,10 +156,10 @@ impl Head<'_> {
         self.worlds.values_mut().for_each(|world| world.terminate(signal));
     }
 
-    /// Whether output that nobody reads is all that keeps the job from ending.
+    /// Whether the job may end without the output that nobody is reading.
     pub(super) fn is_impatient(&self, now: Instant) -> bool {
-        let have_ended = || self.worlds.values().all(World::is_idle);
-        self.ending.impatient_from.is_some_and(|from| from <= now || have_ended())
+        self.ending.impatient_from.is_some_and(|from| from <= now)
+            || self.ending.was_ctrl_c() && self.worlds.values().all(World::is_idle)
     }
 
     pub(super) fn advance_ending(&mut self, now: Instant) {
