@@ -2,6 +2,8 @@
 
 #![no_std]
 
+#[cfg(feature = "handshake")]
+pub mod handshake;
 pub mod pmi;
 mod ranges;
 pub mod report;

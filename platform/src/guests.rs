@@ -1,7 +1,7 @@
 //! The transport to *guests*: the processes of other jobs that have joined this one.
 //!
 //! Those on this host are reached through the segment of the meeting that introduced them, and the others
-//! through TCP, or verbs on top of it, apart from the job's own and with a secret of its own. The engine's
+//! through TCP, or verbs on top of it, apart from the job's own and with a key of its own. The engine's
 //! peers from the job's size on are guests `0..`.
 
 mod beyond;
@@ -17,7 +17,7 @@ use dunlin_core::transport::{
     Wake,
 };
 use dunlin_shm::Shm;
-use dunlin_uring_tcp::{Card, Identity, Membership, Secret, Tcp};
+use dunlin_uring_tcp::{Card, Expectation, Identity, Membership, Tcp};
 use rustix::event::epoll;
 
 pub(crate) use self::beyond::{Beyond, Boundary};
@@ -61,13 +61,16 @@ struct Guest {
 pub(crate) enum Reach {
     /// At this place in the meeting's segment.
     Shared(u32),
-    Tcp(PeerName, Secret, Card),
+    /// With the nonce of the meeting.
+    Tcp(PeerName, Card, u64),
 }
 
 pub(crate) struct Guests {
     guests: Vec<Guest>,
     halls: Vec<Option<Hall>>,
-    tcp: Option<(Box<Remote>, [u8; 32])>,
+    tcp: Option<Box<Remote>>,
+    /// Where it listens for other hosts, and for this one.
+    cards: [Option<Card>; 2],
     /// By which an RDMA card is opened for the first guest that needs `tcp`, and this process's rank.
     unapplied: Option<(Box<Settings>, u32)>,
     tcp_watched: Option<i32>,
@@ -113,6 +116,7 @@ impl Guests {
             guests: Vec::new(),
             halls: Vec::new(),
             tcp: None,
+            cards: [None, None],
             unapplied: None,
             tcp_watched: None,
             over_tcp: 0,
@@ -128,31 +132,36 @@ impl Guests {
         })
     }
 
-    /// What a guest needs to call this process, which listens from the first time on.
+    /// What a guest needs to call this process, which from now on listens where `options` say.
     pub fn listen(
         &mut self,
         me: PeerName,
         options: &TcpOptions,
         settings: &Settings,
-    ) -> io::Result<(Card, [u8; 32])> {
-        let (tcp, secret) = match &mut self.tcp {
+    ) -> io::Result<(Card, Expectation)> {
+        let card = &mut self.cards[usize::from(options.loopback_only)];
+        let tcp = match &mut self.tcp {
             Some(listening) => listening,
             unmade => {
-                let secret = crate::join::random().map_err(io::Error::other)?;
-                let membership = Membership { identity: identity(me), size: 0, secret: Secret::new(secret) };
+                let membership = Membership { identity: identity(me), size: 0 };
                 let tcp = Tcp::listen(options)?.join(membership, |_| Err(io::ErrorKind::NotFound.into()));
                 self.unapplied = Some((Box::new(settings.clone()), me.rank.0));
-                unmade.insert((Box::new(Remote::new(tcp)), secret))
+                *card = Some(tcp.card().clone());
+                unmade.insert(Box::new(Remote::new(tcp)))
             }
         };
-        Ok((tcp.tcp().card().clone(), *secret))
+        let card = match card {
+            Some(card) => card,
+            unmade => unmade.insert(tcp.listen_also(options)?),
+        };
+        Ok((card.clone(), tcp.tcp().expect_peers()))
     }
 
     /// Whether anything outside the job can still end one of this process's waits.
     pub fn are_expected(&self) -> bool {
         let is_linked = |guest: Peer| match self.guests[guest.index()] {
             Guest { claimant: Some(_), .. } | Guest { way: Way::Hall { .. }, .. } => true,
-            Guest { way: Way::Tcp, .. } => self.tcp.iter().all(|(tcp, _)| tcp.explain_loss(guest).is_none()),
+            Guest { way: Way::Tcp, .. } => self.tcp.iter().all(|tcp| tcp.explain_loss(guest).is_none()),
             Guest { way: Way::None, .. } => false,
         };
         Arc::strong_count(&self.ports) > 1 || !self.vigils.is_empty() || self.added().any(is_linked)
@@ -189,7 +198,7 @@ impl Guests {
 
     /// Forgets a guest that has been reported lost.
     pub fn remove(&mut self, guest: Peer) {
-        if let (Way::Tcp, Some((tcp, _))) = (self.guests[guest.index()].way, &mut self.tcp) {
+        if let (Way::Tcp, Some(tcp)) = (self.guests[guest.index()].way, &mut self.tcp) {
             tcp.remove_peer(guest);
             self.over_tcp -= 1;
         }
@@ -203,8 +212,7 @@ impl Guests {
     pub fn introduce(&mut self, shm: Option<Shm>, places: usize, guests: Vec<(Peer, u32, Reach)>) {
         let needs_tcp = guests.iter().any(|(_, _, reach)| matches!(reach, Reach::Tcp(..)));
         if let Some((settings, rank)) = self.unapplied.take_if(|_| needs_tcp) {
-            self.tcp =
-                self.tcp.take().map(|(tcp, secret)| (Box::new(tcp.with_card(&settings, rank)), secret));
+            self.tcp = self.tcp.take().map(|tcp| Box::new(tcp.with_card(&settings, rank)));
         }
         let index = self.halls.iter().position(Option::is_none).unwrap_or(self.halls.len());
         let mut hall = shm.map(|shm| Hall::new(shm, places));
@@ -215,8 +223,8 @@ impl Guests {
                     hall.seat(Peer(place), guest);
                     (Way::Hall { hall: index, place: Peer(place) }, hall.shm.frame_limit(Peer(place)))
                 }
-                (Reach::Tcp(name, secret, card), _, Some((tcp, _))) => {
-                    tcp.add_peer(guest, identity(name), secret, card).expect("a name has one number");
+                (Reach::Tcp(name, card, meeting), _, Some(tcp)) => {
+                    tcp.add_peer(guest, identity(name), card, meeting).expect("a name has one number");
                     self.over_tcp += 1;
                     (Way::Tcp, tcp.frame_limit(guest))
                 }
@@ -235,7 +243,7 @@ impl Guests {
     /// A guest's process id, and what is known of how it was lost.
     pub fn explain_loss(&self, guest: Peer) -> Option<(u32, Option<&str>)> {
         let Guest { process, .. } = self.guests.get(guest.index()).filter(|guest| guest.is_added)?;
-        Some((*process, self.tcp.as_ref().and_then(|(tcp, _)| tcp.explain_loss(guest))))
+        Some((*process, self.tcp.as_ref().and_then(|tcp| tcp.explain_loss(guest))))
     }
 
     #[inline]
@@ -289,7 +297,7 @@ macro_rules! by_way {
                 $call
             }
             Way::Tcp => {
-                let Some(($transport, _)) = $guests.tcp.$borrow() else { unreachable!() };
+                let Some($transport) = $guests.tcp.$borrow() else { unreachable!() };
                 $call
             }
             Way::None => $absent,
@@ -315,7 +323,7 @@ impl Transport for Guests {
         let looks = self.looks_owed > 0 || self.polls.is_multiple_of(POLLS_PER_LOOK);
         self.looks_owed = self.looks_owed.saturating_sub(1);
         let mut worked = std::mem::take(&mut self.has_changed) | self.poll_halls(sink);
-        if let Some((tcp, _)) = self.tcp.as_mut().filter(|_| looks || self.over_tcp > 0) {
+        if let Some(tcp) = self.tcp.as_mut().filter(|_| looks || self.over_tcp > 0) {
             worked |= tcp.poll(sink);
         }
         while let Some(guest) = self.stranded.pop() {
@@ -352,8 +360,7 @@ impl Transport for Guests {
         self.check_parting();
         let halls = self.halls.iter_mut().flatten();
         let halls = halls.map(|hall| include(set, hall.shm.prepare_sleep(), &mut hall.watched));
-        let tcp =
-            self.tcp.iter_mut().map(|(tcp, _)| include(set, tcp.prepare_sleep(), &mut self.tcp_watched));
+        let tcp = self.tcp.iter_mut().map(|tcp| include(set, tcp.prepare_sleep(), &mut self.tcp_watched));
         let start = if self.stranded.is_empty() { Wake::Descriptor(set) } else { Wake::Now };
         halls.chain(tcp).fold(start, |all, one| match (all, one) {
             (Wake::Now, _) | (_, Wake::Arranged) => all,
@@ -376,12 +383,13 @@ impl Transport for Guests {
             }
         }
         let halls = self.halls.iter_mut().flatten().fold(true, |all, hall| hall.shm.leave() & all);
-        halls & self.tcp.as_mut().is_none_or(|(tcp, _)| self.over_tcp == 0 || tcp.leave())
+        halls & self.tcp.as_mut().is_none_or(|tcp| self.over_tcp == 0 || tcp.leave())
     }
 }
 
-// SAFETY: a guest's regions go to the one transport that reaches it, and only that one reports its moves and
-// its loss. A guest with no way has none.
+// SAFETY: a guest's regions go to the one transport that its way names, and only that one reports its moves and
+// its loss: a hall reports only its seated guests, and TCP only those that were added to it. A way changes only
+// after that report, and a guest with no way, whose loss `poll` reports by itself, is given no region.
 #[allow(unsafe_code)]
 unsafe impl RemoteMemory for Guests {
     fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {

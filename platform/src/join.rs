@@ -1,8 +1,8 @@
 //! Joins the job: finds the other ranks, and sets up the transports that reach them.
 //!
 //! Every rank publishes what the others need of it, and all meet in one barrier. After that the ranks of
-//! a host fetch their shared memory from the lowest among them, and TCP addresses are looked up at
-//! first use.
+//! a host fetch their shared memory from the lowest among them, and TCP cards are looked up at first use.
+//! Nothing that is published is secret.
 
 pub(crate) mod handover;
 mod hosts;
@@ -12,10 +12,11 @@ mod rendezvous;
 mod terms;
 
 use std::sync::{Arc, Mutex};
+use std::task::Poll;
 use std::{io, process};
 
 use dunlin_shm::{Segment, Shm};
-use dunlin_uring_tcp::{Identity, Listening, Secret, Tcp};
+use dunlin_uring_tcp::{Answer, Identity, Listening, Tcp};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 pub(crate) use hosts::{Cores, MAPPING_KEY};
@@ -119,14 +120,14 @@ fn join(settings: &Settings, directory: Directory, segment: Option<Segment>) -> 
     if compares_cards && rank == host {
         rdma.publish(&directory)?;
     }
-    if rank == 0 {
-        let is_crowded = cores.crowding(hosts.most_ranks()).is_some();
-        directory.put(Terms::KEY, &Terms::propose(settings, size, is_crowded)?.to_string())?;
-    }
     let handover =
-        (segment.is_none() && neighbours.first() == Some(&rank)).then(Handover::open).transpose()?;
-    if let Some(handover) = &handover {
-        directory.put(&Handover::key(host), handover.name())?;
+        (segment.is_none() && !neighbours.is_empty()).then(|| Handover::open(rank == host)).transpose()?;
+    if rank == 0 {
+        let mut terms = Terms::propose(settings, size, cores.crowding(hosts.most_ranks()).is_some())?;
+        terms.handover.extend(handover.iter().map(Handover::name));
+        directory.put(Terms::KEY, &terms.to_string())?;
+    } else if let Some(handover) = &handover {
+        directory.put(&Handover::key(rank), handover.name())?;
     }
     allow_connections(size - neighbours.len().max(1) as u32);
     let listening =
@@ -139,14 +140,15 @@ fn join(settings: &Settings, directory: Directory, segment: Option<Segment>) -> 
     let terms = Terms::accept(&directory.get(Terms::KEY)?, settings, size)?;
     let settings = &leaving_room_for_queues(settings);
     let segment = match handover {
-        Some(handover) => {
+        Some(handover) if rank == host => {
             let segment = Segment::create(neighbours.len() as u32).doing("make this host's shared memory")?;
-            handover.serve(&segment, &terms.secret, neighbours.len() - 1)?;
+            let names = neighbours[1..].iter().map(|&other| directory.get(&Handover::key(other)));
+            handover.serve(&segment, names.collect::<Result<_, _>>()?)?;
             Some(segment)
         }
-        None if neighbours.is_empty() => None,
-        None if segment.is_some() => segment,
-        None => Some(handover::fetch(&directory.get(&Handover::key(host))?, &terms.secret)?),
+        Some(handover) if host == 0 => Some(handover.fetch(&terms.handover)?),
+        Some(handover) => Some(handover.fetch(&directory.get(&Handover::key(host))?)?),
+        None => segment.filter(|_| !neighbours.is_empty()),
     };
     let index = neighbours.partition_point(|&neighbour| neighbour < rank) as u32;
     let shm = segment
@@ -154,7 +156,9 @@ fn join(settings: &Settings, directory: Directory, segment: Option<Segment>) -> 
         .transpose()?;
 
     let directory = Arc::new(directory);
-    let tcp = listening.map(|listening| join_tcp(listening, &terms, directory.clone()));
+    let tcp = listening.map(|listening| {
+        join_tcp(listening, &terms, Cards { directory: directory.clone(), neighbours: neighbours.clone() })
+    });
     if compares_cards {
         rdma.report(&directory, host, hosts.by_rank());
     }
@@ -229,14 +233,30 @@ fn card_key(rank: u32) -> String {
     format!("dunlin-tcp-{rank}")
 }
 
-fn join_tcp(listening: Listening, terms: &Terms, directory: Arc<Directory>) -> Tcp {
-    let (rank, size) = (directory.rank, directory.size);
-    let identity = Identity { job: terms.id.into(), rank };
-    let membership = dunlin_uring_tcp::Membership { identity, size, secret: Secret::new(terms.secret) };
-    listening.join(membership, move |rank: u32| {
-        let card = directory.get(&card_key(rank));
-        Ok(card.map_err(io::Error::other)?.parse()?)
-    })
+/// Finds the cards of the ranks that TCP reaches.
+struct Cards {
+    directory: Arc<Directory>,
+    neighbours: Vec<u32>,
+}
+
+impl dunlin_uring_tcp::Directory for Cards {
+    fn card(&mut self, rank: u32) -> Answer {
+        if self.neighbours.binary_search(&rank).is_ok() {
+            // So TCP takes no call from it, and never reports a loss while shared memory holds its buffers.
+            return Answer::Ready(Err(io::Error::other("it shares memory with this rank")));
+        }
+        match self.directory.poll_get(&card_key(rank)) {
+            (Poll::Ready(card), _) => {
+                Answer::Ready(card.map_err(io::Error::other).and_then(|card| Ok(card.parse()?)))
+            }
+            (Poll::Pending, descriptor) => Answer::Pending(descriptor),
+        }
+    }
+}
+
+fn join_tcp(listening: Listening, terms: &Terms, cards: Cards) -> Tcp {
+    let identity = Identity { job: terms.id.into(), rank: cards.directory.rank };
+    listening.join(dunlin_uring_tcp::Membership { identity, size: cards.directory.size }, cards)
 }
 
 fn explain_ways(
@@ -261,14 +281,14 @@ fn explain_ways(
         } else {
             "which are on other hosts"
         };
-        let (driver, card) = (tcp.driver(), tcp.card());
+        let (driver, addresses) = (tcp.driver(), tcp.card().addresses());
         if let Some(port) = rdma.describe() {
             let rest = if settings.transport.shares_memory() {
                 "reaches any without verbs"
             } else {
                 "introduces them"
             };
-            let tcp = format!("TCP {rest}, is driven by {driver} and listens at {card}");
+            let tcp = format!("TCP {rest}, is driven by {driver} and listens at {addresses}");
             return say(
                 rank,
                 format_args!("verbs reaches ranks {}, {why}, through {port}; {tcp}", others(false)),
@@ -277,7 +297,7 @@ fn explain_ways(
         say(
             rank,
             format_args!(
-                "TCP reaches ranks {}, {why}; it is driven by {driver} and listens at {card}",
+                "TCP reaches ranks {}, {why}; it is driven by {driver} and listens at {addresses}",
                 others(false)
             ),
         );

@@ -239,7 +239,8 @@ impl Transport for Network {
 }
 
 // SAFETY: a peer's regions go to the transport that its fixed route names, and the routers pass on that
-// transport's reports under the inverse of that route.
+// transport's reports under the inverse of that route. No other speaks of that peer: the job's TCP has no card for
+// a neighbour, so it takes no call from one.
 #[allow(unsafe_code)]
 unsafe impl RemoteMemory for Network {
     fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {

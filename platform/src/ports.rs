@@ -3,8 +3,10 @@
 //! The roots of two groups find each other, through a [`Port`] as a rule, and so get a `line`. Over that the
 //! groups hold a `meeting`, which links every member of one to every member of the other.
 
+mod deadline;
 mod error;
 mod handover;
+mod invitation;
 mod line;
 mod lobby;
 mod meeting;
@@ -20,7 +22,9 @@ mod waiting;
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
+pub(crate) use self::deadline::Deadline;
 pub use self::error::PortError;
+pub(crate) use self::invitation::Invitation;
 use self::line::Line;
 pub use self::lobby::Lobby;
 use self::meeting::{Meeting, Purpose, Role};
@@ -52,6 +56,13 @@ impl Policy {
             verbose: settings.verbose,
         }
     }
+
+    /// Nothing listens on the network for the sake of processes that are all on this host.
+    fn tcp_for(&self, is_one_host: bool) -> TcpOptions {
+        let mut tcp = self.tcp.clone();
+        tcp.loopback_only |= is_one_host;
+        tcp
+    }
 }
 
 fn draw<const N: usize>() -> Result<[u8; N], PortError> {
@@ -82,8 +93,12 @@ impl Mpi {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn open_port(&self) -> Result<Port, PortError> {
+        self.open_port_for(false)
+    }
+
+    fn open_port_for(&self, is_one_host: bool) -> Result<Port, PortError> {
         let token = self.with_guests(|guests| guests.ports.clone())?;
-        Port::open(&self.policy().tcp, token)
+        Port::open(&self.policy().tcp_for(is_one_host), token)
     }
 
     /// Waits for the next group that connects to `port`, and returns an intercommunicator with it.
@@ -119,7 +134,7 @@ impl Mpi {
     /// An intercommunicator with the process at the other end of a connected stream socket, which makes the
     /// same call. Nothing else may be in flight on the socket, and nothing is when this returns.
     pub fn connect_over(&self, socket: BorrowedFd<'_>) -> Result<Communicator<'_>, PortError> {
-        let (line, alone) = (Line::over_socket(socket)?, self.self_comm());
+        let (line, alone) = (Line::over_socket(socket, Manner::blocking(self))?, self.self_comm());
         let meeting =
             Meeting::new(Manner::blocking(self), &alone, Rank(0), Role::Equal, Purpose::Intercommunicator)?;
         Ok(to_end(meeting.hold(async { Ok(line) }))?.link)
@@ -138,17 +153,6 @@ impl Mpi {
         let pair =
             async { Ok(Line::Pair(self.make_comm(|engine| engine.pair_over(over, far_leader, tag))?)) };
         Ok(to_end(meeting.hold(pair))?.link)
-    }
-
-    /// Waits until [`accept`](Self::accept) would find a caller at once, and says whether it would. It gives
-    /// up at the deadline, or when `also` is readable.
-    pub(crate) fn await_caller(
-        &self,
-        port: &Port,
-        also: Option<BorrowedFd>,
-        deadline: Option<Instant>,
-    ) -> Result<bool, PortError> {
-        to_end(port.await_caller(Manner::blocking(self), also, deadline))
     }
 
     /// The lowest rank of `comm` on this process's host, whichever jobs the ranks are of.

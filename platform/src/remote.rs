@@ -7,12 +7,12 @@ use std::io;
 use dunlin_core::transport::{
     MemoryOf, Peer, Region, RemoteMemory, Sent, Sink, Ticket, Transfer, Transport, Wake,
 };
-use dunlin_uring_tcp::{Card, Identity, Secret, Tcp};
+use dunlin_uring_tcp::{Card, Identity, Tcp};
 use dunlin_verbs::Plain;
 
 pub(crate) use self::rdma::Rdma;
-use crate::Settings;
 use crate::error::say;
+use crate::{Settings, TcpOptions};
 
 /// The transport between hosts.
 #[cfg_attr(feature = "verbs", expect(clippy::large_enum_variant, reason = "a process has only one"))]
@@ -55,6 +55,11 @@ impl Remote {
         either!(self, |transport| transport.channel())
     }
 
+    /// See [`Tcp::listen_also`].
+    pub fn listen_also(&mut self, options: &TcpOptions) -> io::Result<Card> {
+        either!(self, |transport| transport.channel_mut().listen_also(options))
+    }
+
     /// Why a peer was lost, in one line that calls it "it".
     pub fn explain_loss(&self, peer: Peer) -> Option<&str> {
         let on_card = match self {
@@ -66,9 +71,9 @@ impl Remote {
     }
 
     /// See [`Tcp::add_peer`].
-    pub fn add_peer(&mut self, peer: Peer, identity: Identity, secret: Secret, card: Card) -> io::Result<()> {
+    pub fn add_peer(&mut self, peer: Peer, identity: Identity, card: Card, meeting: u64) -> io::Result<()> {
         either!(self, |transport| {
-            transport.channel_mut().add_peer(peer, identity, secret, card).map(|()| transport.forget(peer))
+            transport.channel_mut().add_peer(peer, identity, card, meeting).map(|()| transport.forget(peer))
         })
     }
 

@@ -1,7 +1,7 @@
 //! Starts more processes, and joins them.
 //!
-//! The root opens a port and has a launcher start the children, which find the port's name in their PMI
-//! space and connect while they initialise. Until one calls, the root asks the launcher how they are doing.
+//! The root has a launcher start the children, which find its [`Invitation`] in their PMI space and connect
+//! while they initialise. Until one calls, the root asks the launcher how they are doing.
 
 mod own_launcher;
 mod program;
@@ -9,7 +9,7 @@ mod request;
 mod search;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{error, fmt};
 
 use self::own_launcher::OwnLauncher;
@@ -17,8 +17,9 @@ pub use self::program::Program;
 use self::request::{Dialect, PARENT_KEY, Trial};
 use crate::error::Doing;
 use crate::join::Launcher;
+use crate::ports::{Deadline, Invitation};
 use crate::raw::CommId;
-use crate::{Argument, Communicator, Error, InitError, Mpi, Port, PortError, Rank, Settings};
+use crate::{Argument, Communicator, Error, InitError, Mpi, PortError, Rank, Settings};
 
 /// Between two questions to the launcher.
 const NEWS_INTERVAL: Duration = Duration::from_millis(20);
@@ -82,7 +83,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// Children whose first rank is calling at the port.
 struct Arrival {
-    port: Port,
+    invitation: Invitation,
     trial: Option<Trial>,
     counts: Vec<u32>,
 }
@@ -124,7 +125,7 @@ impl Mpi {
         let arrival = (comm.rank() == root).then(|| self.start_children(programs));
         let counts = share_outcome(comm, root, arrival.as_ref())?;
         let arrival = arrival.and_then(Result::ok);
-        let port = arrival.as_ref().map(|arrival| &arrival.port);
+        let port = arrival.as_ref().map(|arrival| arrival.invitation.port());
         let comm = self.accept(comm, root, port, Some(ACCEPT_PATIENCE)).map_err(|error| match error {
             PortError::Engine(error) => SpawnError::Engine(error),
             _ => SpawnError::Children(format!("the children did not finish connecting: {error}")),
@@ -146,21 +147,22 @@ impl Mpi {
         }
         programs.iter().try_for_each(Program::check)?;
         let (launcher, dialect) = self.launcher_for(programs)?;
-        let port = self.open_port().map_err(|error| error.to_string())?;
-        let trial = request::send(launcher, dialect, programs, port.name())?;
+        let mut invitation = Invitation::new(self, launcher.clone()).map_err(|error| error.to_string())?;
+        let trial = request::send(launcher, dialect, programs, &invitation.text())?;
         let patience = programs.iter().filter_map(|program| program.timeout).min();
-        let (patience, start) = (patience.or(trial.is_none().then_some(UNWATCHED_PATIENCE)), Instant::now());
+        let patience = patience.or(trial.is_none().then_some(UNWATCHED_PATIENCE));
+        let mut deadline = Deadline::after(patience);
         loop {
-            let has_caller = self.await_caller(&port, None, Some(Instant::now() + NEWS_INTERVAL));
+            let has_caller = invitation.await_children(self, NEWS_INTERVAL);
             let has_caller = has_caller.map_err(|error| error.to_string())?;
             let counts = match &trial {
                 Some(trial) => trial.news()?,
                 None => Some(programs.iter().map(Program::most).collect()),
             };
             if let Some(counts) = counts.filter(|_| has_caller) {
-                return Ok(Arrival { port, trial, counts });
+                return Ok(Arrival { invitation, trial, counts });
             }
-            if let Some(patience) = patience.filter(|&patience| start.elapsed() >= patience) {
+            if let Some(patience) = patience.filter(|_| deadline.has_passed()) {
                 let seconds = patience.as_secs_f64();
                 return Err(format!(
                     "the children did not all call MPI_Init within the timeout of {seconds} s"
@@ -181,9 +183,10 @@ impl Mpi {
     pub(crate) fn meet_parent(self) -> Result<Self, InitError> {
         let is_spawned = std::env::var_os("PMI_SPAWNED").is_some_and(|value| value == "1");
         if let Some(launcher) = self.shared_launcher().filter(|_| is_spawned) {
-            let port = crate::Rendezvous::get(&mut *lock(launcher), PARENT_KEY).ok().flatten();
-            let port = port.ok_or("they do not run Dunlin").doing("find the ranks that spawned this one")?;
-            let parent = self.connect(&self.world(), Rank(0), &port, None);
+            let invitation = crate::Rendezvous::get(&mut *lock(launcher), PARENT_KEY).ok().flatten();
+            let invitation =
+                invitation.ok_or("they do not run Dunlin").doing("find the ranks that spawned this one")?;
+            let parent = self.follow_invitation(launcher, &invitation);
             let parent =
                 std::mem::ManuallyDrop::new(parent.doing("connect to the ranks that spawned this one")?);
             *lock(&self.family.parent) = Some(parent.as_raw(&self));

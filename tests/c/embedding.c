@@ -51,16 +51,27 @@ static void fails(void) {
     for (;;) pause();
 }
 
-static void stops(void) {
+static void fork_and_be_told_to_end(int ranks) {
     sigset_t stop;
     sigemptyset(&stop);
     sigaddset(&stop, SIGTERM);
     CHECK(sigprocmask(SIG_BLOCK, &stop, NULL) == 0);
-    fork_ranks(3);
+    fork_ranks(ranks);
     if (rank == 0) kill(getppid(), SIGTERM);
     CHECK(sigwait(&stop, &(int){0}) == 0);
+}
+
+static void stops(void) {
+    fork_and_be_told_to_end(3);
     OK(MPI_Barrier(WORLD));
     OK(MPI_Finalize());
+}
+
+/* One rank goes at once, and the other needs longer than a failed job is given. */
+static void saves(void) {
+    fork_and_be_told_to_end(2);
+    if (rank == 1) sleep(3), puts("saved");
+    exit(7);
 }
 
 static void *rest(void *unused) {
@@ -143,7 +154,7 @@ static void meets(void) {
 }
 
 int main(int argc, char **argv) {
-    const struct test_case cases[] = {CASE(inherits), CASE(fails),     CASE(stops),    CASE(threaded),
+    const struct test_case cases[] = {CASE(inherits), CASE(fails),     CASE(stops), CASE(saves),    CASE(threaded),
                                       CASE(no_ranks), CASE(too_early), CASE(vanishes), CASE(meets)};
     run_case(argc, argv, cases, COUNT(cases));
 }

@@ -34,6 +34,11 @@ fn a_forked_rank_that_fails_ends_the_job_with_its_status() {
 }
 
 #[test]
+fn forked_ranks_that_are_told_to_end_have_time_to_save() {
+    assert_eq!(CASES.run_alone(&["saves"]).stdout, "saved\n");
+}
+
+#[test]
 fn ranks_meet_through_the_programs_own_store() {
     is_quiet(&CASES.run_alone(&["meets"]));
     is_quiet(&run(command(CASES.path()).arg("meets").envs([TCP])));

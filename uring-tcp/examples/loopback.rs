@@ -10,7 +10,7 @@ use std::{env, thread};
 use dunlin_core::transport::{
     Flow, Loss, Moved, Peer, Region, RemoteMemory, Sent, Sink, Ticket, Transfer, Transport,
 };
-use dunlin_uring_tcp::{Identity, Membership, Options, Secret, Tcp};
+use dunlin_uring_tcp::{Identity, Membership, Options, Tcp};
 
 const HEADER_LEN: usize = 20;
 const PAGE_LEN: usize = 4096;
@@ -206,8 +206,7 @@ fn main() -> io::Result<()> {
     let listening = [(0, Tcp::listen(&options)?), (1, Tcp::listen(&options)?)];
     let cards = listening.each_ref().map(|(_, one)| one.card().clone());
     let mut ends = listening.map(|(rank, one)| {
-        let membership =
-            Membership { identity: Identity { job: 1, rank }, size: 2, secret: Secret::new([1; 32]) };
+        let membership = Membership { identity: Identity { job: 1, rank }, size: 2 };
         let cards = cards.clone();
         let tcp = one.join(membership, move |rank: u32| Ok(cards[rank as usize].clone()));
         End { tcp, peer: Peer(1 - rank), arrivals: Arrivals::default() }

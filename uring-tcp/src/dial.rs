@@ -2,29 +2,34 @@
 //!
 //! The addresses are tried best first, each a little after the one before, and the first to prove itself wins.
 //! A peer that is computing proves nothing, so an address that is beyond doubt wins as soon as it connects.
+//! Should it be wrong after all, whatever listens there gets only sealed records.
 
-use std::hash::{BuildHasher, RandomState};
 use std::mem;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
+use dunlin_backends::handshake::Secret;
 use dunlin_core::transport::Peer;
 
 use crate::Identity;
 use crate::connection::{Connection, PROMPT};
 use crate::fault::Fault;
-use crate::handshake::{Calling, HELLO_LEN};
+use crate::handshake::{self, Claim};
 use crate::host::Host;
+use crate::opening::{Drain, Opening};
 use crate::peers::Contact;
 use crate::poller::{Owner, Poller, READ, WRITE};
+use crate::stream::Stream;
+use crate::sys::random;
 
 /// How long an address has to itself.
 const HEAD_START: Duration = Duration::from_millis(200);
 
-pub(crate) struct Call {
-    pub(crate) connection: Connection,
-    pub(crate) handshake: Calling,
-    hello_sent: usize,
+struct Call {
+    connection: Connection,
+    opening: Box<Opening>,
+    /// What is left to send of it.
+    hello: Vec<u8>,
     /// This process was computing when the connection was made, so the callee may have given up on it.
     late: bool,
 }
@@ -32,11 +37,12 @@ pub(crate) struct Call {
 impl Call {
     /// Returns whether the callee has proved itself.
     fn advance(&mut self) -> Result<bool, Fault> {
-        if self.hello_sent < HELLO_LEN {
+        if !self.hello.is_empty() {
+            let written = self.connection.write(&self.hello, &[]);
             self.late = self.connection.made.elapsed() > PROMPT;
-            self.hello_sent += self.connection.write(&self.handshake.hello[self.hello_sent..], &[])?;
+            self.hello.drain(..written?);
         }
-        Ok(self.hello_sent == HELLO_LEN && self.handshake.read_welcome(&mut self.connection)?)
+        Ok(self.hello.is_empty() && self.opening.read_welcome(&mut self.connection)?)
     }
 }
 
@@ -49,13 +55,14 @@ enum Attempt {
 pub(crate) enum Dialed {
     NotYet,
     /// The open has been sent.
-    Opened(Box<Call>),
+    Opened(Stream),
     Failed,
 }
 
 pub(crate) struct Dial {
     me: Identity,
     contact: Contact,
+    secret: Result<Secret, Fault>,
     attempts: Vec<(SocketAddr, Attempt)>,
     /// An address that is known to lead to the peer's host.
     trusted: Option<IpAddr>,
@@ -63,17 +70,18 @@ pub(crate) struct Dial {
 
 impl Dial {
     pub(crate) fn new(me: Identity, contact: Contact, host: &Host) -> Self {
-        let ips = contact.card.host();
-        let same_host = contact.card.is_local(&host.subnets);
+        let ips = contact.card.addresses.host();
+        let same_host = contact.card.addresses.are_local(&host.subnets);
         let trusted = if same_host { ips.first() } else { host.proven.get(&ips) }.copied();
         let plan = |&address: &SocketAddr| {
-            let shared = contact.card.leads_back(address, &host.subnets);
+            let shared = contact.card.addresses.leads_back(address, &host.subnets);
             (address, if shared { Attempt::Failed(Fault::Shared) } else { Attempt::Untried })
         };
-        let mut attempts = Vec::from_iter(contact.card.0.iter().map(plan));
+        let mut attempts = Vec::from_iter(contact.card.addresses.0.iter().map(plan));
         let is_near = |ip| host.subnets.iter().any(|subnet| subnet.contains(ip));
         attempts.sort_by_key(|(address, _)| (Some(address.ip()) != trusted, !is_near(address.ip())));
-        Self { me, contact, attempts, trusted }
+        let secret = host.keys.agree(contact.card.key).map_err(Fault::from);
+        Self { me, contact, secret, attempts, trusted }
     }
 
     pub(crate) fn advance(&mut self, peer: Peer, host: &mut Host) -> Dialed {
@@ -82,7 +90,7 @@ impl Dial {
             for index in 0..self.attempts.len() {
                 if let Some(call) = self.advance_attempt(index, peer, host) {
                     self.abandon(&mut host.poller);
-                    return Dialed::Opened(call);
+                    return Dialed::Opened(Stream::new(call.connection, call.opening));
                 }
             }
             if self.failures().count() == self.attempts.len() {
@@ -108,15 +116,17 @@ impl Dial {
             host.tick_within(wait);
             return false;
         }
-        let (address, attempt) = &mut self.attempts[index];
-        *attempt =
-            Connection::dial(*address, host.silence_limit).map_or_else(Attempt::Failed, |connection| {
-                // A nonce need only differ from all others.
-                let nonce = RandomState::new().hash_one(connection.made);
-                let handshake = Calling::new(self.me, self.contact.identity, &self.contact.secret, nonce);
-                Attempt::Calling(Box::new(Call { connection, handshake, hello_sent: 0, late: false }))
-            });
+        let call = self.call(self.attempts[index].0, host);
+        self.attempts[index].1 = call.map_or_else(Attempt::Failed, |call| Attempt::Calling(Box::new(call)));
         true
+    }
+
+    fn call(&self, address: SocketAddr, host: &Host) -> Result<Call, Fault> {
+        let claim = Claim { identity: self.me, key: host.keys.public(), meeting: self.contact.meeting };
+        let (hello, opening) =
+            handshake::call(claim, self.contact.identity, &self.secret.clone()?, random()?);
+        let connection = Connection::dial(address, host.silence_limit)?;
+        Ok(Call { connection, opening: Box::new(opening), hello, late: false })
     }
 
     fn advance_attempt(&mut self, index: usize, peer: Peer, host: &mut Host) -> Option<Box<Call>> {
@@ -124,14 +134,15 @@ impl Dial {
         let (address, attempt) = &mut self.attempts[index];
         let Attempt::Calling(call) = attempt else { return None };
         let beyond_doubt = is_last || self.trusted == Some(address.ip());
+        // First, since this process may be stopped at any point.
+        let age = call.connection.made.elapsed();
         let opened = call.advance().and_then(|welcomed| {
-            let greeted = call.hello_sent == HELLO_LEN;
+            let greeted = call.hello.is_empty();
             if welcomed || (greeted && beyond_doubt && !call.late) {
-                return call.connection.write_whole(&call.handshake.open).map(|()| true);
+                return call.opening.open(&mut call.connection).map(|()| true);
             }
             let patience = host.patience();
-            if call.connection.is_silent(patience) || (!greeted && call.connection.made.elapsed() >= patience)
-            {
+            if call.connection.is_silent(patience) || (!greeted && age >= patience) {
                 return Err(Fault::Silent);
             }
             host.poller.watch(call.connection.fd(), Owner::Link(peer), if greeted { READ } else { WRITE });
@@ -148,8 +159,8 @@ impl Dial {
             call.connection.close(&mut host.poller);
             return None;
         }
-        if call.handshake.is_welcomed() && self.contact.card.0.len() > 1 {
-            host.proven.insert(self.contact.card.host(), address.ip());
+        if call.opening.is_welcomed() && self.contact.card.addresses.0.len() > 1 {
+            host.proven.insert(self.contact.card.addresses.host(), address.ip());
         }
         Some(call)
     }

@@ -6,16 +6,18 @@ use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsRawFd, RawFd};
 use std::time::Duration;
 
-use dunlin_backends::stream::wire::{GREETING, Garbled};
 use socket2::Socket;
 
+use self::caller::Caller;
 use crate::card::MAX_ADDRESSES;
 use crate::connection::{Connection, PROMPT, new_socket};
-use crate::fault::Fault;
-use crate::handshake::{Answering, Step};
+use crate::handshake::Claim;
 use crate::host::Host;
 use crate::poller::{NOTHING, Owner, READ};
-use crate::{Card, Identity, Membership, Options};
+use crate::stream::Stream;
+use crate::{Addresses, Identity, Options};
+
+mod caller;
 
 /// Connections that have proved nothing may hold this many descriptors. More wait in the kernel.
 const MAX_STRANGERS: usize = 64;
@@ -24,17 +26,12 @@ const GRACE: Duration = PROMPT.saturating_mul(3);
 /// A process calls each address once, so more than this are replays.
 const MAX_CALLS_PER_PROCESS: usize = 2 * MAX_ADDRESSES;
 
-struct Caller {
-    connection: Connection,
-    handshake: Answering,
-}
-
+#[derive(Default)]
 pub(crate) struct Door {
     listeners: Vec<Socket>,
-    pub(crate) card: Card,
+    /// Of each listener.
+    addresses: Vec<SocketAddr>,
     callers: BTreeMap<RawFd, Caller>,
-    /// Opened connections, not watched, that wait for their peer to be added.
-    pub(crate) arrivals: Vec<(Identity, Connection)>,
     /// Given up to turn a caller away when no descriptor is left, so that it fails instead of waiting.
     reserve: Option<Socket>,
 }
@@ -67,36 +64,51 @@ fn listen_on(ip: IpAddr, options: &Options) -> io::Result<(Socket, SocketAddr)> 
     Err(io::Error::new(ErrorKind::AddrInUse, message))
 }
 
-/// `ips` is not empty, and neither are the listeners.
-pub(crate) fn listen_on_all(ips: &[IpAddr], options: &Options) -> io::Result<(Vec<Socket>, Card)> {
+/// Returns the new listeners, and an address for each of `ips`, which is not empty. One that is `open` serves again.
+pub(crate) fn listen_on_all(
+    ips: &[IpAddr],
+    open: &[SocketAddr],
+    options: &Options,
+) -> io::Result<(Vec<Socket>, Addresses)> {
     let (mut listeners, mut addresses, mut unavailable) = (Vec::new(), Vec::new(), None);
     for &ip in ips {
-        match listen_on(ip, options) {
+        let known = open.iter().find(|address| address.ip() == ip).map(|&address| Ok((None, address)));
+        match known.unwrap_or_else(|| listen_on(ip, options).map(|(listener, at)| (Some(listener), at))) {
             Ok((listener, address)) => {
-                listeners.push(listener);
+                listeners.extend(listener);
                 addresses.push(address);
             }
             // An IPv6 address is listed before it can be used.
             Err(error) if error.kind() == ErrorKind::AddrNotAvailable => unavailable = Some(error),
             Err(error) => return Err(error),
         }
-        if listeners.len() == MAX_ADDRESSES {
+        if addresses.len() == MAX_ADDRESSES {
             break;
         }
     }
-    if let Some(error) = unavailable.filter(|_| listeners.is_empty()) {
+    if let Some(error) = unavailable.filter(|_| addresses.is_empty()) {
         return Err(error);
     }
-    Ok((listeners, Card(addresses)))
+    Ok((listeners, Addresses(addresses)))
 }
 
 impl Door {
-    pub(crate) fn open(ips: &[IpAddr], options: &Options, host: &mut Host) -> io::Result<Self> {
-        let (listeners, card) = listen_on_all(ips, options)?;
-        let reserve = Some(listeners[0].try_clone()?);
-        let door = Self { listeners, card, callers: BTreeMap::new(), arrivals: Vec::new(), reserve };
-        door.watch_listeners(READ, host);
-        Ok(door)
+    /// Listens at these addresses too.
+    pub(crate) fn listen(
+        &mut self,
+        ips: &[IpAddr],
+        options: &Options,
+        host: &mut Host,
+    ) -> io::Result<Addresses> {
+        let (listeners, addresses) = listen_on_all(ips, &self.addresses, options)?;
+        if let (None, Some(listener)) = (&self.reserve, listeners.first()) {
+            self.reserve = Some(listener.try_clone()?);
+        }
+        self.listeners.extend(listeners);
+        let new = Vec::from_iter(addresses.0.iter().filter(|address| !self.addresses.contains(address)));
+        self.addresses.extend(new);
+        self.watch_listeners(READ, host);
+        Ok(addresses)
     }
 
     fn watch_listeners(&self, events: u32, host: &mut Host) {
@@ -106,7 +118,7 @@ impl Door {
     }
 
     /// Accepts up to `most` connections at each address.
-    pub(crate) fn accept(&mut self, most: usize, me: &Membership, host: &mut Host) {
+    pub(crate) fn accept(&mut self, most: usize, me: Identity, host: &mut Host) {
         host.keep_ticking();
         for index in 0..self.listeners.len() {
             for _ in 0..most {
@@ -118,7 +130,7 @@ impl Door {
                         let Some(remote) = remote.as_socket() else { continue };
                         let connection = Connection::new(socket, remote);
                         let fd = connection.fd();
-                        self.callers.insert(fd, Caller { connection, handshake: Answering::new() });
+                        self.callers.insert(fd, Caller::new(connection));
                         self.answer(fd, me, host);
                     }
                     Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
@@ -141,80 +153,84 @@ impl Door {
     }
 
     fn strangers(&self) -> impl Iterator<Item = &Caller> {
-        self.callers.values().filter(|caller| caller.handshake.caller().is_none())
+        self.callers.values().filter(|caller| caller.is_stranger)
     }
 
-    fn make_room(&mut self, me: &Membership, host: &mut Host) -> bool {
+    fn make_room(&mut self, me: Identity, host: &mut Host) -> bool {
         if self.strangers().count() >= MAX_STRANGERS {
             self.drop_strangers(GRACE, me, host);
         }
         self.strangers().count() < MAX_STRANGERS
     }
 
-    fn drop_strangers(&mut self, age: Duration, me: &Membership, host: &mut Host) {
-        let is_old = |caller: &&Caller| caller.connection.quiet_time() >= age;
-        for fd in Vec::from_iter(self.strangers().filter(is_old).map(|caller| caller.connection.fd())) {
+    fn drop_strangers(&mut self, age: Duration, me: Identity, host: &mut Host) {
+        for fd in Vec::from_iter(self.strangers().filter(|caller| caller.age() >= age).map(Caller::fd)) {
             // Its hello may have come while this process was computing.
             self.answer(fd, me, host);
-            if self.callers.get(&fd).is_some_and(|caller| caller.handshake.caller().is_none()) {
+            if self.callers.get(&fd).is_some_and(|caller| caller.is_stranger) {
                 self.hang_up(fd, host);
             }
         }
     }
 
-    fn hang_up(&mut self, fd: RawFd, host: &mut Host) {
-        if let Some(caller) = self.callers.remove(&fd) {
-            caller.connection.close(&mut host.poller);
-        }
+    pub(crate) fn hang_up(&mut self, fd: RawFd, host: &mut Host) {
+        host.poller.forget(fd);
+        self.callers.remove(&fd);
     }
 
     /// Takes a caller's handshake as far as its bytes allow.
-    pub(crate) fn answer(&mut self, fd: RawFd, me: &Membership, host: &mut Host) {
-        while let Some(Caller { connection, handshake }) = self.callers.get_mut(&fd) {
-            match handshake.read(connection, me.identity, &me.secret) {
-                Ok(Step::Wait) => return host.poller.watch(fd, Owner::Caller(fd), READ),
-                Ok(Step::Welcome(welcome)) => {
-                    // Records from a caller that has died since are still wanted.
-                    if connection.write_whole(&welcome).is_err() {
-                        connection.stop_writing();
-                    }
-                    let who = handshake.caller();
-                    let calls = self.callers.values().filter(|other| other.handshake.caller() == who).count();
-                    let waiting = self.arrivals.iter().filter(|(other, _)| Some(*other) == who).count();
-                    if calls + waiting > MAX_CALLS_PER_PROCESS {
-                        self.hang_up(fd, host);
-                    }
-                }
-                Ok(Step::Admit(identity)) => {
-                    host.poller.forget(fd);
-                    self.arrivals
-                        .extend(self.callers.remove(&fd).map(|caller| (identity, caller.connection)));
-                }
-                Err(fault) => {
-                    if matches!(fault, Fault::Garbled(Garbled::Version(_))) {
-                        // Lets the other version say what is wrong.
-                        let _ = connection.write_whole(&GREETING);
-                    }
-                    self.hang_up(fd, host);
-                }
+    pub(crate) fn answer(&mut self, fd: RawFd, me: Identity, host: &mut Host) {
+        let Some(caller) = self.callers.get_mut(&fd) else { return };
+        let before = caller.claim();
+        if caller.advance(me, &host.keys).is_err() {
+            return self.hang_up(fd, host);
+        }
+        host.poller.watch(fd, Owner::Caller(fd), if caller.is_open() { NOTHING } else { READ });
+        if let claim @ Some(_) = caller.claim().filter(|_| before.is_none()) {
+            let calls = self.callers.values().filter(|other| other.claim() == claim);
+            // Replays must not keep the real call out, which may be the newest or hold records already.
+            let oldest = calls.clone().max_by_key(|call| (!call.is_open(), call.age())).map(Caller::fd);
+            if let Some(oldest) = oldest.filter(|_| calls.count() > MAX_CALLS_PER_PROCESS) {
+                self.hang_up(oldest, host);
             }
         }
     }
 
+    /// Who the callers say they are.
+    pub(crate) fn claims(&self) -> Vec<(RawFd, Claim)> {
+        self.callers.iter().filter_map(|(&fd, caller)| Some((fd, caller.claim()?))).collect()
+    }
+
+    /// A caller that is no stranger is kept for as long as its host answers.
+    pub(crate) fn keep(&mut self, fd: RawFd, is_stranger: bool) {
+        self.callers.entry(fd).and_modify(|caller| caller.is_stranger = is_stranger);
+    }
+
+    /// Gives out a caller's stream, if it has chosen this connection.
+    pub(crate) fn admit(&mut self, fd: RawFd) -> Option<Stream> {
+        self.keep(fd, false);
+        self.callers.get(&fd).filter(|caller| caller.is_open())?;
+        self.callers.remove(&fd)?.into_stream()
+    }
+
+    /// Tells a caller that this process has left, which anybody may know.
+    pub(crate) fn see_off(&mut self, fd: RawFd, host: &mut Host) {
+        self.callers.entry(fd).and_modify(Caller::see_off);
+        host.poller.watch(fd, Owner::Caller(fd), READ);
+    }
+
     /// Takes in everything that has reached this host so far.
-    pub(crate) fn sweep(&mut self, me: &Membership, host: &mut Host) {
+    pub(crate) fn sweep(&mut self, me: Identity, host: &mut Host) {
         for fd in Vec::from_iter(self.callers.keys().copied()) {
             self.answer(fd, me, host);
         }
         self.accept(u16::MAX.into(), me, host);
     }
 
-    pub(crate) fn tick(&mut self, me: &Membership, host: &mut Host) {
-        let limit = host.silence_limit;
-        self.drop_strangers(limit, me, host);
-        self.arrivals.retain(|(_, connection)| connection.made.elapsed() < limit);
+    pub(crate) fn tick(&mut self, me: Identity, host: &mut Host) {
+        self.drop_strangers(host.silence_limit, me, host);
         self.watch_listeners(READ, host);
-        if !(self.callers.is_empty() && self.arrivals.is_empty()) {
+        if !self.callers.is_empty() {
             host.keep_ticking();
         }
     }

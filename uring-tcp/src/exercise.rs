@@ -1,16 +1,17 @@
 //! Feeds any bytes to the parsers and checks what must hold. Fuzzing and the seeded tests share it.
 
+use dunlin_backends::handshake::KeyPair;
 use dunlin_core::transport::{Flow, Loss, Moved, Peer, Region, Sink, Transfer};
 
 use crate::bulk::{Fetch, Offers};
 use crate::fault::Fault;
-use crate::handshake::{Answering, Calling, Source, Step};
+use crate::handshake::{self, Claim, HELLO_LEN, Partial, Source};
+use crate::opening::{Drain, Opening};
 use crate::session::{FRAME_LIMIT, Session, Wire};
-use crate::{Card, Identity, InterfaceFilter, Secret};
+use crate::{Card, Identity, InterfaceFilter};
 
 const CALLER: Identity = Identity { job: 7, rank: 0 };
 const CALLEE: Identity = Identity { job: 7, rank: 1 };
-const SECRET: Secret = Secret::new([3; 32]);
 const TARGET_LENS: [usize; 3] = [300, 0, 5000];
 
 /// Gives out its bytes `step` at a time, with nothing at every other call, and then ends.
@@ -108,39 +109,80 @@ pub fn records(bytes: &[u8]) {
     }
 }
 
-fn answer(bytes: &[u8], step: usize) -> (Vec<u8>, Option<Identity>) {
-    let (mut source, mut handshake, mut reply) = (Script::new(bytes, step), Answering::new(), Vec::new());
-    loop {
-        match handshake.read(&mut source, CALLEE, &SECRET) {
-            Ok(Step::Wait) => {}
-            Ok(Step::Welcome(welcome)) => reply.extend(welcome),
-            Ok(Step::Admit(caller)) => return (reply, Some(caller)),
-            Err(_) => return (reply, None),
-        }
+/// Takes a few bytes at a time, and nothing at every other call.
+impl Drain for Script<'_> {
+    fn write(&mut self, head: &[u8], body: &[u8]) -> Result<usize, Fault> {
+        self.pause = !self.pause;
+        Ok(if self.pause { 0 } else { Wire::write(self, head, body) })
     }
 }
 
-/// Flips the bits of a good handshake where `damage` has ones. Each side accepts only what is undamaged.
+/// All that an end sends for `bytes`.
+fn send(opening: &mut Opening, mut bytes: &[u8], step: usize) -> Vec<u8> {
+    let mut wire = Script::new(&[], step);
+    while !bytes.is_empty() {
+        let (head, body) = bytes.split_at(bytes.len() / 3);
+        bytes = &bytes[opening.write(&mut wire, head, body).unwrap()..];
+    }
+    wire.written
+}
+
+/// All that an end makes of a stream.
+fn receive(opening: &mut Opening, source: &mut Script) -> Vec<u8> {
+    let (mut bytes, mut space) = (Vec::new(), [0; 13]);
+    while let Ok(len) = opening.read(source, &mut space) {
+        bytes.extend(&space[..len]);
+    }
+    bytes
+}
+
+/// The callee's welcome, its end, and what it makes of the rest.
+fn answer(bytes: &[u8], keys: &KeyPair, step: usize) -> Option<(Vec<u8>, Opening, Vec<u8>)> {
+    let (mut source, mut hello) = (Script::new(bytes, step), Partial::default());
+    while !hello.reach_greeted(HELLO_LEN, &mut source).ok()? {}
+    let (_, welcome, mut opening) = handshake::answer(&hello.0, CALLEE, keys, [2; 16]).ok()?;
+    let received = receive(&mut opening, &mut source);
+    Some((welcome, opening, received))
+}
+
+/// Flips the bits of a good opening where `damage` has ones. Each end takes only what is undamaged, and sends
+/// nothing in clear before the other's proof.
 pub fn handshake(damage: &[u8]) {
-    let step = 1 + damage.len() % 50;
+    const EARLY: &[u8] = b"before the proof";
+    const LATE: &[u8] = b"after the proof";
+    let step = 1 + damage.len() % 70;
     let damaged = |good: &[u8]| {
         Vec::from_iter(good.iter().zip(damage.iter().chain([0].iter().cycle())).map(|(a, b)| a ^ b))
     };
     let is_intact = |len| damage.iter().take(len).all(|&bits| bits == 0);
-    let mut calling = Calling::new(CALLER, CALLEE, &SECRET, damage.len() as u64);
-    let call = [&calling.hello[..], &calling.open].concat();
-    let (welcome, admitted) = answer(&call, step);
-    assert_eq!(admitted, Some(CALLER));
+    let [caller_keys, keys] = [1, 2].map(|seed| KeyPair::new([seed; 32]));
+    let claim = Claim { identity: CALLER, key: caller_keys.public(), meeting: 0 };
+    let call = || handshake::call(claim, CALLEE, &caller_keys.agree(keys.public()).unwrap(), [1; 16]);
 
-    let (reply, admitted) = answer(&damaged(&call), step);
-    assert_eq!(admitted.is_some(), is_intact(call.len()));
-    assert_eq!(reply.is_empty(), !is_intact(calling.hello.len()));
-    assert_eq!(answer(damage, step).1, None);
+    let (hello, mut caller) = call();
+    let early = [hello, send(&mut caller, EARLY, step)].concat();
+    let (welcome, mut callee, received) = answer(&early, &keys, step).unwrap();
+    let reply = [&welcome[..], &send(&mut callee, EARLY, step)].concat();
+    assert!([&early, &reply].iter().all(|bytes| !bytes.windows(EARLY.len()).any(|part| part == EARLY)));
+    assert_eq!([received, receive(&mut caller, &mut Script::new(&reply, step))], [EARLY; 2]);
+    let whole = [&early[..], &send(&mut caller, LATE, step)].concat();
+    assert!(whole.ends_with(LATE));
 
-    let reply = damaged(&[&welcome[..], &[0; 8]].concat());
-    let mut source = Script::new(&reply, step);
-    while calling.read_start(&mut source) == Ok(None) {}
-    assert_eq!(calling.is_welcomed(), is_intact(welcome.len()));
+    let received = answer(&damaged(&whole), &keys, step).map(|(.., received)| received);
+    let expected = match whole.len() - LATE.len() {
+        proven if is_intact(proven) => Some([EARLY, &damaged(&whole)[proven..]].concat()),
+        _ if is_intact(early.len()) => Some(EARLY.into()),
+        _ => is_intact(HELLO_LEN).then(Vec::new),
+    };
+    assert_eq!(received, expected);
+    assert!(answer(damage, &keys, step).is_none());
+
+    let (_, mut caller) = call();
+    let received = receive(&mut caller, &mut Script::new(&damaged(&reply), step));
+    assert_eq!(
+        (caller.is_welcomed(), !received.is_empty()),
+        (is_intact(welcome.len()), is_intact(reply.len()))
+    );
 }
 
 /// A card or a filter that is accepted prints as text that means the same.
@@ -148,7 +190,7 @@ pub fn text(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     if let Ok(card) = text.parse::<Card>() {
         let printed = card.to_string();
-        assert!(printed.len() < 600 && printed.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'='));
+        assert!(printed.len() < 650 && printed.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'='));
         assert_eq!(printed.parse(), Ok(card));
     }
     if let Ok(filter) = text.parse::<InterfaceFilter>() {
@@ -218,45 +260,33 @@ mod tests {
 
     #[test]
     fn only_an_undamaged_handshake_is_accepted() {
-        for seed in 0..1500 {
+        for seed in 0..600 {
             let mut random = Random::new(seed);
-            let mut flips = vec![0; 1 + random.below(160)];
+            let mut flips = vec![0; 1 + random.below(230)];
             damage(&mut flips, &mut random);
             handshake(&flips);
         }
     }
 
     #[test]
-    fn a_proof_serves_for_nothing_else() {
-        let calling = Calling::new(CALLER, CALLEE, &SECRET, 1);
-        let (welcome, _) = answer(&calling.hello, 9);
-        for replayed in [&calling.hello[calling.hello.len() - 32..], &welcome[8..]] {
-            assert_eq!(answer(&[&calling.hello, replayed].concat(), 9).1, None);
-        }
-        let mut later = Calling::new(CALLER, CALLEE, &SECRET, 2);
-        let mut source = Script::new(&welcome, 99);
-        assert_eq!([(); 2].map(|()| later.read_welcome(&mut source)), [Ok(false), Err(Fault::Unproven)]);
-        let misdirected = Calling::new(CALLER, Identity { rank: 2, ..CALLEE }, &SECRET, 1);
-        assert_eq!(answer(&misdirected.hello, 9), (vec![], None));
-    }
-
-    #[test]
     fn cards_and_filters_survive_printing() {
-        let longest = format!("tcp1{}", ",[1111:2222:3333:4444:5555:6666:7777:8888]:65535".repeat(12));
+        let start = format!("tcp2,{}", "0f".repeat(32));
+        let longest = format!("{start}{}", ",[1111:2222:3333:4444:5555:6666:7777:8888]:65535".repeat(12));
         assert!(longest.parse::<Card>().is_ok());
         for bad in [
             "",
-            "tcp1",
-            "tcp2,10.0.0.1:1",
-            "tcp1,host:1",
-            "tcp1,10.0.0.1:0",
+            &start,
+            "tcp1,10.0.0.1:1",
+            "tcp2,0f,10.0.0.1:1",
+            &format!("{start},host:1"),
+            &format!("{start},10.0.0.1:0"),
             &format!("{longest},10.0.0.1:1"),
         ] {
             assert!(bad.parse::<Card>().is_err(), "{bad}");
         }
         for seed in 0..3000 {
             let mut random = Random::new(seed);
-            let good = [&longest, "tcp1,10.0.0.1:4000,[fd00::1]:9", "eth0,10.0.0.0/8,fd00::/64"];
+            let good = [&longest, &format!("{start},10.0.0.1:4000,[fd00::1]:9"), "eth0,10.0.0.0/8,fd00::/64"];
             let mut bytes = good[random.below(3)].as_bytes().to_vec();
             damage(&mut bytes, &mut random);
             text(&bytes);

@@ -2,12 +2,15 @@
 
 use std::{fmt, io};
 
+use dunlin_backends::handshake::Unproven;
 use dunlin_backends::stream::wire::Garbled;
 use dunlin_core::transport::Loss;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Fault {
     Closed,
+    /// The callee has said goodbye to everybody.
+    Left,
     Os(i32),
     Silent,
     /// The address was not tried.
@@ -22,6 +25,7 @@ impl Fault {
     pub(crate) fn loss(self) -> Loss {
         match self {
             Self::Closed | Self::Os(libc::ECONNRESET | libc::EPIPE) => Loss::Died,
+            Self::Left => Loss::Left,
             Self::Garbled(_) | Self::Protocol(_) => Loss::Garbled,
             Self::Os(_) | Self::Silent | Self::Shared | Self::Unproven => Loss::Unreachable,
         }
@@ -47,6 +51,12 @@ impl From<io::Error> for Fault {
     }
 }
 
+impl From<Unproven> for Fault {
+    fn from(_: Unproven) -> Self {
+        Self::Unproven
+    }
+}
+
 impl From<Garbled> for Fault {
     fn from(garbled: Garbled) -> Self {
         Self::Garbled(garbled)
@@ -57,13 +67,14 @@ impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::Closed => f.write_str("it was closed without a goodbye"),
+            Self::Left => f.write_str("it said goodbye"),
             Self::Os(libc::EMFILE) => f.write_str("this process has no descriptor left; raise `ulimit -n`"),
             Self::Os(code) => io::Error::from_raw_os_error(code).fmt(f),
             Self::Silent => {
                 f.write_str("no answer within the silence limit (a firewall, or a host or link down)")
             }
             Self::Shared => f.write_str("not tried, since this host has the same address"),
-            Self::Unproven => f.write_str("what listens there does not know the job's secret"),
+            Self::Unproven => f.write_str("what listens there does not hold the peer's key"),
             Self::Garbled(garbled) => garbled.fmt(f),
             Self::Protocol(what) => f.write_str(what),
         }

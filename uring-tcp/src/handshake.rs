@@ -1,28 +1,25 @@
-//! How a connection proves the secret of the process that is called. No I/O happens here.
+//! How a connection starts: who calls whom, and the proofs of [`dunlin_backends::handshake`] over that. No I/O
+//! happens here.
 //!
-//! | From   | Message | Content                                                                   |
-//! |--------|---------|---------------------------------------------------------------------------|
-//! | caller | hello   | greeting, both identities, a nonce, and a proof over all of those         |
-//! | callee | welcome | greeting, and a second proof over the same                                |
-//! | caller | open    | a third proof: of all the addresses tried, the records go to this one     |
-//! | callee | start   | 0, or 1 + the bytes of records already sent on a connection that it made  |
+//! | From   | Message | Content                                                                           |
+//! |--------|---------|-----------------------------------------------------------------------------------|
+//! | caller | hello   | greeting, callee, [`Claim`], nonce and proof                                      |
+//! | callee | welcome | greeting, nonce and proof                                                         |
+//! | caller | open    | an empty sealed record: of all the addresses tried, the records go to this one    |
+//! | callee | start   | a sealed [`Start`]                                                                |
 //!
-//! Proofs are HMAC-SHA-256. A hello binds neither side, so one that went to a wrong address is of no use to
-//! whoever got it. A caller that is sure of the address sends open and its records before the welcome.
+//! The secret is the one that the two keys agree on. Each direction then goes on as [`Opening`] says. A caller
+//! that is sure of the address sends open and its first records before the welcome.
 
-use std::fmt;
-
+use dunlin_backends::handshake::{Caller, Greeted, Hello, KeyPair, Nonce, PublicKey, Secret};
 use dunlin_backends::stream::wire::{GREETING, check_greeting};
-use hmac_sha256::HMAC;
 
 use crate::fault::Fault;
+use crate::opening::Opening;
 
-const IDENTITY_LEN: usize = 20;
-const PROOF_LEN: usize = 32;
-const CLAIM_LEN: usize = GREETING.len() + 2 * IDENTITY_LEN + size_of::<u64>();
-pub(crate) const HELLO_LEN: usize = CLAIM_LEN + PROOF_LEN;
-pub(crate) const WELCOME_LEN: usize = GREETING.len() + PROOF_LEN;
-const START_LEN: usize = size_of::<u64>();
+const IDENTITY_LEN: usize = size_of::<u128>() + size_of::<u32>();
+const HEAD_LEN: usize = GREETING.len() + 2 * IDENTITY_LEN + size_of::<PublicKey>() + size_of::<u64>();
+pub(crate) const HELLO_LEN: usize = HEAD_LEN + size_of::<Hello>();
 
 /// Names a process among all jobs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -33,50 +30,30 @@ pub struct Identity {
     pub rank: u32,
 }
 
+/// Takes a field from the front of a message whose length has been checked.
+fn take<const N: usize>(bytes: &mut &[u8]) -> [u8; N] {
+    let (field, rest) = bytes.split_first_chunk().expect("the fields add up to the message");
+    *bytes = rest;
+    *field
+}
+
 impl Identity {
-    fn to_bytes(self) -> [u8; IDENTITY_LEN] {
-        concat(&[&self.job.to_le_bytes(), &self.rank.to_le_bytes()])
+    fn write(self, out: &mut Vec<u8>) {
+        out.extend(self.job.to_le_bytes().into_iter().chain(self.rank.to_le_bytes()));
     }
 
-    fn from_bytes(bytes: &[u8]) -> Self {
-        let (job, rank) = bytes[..IDENTITY_LEN].split_at(size_of::<u128>());
-        Self { job: u128::from_le_bytes(concat(&[job])), rank: u32::from_le_bytes(concat(&[rank])) }
-    }
-}
-
-/// What a process must know to connect to the members of a job. It is never sent or printed.
-#[derive(Clone)]
-pub struct Secret([u8; 32]);
-
-impl Secret {
-    /// Takes bytes that nobody outside the job can guess.
-    pub const fn new(bytes: [u8; 32]) -> Self {
-        Self(bytes)
-    }
-
-    fn prove(&self, message: &str, claim: &[u8]) -> [u8; PROOF_LEN] {
-        let mut mac = HMAC::new(self.0);
-        mac.update(claim);
-        mac.update(message);
-        mac.finalize()
+    fn read(bytes: &mut &[u8]) -> Self {
+        Self { job: u128::from_le_bytes(take(bytes)), rank: u32::from_le_bytes(take(bytes)) }
     }
 }
 
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Secret(..)")
-    }
-}
-
-fn concat<const N: usize>(parts: &[&[u8]]) -> [u8; N] {
-    let mut bytes = parts.iter().copied().flatten();
-    std::array::from_fn(|_| *bytes.next().expect("the parts add up to the whole"))
-}
-
-/// Takes the same time wherever they differ.
-fn verify(theirs: &[u8], ours: &[u8]) -> Result<(), Fault> {
-    let difference = theirs.iter().zip(ours).fold(0, |sum, (a, b)| std::hint::black_box(sum | (a ^ b)));
-    if difference == 0 { Ok(()) } else { Err(Fault::Unproven) }
+/// Who a caller says it is. Its hello proves only that it holds the key: the callee must find out whose that is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Claim {
+    pub(crate) identity: Identity,
+    pub(crate) key: PublicKey,
+    /// Tells this link from earlier ones between the two, whose openings could be replayed. 0 within a job.
+    pub(crate) meeting: u64,
 }
 
 /// Where bytes come from.
@@ -85,34 +62,58 @@ pub(crate) trait Source {
     fn read(&mut self, space: &mut [u8]) -> Result<usize, Fault>;
 }
 
-/// The first bytes from the other end. It never reads past a message, since records follow.
-struct Opening<const N: usize> {
-    bytes: [u8; N],
-    len: usize,
-}
+/// A message that may come in parts. It never reads past the end, since something else follows.
+#[derive(Default)]
+pub(crate) struct Partial(pub(crate) Vec<u8>);
 
-impl<const N: usize> Opening<N> {
-    const EMPTY: Self = Self { bytes: [0; N], len: 0 };
-
-    fn reach(&mut self, len: usize, source: &mut impl Source) -> Result<bool, Fault> {
-        while self.len < len {
-            match source.read(&mut self.bytes[self.len..len])? {
-                0 => return Ok(false),
-                read => self.len += read,
+impl Partial {
+    /// Returns whether it has `len` bytes.
+    pub(crate) fn reach(&mut self, len: usize, source: &mut impl Source) -> Result<bool, Fault> {
+        while let Some(missing @ 1..) = len.checked_sub(self.0.len()) {
+            self.0.resize(len, 0);
+            let read = source.read(&mut self.0[len - missing..]);
+            self.0.truncate(len - missing + read.unwrap_or(0));
+            if read? == 0 {
+                return Ok(false);
             }
-            check_greeting(&self.bytes[..self.len])?;
         }
         Ok(true)
     }
+
+    /// The same for a message that starts with the greeting. A wrong one is the fault, whatever came after.
+    pub(crate) fn reach_greeted(&mut self, len: usize, source: &mut impl Source) -> Result<bool, Fault> {
+        let is_whole = self.reach(len, source);
+        check_greeting(&self.0)?;
+        is_whole
+    }
 }
 
-/// The caller's side.
-pub(crate) struct Calling {
-    pub(crate) hello: [u8; HELLO_LEN],
-    pub(crate) open: [u8; PROOF_LEN],
-    welcome: [u8; PROOF_LEN],
-    welcomed: bool,
-    answer: Opening<{ WELCOME_LEN + START_LEN }>,
+/// The caller's side: returns the hello.
+pub(crate) fn call(claim: Claim, callee: Identity, secret: &Secret, nonce: Nonce) -> (Vec<u8>, Opening) {
+    let mut message = Vec::from(GREETING);
+    [callee, claim.identity].into_iter().for_each(|identity| identity.write(&mut message));
+    message.extend(claim.key.0.into_iter().chain(claim.meeting.to_le_bytes()));
+    let (caller, hello) = Caller::new(secret, &message, nonce);
+    message.extend(hello);
+    (message, Opening::of_caller(caller))
+}
+
+/// The callee's side: checks a whole hello, and returns the welcome.
+pub(crate) fn answer(
+    hello: &[u8],
+    me: Identity,
+    keys: &KeyPair,
+    nonce: Nonce,
+) -> Result<(Claim, Vec<u8>, Opening), Fault> {
+    let fields = &mut &hello[GREETING.len()..];
+    let (callee, identity) = (Identity::read(fields), Identity::read(fields));
+    let claim = Claim { identity, key: PublicKey(take(fields)), meeting: u64::from_le_bytes(take(fields)) };
+    if callee != me || identity == me {
+        return Err(Fault::Unproven);
+    }
+    let (greeted, welcome) =
+        Greeted::answer(&keys.agree(claim.key)?, &hello[..HEAD_LEN], &take(fields), nonce)?;
+    Ok((claim, [&GREETING[..], &welcome].concat(), Opening::of_callee(greeted)))
 }
 
 /// What the callee says before its records.
@@ -121,98 +122,26 @@ pub(crate) enum Start {
     Plain,
     /// Both called at once, and this many bytes come first, on the other connection.
     Crossed(u64),
+    /// It has said goodbye to everybody, and nothing follows.
+    Left,
 }
 
 impl Start {
-    pub(crate) fn to_bytes(self) -> [u8; START_LEN] {
+    pub(crate) fn to_bytes(self) -> [u8; size_of::<u64>()] {
         match self {
             Self::Plain => 0,
             Self::Crossed(earlier) => earlier + 1,
+            Self::Left => u64::MAX,
         }
         .to_le_bytes()
     }
-}
 
-impl Calling {
-    pub(crate) fn new(from: Identity, to: Identity, secret: &Secret, nonce: u64) -> Self {
-        let claim: [u8; CLAIM_LEN] =
-            concat(&[&GREETING, &from.to_bytes(), &to.to_bytes(), &nonce.to_le_bytes()]);
-        Self {
-            hello: concat(&[&claim, &secret.prove("hello", &claim)]),
-            open: secret.prove("open", &claim),
-            welcome: secret.prove("welcome", &claim),
-            welcomed: false,
-            answer: Opening::EMPTY,
-        }
-    }
-
-    pub(crate) fn is_welcomed(&self) -> bool {
-        self.welcomed
-    }
-
-    /// Returns whether the callee has proved itself.
-    pub(crate) fn read_welcome(&mut self, source: &mut impl Source) -> Result<bool, Fault> {
-        if !self.welcomed && self.answer.reach(WELCOME_LEN, source)? {
-            verify(&self.answer.bytes[GREETING.len()..WELCOME_LEN], &self.welcome)?;
-            self.welcomed = true;
-        }
-        Ok(self.welcomed)
-    }
-
-    pub(crate) fn read_start(&mut self, source: &mut impl Source) -> Result<Option<Start>, Fault> {
-        if !(self.read_welcome(source)? && self.answer.reach(WELCOME_LEN + START_LEN, source)?) {
-            return Ok(None);
-        }
-        let code = u64::from_le_bytes(concat(&[&self.answer.bytes[WELCOME_LEN..]]));
-        Ok(Some(code.checked_sub(1).map_or(Start::Plain, Start::Crossed)))
-    }
-}
-
-/// The callee's side.
-pub(crate) struct Answering {
-    call: Opening<{ HELLO_LEN + PROOF_LEN }>,
-    caller: Option<Identity>,
-}
-
-/// What the callee has to do next.
-#[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Step {
-    Wait,
-    Welcome([u8; WELCOME_LEN]),
-    Admit(Identity),
-}
-
-impl Answering {
-    pub(crate) const fn new() -> Self {
-        Self { call: Opening::EMPTY, caller: None }
-    }
-
-    /// Who has proved its hello.
-    pub(crate) fn caller(&self) -> Option<Identity> {
-        self.caller
-    }
-
-    pub(crate) fn read(
-        &mut self,
-        source: &mut impl Source,
-        me: Identity,
-        secret: &Secret,
-    ) -> Result<Step, Fault> {
-        let wanted = if self.caller.is_some() { HELLO_LEN + PROOF_LEN } else { HELLO_LEN };
-        if !self.call.reach(wanted, source)? {
-            return Ok(Step::Wait);
-        }
-        let (claim, proofs) = self.call.bytes.split_at(CLAIM_LEN);
-        let (hello, open) = proofs.split_at(PROOF_LEN);
-        if let Some(caller) = self.caller {
-            return verify(open, &secret.prove("open", claim)).map(|()| Step::Admit(caller));
-        }
-        verify(hello, &secret.prove("hello", claim))?;
-        let [from, to] = [0, IDENTITY_LEN].map(|at| Identity::from_bytes(&claim[GREETING.len() + at..]));
-        if to != me || from == me {
-            return Err(Fault::Unproven);
-        }
-        self.caller = Some(from);
-        Ok(Step::Welcome(concat(&[&GREETING, &secret.prove("welcome", claim)])))
+    pub(crate) fn read(heard: &mut Partial, source: &mut impl Source) -> Result<Option<Self>, Fault> {
+        let is_whole = heard.reach(size_of::<u64>(), source)?;
+        Ok(is_whole.then(|| match u64::from_le_bytes(take(&mut &heard.0[..])) {
+            0 => Self::Plain,
+            u64::MAX => Self::Left,
+            code => Self::Crossed(code - 1),
+        }))
     }
 }

@@ -1,4 +1,4 @@
-//! What the connections of one transport share: the poller, the timer, and what is known of the network.
+//! What the connections of one transport share: the poller, the timer, the keys, and what is known of the network.
 
 use std::collections::HashMap;
 use std::io;
@@ -6,27 +6,40 @@ use std::net::IpAddr;
 use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
 
+use dunlin_backends::handshake::KeyPair;
+
 use crate::Options;
 use crate::interfaces::Subnet;
 use crate::poller::{Owner, Poller, READ};
-use crate::sys::Timer;
+use crate::sys::{Timer, random};
 
 pub(crate) struct Host {
     pub(crate) poller: Poller,
+    pub(crate) keys: KeyPair,
     pub(crate) silence_limit: Duration,
     pub(crate) subnets: Vec<Subnet>,
     /// For the addresses of another host, the one at which it has proved itself.
     pub(crate) proven: HashMap<Vec<IpAddr>, IpAddr>,
     timer: Timer,
     next_tick: Option<Instant>,
+    last_tick: Instant,
 }
 
 impl Host {
-    pub(crate) fn new(options: &Options, subnets: Vec<Subnet>) -> io::Result<Self> {
+    pub(crate) fn new(options: &Options) -> io::Result<Self> {
         let (mut poller, timer) = (Poller::new(options.driver)?, Timer::new()?);
         poller.watch(timer.0.as_raw_fd(), Owner::Timer, READ);
-        let silence_limit = options.silence_limit;
-        Ok(Self { poller, silence_limit, subnets, proven: HashMap::new(), timer, next_tick: None })
+        let keys = KeyPair::new(random()?);
+        Ok(Self {
+            poller,
+            keys,
+            silence_limit: options.silence_limit,
+            subnets: Vec::new(),
+            proven: HashMap::new(),
+            timer,
+            next_tick: None,
+            last_tick: Instant::now(),
+        })
     }
 
     fn tick_interval(&self) -> Duration {
@@ -51,8 +64,10 @@ impl Host {
         }
     }
 
-    pub(crate) fn stop_ticking(&mut self) {
+    /// Takes a tick, and returns the time since the last, without any in which this process was not polling.
+    pub(crate) fn take_tick(&mut self) -> Duration {
         self.next_tick = None;
         self.timer.set(Duration::ZERO);
+        std::mem::replace(&mut self.last_tick, Instant::now()).elapsed().min(self.tick_interval())
     }
 }

@@ -1,10 +1,11 @@
 //! Dunlin's TCP transport, driven by io_uring, or by epoll where io_uring is refused.
 //!
 //! A process [listens](Tcp::listen), publishes its [`Card`], and [joins](Listening::join) its job. A
-//! connection is made when a peer is first used, and proves a [`Secret`]. Traffic is not encrypted.
+//! connection is made when a peer is first used, and both ends prove the keys on their cards. Traffic is not
+//! encrypted.
 //!
 //! ```
-//! use dunlin_uring_tcp::{Identity, Membership, Options, Secret, Tcp};
+//! use dunlin_uring_tcp::{Identity, Membership, Options, Tcp};
 //!
 //! let mut options = Options::default();
 //! options.loopback_only = true;
@@ -12,7 +13,7 @@
 //! let cards = vec![listening.card().to_string()];
 //!
 //! let identity = Identity { job: 7, rank: 0 };
-//! let membership = Membership { identity, size: 1, secret: Secret::new([42; 32]) };
+//! let membership = Membership { identity, size: 1 };
 //! let tcp = listening.join(membership, move |rank: u32| cards[rank as usize].parse().map_err(Into::into));
 //! println!("driven by {}", tcp.driver());
 //! # Ok::<(), std::io::Error>(())
@@ -27,6 +28,7 @@ mod card;
 mod channel;
 mod connection;
 mod dial;
+mod directory;
 mod door;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
@@ -37,18 +39,23 @@ mod handshake;
 mod host;
 mod interfaces;
 mod link;
+mod opening;
 mod options;
 mod peers;
 pub mod plain;
 mod poller;
 mod session;
+mod stream;
 #[allow(unsafe_code)]
 mod sys;
 mod tcp;
 
-pub use card::Card;
-pub use handshake::{Identity, Secret};
+pub use card::{Addresses, Card};
+pub use directory::{Answer, Directory};
+pub use handshake::Identity;
 pub use interfaces::InterfaceFilter;
 pub use options::{Driver, Options, ParseError};
-pub use peers::{Directory, Membership};
-pub use tcp::{Listening, Tcp};
+pub use peers::Membership;
+#[doc(hidden)]
+pub use sys::random;
+pub use tcp::{Expectation, Listening, Tcp};

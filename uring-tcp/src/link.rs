@@ -8,13 +8,13 @@ use dunlin_core::transport::{Flow, Loss, Peer, Sent, Sink};
 use crate::Identity;
 use crate::bulk::{Fetch, Offers};
 use crate::channel::Channel;
-use crate::connection::Connection;
 use crate::dial::{Dial, Dialed};
 use crate::fault::Fault;
 use crate::host::Host;
 use crate::peers::Contact;
 use crate::poller::Poller;
 use crate::session::Session;
+use crate::stream::Stream;
 
 /// Frames that follow each other within this time, with no poll between them, are a burst.
 const BURST_GAP: Duration = Duration::from_micros(20);
@@ -30,6 +30,10 @@ pub(crate) struct Ending {
 impl Ending {
     fn left() -> Self {
         Self { loss: Loss::Left, explanation: "it said goodbye".into() }
+    }
+
+    pub(crate) fn unknown(cause: &str) -> Self {
+        Self { loss: Loss::Unreachable, explanation: format!("its address is unknown: {cause}") }
     }
 
     fn unreachable(failures: impl Iterator<Item = (SocketAddr, Fault)>) -> Self {
@@ -48,6 +52,8 @@ pub(crate) struct Progress {
 
 #[expect(clippy::large_enum_variant, reason = "a link is boxed whole, and spends its life open")]
 enum Way {
+    /// The peer's card has been asked for.
+    LookingUp,
     Dialing(Box<Dial>),
     Open(Channel),
 }
@@ -57,7 +63,7 @@ impl Way {
     fn channel(&mut self) -> Option<&mut Channel> {
         match self {
             Self::Open(channel) => Some(channel),
-            Self::Dialing(_) => None,
+            Self::LookingUp | Self::Dialing(_) => None,
         }
     }
 }
@@ -78,13 +84,14 @@ pub(crate) struct Link {
 }
 
 impl Link {
-    fn new(peer: Peer, way: Way, yields: bool) -> Box<Self> {
+    /// It holds what is sent until it [dials](Self::dial) or [takes a call](Self::take_call).
+    pub(crate) fn new(peer: Peer) -> Box<Self> {
         let (session, failures) = (Session::new(peer), Vec::new());
         Box::new(Self {
             peer,
             session,
-            way,
-            yields,
+            way: Way::LookingUp,
+            yields: false,
             failures,
             fell_silent: false,
             last_send: None,
@@ -92,35 +99,33 @@ impl Link {
         })
     }
 
-    pub(crate) fn dial(peer: Peer, me: Identity, contact: Contact, host: &mut Host) -> Box<Self> {
-        let yields = (me.job, me.rank) > (contact.identity.job, contact.identity.rank);
-        let mut link = Self::new(peer, Way::Dialing(Box::new(Dial::new(me, contact, host))), yields);
-        // A failure is found again by the next poll, which can report it.
-        let _ = link.connect(host);
-        link
+    pub(crate) fn is_looking_up(&self) -> bool {
+        matches!(self.way, Way::LookingUp)
     }
 
-    pub(crate) fn accept(peer: Peer, connection: Connection) -> Box<Self> {
-        Self::new(peer, Way::Open(Channel::accepted(connection)), false)
+    pub(crate) fn dial(&mut self, me: Identity, contact: Contact, host: &mut Host) {
+        self.yields = (me.job, me.rank) > (contact.identity.job, contact.identity.rank);
+        self.way = Way::Dialing(Box::new(Dial::new(me, contact, host)));
+        // A failure is found again by the next poll, which can report it.
+        let _ = self.connect(host);
     }
 
     /// Whether a call from the peer could still be part of this link.
     pub(crate) fn may_be_called(&self) -> bool {
         match &self.way {
-            Way::Dialing(_) => true,
+            Way::LookingUp | Way::Dialing(_) => true,
             Way::Open(channel) => channel.may_cross(),
         }
     }
 
     /// Takes the peer's call, if [`may_be_called`](Self::may_be_called).
-    pub(crate) fn take_call(&mut self, connection: Connection, poller: &mut Poller) {
+    pub(crate) fn take_call(&mut self, stream: Stream, poller: &mut Poller) {
         match &mut self.way {
-            Way::Open(channel) => channel.cross(connection),
-            Way::Dialing(dial) => {
-                dial.abandon(poller);
-                self.way = Way::Open(Channel::accepted(connection));
-            }
+            Way::Open(channel) => return channel.cross(stream),
+            Way::Dialing(dial) => dial.abandon(poller),
+            Way::LookingUp => {}
         }
+        self.way = Way::Open(Channel::accepted(stream));
     }
 
     fn connect(&mut self, host: &mut Host) -> Result<(), Ending> {
@@ -128,9 +133,9 @@ impl Link {
         match dial.advance(self.peer, host) {
             Dialed::NotYet => {}
             Dialed::Failed => return Err(Ending::unreachable(dial.failures())),
-            Dialed::Opened(call) => {
+            Dialed::Opened(stream) => {
                 self.failures = dial.failures().collect();
-                self.way = Way::Open(Channel::dialed(call.connection, call.handshake, self.yields));
+                self.way = Way::Open(Channel::dialed(stream, self.yields));
             }
         }
         Ok(())
@@ -157,7 +162,7 @@ impl Link {
     /// Whether the next poll has something to do, even if no socket is ready.
     #[inline]
     pub(crate) fn has_work(&self) -> bool {
-        matches!(self.way, Way::Open(_)) && self.session.has_work()
+        matches!(&self.way, Way::Open(channel) if self.session.has_work() || channel.has_unread())
     }
 
     #[inline]
@@ -165,7 +170,7 @@ impl Link {
         self.session.is_blocked()
     }
 
-    /// The address at the other end, once there is just one.
+    /// The address at the other end, once there is just one and both ends have proved themselves.
     #[inline]
     pub(crate) fn remote(&self) -> Option<SocketAddr> {
         match &self.way {
@@ -199,6 +204,7 @@ impl Link {
         match exchange() {
             Ok(_) if session.is_over() && channel.is_settled() => Err(Ending::left()),
             Ok(progress) => Ok(progress),
+            Err(Fault::Left) => Err(Ending::left()),
             Err(_) if session.heard_goodbye() => Err(Ending::left()),
             Err(fault) if channel.is_proven() => {
                 let explanation = format!("the connection with {} failed: {fault}", channel.remote());
@@ -218,14 +224,15 @@ impl Link {
     }
 
     /// Returns whether the passing of time calls for a turn.
-    pub(crate) fn tick(&mut self, host: &Host) -> bool {
+    pub(crate) fn tick(&mut self, host: &Host, waited: Duration) -> bool {
         let Way::Open(channel) = &mut self.way else { return true };
-        self.fell_silent |= channel.is_silent(host.patience());
+        self.fell_silent |= channel.is_silent(host.patience(), waited);
         self.fell_silent
     }
 
     pub(crate) fn close(self, poller: &mut Poller) {
         match self.way {
+            Way::LookingUp => {}
             Way::Dialing(mut dial) => dial.abandon(poller),
             Way::Open(channel) => channel.close(poller),
         }

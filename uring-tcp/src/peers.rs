@@ -1,12 +1,16 @@
 //! Who the peers are, and how far each one's link has come.
 
 use std::collections::HashMap;
-use std::{io, mem};
+use std::mem;
+use std::sync::Arc;
 
 use dunlin_core::transport::Peer;
 
+use crate::directory::{Cards, Entry};
+use crate::handshake::Claim;
+use crate::host::Host;
 use crate::link::{Ending, Link};
-use crate::{Card, Identity, Secret};
+use crate::{Card, Directory, Identity};
 
 /// A process's place in its job.
 #[derive(Clone, Debug)]
@@ -15,28 +19,26 @@ pub struct Membership {
     pub identity: Identity,
     /// The number of ranks in the job, which are peers `0..size`.
     pub size: u32,
-    /// What a connection to any of them must prove.
-    pub secret: Secret,
-}
-
-/// Finds the cards of the job's other ranks. Any closure of the same shape is one.
-pub trait Directory: Send {
-    /// Asked at most once for each rank, when it is first called. An error makes that rank unreachable.
-    fn card(&mut self, rank: u32) -> io::Result<Card>;
-}
-
-impl<F: FnMut(u32) -> io::Result<Card> + Send> Directory for F {
-    fn card(&mut self, rank: u32) -> io::Result<Card> {
-        self(rank)
-    }
 }
 
 /// All that is needed to call a process.
 #[derive(Clone)]
 pub(crate) struct Contact {
     pub(crate) identity: Identity,
-    pub(crate) secret: Secret,
     pub(crate) card: Card,
+    pub(crate) meeting: u64,
+}
+
+/// What is known of a caller's claim.
+pub(crate) enum Verdict {
+    True(Peer),
+    False,
+    /// A look-up, or a peer that is about to be added, will tell.
+    Pending,
+    /// It is of another job, and nobody expects it.
+    Unknown,
+    /// It names a rank, and it is too late to look that up.
+    TooLate,
 }
 
 #[derive(Default)]
@@ -49,7 +51,9 @@ pub(crate) enum Slot {
 
 pub(crate) struct Peers {
     pub(crate) me: Membership,
-    directory: Box<dyn Directory>,
+    pub(crate) cards: Cards,
+    /// Has clones for as long as guests are about to be added.
+    pub(crate) expected: Arc<()>,
     /// By peer, up to the highest in use.
     slots: Vec<Slot>,
     live: usize,
@@ -62,7 +66,8 @@ impl Peers {
     pub(crate) fn new(me: Membership, directory: Box<dyn Directory>) -> Self {
         Self {
             me,
-            directory,
+            cards: Cards::new(directory),
+            expected: Arc::new(()),
             slots: Vec::new(),
             live: 0,
             guests: HashMap::new(),
@@ -79,6 +84,15 @@ impl Peers {
         match self.slots.get_mut(peer.index()) {
             Some(Slot::Live(link)) => Some(link),
             _ => None,
+        }
+    }
+
+    /// Whether a call from the peer could start its link, or still be part of it.
+    pub(crate) fn may_call(&self, peer: Peer) -> bool {
+        match self.slot(peer) {
+            Slot::Unused => true,
+            Slot::Live(link) => link.may_be_called(),
+            Slot::Lost(_) => false,
         }
     }
 
@@ -101,12 +115,43 @@ impl Peers {
         old
     }
 
-    pub(crate) fn contact(&mut self, peer: Peer) -> io::Result<Contact> {
+    /// `None` while it is being looked up.
+    pub(crate) fn contact(&mut self, peer: Peer, host: &mut Host) -> Result<Option<Contact>, Ending> {
         if peer.0 >= self.me.size {
-            return self.guests.get(&peer).cloned().ok_or_else(|| io::Error::other("it was never added"));
+            return self
+                .guests
+                .get(&peer)
+                .cloned()
+                .map(Some)
+                .ok_or_else(|| Ending::unknown("it was never added"));
         }
         let identity = Identity { rank: peer.0, ..self.me.identity };
-        Ok(Contact { identity, secret: self.me.secret.clone(), card: self.directory.card(peer.0)? })
+        match self.cards.get(peer.0, host) {
+            Some(Entry::Found(card)) => Ok(Some(Contact { identity, card: card.clone(), meeting: 0 })),
+            Some(Entry::Pending) => Ok(None),
+            Some(Entry::Failed(cause)) => Err(Ending::unknown(cause)),
+            None => Err(Ending::unknown("this process has left its job")),
+        }
+    }
+
+    pub(crate) fn judge(&mut self, claim: Claim, host: &mut Host) -> Verdict {
+        let (peer, is_of_job) = (self.number(claim.identity), claim.identity.job == self.me.identity.job);
+        let fits = |card: &Card, meeting| (card.key, meeting) == (claim.key, claim.meeting);
+        match peer {
+            Some(peer) if is_of_job => match self.cards.get(peer.0, host) {
+                Some(Entry::Found(card)) if fits(card, 0) => Verdict::True(peer),
+                Some(Entry::Found(_) | Entry::Failed(_)) => Verdict::False,
+                Some(Entry::Pending) => Verdict::Pending,
+                None => Verdict::TooLate,
+            },
+            None if is_of_job => Verdict::False,
+            Some(peer) if self.guests.get(&peer).is_some_and(|guest| fits(&guest.card, guest.meeting)) => {
+                Verdict::True(peer)
+            }
+            // Unlike a rank, a guest can come back.
+            _ if Arc::strong_count(&self.expected) > 1 => Verdict::Pending,
+            _ => Verdict::Unknown,
+        }
     }
 
     pub(crate) fn number(&self, identity: Identity) -> Option<Peer> {

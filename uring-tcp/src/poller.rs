@@ -26,6 +26,7 @@ pub(crate) const WRITE: u32 = libc::EPOLLOUT as u32;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Owner {
     Timer,
+    Directory,
     Listener,
     Caller(RawFd),
     Link(Peer),
@@ -37,19 +38,11 @@ struct Watch {
     wanted: u32,
     /// What the kernel is watching for.
     armed: u32,
-    /// Tells the ring's present poll from earlier ones.
-    generation: u32,
     listed: bool,
 }
 
-impl Watch {
-    fn token(&self, fd: RawFd) -> u64 {
-        u64::from(self.generation) << 32 | fd as u64
-    }
-}
-
 pub(crate) struct Poller {
-    /// What sleepers wait on. It holds the bell, and either the ring or the watched descriptors.
+    /// What sleepers wait on. It holds the bell and the watched descriptors.
     epoll: Epoll,
     ring: Option<Ring>,
     /// By descriptor.
@@ -65,16 +58,12 @@ impl Poller {
     pub(crate) fn new(driver: Driver) -> io::Result<Self> {
         let (epoll, bell) = (Epoll::new()?, Bell::new()?);
         epoll.change(bell.0.as_raw_fd(), NOTHING, READ)?;
-        let make_ring =
-            || Ring::new().and_then(|ring| epoll.change(ring.descriptor(), NOTHING, READ).map(|()| ring));
         let ring = match driver {
-            Driver::Auto => make_ring().ok(),
+            Driver::Auto => Ring::new(false).ok(),
             Driver::Epoll => None,
-            Driver::Uring => Some(make_ring().map_err(|error| {
-                io::Error::new(
-                    error.kind(),
-                    format!("io_uring is refused here: {error}; use the epoll driver"),
-                )
+            Driver::Uring => Some(Ring::new(true).map_err(|error| {
+                let advice = "it needs Linux 6.1 and no sandbox against it; use the epoll driver";
+                io::Error::new(error.kind(), format!("io_uring is refused here: {error}; {advice}"))
             })?),
         };
         Ok(Self {
@@ -90,6 +79,12 @@ impl Poller {
 
     pub(crate) fn driver(&self) -> Driver {
         if self.ring.is_some() { Driver::Uring } else { Driver::Epoll }
+    }
+
+    /// Whether [`ready`](Self::ready) takes a system call even when nothing is.
+    #[inline]
+    pub(crate) fn is_costly(&self) -> bool {
+        self.ring.as_ref().is_none_or(Ring::has_visitor)
     }
 
     /// Takes effect at the next `ready` or `prepare_sleep`. Call `forget` before closing the descriptor.
@@ -113,65 +108,33 @@ impl Poller {
         }
     }
 
-    /// Acts at once: a poll in the ring would keep the socket open.
+    /// Acts at once: a forked child may keep the socket open, and so in the sets.
     pub(crate) fn forget(&mut self, fd: RawFd) {
         if let Some(watch) = self.watches.get_mut(fd as usize) {
             (watch.owner, watch.wanted) = (None, NOTHING);
-            if self.apply(fd).and_then(|()| self.submit()).is_err() {
-                self.abandon_ring();
-            }
+            // It fails only for a descriptor that is not in the set.
+            let _ = self.apply(fd);
             self.watches[fd as usize].armed = NOTHING;
         }
     }
 
     fn apply(&mut self, fd: RawFd) -> io::Result<()> {
         let watch = &mut self.watches[fd as usize];
-        if watch.armed == watch.wanted {
-            return Ok(());
-        }
-        if let Some(ring) = &mut self.ring {
-            if watch.armed != NOTHING {
-                ring.disarm(watch.token(fd))?;
-            }
-            watch.generation = watch.generation.wrapping_add(1);
-            if watch.wanted != NOTHING {
-                ring.arm(fd, watch.wanted, watch.token(fd))?;
-            }
-        } else {
+        if watch.armed != watch.wanted {
             self.epoll.change(fd, watch.armed, watch.wanted)?;
+            self.ring.take_if(|ring| ring.set.change(fd, watch.armed, watch.wanted).is_err());
+            watch.armed = watch.wanted;
         }
-        watch.armed = watch.wanted;
         Ok(())
-    }
-
-    fn submit(&mut self) -> io::Result<()> {
-        self.ring.as_mut().map_or(Ok(()), Ring::submit)
     }
 
     /// What the kernel refuses stays in `changed`.
     fn apply_changes(&mut self) {
-        while let Some(&fd) = self.changed.last() {
-            if self.apply(fd).is_err() {
-                return self.abandon_ring();
-            }
+        while let Some(&fd) = self.changed.last()
+            && self.apply(fd).is_ok()
+        {
             self.watches[fd as usize].listed = false;
             self.changed.pop();
-        }
-        if self.submit().is_err() {
-            self.abandon_ring();
-        }
-    }
-
-    /// Goes on with epoll, as when a process enters a sandbox after it has started.
-    #[cold]
-    fn abandon_ring(&mut self) {
-        if let Some(ring) = self.ring.take() {
-            let _ = self.epoll.change(ring.descriptor(), READ, NOTHING);
-            for fd in 0..self.watches.len() {
-                self.watches[fd].armed = NOTHING;
-                self.list(fd as RawFd);
-            }
-            self.disturb();
         }
     }
 
@@ -183,23 +146,11 @@ impl Poller {
             // Those that cannot be watched are tried every time.
             owners.extend(self.changed.iter().filter_map(|&fd| self.watches[fd as usize].owner));
         }
-        let Some(ring) = &mut self.ring else {
-            let owner = |fd| self.watches.get(fd as usize).and_then(|watch| watch.owner);
-            return self.epoll.ready::<MAX_EVENTS>(|fd| owners.extend(owner(fd)));
-        };
-        let outcome = ring.ended(MAX_EVENTS, |token| {
-            let fd = token as u32 as RawFd;
-            let watch = &mut self.watches[fd as usize];
-            if token == watch.token(fd) {
-                watch.armed = NOTHING;
-                owners.extend(watch.owner);
-                if !std::mem::replace(&mut watch.listed, true) {
-                    self.changed.push(fd);
-                }
-            }
-        });
-        if outcome.is_err() {
-            self.abandon_ring();
+        let found = |fd| owners.extend(self.watches.get(fd as usize).and_then(|watch| watch.owner));
+        let Some(ring) = &mut self.ring else { return self.epoll.ready::<MAX_EVENTS>(found) };
+        if !ring.is_quiet() && ring.ready::<MAX_EVENTS>(found).is_err() {
+            // As when a process enters a sandbox after it has started.
+            self.ring = None;
         }
     }
 
@@ -218,15 +169,6 @@ impl Poller {
         if self.maybe_sleeping {
             (self.maybe_sleeping, self.rung) = (false, true);
             self.bell.ring();
-        }
-    }
-}
-
-impl Drop for Poller {
-    /// The kernel takes a ring apart some time after it is closed. Its sockets must not stay open until then.
-    fn drop(&mut self) {
-        if self.ring.is_some() {
-            (0..self.watches.len()).for_each(|fd| self.forget(fd as RawFd));
         }
     }
 }

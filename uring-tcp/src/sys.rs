@@ -18,6 +18,13 @@ unsafe fn owned(result: c_int) -> io::Result<OwnedFd> {
     checked(result).map(|fd| unsafe { OwnedFd::from_raw_fd(fd) })
 }
 
+/// Bytes that nobody can guess. Up to 256 come whole.
+pub fn random<const N: usize>() -> io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    rustix::io::retry_on_intr(|| rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty()))?;
+    Ok(bytes)
+}
+
 pub(crate) struct Epoll(pub(crate) OwnedFd);
 
 impl Epoll {

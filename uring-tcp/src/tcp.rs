@@ -1,6 +1,7 @@
 //! The transport as its user sees it.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::{fmt, io};
 
 use dunlin_core::transport::{
@@ -13,7 +14,7 @@ use crate::host::Host;
 use crate::peers::{Contact, Peers, Slot};
 use crate::poller::{MAX_EVENTS, Owner};
 use crate::session::FRAME_LIMIT;
-use crate::{Card, Directory, Driver, Identity, Membership, Options, Secret, interfaces};
+use crate::{Card, Directory, Driver, Identity, Membership, Options, interfaces};
 
 mod progress;
 
@@ -24,15 +25,15 @@ const MIN_OFFER_LEN: usize = 32 << 10;
 
 /// A process that can be called, but has not joined its job yet. Calls wait until it has.
 pub struct Listening {
-    // First, so that the poller lets go of the sockets before they are closed.
     host: Host,
     door: Door,
+    card: Card,
 }
 
 impl Listening {
     /// What other processes need to call this one.
     pub fn card(&self) -> &Card {
-        &self.door.card
+        &self.card
     }
 
     /// Becomes the transport of one member of a job.
@@ -40,6 +41,7 @@ impl Listening {
         Tcp {
             host: self.host,
             door: self.door,
+            card: self.card,
             peers: Peers::new(membership, Box::new(directory)),
             offers: Offers::new(),
             listed: Vec::new(),
@@ -61,12 +63,10 @@ impl fmt::Debug for Listening {
 ///
 /// A frame that closely follows another to the same peer, with no poll between them, is
 /// [`Queued`](Sent::Queued) so that a burst shares a write. Any other leaves at once if the socket has room.
-///
-/// Under io_uring, an event can end an `epoll_wait` with `EINTR` in a thread that has driven the transport.
 pub struct Tcp {
-    // First, so that the poller lets go of the sockets before they are closed.
     host: Host,
     door: Door,
+    card: Card,
     peers: Peers,
     offers: Offers,
     /// Peers that the next poll attends to, whether or not their sockets are ready.
@@ -78,6 +78,17 @@ pub struct Tcp {
     leaving: bool,
 }
 
+fn open_door(door: &mut Door, host: &mut Host, options: &Options) -> io::Result<Card> {
+    let all = interfaces::list(options)?;
+    let addresses = door.listen(&interfaces::choose(&all, options)?, options, host)?;
+    host.subnets.extend(all.iter().map(|interface| interface.subnet));
+    Ok(Card { key: host.keys.public(), addresses })
+}
+
+/// While this exists, calls from processes that have not been added are kept. See [`Tcp::expect_peers`].
+#[derive(Debug)]
+pub struct Expectation(#[expect(dead_code, reason = "the transport counts its clones")] Arc<()>);
+
 impl Tcp {
     /// Listens on this host's addresses.
     ///
@@ -86,16 +97,26 @@ impl Tcp {
     /// If an option is out of range, no interface or port is to be had, or the chosen driver is refused.
     pub fn listen(options: &Options) -> io::Result<Listening> {
         options.validate()?;
-        let all = interfaces::list(options)?;
-        let chosen = interfaces::choose(&all, options)?;
-        let mut host = Host::new(options, all.iter().map(|interface| interface.subnet).collect())?;
-        let door = Door::open(&chosen, options, &mut host)?;
-        Ok(Listening { host, door })
+        let (mut host, mut door) = (Host::new(options)?, Door::default());
+        let card = open_door(&mut door, &mut host, options)?;
+        Ok(Listening { host, door, card })
+    }
+
+    /// Listens where `options` say as well, and returns the card for those addresses. Only the options that choose
+    /// addresses and ports should differ from the first.
+    ///
+    /// # Errors
+    ///
+    /// If no interface or port is to be had.
+    pub fn listen_also(&mut self, options: &Options) -> io::Result<Card> {
+        options.validate()?;
+        self.host.poller.disturb();
+        open_door(&mut self.door, &mut self.host, options)
     }
 
     /// What other processes need to call this one.
     pub fn card(&self) -> &Card {
-        &self.door.card
+        &self.card
     }
 
     /// The driver in use, which is never [`Driver::Auto`].
@@ -119,15 +140,22 @@ impl Tcp {
         }
     }
 
-    /// Gives a number to a process of another job. `secret` is that job's.
+    /// Announces calls of [`add_peer`](Self::add_peer), so that a peer that is quicker to add this process and call
+    /// it loses nothing, however long it has to wait.
+    pub fn expect_peers(&self) -> Expectation {
+        Expectation(self.peers.expected.clone())
+    }
+
+    /// Gives a number to a process of another job.
     ///
-    /// The other process must add this one too. Its call may come first, by up to the silence limit. Tables
-    /// grow with the highest number, so use low ones, and those of lost peers again.
+    /// The other process must add this one too, with the same `meeting`: a number that the two have not used
+    /// before. Unless it is [expected](Self::expect_peers), its call may come first only by up to the silence limit.
+    /// Tables grow with the highest peer, so use low numbers, and those of lost peers again.
     ///
     /// # Errors
     ///
     /// If the process belongs to this job, or it or the number is in use and has not been lost.
-    pub fn add_peer(&mut self, peer: Peer, identity: Identity, secret: Secret, card: Card) -> io::Result<()> {
+    pub fn add_peer(&mut self, peer: Peer, identity: Identity, card: Card, meeting: u64) -> io::Result<()> {
         let taken =
             [Some(peer), self.peers.number(identity)].into_iter().flatten().find(|&p| self.peers.is_taken(p));
         if taken.is_some() || identity.job == self.peers.me.identity.job {
@@ -139,7 +167,7 @@ impl Tcp {
             return Err(io::Error::new(io::ErrorKind::AlreadyExists, message));
         }
         self.remove_peer(peer);
-        self.peers.add_guest(peer, Contact { identity, secret, card });
+        self.peers.add_guest(peer, Contact { identity, card, meeting });
         self.admit_arrivals();
         Ok(())
     }
@@ -223,12 +251,14 @@ impl Transport for Tcp {
             // Those who have called meanwhile are owed a goodbye too.
             self.sweep_door();
         }
-        self.peers.live() == 0
+        self.peers.live() == 0 && self.peers.cards.close()
     }
 }
 
-// SAFETY: regions are touched only inside this transport's own calls, never by the kernel on its own, and a
-// link's offers and fetches are dropped before its loss is reported.
+// SAFETY: a region is reached only through its `Offer` or `Fetch`, inside a call on this value: sockets copy during
+// the system call, and the ring holds no pointer. `withdraw` drops the offer, a declined fetch is not kept, and
+// `Session::end_fetch` drops one before it reports the move. A loss is reported only for a slot that `retire` has
+// emptied of both, and `reach` gives such a slot no new ones.
 #[allow(unsafe_code)]
 unsafe impl RemoteMemory for Tcp {
     fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {

@@ -1,32 +1,31 @@
 //! Hands a host's shared memory from its lowest rank to the others, over an abstract Unix socket that
-//! exists only while they join. A caller must be the same user, and must send the job's secret.
+//! exists only while they join.
+//!
+//! It takes no secret. Each rank binds a socket and only then publishes its name, and the kernel tells either end
+//! the name and the user of the other.
 
-use std::collections::VecDeque;
-use std::io::{self, IoSlice, IoSliceMut, Read, Write};
+use std::collections::HashSet;
+use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use dunlin_shm::Segment;
-use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
-    SendFlags, recvmsg, sendmsg, sockopt,
+    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType, acceptfrom_with, bind, connect,
+    listen, recvmsg, sendmsg, socket_with, sockopt,
 };
 
 use crate::InitError;
 use crate::error::Doing;
 
-/// Beyond this many callers that have not spoken, the oldest is dropped. If it is a rank, it calls again.
-const MOST_CALLERS: usize = 64;
-const MOST_CALLS: usize = 1000;
-
+/// A rank's end.
 pub struct Handover {
     name: String,
-    listener: UnixListener,
+    socket: OwnedFd,
 }
 
 pub fn is_same_user(socket: &UnixStream) -> bool {
@@ -34,64 +33,65 @@ pub fn is_same_user(socket: &UnixStream) -> bool {
 }
 
 impl Handover {
-    /// Under which a host's name for its socket is published.
-    pub fn key(host: u32) -> String {
-        format!("dunlin-shm-{host}")
+    /// Under which a rank publishes its socket's name.
+    pub fn key(rank: u32) -> String {
+        format!("dunlin-shm-{rank}")
     }
 
-    pub fn open() -> Result<Self, InitError> {
+    pub fn open(is_giver: bool) -> Result<Self, InitError> {
         let name = format!("dunlin-{:032x}", u128::from_le_bytes(super::terms::random()?));
-        let listener =
-            SocketAddr::from_abstract_name(&name).and_then(|address| UnixListener::bind_addr(&address));
-        let listener = listener.and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
-        Ok(Self { name, listener: listener.doing("open a socket to share memory through")? })
+        let open = || {
+            let socket = socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+            bind(&socket, &SocketAddrUnix::new_abstract_name(name.as_bytes())?)?;
+            // The kernel caps it.
+            if is_giver { listen(&socket, i32::MAX) } else { Ok(()) }.map(|()| socket)
+        };
+        Ok(Self { socket: open().doing("open a socket to share memory through")?, name })
     }
 
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// Returns when `ranks` callers have been given the segment.
-    pub fn serve(self, segment: &Segment, secret: &[u8; 32], ranks: usize) -> Result<(), InitError> {
-        self.try_serve(segment, secret, ranks).doing("share memory with the other ranks of this host")
+    /// Returns when the sockets with these names have been given the segment.
+    pub fn serve(self, segment: &Segment, names: HashSet<String>) -> Result<(), InitError> {
+        self.try_serve(segment, names).doing("share memory with the other ranks of this host")
     }
 
-    fn try_serve(self, segment: &Segment, secret: &[u8; 32], mut ranks: usize) -> io::Result<()> {
-        let mut callers = VecDeque::<UnixStream>::new();
-        while ranks > 0 {
-            let sockets = callers.iter().map(AsFd::as_fd).chain([self.listener.as_fd()]);
-            let mut polled: Vec<_> =
-                sockets.map(|socket| PollFd::from_borrowed_fd(socket, PollFlags::IN)).collect();
-            retry_on_intr(|| poll(&mut polled, None))?;
-            let has_spoken = polled[..callers.len()].iter().position(|polled| !polled.revents().is_empty());
-            if let Some(mut caller) = has_spoken.and_then(|index| callers.remove(index)) {
-                // A rank sends it in one write, which a Unix socket delivers whole.
-                let mut proof = [0; 32];
-                let is_whole = caller.read(&mut proof).is_ok_and(|len| len == proof.len());
-                let difference = proof.iter().zip(secret).fold(0, |difference, (a, b)| difference | (a ^ b));
-                if is_whole && difference == 0 {
-                    give(&caller, segment)?;
-                    ranks -= 1;
-                }
-                continue;
-            }
-            match self.listener.accept() {
-                Ok((caller, _)) if is_same_user(&caller) => callers.push_back(caller),
-                Err(error)
-                    if !matches!(
-                        error.kind(),
-                        io::ErrorKind::WouldBlock | io::ErrorKind::ConnectionAborted
-                    ) =>
-                {
-                    return Err(error);
-                }
-                _ => {}
-            }
-            if callers.len() > MOST_CALLERS {
-                callers.pop_front();
+    fn try_serve(self, segment: &Segment, mut names: HashSet<String>) -> io::Result<()> {
+        while !names.is_empty() {
+            let (caller, address) = match acceptfrom_with(&self.socket, SocketFlags::CLOEXEC) {
+                Err(Errno::INTR | Errno::CONNABORTED) => continue,
+                accepted => accepted?,
+            };
+            let address = address.and_then(|address| SocketAddrUnix::try_from(address).ok());
+            let name = address.as_ref().and_then(|address| str::from_utf8(address.abstract_name()?).ok());
+            let caller = UnixStream::from(caller);
+            if name.is_some_and(|name| is_same_user(&caller) && names.remove(name)) {
+                give(&caller, segment)?;
             }
         }
         Ok(())
+    }
+
+    /// Gets the segment from the socket with this name.
+    pub fn fetch(self, giver: &str) -> Result<Segment, InitError> {
+        self.call(giver).and_then(Segment::open).map_err(|error| {
+            InitError::new(format_args!(
+                "cannot get shared memory from this host's first rank: {error}; \
+                 if ranks run in separate containers, set DUNLIN_TRANSPORT=tcp"
+            ))
+        })
+    }
+
+    fn call(self, giver: &str) -> io::Result<OwnedFd> {
+        let address = SocketAddrUnix::new_abstract_name(giver.as_bytes())?;
+        retry_on_intr(|| connect(&self.socket, &address))?;
+        let socket = UnixStream::from(self.socket);
+        if !is_same_user(&socket) {
+            return Err(io::Error::other("it belongs to another user"));
+        }
+        receive_descriptor(&socket).ok_or_else(|| io::Error::other("it sends none; check `ulimit -n`"))
     }
 }
 
@@ -113,29 +113,6 @@ fn give(caller: &UnixStream, segment: &Segment) -> io::Result<()> {
     }
 }
 
-pub fn fetch(name: &str, secret: &[u8; 32]) -> Result<Segment, InitError> {
-    let fetched = (0..MOST_CALLS).find_map(|_| call(name, secret).transpose());
-    let descriptor = fetched.unwrap_or_else(|| Err(io::Error::other("it sends none; check `ulimit -n`")));
-    descriptor.and_then(Segment::open).map_err(|error| {
-        InitError::new(format_args!(
-            "cannot get shared memory from this host's first rank: {error}; \
-             if ranks run in separate containers, set DUNLIN_TRANSPORT=tcp"
-        ))
-    })
-}
-
-/// `None` if the call was dropped.
-fn call(name: &str, secret: &[u8; 32]) -> io::Result<Option<OwnedFd>> {
-    let mut socket = match UnixStream::connect_addr(&SocketAddr::from_abstract_name(name)?) {
-        Err(error) if error.kind() == io::ErrorKind::Interrupted => return Ok(None),
-        socket => socket?,
-    };
-    if !is_same_user(&socket) {
-        return Err(io::Error::other("it belongs to another user"));
-    }
-    Ok(socket.write_all(secret).ok().and_then(|()| receive_descriptor(&socket)))
-}
-
 pub fn receive_descriptor(socket: &UnixStream) -> Option<OwnedFd> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
@@ -151,19 +128,22 @@ pub fn receive_descriptor(socket: &UnixStream) -> Option<OwnedFd> {
 
 #[cfg(test)]
 mod tests {
+    use std::os::linux::net::SocketAddrExt;
+    use std::os::unix::net::SocketAddr;
+
     use super::*;
 
     #[test]
-    fn only_the_secret_gets_the_memory_and_silent_callers_hold_nobody_up() {
-        let (handover, segment) = (Handover::open().unwrap(), Segment::create(2).unwrap());
-        let name = handover.name().to_owned();
+    fn only_a_published_socket_gets_the_memory_and_others_hold_nobody_up() {
+        let [giver, rank, stranger] = [true, false, false].map(|is_giver| Handover::open(is_giver).unwrap());
+        let (name, names) = (giver.name().to_owned(), HashSet::from([rank.name().to_owned()]));
+        let segment = Segment::create(2).unwrap();
         std::thread::scope(|scope| {
-            scope.spawn(|| handover.serve(&segment, &[7; 32], 1).unwrap());
+            scope.spawn(|| giver.serve(&segment, names).unwrap());
             let address = SocketAddr::from_abstract_name(&name).unwrap();
-            let _silent: Vec<_> =
-                (0..2 * MOST_CALLERS).map(|_| UnixStream::connect_addr(&address).unwrap()).collect();
-            assert!(call(&name, &[8; 32]).unwrap().is_none());
-            assert_eq!(fetch(&name, &[7; 32]).unwrap().ranks(), 2);
+            let _nameless = [(); 100].map(|()| UnixStream::connect_addr(&address).unwrap());
+            assert!(stranger.fetch(&name).is_err());
+            assert_eq!(rank.fetch(&name).unwrap().ranks(), 2);
         });
     }
 }

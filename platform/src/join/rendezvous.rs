@@ -1,7 +1,9 @@
 //! How the ranks of a job find each other: through PMI, or through a store of the embedder's.
 
+use std::os::fd::RawFd;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
+use std::task::Poll;
 use std::time::Duration;
 use std::{io, thread};
 
@@ -15,9 +17,9 @@ const NAP: Duration = Duration::from_millis(1);
 /// A rank's place in its job, and a store of keys that all ranks of the job share. It takes the place of a
 /// launcher in [`init_through`](crate::init_through).
 ///
-/// Each job needs a store, or a prefix, of its own, which only its ranks can read: one of the values is the
-/// job's secret. Keys and values are printable ASCII without spaces or slashes, of at most 64 and 1,000
-/// bytes. A rank puts up to seven keys, each once. Over TCP it gets a peer's address at first use, from
+/// Each job needs a store, or a prefix, of its own, to which only its ranks can write. It holds no secret, so
+/// anybody may read it. Keys and values are printable ASCII without spaces or slashes, of at most 64 and 1,000
+/// bytes. A rank puts up to seven keys, each once. Over TCP it gets a peer's card at first contact, from
 /// inside an MPI call, so no method may call MPI.
 ///
 /// Dunlin sets no time limit on a rank that never comes. Return an error to stop waiting for it.
@@ -142,7 +144,24 @@ impl Directory {
     pub fn get(&self, key: &str) -> Result<String, InitError> {
         let value =
             self.store().get(key).and_then(|value| value.ok_or(io::Error::other("nobody has put it")));
+        Self::explain(key, value)
+    }
+
+    fn explain(key: &str, value: io::Result<String>) -> Result<String, InitError> {
         value.doing(&format!("look up {key}, which a rank that runs Dunlin publishes"))
+    }
+
+    /// The same without waiting for a launcher. Call it with the same key until it is ready, which the descriptor
+    /// may tell.
+    pub fn poll_get(&self, key: &str) -> (Poll<Result<String, InitError>>, Option<RawFd>) {
+        let mut launcher = match self.launcher.as_deref().map(Mutex::try_lock) {
+            None => return (Poll::Ready(self.get(key)), None),
+            Some(Ok(launcher)) => launcher,
+            Some(Err(TryLockError::Poisoned(poisoned))) => poisoned.into_inner(),
+            // Another thread is waiting for a reply of its own.
+            Some(Err(TryLockError::WouldBlock)) => return (Poll::Pending, None),
+        };
+        (launcher.poll_get(key).map(|value| Self::explain(key, value)), Some(launcher.descriptor()))
     }
 
     /// What was put before a barrier can be got after it.

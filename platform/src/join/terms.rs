@@ -1,30 +1,24 @@
-//! What rank 0 decides for the whole job.
+//! What rank 0 decides for the whole job. None of it is secret.
 
 use std::fmt;
-
-use rustix::rand::{GetRandomFlags, getrandom};
 
 use crate::error::Doing;
 use crate::{InitError, Job, Rank, Settings};
 
 /// Of what ranks publish and hand to each other while joining.
-const VERSION: &str = "1";
+const VERSION: &str = "2";
 
 pub struct Terms {
     pub id: u64,
-    /// Every connection must prove it.
-    pub secret: [u8; 32],
+    /// The name of rank 0's socket for shared memory, if it has one. This saves its host a look-up for each rank.
+    pub handover: String,
     pub first_credit: usize,
     pub crowded: bool,
     shuns_memory: bool,
 }
 
 pub fn random<const N: usize>() -> Result<[u8; N], InitError> {
-    // Up to 256 bytes come whole.
-    let mut bytes = [0; N];
-    rustix::io::retry_on_intr(|| getrandom(&mut bytes, GetRandomFlags::empty()))
-        .doing("draw random numbers")?;
-    Ok(bytes)
+    dunlin_uring_tcp::random().doing("draw random numbers")
 }
 
 impl Terms {
@@ -33,7 +27,7 @@ impl Terms {
     pub fn propose(settings: &Settings, size: u32, crowded: bool) -> Result<Self, InitError> {
         Ok(Self {
             id: u64::from_le_bytes(random()?),
-            secret: random()?,
+            handover: String::new(),
             first_credit: Job::new(Rank(0), size).default_first_credit(settings.limits.budget),
             crowded,
             shuns_memory: !settings.transport.shares_memory(),
@@ -56,15 +50,14 @@ impl Terms {
     }
 
     fn parse(text: &str) -> Option<Self> {
-        let [VERSION, id, low, high, first_credit, crowded, shuns_memory] =
+        let [VERSION, id, handover, first_credit, crowded, shuns_memory] =
             text.split(',').collect::<Vec<_>>()[..]
         else {
             return None;
         };
-        let [low, high] = [low, high].map(|half| u128::from_str_radix(half, 16).ok().map(u128::to_le_bytes));
         Some(Self {
             id: u64::from_str_radix(id, 16).ok()?,
-            secret: [low?, high?].as_flattened().try_into().ok()?,
+            handover: handover.into(),
             first_credit: first_credit.parse().ok()?,
             crowded: crowded.parse().ok()?,
             shuns_memory: shuns_memory.parse().ok()?,
@@ -74,10 +67,7 @@ impl Terms {
 
 impl fmt::Display for Terms {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{VERSION},{:x}", self.id)?;
-        for half in self.secret.as_chunks().0 {
-            write!(f, ",{:x}", u128::from_le_bytes(*half))?;
-        }
-        write!(f, ",{},{},{}", self.first_credit, self.crowded, self.shuns_memory)
+        let Self { id, handover, first_credit, crowded, shuns_memory } = self;
+        write!(f, "{VERSION},{id:x},{handover},{first_credit},{crowded},{shuns_memory}")
     }
 }

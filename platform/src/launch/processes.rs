@@ -19,6 +19,9 @@ const FORWARDED: [Signal; 6] =
     [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM, Signal::USR1, Signal::USR2];
 /// From the `SIGTERM` that ends a failed job to the `SIGKILL`.
 const GRACE: Duration = Duration::from_secs(2);
+/// The same once the job has been asked to end, when the first rank to go must not cost the others their
+/// checkpoints. It is what Slurm allows by default.
+const GRACE_AFTER_SIGNAL: Duration = Duration::from_secs(30);
 
 /// Forks this process into a job of `ranks` ranks, and returns in each of them. It needs no launcher, and no
 /// file: not `/proc`, nor the program's own.
@@ -100,9 +103,15 @@ fn signal_all(ranks: &[Option<Pid>], signal: Signal) {
 /// Returns the job's exit status when all ranks have ended.
 fn supervise(mut ranks: Vec<Option<Pid>>, board: &Board, signals: &HeldSignals) -> i32 {
     let (mut failure, mut deadline) = (None, None::<Instant>);
+    let mut asked_to_end = None::<Instant>;
     while ranks.iter().any(Option::is_some) {
         match signals.next(deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()))) {
-            Some(signal) => signal_all(&ranks, signal),
+            Some(signal) => {
+                if signal == Signal::TERM {
+                    asked_to_end.get_or_insert_with(Instant::now);
+                }
+                signal_all(&ranks, signal);
+            }
             None if deadline.take_if(|deadline| *deadline <= Instant::now()).is_some() => {
                 signal_all(&ranks, Signal::KILL);
             }
@@ -115,8 +124,13 @@ fn supervise(mut ranks: Vec<Option<Pid>>, board: &Board, signals: &HeldSignals) 
             if failure.is_none() {
                 failure = judge(rank as u32, status, board);
                 if failure.is_some() {
-                    signal_all(&ranks, Signal::TERM);
-                    deadline = Some(Instant::now() + GRACE);
+                    let promised =
+                        asked_to_end.map(|at| at + GRACE_AFTER_SIGNAL).filter(|&end| end > Instant::now());
+                    // A second signal could cut a rank's handler short.
+                    if promised.is_none() {
+                        signal_all(&ranks, Signal::TERM);
+                    }
+                    deadline = promised.max(Some(Instant::now() + GRACE));
                 }
             }
             board.note_ending();

@@ -2,18 +2,18 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::time::{Duration, Instant};
 
+use dunlin_uring_tcp::plain::Watched;
 use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, SocketType, getpeername, recv, send, sockopt};
 
 use super::waiting::Manner;
-use super::{PortError, deadline_after};
+use super::{Deadline, PortError};
 use crate::{Argument, Communicator, Error, Rank, Tag};
 
 /// Starts every message. Its last byte is the version of the meeting's protocol.
-const MARK: [u8; 4] = *b"Dun\x01";
+const MARK: [u8; 4] = *b"Dun\x02";
 const HEADER: usize = MARK.len() + size_of::<u32>();
 /// Room for about a million members in each group.
 const LONGEST_MESSAGE: usize = 1 << 30;
@@ -42,35 +42,31 @@ pub(super) fn timed_out() -> PortError {
 #[derive(Clone, Copy)]
 pub(super) enum Wait {
     /// It may be serving other callers, and we give up at this time.
-    InQueue(Option<Instant>),
-    /// It may not have made its call yet.
-    Unbounded,
-    /// It is in the meeting, so it answers within this time.
-    Prompt(Duration),
+    InQueue(Deadline),
+    /// It may take any time, since its group may be computing or stopped, for as long as its host answers.
+    InMeeting,
 }
 
 pub(super) enum Line<'m> {
-    Socket(OwnedFd, Wait),
+    Socket(Watched, Wait),
     /// Between leaders that are linked already.
     Pair(Communicator<'m>),
 }
 
 impl<'m> Line<'m> {
-    pub fn answered(socket: OwnedFd, manner: Manner) -> Self {
-        Self::Socket(socket, Wait::Prompt(manner.mpi.policy().tcp.silence_limit))
+    pub fn new(socket: OwnedFd, wait: Wait, manner: Manner) -> Result<Self, PortError> {
+        let socket =
+            Watched::new(socket, &manner.mpi.policy().tcp).map_err(PortError::cannot("use the socket"))?;
+        Ok(Self::Socket(socket, wait))
     }
 
-    pub fn called(socket: OwnedFd, deadline: Option<Instant>) -> Self {
-        Self::Socket(socket, Wait::InQueue(deadline))
-    }
-
-    pub fn over_socket(socket: BorrowedFd) -> Result<Self, PortError> {
+    pub fn over_socket(socket: BorrowedFd, manner: Manner) -> Result<Self, PortError> {
         if sockopt::socket_type(socket) != Ok(SocketType::STREAM) || getpeername(socket).is_err() {
             let rule = "the descriptor must be a connected stream socket";
             return Err(Error::Invalid { argument: Argument::Other, value: None, rule }.into());
         }
         let socket = socket.try_clone_to_owned().map_err(PortError::cannot("use the socket"))?;
-        Ok(Self::Socket(socket, Wait::Unbounded))
+        Self::new(socket, Wait::InMeeting, manner)
     }
 
     /// Sends our message and returns theirs.
@@ -79,9 +75,8 @@ impl<'m> Line<'m> {
         let header = [MARK, len.to_le_bytes()].concat();
         match self {
             Self::Socket(socket, wait) => {
-                let later = Wait::Prompt(manner.mpi.policy().tcp.silence_limit);
-                let wait = std::mem::replace(wait, later);
-                swap_by_socket(manner, socket.as_fd(), &[&header, ours].concat(), wait).await
+                let wait = std::mem::replace(wait, Wait::InMeeting);
+                swap_by_socket(manner, socket, &[&header, ours].concat(), wait).await
             }
             Self::Pair(pair) => {
                 let swap = |ours: Vec<u8>, len| {
@@ -102,21 +97,20 @@ fn length_in(header: &[u8]) -> Result<usize, PortError> {
 
 async fn swap_by_socket(
     manner: Manner<'_>,
-    socket: BorrowedFd<'_>,
+    watched: &mut Watched,
     mut unsent: &[u8],
     wait: Wait,
 ) -> Result<Vec<u8>, PortError> {
-    let deadline = match wait {
-        Wait::InQueue(deadline) => deadline,
-        Wait::Unbounded => None,
-        Wait::Prompt(limit) => deadline_after(Some(limit)),
-    };
+    let mut deadline = if let Wait::InQueue(deadline) = wait { deadline } else { Deadline::after(None) };
     let broken = |error: io::Error| match wait {
         Wait::InQueue(_) => PortError::BadPort(format!("the port was closed before it accepted ({error})")),
-        _ => PortError::PeerLost(format!("the other job went away while it was joining ({error})")),
+        Wait::InMeeting => {
+            PortError::PeerLost(format!("the other job went away while it was joining ({error})"))
+        }
     };
     let mut theirs = Vec::new();
     loop {
+        let (is_silent, socket) = (watched.is_silent(), watched.as_fd());
         // Both write at once, so neither may wait for room without reading.
         if !unsent.is_empty() {
             match send(socket, unsent, SendFlags::DONTWAIT | SendFlags::NOSIGNAL) {
@@ -131,17 +125,15 @@ async fn swap_by_socket(
         if is_whole && unsent.is_empty() {
             return Ok(theirs.split_off(HEADER));
         }
-        if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
-            let silent = "the other job fell silent while it was joining; DUNLIN_TCP_SILENCE sets the limit";
-            return Err(if let Wait::InQueue(_) = wait {
-                timed_out()
-            } else {
-                PortError::PeerLost(silent.into())
-            });
+        if is_silent {
+            return Err(broken(io::Error::other("its host has not answered for DUNLIN_TCP_SILENCE")));
+        }
+        if deadline.has_passed() {
+            return Err(timed_out());
         }
         let mut events = EventFlags::empty();
         events.set(EventFlags::IN, !is_whole);
         events.set(EventFlags::OUT, !unsent.is_empty());
-        manner.pause(deadline, |vigil| vigil.watch(socket, events)).await?;
+        manner.pause(Some(deadline.next_look()), |vigil| vigil.watch(socket, events)).await?;
     }
 }

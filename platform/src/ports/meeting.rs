@@ -7,7 +7,7 @@
 //! |---|---|---|
 //! | 1 | its [`Contact`] | holds on to the far members, and the first on each host posts shared memory |
 //! | 2 | to which of them it has an open link | closes the links that only one end has, and attaches |
-//! | 3 | whether it has attached, and what credit it gives | makes new links for the pairs that have none |
+//! | 3 | its [`Offer`] | makes new links for the pairs that have none |
 //!
 //! The second round is needed because either end can close a link by itself, at any time before.
 
@@ -17,7 +17,7 @@ use self::seat::Seat;
 use super::handover::Mailbox;
 use super::line::Line;
 use super::name::host_key;
-use super::record::{self, Contact, Reader};
+use super::record::{self, Contact, Offer, Reader};
 use super::waiting::Manner;
 use super::{PortError, parting};
 use crate::join::SEGMENT;
@@ -96,7 +96,7 @@ impl<'a, 'm> Meeting<'a, 'm> {
             Ok((contact, mailbox)) => (Ok(contact.to_bytes()), mailbox),
             Err(failure) => (Err(failure), None),
         };
-        let mut ours = self.gather(contact, Contact::MOST_BYTES).await;
+        let mut ours = self.gather(contact, 0).await;
         // A group that cannot go through with it troubles no port. Elsewhere the far side is waiting.
         if self.comm.rank() == self.root && (self.role == Role::Equal || ours.is_ok()) {
             match line.await {
@@ -131,15 +131,13 @@ impl<'a, 'm> Meeting<'a, 'm> {
         let mut seat = seat?;
         let offer = seat.prepare(manner, &links).await;
         self.is_last_round = true;
-        seat.open(&self.round(offer, 0).await?.far)
+        seat.open(&self.round(offer, Offer::MAX_BYTES).await?.far)
     }
 
     fn introduce_self(&self) -> Result<(Contact, Option<Mailbox>), PortError> {
         let (mpi, policy) = (self.manner.mpi, self.manner.mpi.policy());
         let name = mpi.lend(|engine| engine.peer_name(Peer(engine.world_rank().0)));
-        let (listening, halls) =
-            mpi.with_guests(|guests| (guests.listen(name, &policy.tcp, &policy.settings), guests.halls()))?;
-        let (card, secret) = listening.map_err(PortError::cannot("listen for other jobs"))?;
+        let halls = mpi.with_guests(|guests| guests.halls())?;
         let nonce = u64::from_le_bytes(super::draw()?);
         let descriptors = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
         let has_room =
@@ -148,7 +146,7 @@ impl<'a, 'm> Meeting<'a, 'm> {
         let user = u64::from(rustix::process::geteuid().as_raw());
         let neighbourhood = if mailbox.is_some() { (host_key() ^ user << 1) | 1 } else { 0 };
         let (process, terms) = (std::process::id(), [self.purpose as u32, SEGMENT as u32]);
-        Ok((Contact { name, process, terms, nonce, neighbourhood, secret, card }, mailbox))
+        Ok((Contact { name, process, terms, nonce, neighbourhood, host: host_key() }, mailbox))
     }
 
     /// Each record's content has at most `room` bytes, or `LEAST_ROOM` if that is more.

@@ -1,4 +1,4 @@
-//! A port's name: `dunlin1/HOST/SECRET/CARD/CHECK`.
+//! A port's name: `dunlin2/HOST/SECRET/ADDRESSES/CHECK`.
 //!
 //! The check finds a damaged name at once, which the port itself could do only when it next accepts.
 
@@ -6,13 +6,14 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::OnceLock;
 use std::{fmt, fs};
 
-use dunlin_uring_tcp::Card;
+use dunlin_backends::handshake::Secret;
+use dunlin_uring_tcp::Addresses;
 use hmac_sha256::{HMAC, Hash};
 
 use super::PortError;
 
 const FAMILY: &str = "dunlin";
-const VERSION: &str = "1";
+const VERSION: &str = "2";
 
 fn first_word(digest: [u8; 32]) -> u64 {
     u64::from_le_bytes(std::array::from_fn(|index| digest[index]))
@@ -39,18 +40,22 @@ pub(super) fn host_key() -> u64 {
 pub(super) struct PortName {
     pub host: u64,
     pub secret: u128,
-    pub card: Card,
+    pub addresses: Addresses,
 }
 
 impl PortName {
-    /// Shows that the secret is known, without giving it away.
-    pub fn prove(&self, what: &str, nonces: &[u8]) -> [u8; 32] {
-        HMAC::mac([what.as_bytes(), nonces].concat(), self.secret.to_le_bytes())
+    fn derive(&self, purpose: &str) -> [u8; 32] {
+        HMAC::mac(purpose, self.secret.to_le_bytes())
+    }
+
+    /// What the two ends of a call prove.
+    pub fn handshake_secret(&self) -> Secret {
+        Secret::new(self.derive("handshake"))
     }
 
     /// The abstract Unix socket at which the port also listens. Any user can list those.
     pub fn socket(&self) -> String {
-        format!("dunlin-port-{:016x}", first_word(self.prove("socket", &[])))
+        format!("dunlin-port-{:016x}", first_word(self.derive("socket")))
     }
 
     pub fn parse(text: &str) -> Result<Self, PortError> {
@@ -75,15 +80,18 @@ impl PortName {
     }
 
     fn parse_fields(text: &str) -> Option<Self> {
-        let [_, host, secret, card, _] = text.splitn(6, '/').collect::<Vec<_>>()[..] else { return None };
+        let [_, host, secret, addresses, _] = text.splitn(6, '/').collect::<Vec<_>>()[..] else {
+            return None;
+        };
         let (host, secret) = (u64::from_str_radix(host, 16).ok()?, u128::from_str_radix(secret, 16).ok()?);
-        Some(Self { host, secret, card: card.parse().ok()? }).filter(|name| name.to_string() == text)
+        Some(Self { host, secret, addresses: addresses.parse().ok()? })
+            .filter(|name| name.to_string() == text)
     }
 }
 
 impl fmt::Display for PortName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let body = format!("{FAMILY}{VERSION}/{:016x}/{:032x}/{}", self.host, self.secret, self.card);
+        let body = format!("{FAMILY}{VERSION}/{:016x}/{:032x}/{}", self.host, self.secret, self.addresses);
         write!(f, "{body}/{:08x}", first_word(Hash::hash(body.as_bytes())) as u32)
     }
 }
@@ -94,8 +102,8 @@ mod tests {
 
     #[test]
     fn any_damage_to_a_name_is_found() {
-        let card = "tcp1,10.0.0.5:40112,[fd00::5]:35001".parse().unwrap();
-        let text = PortName { host: 7, secret: u128::MAX / 3, card }.to_string();
+        let addresses = "10.0.0.5:40112,[fd00::5]:35001".parse().unwrap();
+        let text = PortName { host: 7, secret: u128::MAX / 3, addresses }.to_string();
         assert_eq!(PortName::parse(&format!("{text}\n")).unwrap().to_string(), text);
         for at in 0..text.len() {
             let other = if &text[at..=at] == "1" { "2" } else { "1" };

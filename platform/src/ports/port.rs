@@ -1,10 +1,7 @@
 //! A port, and how a call to it becomes a line.
 //!
-//! | From   | Message | Content                                                       |
-//! |--------|---------|---------------------------------------------------------------|
-//! | caller | hello   | a nonce, and a proof of the secret over it                    |
-//! | port   | welcome | another nonce, and a proof over both                          |
-//! | caller | commit  | a third proof: of all the addresses that it tried, this is it |
+//! The caller sends the last proof of the [handshake](dunlin_backends::handshake) at just one of the addresses that
+//! it has tried, and so *commits* to that. Nothing else is sent before the proofs.
 //!
 //! A port answers only during a call that concerns it. Until then, callers wait in the kernel.
 
@@ -15,13 +12,14 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
+use dunlin_backends::handshake::{Greeted, Hello, Proof, Secret};
 use rustix::event::epoll::EventFlags;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::{SendFlags, Shutdown, SocketFlags, accept_with, send, shutdown};
 
-pub(super) use self::call::call;
-use super::line::{Line, read_some};
+pub(super) use self::call::{call, call_with};
+use super::line::{Line, Wait, read_some};
 use super::name::{PortName, host_key};
 use super::waiting::Manner;
 use super::{PortError, handover};
@@ -29,10 +27,8 @@ use crate::TcpOptions;
 use crate::guests::Vigil;
 use crate::join::random;
 
-const NONCE: usize = 16;
-const PROOF: usize = 32;
-/// The length of a hello, and of a welcome.
-const GREETING: usize = NONCE + PROOF;
+/// What both ends of a call agree that it is.
+const CLAIM: &[u8] = b"port";
 
 /// More callers than this wait in the kernel, and take no descriptor.
 const MOST_CALLERS: usize = 32;
@@ -45,20 +41,13 @@ const TIME_TO_COMMIT: Duration = Duration::from_millis(500);
 /// A thread that waits looks again this often: another may have taken in a caller, or closed the port.
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Takes the same time wherever they differ.
-fn is_same(theirs: &[u8], ours: &[u8]) -> bool {
-    theirs.iter().zip(ours).fold(0, |sum, (a, b)| std::hint::black_box(sum | (a ^ b))) == 0
-}
-
 fn is_ready(descriptor: BorrowedFd, events: PollFlags) -> bool {
     poll(&mut [PollFd::from_borrowed_fd(descriptor, events)], Some(&Timespec::default())) == Ok(1)
 }
 
-#[derive(Clone, Copy, PartialEq)]
 enum Stage {
     Stranger,
-    /// It must answer with this proof.
-    Welcomed([u8; PROOF]),
+    Welcomed(Greeted),
     Committed,
 }
 
@@ -71,25 +60,25 @@ struct Caller {
 
 impl Caller {
     /// Takes the handshake as far as the caller's bytes allow. `None` if it is to be hung up on.
-    fn advance(&mut self, name: &PortName) -> Option<()> {
+    fn advance(&mut self, secret: &Secret) -> Option<()> {
         let socket = self.socket.as_fd();
-        if self.stage == Stage::Stranger && read_some(socket, &mut self.heard, GREETING).ok()? {
-            let (theirs, proof) = self.heard.split_at(NONCE);
-            is_same(proof, &name.prove("hello", theirs)).then_some(())?;
-            let nonces = [theirs, &random::<NONCE>().ok()?].concat();
-            let welcome = [&nonces[NONCE..], &name.prove("welcome", &nonces)].concat();
-            (send(socket, &welcome, SendFlags::NOSIGNAL) == Ok(GREETING)).then_some(())?;
-            (self.stage, self.since) = (Stage::Welcomed(name.prove("commit", &nonces)), Instant::now());
+        if matches!(self.stage, Stage::Stranger)
+            && read_some(socket, &mut self.heard, size_of::<Hello>()).ok()?
+        {
+            let (greeted, welcome) =
+                Greeted::answer(secret, CLAIM, self.heard.first_chunk()?, random().ok()?).ok()?;
+            (send(socket, &welcome, SendFlags::NOSIGNAL) == Ok(welcome.len())).then_some(())?;
+            (self.stage, self.since) = (Stage::Welcomed(greeted), Instant::now());
             self.heard.clear();
         }
-        if let Stage::Welcomed(proof) = self.stage
-            && read_some(socket, &mut self.heard, PROOF).ok()?
+        if let Stage::Welcomed(greeted) = &self.stage
+            && read_some(socket, &mut self.heard, size_of::<Proof>()).ok()?
         {
-            is_same(&self.heard, &proof).then_some(())?;
+            greeted.verify(self.heard.first_chunk()?).ok()?;
             self.stage = Stage::Committed;
         }
         // One that has given up, or died, while it waited its turn is nobody's concern.
-        (self.stage != Stage::Committed || !is_ready(socket, PollFlags::RDHUP)).then_some(())
+        (!matches!(self.stage, Stage::Committed) || !is_ready(socket, PollFlags::RDHUP)).then_some(())
     }
 }
 
@@ -114,8 +103,8 @@ impl Drop for Queue {
 
 impl Queue {
     /// Takes in callers, and returns the index of the first whose handshake is over.
-    fn tend(&mut self, name: &PortName) -> io::Result<Option<usize>> {
-        self.callers.retain_mut(|caller| caller.advance(name).is_some());
+    fn tend(&mut self, secret: &Secret) -> io::Result<Option<usize>> {
+        self.callers.retain_mut(|caller| caller.advance(secret).is_some());
         // Each listener has its turn, so that a stream of local callers does not keep out the others.
         self.listeners.rotate_left(1);
         for listener in &self.listeners {
@@ -133,7 +122,7 @@ impl Queue {
                 };
                 let mut caller =
                     Caller { socket, stage: Stage::Stranger, since: Instant::now(), heard: Vec::new() };
-                if caller.advance(name).is_some() {
+                if caller.advance(secret).is_some() {
                     if let Some(idler) = self.idler().filter(|_| self.callers.len() >= MOST_CALLERS) {
                         self.callers.remove(idler);
                     }
@@ -146,7 +135,7 @@ impl Queue {
 
     /// The caller that gives way if the port is full.
     fn idler(&self) -> Option<usize> {
-        let silent = self.callers.iter().position(|caller| caller.stage == Stage::Stranger);
+        let silent = self.callers.iter().position(|caller| matches!(caller.stage, Stage::Stranger));
         let stalled = || self.callers.iter().position(|caller| caller.since.elapsed() > GRACE);
         silent.or_else(|| stalled().filter(|_| self.first().is_none()))
     }
@@ -156,7 +145,7 @@ impl Queue {
     }
 
     fn first(&self) -> Option<usize> {
-        self.callers.iter().position(|caller| caller.stage == Stage::Committed)
+        self.callers.iter().position(|caller| matches!(caller.stage, Stage::Committed))
     }
 
     fn watch(&self, vigil: &Vigil) -> io::Result<()> {
@@ -167,8 +156,8 @@ impl Queue {
 
     /// A deadline, or a little later if a caller was already waiting then and is about to commit.
     fn put_off(&self, deadline: Instant) -> Instant {
-        let is_welcomed = self.callers.iter().any(|caller| matches!(caller.stage, Stage::Welcomed(_)));
-        if is_welcomed { deadline + TIME_TO_COMMIT } else { deadline }
+        let welcomed = self.callers.iter().find(|caller| matches!(caller.stage, Stage::Welcomed(_)));
+        welcomed.map_or(deadline, |caller| deadline.max(caller.since + TIME_TO_COMMIT))
     }
 }
 
@@ -178,6 +167,7 @@ impl Queue {
 pub struct Port {
     name: PortName,
     text: String,
+    pub(super) secret: Secret,
     /// `None` once it is closed.
     queue: Mutex<Option<Queue>>,
 }
@@ -185,9 +175,9 @@ pub struct Port {
 impl Port {
     pub(super) fn open(options: &TcpOptions, token: Arc<()>) -> Result<Self, PortError> {
         let open = || {
-            let (listeners, card) = dunlin_uring_tcp::plain::listen(options)?;
+            let (listeners, addresses) = dunlin_uring_tcp::plain::listen(options)?;
             let secret = u128::from_le_bytes(random().map_err(io::Error::other)?);
-            let name = PortName { host: host_key(), secret, card };
+            let name = PortName { host: host_key(), secret, addresses };
             let listeners =
                 listeners.into_iter().map(OwnedFd::from).chain([handover::listen(&name.socket())?]);
             let queue = Queue {
@@ -196,7 +186,12 @@ impl Port {
                 _token: token,
                 process: std::process::id(),
             };
-            Ok(Self { text: name.to_string(), name, queue: Mutex::new(Some(queue)) })
+            Ok(Self {
+                text: name.to_string(),
+                secret: name.handshake_secret(),
+                name,
+                queue: Mutex::new(Some(queue)),
+            })
         };
         open().map_err(PortError::cannot("open a port"))
     }
@@ -224,7 +219,7 @@ impl Port {
     fn tend<R>(&self, look: impl FnOnce(&mut Queue, Option<usize>) -> R) -> Result<R, PortError> {
         let mut queue = self.queue();
         let queue = queue.as_mut().ok_or_else(|| PortError::BadPort("the port has been closed".into()))?;
-        let first = queue.tend(&self.name).map_err(PortError::cannot("take a call at the port"))?;
+        let first = queue.tend(&self.secret).map_err(PortError::cannot("take a call at the port"))?;
         Ok(look(queue, first))
     }
 
@@ -232,27 +227,27 @@ impl Port {
         self.tend(|_, first| first.is_some())
     }
 
+    /// Has `vigil` end when a caller has something to say.
+    pub(super) fn watch(&self, vigil: &Vigil) -> io::Result<()> {
+        self.queue().as_ref().map_or(Ok(()), |queue| queue.watch(vigil))
+    }
+
+    /// Waits until there is a caller to answer, or the deadline, and says whether there is.
     pub(super) async fn await_caller(
         &self,
         manner: Manner<'_>,
-        also: Option<BorrowedFd<'_>>,
         deadline: Option<Instant>,
     ) -> Result<bool, PortError> {
         loop {
             let (first, deadline) =
                 self.tend(|queue, first| (first, deadline.map(|at| queue.put_off(at))))?;
             let now = Instant::now();
-            if first.is_some()
-                || deadline.is_some_and(|deadline| now >= deadline)
-                || also.is_some_and(|also| is_ready(also, PollFlags::IN))
-            {
+            if first.is_some() || deadline.is_some_and(|deadline| now >= deadline) {
                 return Ok(first.is_some());
             }
-            let watch = |vigil: &Vigil| {
-                also.map_or(Ok(()), |also| vigil.watch(also, EventFlags::IN))?;
-                self.queue().as_ref().map_or(Ok(()), |queue| queue.watch(vigil))
-            };
-            manner.pause(deadline.into_iter().chain([now + LOOK_INTERVAL]).min(), watch).await?;
+            manner
+                .pause(deadline.into_iter().chain([now + LOOK_INTERVAL]).min(), |vigil| self.watch(vigil))
+                .await?;
         }
     }
 
@@ -264,9 +259,9 @@ impl Port {
     ) -> Result<Line<'m>, PortError> {
         let closed = "the root has no such port open; it must accept at one that it opened itself";
         let port = port.ok_or_else(|| PortError::BadPort(closed.into()))?;
-        while port.await_caller(manner, None, deadline).await? {
+        while port.await_caller(manner, deadline).await? {
             if let Some(caller) = port.tend(|queue, first| first.map(|first| queue.callers.remove(first)))? {
-                return Ok(Line::answered(caller.socket, manner));
+                return Line::new(caller.socket, Wait::InMeeting, manner);
             }
         }
         Err(PortError::TimedOut("nobody connected to the port within the timeout".into()))
@@ -275,6 +270,6 @@ impl Port {
 
 impl fmt::Debug for Port {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Port").field("card", &self.name.card).finish_non_exhaustive()
+        f.debug_struct("Port").field("addresses", &self.name.addresses).finish_non_exhaustive()
     }
 }

@@ -71,30 +71,51 @@ pub(super) struct Contact {
     pub nonce: u64,
     /// The same for members that can share memory, and zero for one that will not.
     pub neighbourhood: u64,
-    pub secret: [u8; 32],
-    pub card: Card,
+    /// Its [`host_key`](super::name::host_key).
+    pub host: u64,
 }
 
 impl Contact {
-    /// A card is under 600 bytes.
-    pub const MOST_BYTES: usize = 680;
-
     pub fn to_bytes(&self) -> Vec<u8> {
-        let wide = [self.name.job, self.nonce, self.neighbourhood].map(u64::to_le_bytes);
+        let wide = [self.name.job, self.nonce, self.neighbourhood, self.host].map(u64::to_le_bytes);
         let narrow = [self.name.rank.0, self.process, self.terms[0], self.terms[1]].map(u32::to_le_bytes);
-        [wide.as_flattened(), narrow.as_flattened(), &self.secret, self.card.to_string().as_bytes()].concat()
+        [wide.as_flattened(), narrow.as_flattened()].concat()
     }
 
     pub fn parse(bytes: &[u8]) -> Result<Self, PortError> {
         let mut reader = Reader(bytes);
-        let [job, nonce, neighbourhood] =
-            [reader.array()?, reader.array()?, reader.array()?].map(u64::from_le_bytes);
+        let [job, nonce, neighbourhood, host] =
+            [reader.array()?, reader.array()?, reader.array()?, reader.array()?].map(u64::from_le_bytes);
         let [rank, process, purpose, segment] =
             [reader.array()?, reader.array()?, reader.array()?, reader.array()?].map(u32::from_le_bytes);
-        let secret = reader.array()?;
-        let card = str::from_utf8(reader.0).ok().and_then(|card| card.parse().ok()).ok_or_else(garbled)?;
         let name = PeerName { job, rank: Rank(rank) };
-        Ok(Self { name, process, terms: [purpose, segment], nonce, neighbourhood, secret, card })
+        Ok(Self { name, process, terms: [purpose, segment], nonce, neighbourhood, host })
+    }
+}
+
+/// What a member brings to its new links.
+pub(super) struct Offer {
+    pub has_attached: bool,
+    /// What each new link starts with.
+    pub credit: u32,
+    /// `None` if it has no new link.
+    pub card: Option<Card>,
+}
+
+impl Offer {
+    /// A card is under 650 bytes.
+    pub const MAX_BYTES: usize = 660;
+
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let card = self.card.as_ref().map(Card::to_string).unwrap_or_default();
+        [&[self.has_attached.into()][..], &self.credit.to_le_bytes(), card.as_bytes()].concat()
+    }
+
+    pub fn parse(bytes: &[u8]) -> Result<Self, PortError> {
+        let mut reader = Reader(bytes);
+        let (has_attached, credit) = (reader.array()? == [1], u32::from_le_bytes(reader.array()?));
+        let parse = || str::from_utf8(reader.0).ok().and_then(|card| card.parse().ok()).ok_or_else(garbled);
+        Ok(Self { has_attached, credit, card: (!reader.0.is_empty()).then(parse).transpose()? })
     }
 }
 
@@ -110,8 +131,7 @@ mod tests {
             terms: [5, 6],
             nonce: 7,
             neighbourhood: 8,
-            secret: [1; 32],
-            card: "tcp1,10.0.0.5:1".parse().unwrap(),
+            host: 1,
         };
         let (bytes, mut list) = (contact.to_bytes(), Vec::new());
         write(&mut list, Ok(&bytes), 0);

@@ -131,3 +131,34 @@ fn a_bridge_introduces_jobs_that_never_met_and_a_disconnect_forgets_them() {
         finish(&mpi, pair.bridge(ROOT, &link, ROOT, Tag(0)).unwrap(), vec![pair, link]);
     });
 }
+
+#[test]
+fn a_meeting_outlasts_a_pause_at_any_step() {
+    const SILENCE: Duration = Duration::from_secs(3);
+    let job = || {
+        let mut settings = Settings::default();
+        (settings.tcp.loopback_only, settings.tcp.silence_limit) = (true, SILENCE);
+        crate::init_with(&settings).unwrap()
+    };
+    let meet = |polls_before_pause| {
+        let mpi = job();
+        let mut lobby = Lobby::open(&mpi, &mpi.self_comm()).unwrap();
+        let port = lobby.port_name().unwrap().to_owned();
+        let member = thread::spawn(move || {
+            let mpi = job();
+            Lobby::enter(&mpi, &mpi.world(), &port, None).map(|(_, members)| members.size())
+        });
+        let mut grown = None;
+        for _ in 0..polls_before_pause {
+            thread::sleep(Duration::from_millis(50));
+            grown = grown.or(lobby.poll().unwrap());
+        }
+        thread::sleep(SILENCE + Duration::from_secs(1));
+        assert_eq!(grown.unwrap_or_else(|| next(&mut lobby).unwrap()).size(), 2);
+        while !member.is_finished() {
+            lobby.poll().unwrap();
+        }
+        assert_eq!(member.join().unwrap(), Ok(2));
+    };
+    thread::scope(|scope| (1..10).for_each(|polls| _ = scope.spawn(move || meet(polls))));
+}

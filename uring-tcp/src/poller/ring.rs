@@ -1,71 +1,139 @@
-//! Readiness through io_uring, where finding none costs no system call.
+//! Learns through io_uring whether any socket is ready, so that finding none costs no system call.
 //!
-//! The ring has no setup flags, since the faster modes tie it to one thread. It only ever polls, so the kernel
-//! holds no pointer into this process.
+//! In every mode but `DEFER_TASKRUN` (Linux 6.1), a completion acts on the thread like a signal and cuts the
+//! program's own system calls short. That mode lets only one thread enter the ring, so no other could cancel a poll
+//! on a socket. The ring therefore polls just one thing, an epoll set of the sockets, which any thread can change
+//! and read. The kernel holds no pointer into this process.
 
+use std::cell::Cell;
 use std::io;
 use std::os::fd::{AsRawFd, RawFd};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use io_uring::{IoUring, opcode, squeue, types};
+use io_uring::{EnterFlags, IoUring, opcode, types};
 
-const SUBMISSIONS: u32 = 64;
-const COMPLETIONS: u32 = 1024;
+use super::READ;
+use crate::sys::Epoll;
+
+/// Another thread gets a ring after this many polls in a row, and each time after that it takes twice as many.
+const POLLS_BEFORE_MOVING: u32 = 4096;
+
+/// Half of what the kernel lets a thread register, which leaves the rest to the program.
+const MAX_RINGS_PER_THREAD: u32 = 8;
 
 /// Marks a completion that nobody waits for.
 const UNHEEDED: u64 = u64::MAX;
 
-pub(super) struct Ring(IoUring);
+/// Never the same for two threads, and cheaper than `std`'s, which allocates.
+fn this_thread() -> u64 {
+    static LAST: AtomicU64 = AtomicU64::new(0);
+    thread_local!(static NUMBER: Cell<u64> = const { Cell::new(0) });
+    if NUMBER.get() == 0 {
+        NUMBER.set(LAST.fetch_add(1, Relaxed) + 1);
+    }
+    NUMBER.get()
+}
+
+/// The end of a ring interrupts its thread too, some milliseconds after it is closed. So each is registered with
+/// the thread, which makes it last as long. Past the thread's share it is an error, unless it `is_demanded`.
+fn new_uring(is_demanded: bool) -> io::Result<IoUring> {
+    thread_local!(static MADE: Cell<u32> = const { Cell::new(0) });
+    let is_within_share = MADE.get() < MAX_RINGS_PER_THREAD;
+    if !(is_within_share || is_demanded) {
+        return Err(io::ErrorKind::QuotaExceeded.into());
+    }
+    let uring =
+        IoUring::builder().setup_single_issuer().setup_defer_taskrun().setup_taskrun_flag().build(2)?;
+    if is_within_share {
+        MADE.set(MADE.get() + 1);
+        uring.submitter().register_ring_fd()?;
+    }
+    Ok(uring)
+}
+
+pub(super) struct Ring {
+    uring: IoUring,
+    /// The watched descriptors, without the bell.
+    pub(super) set: Epoll,
+    owner: u64,
+    /// Tells the present poll from earlier ones.
+    token: u64,
+    is_armed: bool,
+    /// The set has been read since the poll ended.
+    is_spent: bool,
+    /// The last other thread to poll, and how often in a row it has.
+    visitor: (u64, u32),
+    polls_before_moving: u32,
+}
 
 impl Ring {
-    pub(super) fn new() -> io::Result<Self> {
-        let mut ring = Self(IoUring::builder().setup_cqsize(COMPLETIONS).build(SUBMISSIONS)?);
-        if !ring.0.params().is_feature_nodrop() {
-            return Err(io::ErrorKind::Unsupported.into());
-        }
+    /// A thread that has had its share of rings gets one more only if that `is_demanded`.
+    pub(super) fn new(is_demanded: bool) -> io::Result<Self> {
+        let mut ring = Self {
+            uring: new_uring(is_demanded)?,
+            set: Epoll::new()?,
+            owner: this_thread(),
+            token: 0,
+            is_armed: false,
+            is_spent: false,
+            visitor: (0, 0),
+            polls_before_moving: POLLS_BEFORE_MOVING,
+        };
         // A sandbox may allow the setup and refuse the rest.
-        ring.push(opcode::Nop::new().build().user_data(UNHEEDED))?;
-        ring.submit()?;
-        Ok(ring)
+        ring.arm().map(|()| ring)
     }
 
-    pub(super) fn descriptor(&self) -> RawFd {
-        self.0.as_raw_fd()
+    /// Whether nothing has become ready since the poll was armed. Any thread can tell.
+    #[inline]
+    pub(super) fn is_quiet(&mut self) -> bool {
+        self.is_armed && !self.uring.submission().taskrun() && self.uring.completion().is_empty()
     }
 
-    /// Asks for one completion with `token`, once `fd` is ready.
-    pub(super) fn arm(&mut self, fd: RawFd, events: u32, token: u64) -> io::Result<()> {
-        self.push(opcode::PollAdd::new(types::Fd(fd), events).build().user_data(token))
+    /// Whether polls take a system call each, since this is not the ring's thread.
+    #[inline]
+    pub(super) fn has_visitor(&self) -> bool {
+        self.visitor.1 > 0
     }
 
-    pub(super) fn disarm(&mut self, token: u64) -> io::Result<()> {
-        self.push(opcode::PollRemove::new(token).build().user_data(UNHEEDED))
-    }
-
-    fn push(&mut self, entry: squeue::Entry) -> io::Result<()> {
-        if self.0.submission().is_full() {
-            self.submit()?;
+    fn arm(&mut self) -> io::Result<()> {
+        let remove = opcode::PollRemove::new(self.token).build().user_data(UNHEEDED);
+        self.token += 1;
+        let add = opcode::PollAdd::new(types::Fd(self.set.0.as_raw_fd()), READ).build().user_data(self.token);
+        // SAFETY: the entries point to no memory.
+        unsafe { self.uring.submission().push_multiple(&[remove, add]) }.map_err(io::Error::other)?;
+        // SAFETY: it takes no argument, and submits only those two.
+        if unsafe { self.uring.submitter().enter::<()>(2, 0, EnterFlags::GETEVENTS.bits(), None) }? < 2 {
+            return Err(io::ErrorKind::WouldBlock.into());
         }
-        // SAFETY: the entries made in this file point to no memory.
-        unsafe { self.0.submission().push(&entry) }.map_err(io::Error::other)
-    }
-
-    pub(super) fn submit(&mut self) -> io::Result<()> {
-        while !self.0.submission().is_empty() {
-            if self.0.submit()? == 0 {
-                return Err(io::ErrorKind::WouldBlock.into());
-            }
-        }
+        self.is_armed = self.uring.completion().filter(|ended| ended.user_data() == self.token).count() == 0;
         Ok(())
     }
 
-    /// Up to `most` tokens whose polls have ended. A poll also ends when the thread that armed it does.
-    #[inline]
-    pub(super) fn ended(&mut self, most: usize, found: impl FnMut(u64)) -> io::Result<()> {
-        let tokens = self.0.completion().take(most).map(|completion| completion.user_data());
-        tokens.filter(|&token| token != UNHEEDED).for_each(found);
-        if self.0.submission().cq_overflow() {
-            self.0.submit()?;
+    /// Makes this thread the owner, if it has polled for long enough.
+    fn visit(&mut self, thread: u64) -> bool {
+        self.visitor = (thread, if self.visitor.0 == thread { self.visitor.1.saturating_add(1) } else { 1 });
+        if self.visitor.1 == self.polls_before_moving
+            && let Ok(uring) = new_uring(false)
+        {
+            (self.uring, self.owner) = (uring, thread);
+            self.polls_before_moving = self.polls_before_moving.saturating_mul(2);
         }
+        self.owner == thread
+    }
+
+    /// Up to `N` descriptors that are ready, for a ring that is not quiet.
+    pub(super) fn ready<const N: usize>(&mut self, found: impl FnMut(RawFd)) -> io::Result<()> {
+        // The first look goes straight to the set, so that a message does not wait for the ring.
+        if self.is_spent && (self.owner == this_thread() || self.visit(this_thread())) {
+            self.visitor = (0, 0);
+            self.arm()?;
+            self.is_spent = false;
+            if self.is_quiet() {
+                return Ok(());
+            }
+        }
+        self.is_spent = true;
+        self.set.ready::<N>(found);
         Ok(())
     }
 }

@@ -5,9 +5,8 @@ use std::mem;
 use dunlin_core::transport::{Flow, Loss, Peer, Sink};
 
 use super::Tcp;
-use crate::Driver;
 use crate::link::{Ending, Link, Progress};
-use crate::peers::Slot;
+use crate::peers::{Slot, Verdict};
 use crate::poller::Owner;
 
 /// A link becomes hot after this many arrivals with none on another link.
@@ -40,7 +39,7 @@ impl Tcp {
             if self.heat.idle_polls > HOT_POLLS {
                 self.cool();
             }
-            let in_a_hurry = progress.received == Some(Flow::Enough) || self.driver() == Driver::Epoll;
+            let in_a_hurry = progress.received == Some(Flow::Enough) || self.host.poller.is_costly();
             look = !in_a_hurry || self.polls.is_multiple_of(LOOK_INTERVAL);
         }
         if look {
@@ -72,12 +71,17 @@ impl Tcp {
             match self.ready[index] {
                 Owner::Link(peer) => worked |= self.attend(peer, true, sink).worked,
                 Owner::Timer => self.tick(),
-                Owner::Listener => self.door.accept(ACCEPTS_PER_POLL, &self.peers.me, &mut self.host),
-                Owner::Caller(fd) => self.door.answer(fd, &self.peers.me, &mut self.host),
+                Owner::Directory => self.peers.cards.advance(&mut self.host),
+                Owner::Listener => self.door.accept(ACCEPTS_PER_POLL, self.peers.me.identity, &mut self.host),
+                Owner::Caller(fd) => self.door.answer(fd, self.peers.me.identity, &mut self.host),
             }
         }
         self.ready.clear();
+        // A peer that has called meanwhile need not be dialed.
         self.admit_arrivals();
+        while let Some(rank) = self.peers.cards.answered.pop() {
+            self.dial(Peer(rank));
+        }
         worked || !self.listed.is_empty()
     }
 
@@ -143,25 +147,30 @@ impl Tcp {
     #[inline]
     pub(super) fn reach(&mut self, peer: Peer) -> Option<&mut Link> {
         if matches!(self.peers.slot(peer), Slot::Unused) {
-            self.call(peer);
+            self.begin(peer);
+            self.dial(peer);
         }
         self.peers.link(peer)
     }
 
+    /// Takes a link that is looking its peer up further, if the answer is there.
     #[cold]
-    fn call(&mut self, peer: Peer) {
-        let slot = match self.peers.contact(peer) {
-            Ok(contact) => Slot::Live(Link::dial(peer, self.peers.me.identity, contact, &mut self.host)),
-            Err(error) => {
-                let explanation = format!("its address is unknown: {error}");
-                Slot::Lost(Box::new(Ending { loss: Loss::Unreachable, explanation }))
-            }
-        };
-        self.begin(peer, slot);
+    fn dial(&mut self, peer: Peer) {
+        if !self.peers.link(peer).is_some_and(|link| link.is_looking_up()) {
+            return;
+        }
+        let (me, contact) = (self.peers.me.identity, self.peers.contact(peer, &mut self.host));
+        match (contact, self.peers.link(peer)) {
+            (Ok(Some(contact)), Some(link)) => link.dial(me, contact, &mut self.host),
+            (Err(ending), _) => self.retire(peer, Slot::Lost(Box::new(ending))),
+            _ => {}
+        }
+        self.list(peer);
     }
 
-    fn begin(&mut self, peer: Peer, slot: Slot) {
-        self.peers.replace(peer, slot);
+    #[cold]
+    fn begin(&mut self, peer: Peer) {
+        self.peers.replace(peer, Slot::Live(Link::new(peer)));
         if let Some(link) = self.peers.link(peer).filter(|_| self.leaving) {
             link.say_goodbye();
         }
@@ -171,47 +180,41 @@ impl Tcp {
         self.host.keep_ticking();
     }
 
-    /// Gives opened connections to their peers' links. The rest wait for their peers to be added.
+    /// Checks the callers' claims, and gives opened connections to their peers' links.
     pub(super) fn admit_arrivals(&mut self) {
-        let mut index = 0;
-        while let Some(&(identity, _)) = self.door.arrivals.get(index) {
-            let expects = |&peer: &Peer| match self.peers.slot(peer) {
-                Slot::Unused => true,
-                Slot::Live(link) => link.may_be_called(),
-                Slot::Lost(_) => false,
-            };
-            let Some(peer) = self.peers.number(identity).filter(expects) else {
-                if identity.job == self.peers.me.identity.job {
-                    // Unlike a guest, a rank cannot come back.
-                    self.door.arrivals.remove(index);
-                } else {
-                    index += 1;
+        for (fd, claim) in self.door.claims() {
+            match self.peers.judge(claim, &mut self.host) {
+                Verdict::True(peer) if self.peers.may_call(peer) => {
+                    let Some(stream) = self.door.admit(fd) else { continue };
+                    if matches!(self.peers.slot(peer), Slot::Unused) {
+                        self.begin(peer);
+                    }
+                    if let Some(link) = self.peers.link(peer) {
+                        link.take_call(stream, &mut self.host.poller);
+                    }
+                    self.list(peer);
                 }
-                continue;
-            };
-            let (_, connection) = self.door.arrivals.remove(index);
-            if let Some(link) = self.peers.link(peer) {
-                link.take_call(connection, &mut self.host.poller);
-                self.list(peer);
-            } else {
-                self.begin(peer, Slot::Live(Link::accept(peer, connection)));
+                // A link takes one call, so a replay of that delivers nothing.
+                Verdict::True(_) | Verdict::False => self.door.hang_up(fd, &mut self.host),
+                Verdict::Pending => self.door.keep(fd, false),
+                Verdict::Unknown => self.door.keep(fd, true),
+                Verdict::TooLate => self.door.see_off(fd, &mut self.host),
             }
         }
     }
 
     pub(super) fn sweep_door(&mut self) {
-        self.door.sweep(&self.peers.me, &mut self.host);
+        self.door.sweep(self.peers.me.identity, &mut self.host);
         self.admit_arrivals();
         self.host.poller.disturb();
     }
 
     #[cold]
     fn end(&mut self, peer: Peer, ending: Ending, sink: &mut impl Sink) {
-        let may_be_called = |tcp: &mut Self| tcp.peers.link(peer).is_some_and(|link| link.may_be_called());
-        if may_be_called(self) && ending.loss != Loss::Garbled {
+        if self.peers.may_call(peer) && !matches!(ending.loss, Loss::Garbled | Loss::Left) {
             // Its last frames may be on a call of its own that has not been answered.
             self.sweep_door();
-            if !may_be_called(self) {
+            if !self.peers.may_call(peer) {
                 return;
             }
         }
@@ -232,10 +235,11 @@ impl Tcp {
     }
 
     fn tick(&mut self) {
-        self.host.stop_ticking();
-        self.door.tick(&self.peers.me, &mut self.host);
+        let waited = self.host.take_tick();
+        self.peers.cards.advance(&mut self.host);
+        self.door.tick(self.peers.me.identity, &mut self.host);
         for peer in self.peers.all() {
-            if self.peers.link(peer).is_some_and(|link| link.tick(&self.host)) {
+            if self.peers.link(peer).is_some_and(|link| link.tick(&self.host, waited)) {
                 self.list(peer);
             }
         }

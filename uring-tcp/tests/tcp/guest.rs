@@ -2,7 +2,10 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
+use std::io::{ErrorKind, Read};
+use std::os::unix::net::UnixStream;
 use std::process::Command;
+use std::time::Duration;
 use std::{env, fs, thread};
 
 use dunlin_core::transport::{
@@ -62,7 +65,8 @@ fn messages_allocate_nothing() {
         let mut ends = transports(2, driver);
         let mut before = 0;
         for round in 0..300 {
-            if round == 1 {
+            // The handshake ends in the second.
+            if round == 2 {
                 before = ALLOCATIONS.get();
             }
             for len in [8, 8, 4096, 65_536] {
@@ -154,13 +158,59 @@ fn threads_may_drive_it_in_turn_and_end() {
                 scope.spawn(|| {
                     pass(&mut one, 1, &mut other);
                     pass(&mut other, 0, &mut one);
-                    // Leaves polls armed that end with this thread.
                     doze(&mut one);
                     doze(&mut other);
                 });
             });
         }
     }
+}
+
+/// Blocks in a system call that a signal would cut short, while `meanwhile` runs on another thread.
+fn is_left_alone(meanwhile: impl FnOnce() + Send) -> bool {
+    let (mut socket, _other_end) = UnixStream::pair().unwrap();
+    socket.set_read_timeout(Some(Duration::from_millis(300))).unwrap();
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            thread::sleep(Duration::from_millis(30));
+            meanwhile();
+        });
+        socket.read(&mut [0]).unwrap_err().kind() == ErrorKind::WouldBlock
+    })
+}
+
+#[test]
+fn neither_traffic_nor_its_end_interrupts_a_system_call() {
+    let [mut rank, mut peer] = Rank::pair(&loopback(Driver::Auto));
+    pass(&mut peer, 0, &mut rank);
+    doze(&mut rank);
+    assert!(is_left_alone(|| peer.post(0, b"knock")));
+    // Long enough for the other thread to take a ring of its own.
+    assert!(is_left_alone(|| (0..10_000).for_each(|_| _ = rank.poll())));
+    pass(&mut peer, 0, &mut rank);
+    drop((rank, peer));
+    assert!(is_left_alone(|| ()));
+    (0..20).for_each(|_| drop(Rank::pair(&loopback(Driver::Auto))));
+    assert!(is_left_alone(|| ()));
+}
+
+#[test]
+fn a_thread_that_takes_it_over_gets_a_ring() {
+    let [mut rank, mut peer] = thread::spawn(|| Rank::pair(&loopback(Driver::Auto))).join().unwrap();
+    if rank.tcp.driver() != Driver::Uring {
+        return skip("io_uring");
+    }
+    let mut move_here = || {
+        pass(&mut peer, 0, &mut rank);
+        (0..10_000).for_each(|_| _ = rank.poll());
+        assert_eq!(rank.tcp.driver(), Driver::Uring);
+        // Only the ring's own thread enters it, and so meets the refusal.
+        refuse(libc::SYS_io_uring_enter);
+        pass(&mut peer, 0, &mut rank);
+        rank.poll();
+        rank.tcp.driver()
+    };
+    assert_eq!(thread::scope(|scope| scope.spawn(&mut move_here).join().unwrap()), Driver::Epoll);
 }
 
 /// Makes one system call fail in this thread, as a container's sandbox does.
@@ -182,7 +232,7 @@ fn refuse(call: libc::c_long) {
 
 #[test]
 fn io_uring_is_used_where_it_is_allowed() {
-    if io_uring::IoUring::new(1).is_err() {
+    if <io_uring::IoUring>::builder().setup_single_issuer().setup_defer_taskrun().build(1).is_err() {
         return skip("io_uring");
     }
     for driver in [Driver::Auto, Driver::Uring] {

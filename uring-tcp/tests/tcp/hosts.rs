@@ -40,7 +40,8 @@ impl Host {
         options.ports = Some(7000..=7009);
         let mut listening = None;
         until(|| {
-            let is_whole = |one: &Listening| one.card().to_string().matches(',').count() == addresses;
+            let is_whole =
+                |one: &Listening| one.card().addresses().to_string().split(',').count() == addresses;
             listening = Tcp::listen(&options).ok().filter(is_whole);
             listening.is_some()
         });

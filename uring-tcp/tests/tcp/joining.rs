@@ -1,15 +1,15 @@
 //! How connections are made, and how jobs add each other.
 
-use std::io::{self, ErrorKind};
+use std::io::ErrorKind;
 use std::net::TcpListener;
 use std::thread;
 use std::time::Instant;
 
 use dunlin_backends::random::Random;
 use dunlin_core::transport::{Loss, Moved, Peer, Region, RemoteMemory, Sent, Transfer, Transport};
-use dunlin_uring_tcp::{Driver, Identity, Membership, Tcp};
+use dunlin_uring_tcp::{Driver, Tcp};
 
-use crate::rig::{DRIVERS, JOB, Rank, Record, SHORT_SILENCE, address, listen, loopback, pass, secret, until};
+use crate::rig::{DRIVERS, Rank, SHORT_SILENCE, address, alone, listen, loopback, pass, until};
 
 #[test]
 fn a_first_send_needs_nothing_of_a_busy_peer_and_outlives_its_sender() {
@@ -127,29 +127,22 @@ fn an_offer_serves_only_its_peer_within_its_length() {
     assert_eq!(fetch(&mut ranks, 1, 100_000), (Moved::Refused, 50_000));
 }
 
-fn alone(job: u128) -> Rank {
-    let listening = listen();
-    let cards = [listening.card().clone()];
-    Rank::new(listening, job, 0, &cards)
-}
-
-fn add(rank: &mut Rank, job: u128, other: &Rank) -> io::Result<()> {
-    rank.tcp.add_peer(Peer(1), Identity { job, rank: 0 }, secret(job), other.tcp.card().clone())
-}
-
 #[test]
 fn jobs_join_and_part_many_times_under_one_number() {
-    let (mut server, mut client) = (alone(10), alone(11));
+    let (mut server, mut client) = (alone(10, &loopback(Driver::Auto)), alone(11, &loopback(Driver::Auto)));
     for round in 0..200 {
-        add(&mut client, 10, &server).unwrap();
+        client.add(10, server.tcp.card(), round as u64).unwrap();
         client.post(1, b"knock");
         // The call may come before the server knows the client, or before it is done with the last round.
         (0..round % 4).for_each(|_| _ = server.poll());
         until(|| round == 0 || server.poll().losses == [(Peer(1), Loss::Left)]);
         assert_eq!(server.seen.frames.len(), round);
         server.seen.losses.clear();
-        add(&mut server, 11, &client).unwrap();
-        assert_eq!(add(&mut server, 11, &client).unwrap_err().kind(), ErrorKind::AlreadyExists);
+        server.add(11, client.tcp.card(), round as u64).unwrap();
+        assert_eq!(
+            server.add(11, client.tcp.card(), round as u64).unwrap_err().kind(),
+            ErrorKind::AlreadyExists
+        );
         pass(&mut server, 1, &mut client);
         client.tcp.disconnect(Peer(1));
         until(|| {
@@ -162,8 +155,8 @@ fn jobs_join_and_part_many_times_under_one_number() {
 
 #[test]
 fn a_peer_that_is_removed_without_a_goodbye_sees_a_death() {
-    let (mut server, mut client) = (alone(10), alone(11));
-    add(&mut client, 10, &server).and(add(&mut server, 11, &client)).unwrap();
+    let (mut server, mut client) = (alone(10, &loopback(Driver::Auto)), alone(11, &loopback(Driver::Auto)));
+    client.add(10, server.tcp.card(), 1).and(server.add(11, client.tcp.card(), 1)).unwrap();
     pass(&mut client, 1, &mut server);
     server.tcp.remove_peer(Peer(1));
     assert_eq!(client.await_loss(1).0, Loss::Died);
@@ -172,24 +165,6 @@ fn a_peer_that_is_removed_without_a_goodbye_sees_a_death() {
         server.await_loss(1),
         (Loss::Unreachable, "its address is unknown: it was never added".into())
     );
-}
-
-#[test]
-fn a_failed_look_up_makes_a_peer_unreachable() {
-    let membership = Membership { identity: Identity { job: JOB, rank: 0 }, size: 2, secret: secret(JOB) };
-    let tcp = listen().join(membership, |rank| Err(io::Error::other(format!("no card for {rank}"))));
-    let mut rank = Rank { tcp, seen: Record::default() };
-    assert_eq!(rank.send(1, b"x"), Sent::Full);
-    assert_eq!(rank.await_loss(1), (Loss::Unreachable, "its address is unknown: no card for 1".into()));
-}
-
-#[test]
-fn a_rank_that_is_leaving_looks_nobody_up_for_a_check() {
-    let membership = Membership { identity: Identity { job: JOB, rank: 0 }, size: 2, secret: secret(JOB) };
-    let mut tcp = listen().join(membership, |_| panic!("the launcher is in its last barrier"));
-    assert!(tcp.leave());
-    tcp.check(Peer(1));
-    assert!(tcp.leave());
 }
 
 #[test]

@@ -3,6 +3,9 @@
 mod guest;
 mod hosts;
 mod joining;
+mod look_ups;
+mod pauses;
+mod replays;
 mod rig;
 mod strangers;
 

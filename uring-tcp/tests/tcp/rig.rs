@@ -1,12 +1,12 @@
 //! Small jobs whose ranks record what they find.
 
-use std::io::Write;
-use std::net::SocketAddr;
+use std::io::{ErrorKind, Read, Write};
+use std::net::{SocketAddr, TcpStream};
 use std::time::{Duration, Instant};
 use std::{env, io, thread};
 
 use dunlin_core::transport::{Flow, Loss, Moved, Peer, Sent, Sink, Transfer, Transport};
-use dunlin_uring_tcp::{Card, Driver, Identity, Listening, Membership, Options, Secret, Tcp};
+use dunlin_uring_tcp::{Card, Driver, Identity, Listening, Membership, Options, Tcp};
 
 pub const JOB: u128 = 1;
 pub const DRIVERS: [Driver; 2] = [Driver::Auto, Driver::Epoll];
@@ -16,10 +16,6 @@ pub fn skip(missing: &str) {
     assert!(env::var("CI").as_deref() != Ok("true"), "this test needs {missing}");
     // Past the test harness, which hides what a passing test prints.
     writeln!(io::stderr().lock(), "skipped: needs {missing}").unwrap();
-}
-
-pub fn secret(job: u128) -> Secret {
-    Secret::new([job as u8; 32])
 }
 
 pub fn loopback(driver: Driver) -> Options {
@@ -33,16 +29,49 @@ pub fn listen() -> Listening {
 }
 
 pub fn address(card: &Card) -> SocketAddr {
-    card.to_string().split(',').nth(1).unwrap().parse().unwrap()
+    card.addresses().to_string().split(',').next().unwrap().parse().unwrap()
 }
 
-pub fn card(addresses: &[SocketAddr]) -> Card {
-    addresses.iter().fold("tcp1".to_owned(), |text, address| format!("{text},{address}")).parse().unwrap()
+/// A card with the same key and other addresses.
+pub fn redirected(card: &Card, addresses: &[SocketAddr]) -> Card {
+    let addresses = Vec::from_iter(addresses.iter().map(SocketAddr::to_string)).join(",");
+    card.to_string().replace(&card.addresses().to_string(), &addresses).parse().unwrap()
+}
+
+/// Ranks 0 and 1, of which the first seeks the second at the addresses that `seek` gives for the right one.
+pub fn seeker_and_sought(seek: impl FnOnce(SocketAddr) -> Vec<SocketAddr>) -> [Rank; 2] {
+    let [seeker, sought] = [listen(), listen()];
+    let cards = [seeker.card().clone(), redirected(sought.card(), &seek(address(sought.card())))];
+    [Rank::new(seeker, JOB, 0, &cards), Rank::new(sought, JOB, 1, &cards)]
+}
+
+/// A job of one rank.
+pub fn alone(job: u128, options: &Options) -> Rank {
+    let listening = Tcp::listen(options).unwrap();
+    let cards = [listening.card().clone()];
+    Rank::new(listening, job, 0, &cards)
+}
+
+pub fn call(rank: &Rank, bytes: &[u8]) -> TcpStream {
+    let mut stream = TcpStream::connect(address(rank.tcp.card())).unwrap();
+    stream.write_all(bytes).unwrap();
+    stream
+}
+
+/// Polls until the rank hangs up, and returns what it said.
+pub fn await_hang_up(rank: &mut Rank, mut stream: TcpStream) -> Vec<u8> {
+    stream.set_nonblocking(true).unwrap();
+    let mut said = Vec::new();
+    until(|| {
+        rank.poll();
+        !stream.read_to_end(&mut said).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+    });
+    said
 }
 
 fn join(listening: Listening, job: u128, rank: u32, cards: &[Card]) -> Tcp {
     let (cards, identity) = (cards.to_vec(), Identity { job, rank });
-    let membership = Membership { identity, size: cards.len() as u32, secret: secret(job) };
+    let membership = Membership { identity, size: cards.len() as u32 };
     listening.join(membership, move |rank: u32| Ok(cards[rank as usize].clone()))
 }
 
@@ -95,6 +124,11 @@ impl Rank {
     pub fn job<const N: usize>(listening: [Listening; N]) -> [Self; N] {
         let mut transports = join_all(listening.into()).into_iter();
         std::array::from_fn(|_| Self { tcp: transports.next().unwrap(), seen: Record::default() })
+    }
+
+    /// Makes the only rank of another job peer 1.
+    pub fn add(&mut self, job: u128, card: &Card, meeting: u64) -> io::Result<()> {
+        self.tcp.add_peer(Peer(1), Identity { job, rank: 0 }, card.clone(), meeting)
     }
 
     pub fn pair(options: &Options) -> [Self; 2] {

@@ -1,33 +1,17 @@
 //! Whatever else calls a rank, or listens where a rank is sought, does the job no harm.
 
-use std::io::{ErrorKind, Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpListener};
 
 use dunlin_backends::random::Random;
 use dunlin_core::transport::{Loss, Peer, Transport};
-use dunlin_uring_tcp::{Driver, Identity, Membership, Tcp};
+use dunlin_uring_tcp::{Driver, Tcp};
 use socket2::{Domain, Socket, Type};
 
 use crate::rig::{
-    DRIVERS, JOB, Rank, Record, SHORT_SILENCE, address, card, listen, loopback, pass, secret, until,
+    DRIVERS, JOB, Rank, SHORT_SILENCE, address, await_hang_up, call, listen, loopback, pass,
+    seeker_and_sought, until,
 };
-
-fn call(rank: &Rank, bytes: &[u8]) -> TcpStream {
-    let mut stream = TcpStream::connect(address(rank.tcp.card())).unwrap();
-    stream.write_all(bytes).unwrap();
-    stream
-}
-
-/// Polls until the rank hangs up, and returns what it said.
-fn await_hang_up(rank: &mut Rank, mut stream: TcpStream) -> Vec<u8> {
-    stream.set_nonblocking(true).unwrap();
-    let mut said = Vec::new();
-    until(|| {
-        rank.poll();
-        !stream.read_to_end(&mut said).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
-    });
-    said
-}
 
 /// An address that is ours and refuses connections.
 fn refusing() -> (Socket, SocketAddr) {
@@ -39,9 +23,8 @@ fn refusing() -> (Socket, SocketAddr) {
 
 /// Rank 0, which seeks rank 1 at these addresses.
 fn seeker(addresses: &[SocketAddr]) -> Rank {
-    let listening = listen();
-    let cards = [listening.card().clone(), card(addresses)];
-    Rank::new(listening, JOB, 0, &cards)
+    let [seeker, _] = seeker_and_sought(|_| addresses.into());
+    seeker
 }
 
 #[test]
@@ -76,19 +59,14 @@ fn another_version_is_told_ours_and_is_named() {
 }
 
 #[test]
-fn a_caller_with_the_wrong_secret_delivers_nothing() {
+fn a_caller_that_has_read_every_card_delivers_nothing() {
     let [mut rank, mut peer] = Rank::pair(&loopback(Driver::Auto));
-    let membership = Membership { identity: Identity { job: JOB, rank: 1 }, size: 2, secret: secret(99) };
-    let card = rank.tcp.card().clone();
-    let mut outsider =
-        Rank { tcp: listen().join(membership, move |_| Ok(card.clone())), seen: Record::default() };
+    let mut outsider = Rank::new(listen(), JOB, 1, &[rank.tcp.card().clone(), peer.tcp.card().clone()]);
     outsider.post(0, b"let me in");
     until(|| {
         rank.poll();
         !outsider.poll().losses.is_empty()
     });
-    let (loss, why) = outsider.await_loss(0);
-    assert!(loss == Loss::Unreachable && why.contains("belongs to another job"), "{why}");
     assert!(rank.seen.frames.is_empty() && rank.seen.losses.is_empty());
     pass(&mut peer, 0, &mut rank);
 }
@@ -112,18 +90,15 @@ fn silent_connections_do_not_keep_the_job_out_and_are_dropped() {
 fn the_right_address_is_found_among_wrong_ones_which_learn_nothing() {
     let (_bound, refuses) = refusing();
     let mute = TcpListener::bind("127.0.0.2:0").unwrap();
-    let listening = listen();
-    let cards = [listening.card().clone(), listening.card().clone()];
-    let mut sought = Rank::new(listening, JOB, 1, &cards);
+    let [mut rank, mut sought] = seeker_and_sought(|right| vec![refuses, mute.local_addr().unwrap(), right]);
     let right = address(sought.tcp.card());
-    let mut rank = seeker(&[refuses, mute.local_addr().unwrap(), right]);
     pass(&mut rank, 1, &mut sought);
 
     let mut overheard = Vec::new();
     mute.accept().unwrap().0.read_to_end(&mut overheard).unwrap();
-    assert_eq!(overheard.len(), 88, "a hello and no more");
-    assert!(!overheard.windows(8).any(|bytes| bytes == [JOB as u8; 8]), "the secret was sent");
+    assert_eq!(overheard.len(), 136, "a hello and no more");
     until(|| {
+        sought.poll();
         rank.poll();
         rank.tcp.remote_address(Peer(1)) == Some(right)
     });
@@ -137,9 +112,9 @@ fn a_failed_connect_lists_every_address_and_its_error() {
     let mut rank = seeker(&[at, refuses]);
     rank.tcp.check(Peer(1));
     let (mut stream, _) = impostor.accept().unwrap();
-    stream.write_all(&[&b"DUNLIN\x01\x00"[..], &[0; 40]].concat()).unwrap();
+    stream.write_all(&[&b"DUNLIN\x01\x00"[..], &[0; 48]].concat()).unwrap();
     let (loss, why) = rank.await_loss(1);
     assert_eq!(loss, Loss::Unreachable);
-    assert!(why.contains(&format!("{at}: what listens there does not know the job's secret")), "{why}");
+    assert!(why.contains(&format!("{at}: what listens there does not hold the peer's key")), "{why}");
     assert!(why.contains(&format!("{refuses}: Connection refused")), "{why}");
 }

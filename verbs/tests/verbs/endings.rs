@@ -7,7 +7,7 @@ use dunlin_uring_tcp::Identity;
 use dunlin_verbs::Verbs;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use crate::rig::{Rank, channels, device, job, pass, secret, until};
+use crate::rig::{Rank, channels, device, job, pass, until};
 
 /// Arranges a sleep, as a platform would. Returns what to wait on.
 fn fall_asleep(rank: &mut Rank) -> i32 {
@@ -65,7 +65,7 @@ fn guests_that_die_or_are_removed_leave_no_buffer_behind() {
     let alone = |job| Rank::new(Verbs::new(device(|_| ()), channels(job, 1).remove(0)));
     let meet = |rank: &mut Rank, job, other: &Rank| {
         let card = other.transport.channel().card().clone();
-        rank.transport.channel_mut().add_peer(Peer(1), Identity { job, rank: 0 }, secret(), card).unwrap();
+        rank.transport.channel_mut().add_peer(Peer(1), Identity { job, rank: 0 }, card, 1).unwrap();
         rank.transport.forget(Peer(1));
     };
     let (mut host, mut floods) = (alone(1), Vec::new());

@@ -5,12 +5,8 @@ use std::{fs, thread};
 
 use dunlin_backends::router::{Route, Router, Routes};
 use dunlin_core::transport::{Flow, Loss, Moved, Peer, Region, Sent, Sink, Transfer, Transport};
-use dunlin_uring_tcp::{Identity, Membership, Secret, Tcp};
+use dunlin_uring_tcp::{Identity, Membership, Tcp};
 use dunlin_verbs::{Device, Options, Plain, Verbs};
-
-pub fn secret() -> Secret {
-    Secret::new([7; 32])
-}
 
 pub fn channels(job: u128, ranks: usize) -> Vec<Tcp> {
     let mut options = dunlin_uring_tcp::Options::default();
@@ -19,7 +15,7 @@ pub fn channels(job: u128, ranks: usize) -> Vec<Tcp> {
     let cards = Vec::from_iter(listening.iter().map(|one| one.card().clone()));
     let join = |(rank, one): (u32, dunlin_uring_tcp::Listening)| {
         let (cards, identity) = (cards.clone(), Identity { job, rank });
-        let membership = Membership { identity, size: ranks as u32, secret: secret() };
+        let membership = Membership { identity, size: ranks as u32 };
         one.join(membership, move |rank: u32| Ok(cards[rank as usize].clone()))
     };
     (0..).zip(listening).map(join).collect()

@@ -1,12 +1,12 @@
 //! One member's part in a meeting: its communicator, and its links to the far group.
 
 use dunlin_shm::{Segment, Shm};
-use dunlin_uring_tcp::Secret;
+use dunlin_uring_tcp::{Card, Expectation};
 
 use super::{Both, Met};
 use crate::guests::Reach;
 use crate::ports::handover::Mailbox;
-use crate::ports::record::{Contact, garbled};
+use crate::ports::record::{Contact, Offer, garbled};
 use crate::ports::waiting::{Lent, Manner};
 use crate::ports::{PortError, parting};
 use crate::raw::CommId;
@@ -36,6 +36,8 @@ pub(super) struct Seat<'m> {
     mailbox: Option<Mailbox>,
     segment: Option<Segment>,
     shm: Option<Shm>,
+    /// A far member may be done with the meeting long before this one, and call it.
+    expectation: Option<Expectation>,
 }
 
 fn has_bit(bits: &[u8], index: usize) -> bool {
@@ -77,6 +79,7 @@ impl<'m> Seat<'m> {
             mailbox,
             segment: None,
             shm: None,
+            expectation: None,
         };
         seat.find_neighbours(is_low);
         Ok(seat)
@@ -157,8 +160,7 @@ impl<'m> Seat<'m> {
     }
 
     /// Closes what is left of the links that are not open at both ends, given what each far member
-    /// [claimed](Self::claim). Returns whether this member has attached to the shared memory, as a byte, and
-    /// then the credit that each new link starts with.
+    /// [claimed](Self::claim). Returns this member's [`Offer`].
     pub async fn prepare(&mut self, manner: Manner<'_>, claims: &[Vec<u8>]) -> Result<Vec<u8>, PortError> {
         let mut unlinked = Vec::new();
         for stranger in &mut self.strangers {
@@ -168,8 +170,22 @@ impl<'m> Seat<'m> {
         manner.until(|engine| parting::close(engine, &unlinked)).await;
         let segment = self.segment.take().or_else(|| self.mailbox.take()?.collect());
         self.shm = segment.filter(|_| !unlinked.is_empty()).and_then(|segment| self.attach(segment));
+        let card = (!unlinked.is_empty()).then(|| self.listen()).transpose()?;
         let credit = self.mpi.lend(|engine| engine.promise_credit(&unlinked))?;
-        Ok([self.shm.is_some().into()].into_iter().chain(credit.to_le_bytes()).collect())
+        Ok(Offer { has_attached: self.shm.is_some(), credit, card }.to_bytes())
+    }
+
+    /// Even on one host, since a far member may have failed to attach.
+    fn listen(&mut self) -> Result<Card, PortError> {
+        let (me, policy) = (self.me(), self.mpi.policy());
+        let is_one_host =
+            self.contacts.near.iter().chain(&self.contacts.far).all(|other| other.host == me.host);
+        let listening = self
+            .mpi
+            .with_guests(|guests| guests.listen(me.name, &policy.tcp_for(is_one_host), &policy.settings))?;
+        let (card, expectation) = listening.map_err(PortError::cannot("listen for other jobs"))?;
+        self.expectation = Some(expectation);
+        Ok(card)
     }
 
     fn place_of(&self, contact: &Contact) -> Option<u32> {
@@ -190,30 +206,28 @@ impl<'m> Seat<'m> {
 
     /// Makes the new links and opens the communicator, given what each far member has [prepared](Self::prepare).
     pub fn open(mut self, offers: &[Vec<u8>]) -> Result<Met<'m>, PortError> {
-        let parse = |offer: &Vec<u8>| match offer[..] {
-            [has_attached, a, b, c, d] => Some((has_attached == 1, u32::from_le_bytes([a, b, c, d]))),
-            _ => None,
-        };
-        let offers = offers.iter().map(parse).collect::<Option<Vec<_>>>();
-        let offers = offers.filter(|offers| offers.len() == self.contacts.far.len()).ok_or_else(garbled)?;
+        let offers = offers.iter().map(|offer| Offer::parse(offer)).collect::<Result<Vec<_>, _>>()?;
+        if offers.len() != self.contacts.far.len() {
+            return Err(garbled());
+        }
         let (far, nonce, comm) = (&self.contacts.far, self.nonce(), self.comm.ok_or_else(garbled)?);
         let unlinked = Vec::from_iter(self.strangers.iter().filter(|stranger| !stranger.is_linked));
         let way = |&&Stranger { rank, guest, .. }: &&Stranger| {
-            let both_have = self.shm.is_some() && offers[rank].0;
-            let Contact { name, process, secret, ref card, .. } = far[rank];
+            let both_have = self.shm.is_some() && offers[rank].has_attached;
+            let Contact { name, process, .. } = far[rank];
             let reach = match self.place_of(&far[rank]).filter(|_| both_have) {
                 Some(place) => Reach::Shared(place),
-                None => Reach::Tcp(name, Secret::new(secret), card.clone()),
+                None => Reach::Tcp(name, offers[rank].card.clone()?, nonce),
             };
-            (guest, process, reach)
+            Some((guest, process, reach))
         };
-        let ways = Vec::from_iter(unlinked.iter().map(way));
+        let ways = unlinked.iter().map(way).collect::<Option<Vec<_>>>().ok_or_else(garbled)?;
         let shared = ways.iter().filter(|(.., reach)| matches!(reach, Reach::Shared(_))).count();
         let (shm, mut over_tcp) = (self.shm.take(), 0);
         let link = self.mpi.make_comm(|engine| {
             unlinked
                 .iter()
-                .try_for_each(|stranger| engine.renew_peer(stranger.peer, offers[stranger.rank].1))?;
+                .try_for_each(|stranger| engine.renew_peer(stranger.peer, offers[stranger.rank].credit))?;
             if let Some(guests) = engine.transport().guests() {
                 guests.introduce(shm, self.neighbours.len(), ways);
                 over_tcp = guests.over_tcp();

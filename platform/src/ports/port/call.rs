@@ -5,54 +5,57 @@ use std::io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
+use dunlin_backends::handshake::{Caller, Hello, Proof, Secret, Welcome};
+use rustix::event::PollFlags;
 use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
 use rustix::net::{SendFlags, send};
 
-use super::{GREETING, NONCE, PROOF, is_same};
+use super::{CLAIM, is_ready};
 use crate::guests::Vigil;
 use crate::join::random;
-use crate::ports::line::{Line, read_some, timed_out};
+use crate::ports::line::{Line, Wait, read_some, timed_out};
 use crate::ports::name::{PortName, host_key};
 use crate::ports::waiting::Manner;
-use crate::ports::{PortError, deadline_after, handover};
+use crate::ports::{Deadline, PortError, handover};
 
 /// The port's kernel answers even while its process computes. This allows for two lost packets.
 const TIME_TO_REACH: Duration = Duration::from_secs(4);
 /// How soon to try again when the kernel's queue for a port on this host is full.
 const RETRY_INTERVAL: Duration = Duration::from_millis(20);
 
-/// A port that is full hangs up on callers that are slow to say hello.
+/// A port that is full hangs up on callers that are slow in their handshake.
 const MOST_CALLS: u32 = 5;
 
 struct Attempt {
     address: String,
     socket: OwnedFd,
-    nonce: [u8; NONCE],
+    handshake: (Caller, Hello),
     has_greeted: bool,
     heard: Vec<u8>,
 }
 
 impl Attempt {
     /// The proof to commit with, once the port has proved itself.
-    fn advance(&mut self, name: &PortName, is_late: bool) -> io::Result<Option<[u8; PROOF]>> {
+    fn advance(&mut self, is_late: bool) -> io::Result<Option<Proof>> {
         if !self.has_greeted {
-            let hello = [&self.nonce[..], &name.prove("hello", &self.nonce)].concat();
-            match send(&self.socket, &hello, SendFlags::NOSIGNAL) {
+            match send(&self.socket, &self.handshake.1, SendFlags::NOSIGNAL) {
                 Err(Errno::AGAIN) if is_late => return Err(io::Error::other("no answer")),
                 Err(Errno::AGAIN) => return Ok(None),
                 // A new socket has room for it.
                 sent => self.has_greeted = sent? > 0,
             }
         }
-        if !read_some(self.socket.as_fd(), &mut self.heard, GREETING)? {
+        if !read_some(self.socket.as_fd(), &mut self.heard, size_of::<Welcome>())? {
             return Ok(None);
         }
-        let nonces = [&self.nonce[..], &self.heard[..NONCE]].concat();
-        if !is_same(&self.heard[NONCE..], &name.prove("welcome", &nonces)) {
-            return Err(io::Error::other("something else listens there"));
+        let greeted =
+            self.heard.first_chunk().and_then(|welcome| self.handshake.0.read_welcome(welcome).ok());
+        let greeted = greeted.ok_or_else(|| io::Error::other("something else listens there"))?;
+        if is_ready(self.socket.as_fd(), PollFlags::RDHUP) {
+            return Err(io::Error::new(UnexpectedEof, "it hung up"));
         }
-        Ok(Some(name.prove("commit", &nonces)))
+        Ok(Some(greeted.proof()))
     }
 }
 
@@ -61,10 +64,10 @@ impl Attempt {
 async fn dial(
     manner: Manner<'_>,
     name: &PortName,
-    deadline: Option<Instant>,
+    deadline: &mut Deadline,
 ) -> Result<Vec<(String, io::Result<OwnedFd>)>, PortError> {
     if name.host != host_key() {
-        let calls = dunlin_uring_tcp::plain::call(&name.card, &manner.mpi.policy().tcp);
+        let calls = dunlin_uring_tcp::plain::call(&name.addresses, &manner.mpi.policy().tcp);
         let calls = calls.map_err(PortError::cannot("call the port"))?.into_iter();
         return Ok(calls.map(|(address, socket)| (address.to_string(), socket.map(OwnedFd::from))).collect());
     }
@@ -76,7 +79,7 @@ async fn dial(
             }
             socket => return Ok(vec![("on this host".into(), socket)]),
         }
-        if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+        if deadline.has_passed() {
             return Err(timed_out());
         }
         manner.pause(Some(Instant::now() + RETRY_INTERVAL), |_| Ok(())).await?;
@@ -90,12 +93,21 @@ pub(in crate::ports) async fn call<'m>(
     timeout: Option<Duration>,
 ) -> Result<Line<'m>, PortError> {
     let name = PortName::parse(name)?;
-    let deadline = deadline_after(timeout.or(Some(manner.mpi.policy().connect_timeout)));
+    let deadline = Deadline::after(timeout.or(Some(manner.mpi.policy().connect_timeout)));
+    call_with(manner, &name, &name.handshake_secret(), deadline).await
+}
+
+pub(in crate::ports) async fn call_with<'m>(
+    manner: Manner<'m>,
+    name: &PortName,
+    secret: &Secret,
+    mut deadline: Deadline,
+) -> Result<Line<'m>, PortError> {
     let mut calls = 0;
     loop {
         let mut was_hung_up_on = false;
         calls += 1;
-        match call_once(manner, &name, deadline, &mut was_hung_up_on).await {
+        match call_once(manner, name, secret, &mut deadline, &mut was_hung_up_on).await {
             Err(PortError::BadPort(_)) if was_hung_up_on && calls < MOST_CALLS => {}
             line => return line,
         }
@@ -105,14 +117,16 @@ pub(in crate::ports) async fn call<'m>(
 async fn call_once<'m>(
     manner: Manner<'m>,
     name: &PortName,
-    deadline: Option<Instant>,
+    secret: &Secret,
+    deadline: &mut Deadline,
     was_hung_up_on: &mut bool,
 ) -> Result<Line<'m>, PortError> {
     let (mut attempts, mut failures) = (Vec::new(), Vec::new());
     for (address, socket) in dial(manner, name, deadline).await? {
         match socket.and_then(|socket| Ok((socket, random().map_err(io::Error::other)?))) {
             Ok((socket, nonce)) => {
-                attempts.push(Attempt { address, socket, nonce, has_greeted: false, heard: Vec::new() });
+                let handshake = Caller::new(secret, CLAIM, nonce);
+                attempts.push(Attempt { address, socket, handshake, has_greeted: false, heard: Vec::new() });
             }
             Err(error) => failures.push(format!("{address}: {error}")),
         }
@@ -122,12 +136,14 @@ async fn call_once<'m>(
         let now = Instant::now();
         for index in (0..attempts.len()).rev() {
             let attempt = &mut attempts[index];
-            let committed = attempt.advance(name, now >= late).and_then(|proof| {
+            let committed = attempt.advance(now >= late).and_then(|proof| {
                 Ok(proof.map(|proof| send(&attempt.socket, &proof, SendFlags::NOSIGNAL)).transpose()?)
             });
             match committed {
                 Ok(None) => {}
-                Ok(Some(_)) => return Ok(Line::called(attempts.swap_remove(index).socket, deadline)),
+                Ok(Some(_)) => {
+                    return Line::new(attempts.swap_remove(index).socket, Wait::InQueue(*deadline), manner);
+                }
                 Err(error) => {
                     *was_hung_up_on |= matches!(error.kind(), UnexpectedEof | ConnectionReset | BrokenPipe);
                     failures.push(format!("{}: {error}", attempts.swap_remove(index).address));
@@ -138,7 +154,7 @@ async fn call_once<'m>(
             let failures = failures.join("; ");
             return Err(PortError::BadPort(format!("the port is closed or cannot be reached ({failures})")));
         }
-        if deadline.is_some_and(|deadline| now >= deadline) {
+        if deadline.has_passed() {
             return Err(timed_out());
         }
         let watch = |vigil: &Vigil| {
@@ -147,6 +163,6 @@ async fn call_once<'m>(
                 vigil.watch(attempt.socket.as_fd(), events)
             })
         };
-        manner.pause(deadline.into_iter().chain((now < late).then_some(late)).min(), watch).await?;
+        manner.pause(Some(deadline.next_look()), watch).await?;
     }
 }
