@@ -181,9 +181,12 @@ static void placed_child(void) {
     child();
 }
 
-/* Four children, on the hosts that the option names, say where they are. */
+/* Four children say where they are. The option is their hosts, or any info key as KEY=VALUE. */
 static void placed(void) {
-    meet_children(spawn(WORLD, "placed_child", 4, *option ? hint("host", option) : MPI_INFO_NULL), 4);
+    char key[32] = "host";
+    const char *equals = strchr(option, '=');
+    if (equals) snprintf(key, sizeof key, "%.*s", (int)(equals - option), option);
+    meet_children(spawn(WORLD, "placed_child", 4, *option ? hint(key, equals ? equals + 1 : option) : MPI_INFO_NULL), 4);
     if (rank == 0) puts("ok");
 }
 

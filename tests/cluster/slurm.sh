@@ -14,6 +14,14 @@ case_plugin_named_by_a_variable() {
     same "$(pi_placement)" 'localhost:0,1'
 }
 
+# Each rank needs a port of its own.
+case_other_mpis_port_range_holds_under_srun() {
+    export DUNLIN_TRANSPORT=tcp OMPI_MCA_btl_tcp_port_min_v4=8445
+    OMPI_MCA_btl_tcp_port_range_v4=2 passes srun --mpi=pmi2 --overcommit -n 2 ./pi
+    if MPICH_PORT_RANGE=8445:8445 passes srun --mpi=pmi2 --overcommit --kill-on-bad-exit -n 2 ./pi; then return 1; fi
+    says 8445
+}
+
 case_cpus_per_task() {
     (($(nproc) > 1)) || skip 'needs two CPUs'
     salloc --quiet --ntasks 1 --cpus-per-task 2 mpirun --map-by slot:pe=2 nproc >"$out"

@@ -10,6 +10,18 @@ case_spawn_fills_the_free_slots() {
     passes mpirun -n 1 -H node1,node2,node3 ./workers 5
 }
 
+# /mnt is each host's own, so only the root can read this file.
+case_spawn_follows_a_hostfile_on_the_roots_host() {
+    printf 'node3:3\r\nlocalhost\r\n' | ssh node2 'cat >/mnt/workers'
+    passes mpirun -n 1 -H node2 ./spawn placed hostfile=/mnt/workers
+    same "$(pi_placement)" 'node3:0,1,2,3'
+    passes mpirun -n 1 -H node2 ./spawn placed PMIX_ADD_HOST=node3:3
+    same "$(pi_placement)" 'node2:3 node3:0,1,2'
+    find_hydra
+    passes "$hydra" -iface eth0 -n 1 -hosts node2 ./spawn placed localhost
+    same "$(pi_placement)" 'node2:0,1,2,3'
+}
+
 case_spawn_across_hosts() {
     timeout 60 mpirun -n 2 -H node1,node2,node3 ./spawn family
     timeout 60 mpirun -n 2 -H node2,node3:8 ./spawn failures

@@ -42,8 +42,11 @@ impl Dialect {
                 && word.to_str().is_some_and(|text| !text.contains(is_special))
         };
         let suits_hydra = |program: &Program| {
-            // Hydra reads `host` as one name, and `localhost` as its own host.
-            program.hosts.as_ref().is_none_or(|host| host != "localhost" && !host.as_bytes().contains(&b','))
+            // To Hydra, `localhost` is its own host and not the root's.
+            program
+                .hosts
+                .as_ref()
+                .is_none_or(|hosts| !hosts.to_string_lossy().to_ascii_lowercase().contains("localhost"))
                 && program.hints.iter().all(|(_, value)| value == "mpi_errors_are_fatal")
                 && program.words().all(|word| is_plain(word))
                 && locate(program)
