@@ -78,6 +78,8 @@ impl Starter {
         if Path::new(&command[0]).ends_with("ssh") {
             // A terminal, which the user's settings may ask for, would garble the link.
             command.push("-T".into());
+            // Their keep-alives would take a paused host for a lost one. Of two values, ssh takes the first.
+            command.extend(["-o", "ServerAliveInterval=0"].map(OsString::from));
         }
         command.extend([host.to_string().into(), shell::join(&[vec!["exec".into()], agent].concat())]);
         command

@@ -244,9 +244,9 @@ case_a_million_lines_to_a_slow_reader() {
 }
 
 case_namesake_in_another_domain_is_another_host() {
-    { cat /etc/hosts && echo "$(getent hosts node2 | cut -d ' ' -f 1) node1.elsewhere"; } >hosts
+    { cat /etc/hosts && echo "$(getent hosts node2 | cut -d ' ' -f 1) node1.elsewhere"; } >namesakes
     printf '%s\n' '#!/bin/sh' 'shift; exec ssh node2 "$@"' >to-node2 && chmod +x to-node2
-    unshare --mount sh -c 'mount --bind hosts /etc/hosts && mpirun -rsh ./to-node2 -H node1.elsewhere hostname' >"$out"
+    unshare --mount sh -c 'mount --bind namesakes /etc/hosts && mpirun -rsh ./to-node2 -H node1.elsewhere hostname' >"$out"
     same "$(<"$out")" node2
 }
 
