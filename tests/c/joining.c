@@ -372,7 +372,7 @@ static void halves(void) {
     if (rank == 0) OK(MPI_Open_port(MPI_INFO_NULL, port));
     OK(MPI_Bcast(port, sizeof port, MPI_CHAR, 0, WORLD));
     for (int i = 0, number; rank == 0 && i < 100; i++) {
-        CHECK(strstr(port, ",127.0.0.1:") && sscanf(strstr(port, ",127.0.0.1:"), ",127.0.0.1:%d", &number) == 1);
+        CHECK(strstr(port, "/127.0.0.1:") && sscanf(strstr(port, "/127.0.0.1:"), "/127.0.0.1:%d", &number) == 1);
         struct sockaddr_in address = {AF_INET, htons(number), {htonl(INADDR_LOOPBACK)}};
         int stranger = socket(AF_INET, SOCK_STREAM, 0);
         CHECK(connect(stranger, (struct sockaddr *)&address, sizeof address) == 0);
