@@ -3,6 +3,8 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
+use nix::sys::signal::Signal;
+
 use crate::rig::{MPIRUN, Rig, finish, run};
 
 #[test]
