@@ -34,7 +34,22 @@ pub trait Blocks: Sealed {
 }
 
 /// [`Blocks`] that can be received into.
-pub trait BlocksMut: Blocks {}
+///
+/// # Safety
+///
+/// Each of its buffers must be a [`Target`], which a shared reference is not:
+///
+/// ```compile_fail,E0200
+/// # use dunlin_core::buffers::Elements;
+/// struct Mine([u8; 1]);
+/// # impl Elements for Mine {
+/// #     type Item = u8;
+/// #     fn items(&self) -> &[u8] { &self.0 }
+/// #     fn items_mut(&mut self) -> &mut [u8] { &mut self.0 }
+/// # }
+/// impl dunlin_core::buffers::BlocksMut for &Mine {}
+/// ```
+pub unsafe trait BlocksMut: Blocks {}
 
 #[derive(Clone, Copy, Debug)]
 pub enum Cut<'c> {
@@ -95,7 +110,8 @@ impl<S: Source> Blocks for S {
     }
 }
 
-impl<T: Target> BlocksMut for T {}
+// SAFETY: it is its one buffer.
+unsafe impl<T: Target> BlocksMut for T {}
 
 impl<S> Sealed for Varying<'_, S> {}
 
@@ -115,7 +131,8 @@ impl<S: Source> Blocks for Varying<'_, S> {
     }
 }
 
-impl<T: Target> BlocksMut for Varying<'_, T> {}
+// SAFETY: its one buffer is a target.
+unsafe impl<T: Target> BlocksMut for Varying<'_, T> {}
 
 impl<S: Source, const N: usize> Blocks for [S; N] {
     type Item = S::Item;
@@ -133,7 +150,8 @@ impl<S: Source, const N: usize> Blocks for [S; N] {
     }
 }
 
-impl<T: Target, const N: usize> BlocksMut for [T; N] {}
+// SAFETY: each of its buffers is a target.
+unsafe impl<T: Target, const N: usize> BlocksMut for [T; N] {}
 
 pub(super) fn count_error(rule: &'static str, value: usize) -> Error {
     Error::invalid_value(Argument::Count, value.try_into().unwrap_or(i32::MAX), rule)

@@ -118,8 +118,24 @@ pub trait Source: Buffers {
 }
 
 /// A buffer that can be received into.
+///
+/// # Safety
+///
+/// Nothing else may reach its items while it exists. So a shared reference is not one, even to [`Elements`] of
+/// your own:
+///
+/// ```compile_fail,E0200
+/// # use dunlin_core::buffers::Elements;
+/// struct Mine([u8; 1]);
+/// # impl Elements for Mine {
+/// #     type Item = u8;
+/// #     fn items(&self) -> &[u8] { &self.0 }
+/// #     fn items_mut(&mut self) -> &mut [u8] { &mut self.0 }
+/// # }
+/// impl dunlin_core::buffers::Target for &Mine {}
+/// ```
 #[diagnostic::on_unimplemented(note = "pass a mutable reference, such as `&mut value` or `&mut array`")]
-pub trait Target: Source<Item: AnyBytes> {}
+pub unsafe trait Target: Source<Item: AnyBytes> {}
 
 /// A buffer whose items lie one after the other, as a reduction needs.
 pub trait Dense: Source {}
@@ -236,9 +252,11 @@ contiguous! {
     [D: Elements + 'static] Owned<D>, D::Item, mut |this| D::items_mut(&mut this.0);
 }
 
-impl<D: Elements<Item: AnyBytes> + ?Sized> Target for &mut D {}
+// SAFETY: the borrow is exclusive, and the items come from `items_mut`.
+unsafe impl<D: Elements<Item: AnyBytes> + ?Sized> Target for &mut D {}
 
-impl<D: Elements<Item: AnyBytes> + 'static> Target for Owned<D> {}
+// SAFETY: it owns the container, and the items come from `items_mut`.
+unsafe impl<D: Elements<Item: AnyBytes> + 'static> Target for Owned<D> {}
 
 #[cfg(feature = "alloc")]
 contiguous! {
@@ -251,11 +269,13 @@ contiguous! {
     [D: Elements + ?Sized + 'static] Arc<D>, D::Item, |this| D::items(this);
 }
 
+// SAFETY: it owns its items.
 #[cfg(feature = "alloc")]
-impl<T: AnyBytes> Target for Vec<T> {}
+unsafe impl<T: AnyBytes> Target for Vec<T> {}
 
+// SAFETY: as for `Owned`.
 #[cfg(feature = "alloc")]
-impl<D: Elements<Item: AnyBytes> + ?Sized + 'static> Target for Box<D> {}
+unsafe impl<D: Elements<Item: AnyBytes> + ?Sized + 'static> Target for Box<D> {}
 
 impl<B: Buffers> Sealed for Option<B> {}
 
@@ -284,7 +304,8 @@ impl<S: Source> Source for Option<S> {
     }
 }
 
-impl<T: Target> Target for Option<T> {}
+// SAFETY: its items are a target's, or none.
+unsafe impl<T: Target> Target for Option<T> {}
 
 impl<D: Dense> Dense for Option<D> {}
 

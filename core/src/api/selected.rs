@@ -94,7 +94,8 @@ impl<'a, T: Element> SelectedMut<'a, T> {
     }
 }
 
-impl<T: AnyBytes> Target for SelectedMut<'_, T> {}
+// SAFETY: it borrows the whole slice exclusively.
+unsafe impl<T: AnyBytes> Target for SelectedMut<'_, T> {}
 
 macro_rules! views {
     ($($name:ident $($mut:ident)?),*) => {$(

@@ -143,7 +143,8 @@ impl<T: Element> IndexMut<usize> for StridedMut<'_, T> {
     }
 }
 
-impl<T: AnyBytes> Target for StridedMut<'_, T> {}
+// SAFETY: it comes from an exclusive borrow, and no two views of that share an item.
+unsafe impl<T: AnyBytes> Target for StridedMut<'_, T> {}
 
 macro_rules! views {
     ($($name:ident),*) => {$(
