@@ -99,4 +99,7 @@ pub mod kind {
 /// Keeps other crates from implementing a trait whose hidden items `unsafe` code relies on.
 mod sealed {
     pub trait Sealed {}
+
+    /// A kind of operation that leaves a persistent request inactive.
+    pub trait Restartable {}
 }

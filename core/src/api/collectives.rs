@@ -2,10 +2,10 @@
 
 use super::blocks::{Blocks, BlocksMut, Cut, readable, writable};
 use super::buffer::{Buffers, Lent, Source, Target};
-use super::operation::{Form, Launch, Repeatable, gives};
+use super::operation::{Form, Launch, gives};
 use super::operator::Kept;
 use super::point_to_point::Borrowed;
-use super::sealed::Sealed;
+use super::sealed::{Restartable, Sealed};
 use super::{Communicator, Operation};
 use crate::datatype::BufferMut;
 use crate::raw::Collective;
@@ -311,4 +311,4 @@ impl<B: Buffers> Launch<B> for Moving<'_, B> {
     }
 }
 
-impl<B: Buffers> Repeatable<B> for Moving<'_, B> {}
+impl<B: Buffers> Restartable for Moving<'_, B> {}

@@ -5,7 +5,7 @@ use core::{fmt, mem};
 use super::buffer::{Buffers, Lent};
 use super::operator::Kept;
 use super::parking::Parked;
-use super::sealed::Sealed;
+use super::sealed::{Restartable, Sealed};
 use super::{Failed, Persistent, Request, Scope};
 use crate::raw::Need;
 use crate::transport::Transport;
@@ -54,7 +54,22 @@ pub trait Launch<B: Buffers>: Sealed {
 }
 
 /// A kind of [`Operation`] that can be made [`Persistent`]: a send, a receive or a collective.
-pub trait Repeatable<B: Buffers>: Launch<B> {}
+///
+/// Any other would begin at once, while its buffers can still be viewed:
+///
+/// ```compile_fail,E0119
+/// # use dunlin_core::buffers::Elements;
+/// struct Mine([u8; 1]);
+/// # impl Elements for Mine {
+/// #     type Item = u8;
+/// #     fn items(&self) -> &[u8] { &self.0 }
+/// #     fn items_mut(&mut self) -> &mut [u8] { &mut self.0 }
+/// # }
+/// impl dunlin_core::kind::Repeatable<&mut Mine> for dunlin_core::kind::Exchanging<'_> {}
+/// ```
+pub trait Repeatable<B: Buffers>: Launch<B> + Restartable {}
+
+impl<B: Buffers, L: Launch<B> + Restartable> Repeatable<B> for L {}
 
 /// Fills in a [`Launch`] that has no operator.
 macro_rules! gives {

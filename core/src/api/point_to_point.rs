@@ -4,9 +4,9 @@ use core::marker::PhantomData;
 use core::slice;
 
 use super::buffer::{Lent, Source, Target};
-use super::operation::{Form, Launch, Repeatable, gives};
+use super::operation::{Form, Launch, gives};
 use super::operator::Kept;
-use super::sealed::Sealed;
+use super::sealed::{Restartable, Sealed};
 use super::{Communicator, Operation};
 use crate::datatype::{AnyBytes, Element};
 use crate::raw::CommId;
@@ -171,7 +171,7 @@ impl<S: Source> Launch<S> for Sending<'_> {
     }
 }
 
-impl<S: Source> Repeatable<S> for Sending<'_> {}
+impl Restartable for Sending<'_> {}
 
 impl Sealed for Receiving<'_> {}
 
@@ -204,7 +204,7 @@ impl<B: Target> Launch<B> for Receiving<'_> {
     }
 }
 
-impl<B: Target> Repeatable<B> for Receiving<'_> {}
+impl Restartable for Receiving<'_> {}
 
 impl Sealed for Exchanging<'_> {}
 

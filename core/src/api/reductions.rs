@@ -2,10 +2,10 @@
 
 use super::blocks::count_error;
 use super::buffer::{Dense, Elements, Lent, Target};
-use super::operation::{Form, Launch, Repeatable};
+use super::operation::{Form, Launch};
 use super::operator::{Kept, Operator, try_all_reduce};
 use super::point_to_point::Borrowed;
-use super::sealed::Sealed;
+use super::sealed::{Restartable, Sealed};
 use super::{Communicator, Operation};
 use crate::datatype::AnyBytes;
 use crate::raw::{Collective, Reduction, Shares};
@@ -220,11 +220,6 @@ impl<S: Dense, B: Dense<Item = S::Item> + Target, O: Operator<S::Item>> Launch<(
     }
 }
 
-impl<S: Dense, B: Dense<Item = S::Item> + Target, O: Operator<S::Item>> Repeatable<(S, B)>
-    for Reducing<'_, O>
-{
-}
-
 impl<B: Dense + Target, O: Operator<B::Item>> Launch<B> for Reducing<'_, O> {
     keeps_operator!();
 
@@ -245,4 +240,4 @@ impl<B: Dense + Target, O: Operator<B::Item>> Launch<B> for Reducing<'_, O> {
     }
 }
 
-impl<B: Dense + Target, O: Operator<B::Item>> Repeatable<B> for Reducing<'_, O> {}
+impl<O> Restartable for Reducing<'_, O> {}
