@@ -37,6 +37,10 @@ pub(crate) mod tests;
 #[allow(unsafe_code)]
 mod typed;
 
+// For `element!`, whose user can give the name `core` to a crate of their own.
+#[doc(hidden)]
+pub use core::mem::offset_of;
+
 pub use array::{Axis, Distribution, Order};
 pub use buffer::{Buffer, BufferMut};
 pub use build::LayoutError;

@@ -146,6 +146,18 @@ impl Block<'static> {
 /// fn receivable<T: dunlin_core::datatype::AnyBytes>() {}
 /// receivable::<Vote>();
 /// ```
+///
+/// The offsets are the compiler's, whatever `core` means where it is used:
+///
+/// ```standalone_crate
+/// extern crate self as core;
+///
+/// dunlin_core::element! {
+///     #[derive(Clone, Copy)]
+///     struct Count { value: u8 }
+/// }
+/// # fn main() {}
+/// ```
 #[macro_export]
 macro_rules! element {
     ($(
@@ -178,7 +190,7 @@ macro_rules! element {
     (@layout $($field:ident: $type:ty),*) => {
         &$crate::datatype::Layout::of::<Self>($crate::datatype::Layout::from_chain(const {
             &$crate::datatype::Block::chain([
-                $($crate::datatype::Block::of::<$type>(::core::mem::offset_of!(Self, $field))),*
+                $($crate::datatype::Block::of::<$type>($crate::datatype::offset_of!(Self, $field))),*
             ])
         }))
     };
