@@ -98,7 +98,7 @@ impl Buffer {
 
     /// The memory itself, if it is contiguous. It must not be written.
     #[inline]
-    pub fn region(&self) -> Option<Region> {
+    pub(crate) fn region(&self) -> Option<Region> {
         // SAFETY: the constructor's caller vouches for these bytes for as long as what is made from the
         // buffer is in use.
         self.layout.is_none().then(|| unsafe { Region::new(self.base, self.len as usize) })
@@ -243,7 +243,7 @@ impl BufferMut {
 
     /// The memory itself, if it is contiguous.
     #[inline]
-    pub fn region(&self) -> Option<Region> {
+    pub(crate) fn region(&self) -> Option<Region> {
         self.0.region()
     }
 

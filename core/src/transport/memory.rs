@@ -75,6 +75,13 @@ impl<T: ?Sized> DerefMut for MemoryOf<'_, T> {
 }
 
 /// Contiguous memory that outlives a bulk move. [`RemoteMemory`] says how long it may be touched.
+///
+/// Safe code cannot get one, not even an empty one, and so cannot start a move whose end the engine would take
+/// for that of its own:
+///
+/// ```compile_fail,E0624
+/// dunlin_core::datatype::Buffer::EMPTY.region();
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Region {
     start: *mut u8,
