@@ -18,7 +18,7 @@ impl Sink for State<'_> {
     }
 
     fn drained(&mut self, peer: Peer) {
-        let Some(link) = self.peers.link(peer) else { return };
+        let Some(link) = self.remote_link(peer) else { return };
         while let Some(id) = self.peers[link].leaving.pop(&mut self.requests) {
             self.complete(id);
         }
@@ -35,7 +35,7 @@ impl Sink for State<'_> {
     }
 
     fn lost(&mut self, peer: Peer, loss: Loss) {
-        if let Some(link) = self.peers.link(peer).filter(|&link| !self.peers[link].released) {
+        if let Some(link) = self.remote_link(peer).filter(|&link| !self.peers[link].released) {
             self.peers[link].released = true;
             self.cut_off(link, loss);
         }
@@ -43,6 +43,13 @@ impl Sink for State<'_> {
 }
 
 impl State<'_> {
+    /// The link to a peer that the transport names. It has no say in what this rank sends to itself, where a
+    /// waiting message points straight to its request.
+    #[inline]
+    fn remote_link(&mut self, peer: Peer) -> Option<Id<Link>> {
+        if peer == self.me() { None } else { self.peers.link(peer) }
+    }
+
     /// The shortcut for a whole message that fits the oldest receive, which is the user's own.
     #[cfg_attr(unix, inline(always))]
     fn fill_oldest_posted(&mut self, from: Peer, frame: &[u8]) -> Option<Flow> {
@@ -69,7 +76,7 @@ impl State<'_> {
 
     #[inline(never)]
     fn on_any_frame(&mut self, from: Peer, frame: &[u8]) -> Flow {
-        let Some(link) = self.peers.link(from) else { return Flow::More };
+        let Some(link) = self.remote_link(from) else { return Flow::More };
         let flow = match Frame::parse_plain_eager(frame) {
             Some((envelope, data)) => self.on_eager(link, from, envelope, data),
             None => self.on_other_frame(link, from, frame),

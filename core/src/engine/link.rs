@@ -148,7 +148,12 @@ pub struct Peers<'m> {
 }
 
 impl<'m> Peers<'m> {
-    const NONE_RECENT: [(Peer, Id<Link>); RECENT] = [(Peer(u32::MAX), Id::first(0)); RECENT];
+    /// Each place has a peer that does not belong there, so no number finds a link.
+    const NONE_RECENT: [(Peer, Id<Link>); RECENT] = {
+        let mut recent = [(Peer(0), Id::first(0)); RECENT];
+        recent[0].0 = Peer(1);
+        recent
+    };
 
     pub const fn bytes_for(peers: usize) -> usize {
         Pool::<Link>::bytes_for(peers).saturating_add(Table::<Link>::bytes_for(peers))
