@@ -11,7 +11,7 @@ use core::task::{Context, Poll, RawWaker, RawWakerVTable, Waker};
 
 use crate::Result;
 use crate::datatype::{Buffer, BufferMut, Layout};
-use crate::engine::Run;
+use crate::engine::{HeadStart, Run};
 use crate::memory::{Chain, Heap};
 
 /// Marks a waker whose data is a [`Run`]. Steps wake their task themselves, so it does nothing.
@@ -57,8 +57,15 @@ pub(super) fn raw_scratch(run: &mut Run, bytes: u64) -> Result<*mut u8> {
     let lease = usize::try_from(bytes).ok().and_then(|bytes| run.state.heap.lease_uninit::<u8>(bytes));
     let lease = lease.ok_or_else(|| run.state.heap_full())?;
     let mut chain = core::mem::replace(&mut run.task().scratch, Chain::EMPTY);
-    let start = run.state.heap.chain(&mut chain, lease).cast().as_ptr();
+    let start = run.state.heap.chain(&mut chain, lease).cast::<u8>().as_ptr();
     run.task().scratch = chain;
+    // A program that breaks the order of collectives can give this one another's head start. The steps that it
+    // then skips are ones that would have written here.
+    let HeadStart { receives, combinations, .. } = run.task().head_start;
+    if !crate::SMALL_CODE && receives | combinations != 0 {
+        // SAFETY: the block is ours, and has that many bytes.
+        unsafe { start.write_bytes(0, bytes as usize) };
+    }
     Ok(start)
 }
 
