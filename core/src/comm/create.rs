@@ -4,7 +4,7 @@ use super::topology::Shape;
 use super::{Comm, CommId, Life, Side};
 use crate::collective::{Parts, Team, all_gather, attempt, broadcast_small, scratch, with};
 use crate::datatype::BufferMut;
-use crate::engine::State;
+use crate::engine::{Operation, State};
 use crate::group::{Group, Members};
 use crate::matching::{Context, Lane};
 use crate::memory::Id;
@@ -172,6 +172,10 @@ impl<'m, T: Transport> Engine<'m, T> {
         let new = self.state.add_unborn()?;
         self.state.comms[new].errors_are_fatal = errors_are_fatal;
         let request = start(self, new).inspect_err(|_| self.state.free_comm(new))?;
+        if let Operation::Task(task) = &mut self.state.requests[request.0].operation {
+            task[0].makes = Some(new);
+            self.state.comms[new].holders += 1;
+        }
         Ok(Creation { comm: CommId(new), request })
     }
 

@@ -321,6 +321,7 @@ impl State<'_> {
         match core::mem::replace(&mut self.requests[id].operation, Operation::Finished(Status::EMPTY)) {
             Operation::Task(mut task) => {
                 task[0].holdings.release(&mut self.heap);
+                task[0].makes.into_iter().for_each(|comm| self.release_comm(comm));
                 self.heap.restore(task);
             }
             Operation::SendCopy { copy, on_comm, .. } => self.restore_copy(id, copy, on_comm),

@@ -61,6 +61,8 @@ pub(crate) struct Task {
     pub name: Option<&'static &'static str>,
     /// As the user gave it, or [`Rank::NULL`].
     pub given_root: Rank,
+    /// The communicator that it makes. It holds that, so that the id names no other if the user frees it.
+    pub makes: Option<Id<Comm>>,
     pub work: Option<Piece>,
     pub error: Option<Error>,
     pub status: Status,
@@ -84,6 +86,7 @@ impl Task {
             head_start: HeadStart::default(),
             name: None,
             given_root: Rank::NULL,
+            makes: None,
             work: None,
             error: None,
             status: Status::EMPTY,
