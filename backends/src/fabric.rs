@@ -120,9 +120,14 @@ impl Fabric {
         Self { network: Arc::new(Mutex::new(Network::new(settings))), ranks }
     }
 
-    /// The transport of one rank. Make only one for each: dropping it is that rank's death.
+    /// The transport of one rank. Dropping it is that rank's death.
+    ///
+    /// # Panics
+    ///
+    /// If there is no such rank, or it has had one before.
     pub fn endpoint(&self, rank: Peer) -> Endpoint {
         assert!(rank.0 < self.ranks, "no rank {rank} among {}", self.ranks);
+        assert!(self.network().attached.insert(rank), "rank {rank} has an endpoint already");
         Endpoint { fabric: self.clone(), rank }
     }
 
@@ -233,8 +238,8 @@ impl Transport for Endpoint {
     }
 }
 
-// SAFETY: the network touches a region only in a poll of the rank that fetches, and forgets the offers and
-// moves of a link before it reports their end or the loss of either rank.
+// SAFETY: the network touches a region only in a poll of the one endpoint that fetches, and forgets the offers
+// and moves of a link before it reports their end or the loss of either rank.
 #[allow(unsafe_code)]
 unsafe impl RemoteMemory for Endpoint {
     fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {

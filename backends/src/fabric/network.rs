@@ -66,6 +66,8 @@ impl Node {
 pub(super) struct Network {
     pub(super) settings: Settings,
     pub(super) counters: Counters,
+    /// The ranks that have been given their endpoint.
+    pub(super) attached: BTreeSet<Peer>,
     random: Random,
     nodes: HashMap<Peer, Node>,
 }
@@ -73,7 +75,13 @@ pub(super) struct Network {
 impl Network {
     pub(super) fn new(settings: Settings) -> Self {
         let random = Random::new(settings.seed);
-        Self { settings, counters: Counters::default(), random, nodes: HashMap::new() }
+        Self {
+            settings,
+            counters: Counters::default(),
+            attached: BTreeSet::new(),
+            random,
+            nodes: HashMap::new(),
+        }
     }
 
     fn node(&mut self, rank: Peer) -> &mut Node {
