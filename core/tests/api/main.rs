@@ -7,6 +7,7 @@ mod layouts;
 mod messages;
 mod pools;
 mod requests;
+mod soundness;
 
 use std::thread;
 use std::time::{Duration, Instant};
