@@ -64,7 +64,7 @@ pub fn init() -> Result<Mpi, InitError> {
 pub fn init_with(settings: &Settings) -> Result<Mpi, InitError> {
     let Some(launcher) = Launcher::connect()? else {
         settings.warn_of_unknown();
-        Rdma::open(settings, false)?;
+        Rdma::open(settings, false, 0)?;
         let job = Terms::propose(settings, 1, false)?.job(0, 1);
         let network = Network::new(None, Neighbours::new(Vec::new()), None, settings, 1);
         crate::names::job::join(None);
@@ -105,6 +105,7 @@ fn join(settings: &Settings, directory: Directory, segment: Option<Segment>) -> 
     let hosts = Hosts::find(&directory)?;
     let local = hosts.ranks_beside(rank);
     let (host, is_one_host) = (local[0], local.len() == size as usize);
+    let local_rank = local.partition_point(|&other| other < rank);
     let cores = Cores::find(settings);
     let crowding = cores.crowding(local.len());
     crate::pace::share_quota(cores, local.len());
@@ -115,7 +116,7 @@ fn join(settings: &Settings, directory: Directory, segment: Option<Segment>) -> 
     }
     let neighbours = if settings.transport.shares_memory() && local.len() > 1 { local } else { Vec::new() };
 
-    let rdma = Rdma::open(settings, !is_one_host).inspect_err(|_| launcher::defer_to_rank_0())?;
+    let rdma = Rdma::open(settings, !is_one_host, local_rank).inspect_err(|_| launcher::defer_to_rank_0())?;
     let compares_cards = !is_one_host && settings.transport == TransportChoice::Auto;
     if compares_cards && rank == host {
         rdma.publish(&directory)?;

@@ -51,7 +51,7 @@ mod steady;
 
 pub use dunlin_core::*;
 pub use dunlin_uring_tcp::{Driver as TcpDriver, InterfaceFilter, Options as TcpOptions};
-pub use dunlin_verbs::{Options as VerbsOptions, Registered};
+pub use dunlin_verbs::{Options as VerbsOptions, Partition as VerbsPartition, Registered};
 pub use error::InitError;
 pub use join::{Rendezvous, init, init_through, init_with};
 pub use launch::{RankFailed, init_forked, run_threads};

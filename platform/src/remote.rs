@@ -40,7 +40,7 @@ impl Remote {
     /// Adds verbs, if the settings allow and the host has them, before there is any peer. It warns only if they
     /// are forced, and cannot be had.
     pub fn with_card(self, settings: &Settings, rank: u32) -> Self {
-        match (self, Rdma::open(settings, true)) {
+        match (self, Rdma::open(settings, true, std::process::id() as usize)) {
             (Self::Tcp(plain), Ok(rdma)) => rdma.beside(plain.into_channel(), None),
             (unchanged, opened) => {
                 if let Err(error) = opened {

@@ -92,6 +92,16 @@ pub(crate) fn choose(all: &[Interface], options: &Options) -> io::Result<Vec<IpA
     Ok(chosen.iter().map(|one| one.subnet.ip).collect())
 }
 
+impl Options {
+    /// The addresses of this host that these options allow, best first, with their prefix lengths.
+    pub fn addresses(&self) -> io::Result<Vec<(IpAddr, u32)>> {
+        let all = list(self)?;
+        let subnets =
+            choose(&all, self)?.into_iter().filter_map(|ip| all.iter().find(|one| one.subnet.ip == ip));
+        Ok(subnets.map(|one| (one.subnet.ip, one.subnet.prefix)).collect())
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Rule {
     Name(String),

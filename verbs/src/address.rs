@@ -1,13 +1,14 @@
 //! What two ends tell each other of their ports, and the path that follows from it.
 
 use std::fmt;
-use std::net::Ipv6Addr;
+use std::net::{IpAddr, Ipv6Addr};
 
 use crate::Options;
+use crate::partition::PartitionKey;
 use crate::plain::MARK;
 
 /// Of the greeting, and of all that travels on a queue pair.
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
 /// Queue pairs and packets are numbered in 24 bits.
 pub(crate) const NUMBER_MASK: u32 = 0xff_ffff;
 
@@ -38,8 +39,9 @@ pub(crate) struct Gid {
 }
 
 impl Gid {
-    /// The first of those most likely to be routed. RoCE v1 is used only if it is asked for.
-    pub fn choose(table: &[Self], wanted: Option<u8>) -> Option<Self> {
+    /// The first of those most likely to be routed, or on RoCE the first of the `allowed` addresses. RoCE v1 is
+    /// used only if it is asked for.
+    pub fn choose(table: &[Self], wanted: Option<u8>, allowed: Option<&[(IpAddr, u32)]>) -> Option<Self> {
         if let Some(index) = wanted {
             return table.iter().copied().find(|gid| gid.index == index);
         }
@@ -49,11 +51,28 @@ impl Gid {
             None if !gid.value.is_unicast_link_local() => 2,
             _ => 3,
         };
+        let place = |gid: &Self| match (gid.fabric, allowed) {
+            (Fabric::RoceV1, _) => None,
+            (Fabric::RoceV2, Some(allowed)) => {
+                allowed.iter().position(|&(ip, _)| ip == gid.value.to_canonical())
+            }
+            _ => Some(0),
+        };
         table
             .iter()
             .copied()
-            .filter(|gid| gid.fabric != Fabric::RoceV1)
-            .min_by_key(|gid| (reach(gid), gid.index))
+            .filter(|gid| place(gid).is_some())
+            .min_by_key(|gid| (place(gid), reach(gid), gid.index))
+    }
+
+    /// The bits that name its subnet. A RoCE address that is not among `addresses` is a subnet of its own.
+    pub fn subnet(&self, addresses: &[(IpAddr, u32)]) -> u128 {
+        let host_bits = match addresses.iter().find(|&&(ip, _)| ip == self.value.to_canonical()) {
+            _ if self.fabric == Fabric::InfiniBand => 64,
+            Some(&(ip, prefix)) => if ip.is_ipv4() { 32u32 } else { 128 }.saturating_sub(prefix),
+            None => 0,
+        };
+        self.value.to_bits() & u128::MAX.unbounded_shl(host_bits)
     }
 }
 
@@ -63,6 +82,7 @@ pub(crate) struct Address {
     pub fabric: Fabric,
     pub lid: u16,
     pub gid: Ipv6Addr,
+    pub partition: PartitionKey,
     /// Whether packets to it must carry its GID.
     pub is_global: bool,
     pub mtu: u16,
@@ -89,6 +109,13 @@ impl Address {
         if self.fabric == Fabric::InfiniBand && subnet(self) != subnet(peer) {
             return Err(format!("its GID {} is in another subnet than {}", peer.gid, self.gid));
         }
+        if !self.partition.reaches(peer.partition) {
+            return Err(format!(
+                "its partition key {:#06x} does not reach {:#06x}; set DUNLIN_VERBS_PKEY to a partition that both \
+                 hosts are in, one of them as a full member",
+                peer.partition.0, self.partition.0
+            ));
+        }
         if is_v4(self) != is_v4(peer) {
             return Err(format!("its GID {} is of another IP version than {}", peer.gid, self.gid));
         }
@@ -114,7 +141,7 @@ pub(crate) struct Greeting {
 }
 
 impl Greeting {
-    pub const LEN: usize = 44;
+    pub const LEN: usize = 46;
 
     pub fn write(&self, out: &mut [u8]) {
         let Self { address, pair, first_packet, is_ready } = *self;
@@ -126,7 +153,8 @@ impl Greeting {
         out[14..16].copy_from_slice(&address.mtu.to_le_bytes());
         out[16..28]
             .copy_from_slice([pair, first_packet, address.longest_read].map(u32::to_le_bytes).as_flattened());
-        out[28..].copy_from_slice(&address.gid.octets());
+        out[28..30].copy_from_slice(&address.partition.0.to_le_bytes());
+        out[30..].copy_from_slice(&address.gid.octets());
     }
 
     /// `None` if it is of another version, or makes no sense.
@@ -135,7 +163,8 @@ impl Greeting {
             return None;
         };
         let (halves, rest) = rest.split_first_chunk::<4>()?;
-        let (words, gid) = rest.split_first_chunk::<12>()?;
+        let (words, rest) = rest.split_first_chunk::<12>()?;
+        let (partition, gid) = rest.split_first_chunk()?;
         let [lid, mtu] = [0, 1].map(|index| u16::from_le_bytes(halves.as_chunks().0[index]));
         let [pair, first_packet, longest_read] =
             [0, 1, 2].map(|index| u32::from_le_bytes(words.as_chunks().0[index]));
@@ -143,6 +172,7 @@ impl Greeting {
             fabric: *[Fabric::RoceV1, Fabric::RoceV2, Fabric::InfiniBand].get(usize::from(*fabric))?,
             lid,
             gid: <[u8; 16]>::try_from(gid).ok()?.into(),
+            partition: PartitionKey(u16::from_le_bytes(*partition)),
             is_global: flags & 2 != 0,
             mtu,
             reads: *reads,
@@ -165,6 +195,7 @@ mod tests {
             fabric,
             lid: 7,
             gid,
+            partition: PartitionKey(0xffff),
             is_global,
             mtu: 4096,
             reads: 8,
@@ -182,9 +213,45 @@ mod tests {
             fabric,
             value: value.parse().unwrap(),
         }));
-        let chosen = |len: usize, wanted| Gid::choose(&table[..len], wanted).map(|gid| gid.index);
+        let chosen = |len: usize, wanted| Gid::choose(&table[..len], wanted, None).map(|gid| gid.index);
         assert_eq!([10, 6, 4, 1].map(|len| chosen(len, None)), [Some(7), Some(5), Some(1), None]);
         assert_eq!([chosen(10, Some(2)), chosen(10, Some(10))], [Some(2), None]);
+    }
+
+    fn gid(index: u8, fabric: Fabric, value: &str) -> Gid {
+        Gid { index, fabric, value: value.parse().unwrap() }
+    }
+
+    fn addresses(list: &[&str]) -> Vec<(IpAddr, u32)> {
+        list.iter().map(|ip| (ip.parse().unwrap(), 24)).collect()
+    }
+
+    #[test]
+    fn roce_keeps_to_the_allowed_addresses_in_their_order() {
+        let table = [
+            gid(1, RoceV2, "::ffff:192.0.2.1"),
+            gid(3, RoceV2, "::ffff:198.51.100.1"),
+            gid(5, RoceV2, "2001:db8::1"),
+        ];
+        let chosen = |table: &[Gid], wanted, allowed: &[&str]| {
+            Gid::choose(table, wanted, Some(&addresses(allowed))).map(|gid| gid.index)
+        };
+        assert_eq!(chosen(&table, None, &["203.0.113.1", "198.51.100.1", "192.0.2.1"]), Some(3));
+        assert_eq!(chosen(&table, None, &["2001:db8::1"]), Some(5));
+        assert_eq!(chosen(&table, None, &["203.0.113.1"]), None);
+        assert_eq!(chosen(&table, Some(1), &["203.0.113.1"]), Some(1));
+        assert_eq!(chosen(&[gid(0, InfiniBand, "fe80::1")], None, &["203.0.113.1"]), Some(0));
+    }
+
+    #[test]
+    fn ports_share_a_subnet_only_if_that_is_known() {
+        let known = addresses(&["192.0.2.1", "192.0.2.2", "198.51.100.1"]);
+        let share =
+            |fabric, one, other| gid(0, fabric, one).subnet(&known) == gid(0, fabric, other).subnet(&known);
+        assert!(share(RoceV2, "::ffff:192.0.2.1", "::ffff:192.0.2.2"));
+        assert!(!share(RoceV2, "::ffff:192.0.2.1", "::ffff:198.51.100.1"));
+        assert!(!share(RoceV2, "fe80::1", "fe80::2"));
+        assert!(share(InfiniBand, "fe80::1", "fe80::2") && !share(InfiniBand, "fe80::1", "fec0::2"));
     }
 
     #[test]
@@ -203,6 +270,8 @@ mod tests {
         let (infiniband, roce) = (address(InfiniBand, "fe80::1"), address(RoceV2, "::ffff:192.0.2.1"));
         assert_eq!(why(infiniband, roce), "it is on RoCE v2, and this host on InfiniBand");
         assert!(why(infiniband, address(InfiniBand, "fec0::2")).contains("another subnet"));
+        let elsewhere = Address { partition: PartitionKey(0x8012), ..infiniband };
+        assert!(why(infiniband, elsewhere).contains("key 0x8012 does not reach 0xffff"));
         assert!(why(roce, address(RoceV2, "2001:db8::2")).contains("another IP version"));
     }
 
@@ -215,7 +284,7 @@ mod tests {
         assert_eq!(Greeting::read(&frame), Some(greeting));
         assert!((0..frame.len()).all(|len| Greeting::read(&frame[..len]).is_none()));
         // The version, the fabric, the MTU, the queue pair and the longest read.
-        for (index, byte) in [(8, 2), (10, 3), (14, 1), (19, 1), (27, 0)] {
+        for (index, byte) in [(8, 1), (10, 3), (14, 1), (19, 1), (27, 0)] {
             let mut damaged = frame;
             damaged[index] = byte;
             assert_eq!(Greeting::read(&damaged), None, "byte {index}");

@@ -1,6 +1,7 @@
-//! Chooses a port, and sizes the queues for its card and for the limit on locked memory.
+//! Opens a port, and sizes the queues for its card and for the limit on locked memory.
 
-use std::cmp::Reverse;
+mod choice;
+
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Arc;
 use std::{fmt, fs, io};
@@ -9,10 +10,12 @@ use rustix::event::epoll;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
 
+use self::choice::{Choice, choose};
 use crate::Options;
-use crate::address::{Address, Fabric, Gid};
+use crate::address::{Address, Fabric};
 use crate::link::Outbox;
-use crate::sys::{self, Card, Domain, Inbox, Pool, Port, Route};
+use crate::retries::Retries;
+use crate::sys::{self, Domain, Inbox, Pool, Route};
 
 /// The receive buffers, tried in this order. There are a quarter as many to send from.
 const RECEIVE_SLOTS: [u16; 4] = [256, 128, 64, 32];
@@ -22,7 +25,7 @@ const LEAST_LOCK_LIMIT: usize = 2 << 20;
 const COMPLETIONS: u32 = 4095;
 const SEND_DEPTH: u32 = 64;
 const LEAST_SEND_DEPTH: u32 = 8;
-const READS: u32 = 8;
+pub(crate) const READS: u32 = 8;
 const LONGEST_READ: u32 = 1 << 30;
 /// Below this, two registrations take longer than the pipelined copies that they would save.
 const ZERO_COPY: usize = 1 << 20;
@@ -50,76 +53,8 @@ pub(crate) struct Setup {
     pub zero_copy: Option<usize>,
 }
 
-struct Choice {
-    number: u8,
-    port: Port,
-    gid: Gid,
-}
-
-impl Choice {
-    fn merit(&self) -> impl Ord + use<> {
-        (self.gid.fabric, self.port.rate)
-    }
-}
-
 fn unusable(text: impl Into<String>) -> io::Error {
     io::Error::other(text.into())
-}
-
-fn examine(card: &Card, number: u8, options: &Options) -> Result<Choice, String> {
-    let name = format!("port {number} of {}", card.name);
-    let port = card.port(number).map_err(|error| format!("cannot query {name}: {error}"))?;
-    if let Some(state) = port.down {
-        return Err(format!(
-            "{name} is {state}; check its cable, and the subnet manager or the network interface (`rdma link`)"
-        ));
-    }
-    let gid = Gid::choose(&port.gids, options.gid).ok_or_else(|| match options.gid {
-        Some(index) => format!("{name} has no GID {index}; set DUNLIN_VERBS_GID to one in `ibv_devinfo -v`"),
-        None => format!("{name} has no RoCE v2 GID; give its network interface an IP address"),
-    })?;
-    let [sends, receives, completions] = card.depths();
-    let fewest = u32::from(RECEIVE_SLOTS[RECEIVE_SLOTS.len() - 1]);
-    if sends < LEAST_SEND_DEPTH || receives < fewest || completions < 4 * fewest {
-        return Err(format!(
-            "{} has no shared receive queue, or its queues are too short; use another card",
-            card.name
-        ));
-    }
-    Ok(Choice { number, port, gid })
-}
-
-/// The fastest port that works, with InfiniBand before RoCE, and the first by name among equals.
-fn choose(options: &Options) -> io::Result<(Card, Choice)> {
-    let no_device = "there is no InfiniBand or RoCE device; install the card's driver and its libibverbs \
-                     provider (`ibv_devices` must list it), or set DUNLIN_TRANSPORT=tcp";
-    let wanted = options.device.as_deref();
-    let cards = sys::cards(|name| wanted.is_none_or(|wanted| wanted == name)).unwrap_or_default();
-    let names = Vec::from_iter(cards.iter().map(|(name, _)| name.as_str())).join(", ");
-    let (mut usable, mut faults) = (Vec::new(), Vec::new());
-    for (name, card) in cards {
-        let card = match card {
-            None => continue,
-            Some(Ok(card)) => card,
-            Some(Err(error)) => {
-                faults.push(format!("cannot open {name}: {error}; check the permissions in /dev/infiniband"));
-                continue;
-            }
-        };
-        let numbers = (1..=card.ports()).filter(|&number| options.port.is_none_or(|port| port == number));
-        let choices = numbers
-            .filter_map(|number| examine(&card, number, options).map_err(|fault| faults.push(fault)).ok());
-        if let Some(choice) = choices.min_by_key(|choice| Reverse(choice.merit())) {
-            usable.push((card, choice));
-        }
-    }
-    usable.into_iter().min_by_key(|(_, choice)| Reverse(choice.merit())).ok_or_else(|| match faults.first() {
-        Some(fault) => unusable(fault),
-        None if names.is_empty() => unusable(no_device),
-        None => {
-            unusable(format!("DUNLIN_VERBS_DEVICE names no port of this host, which has {names}; correct it"))
-        }
-    })
 }
 
 /// How much this process may register, once its soft limit is as high as it can be.
@@ -177,19 +112,21 @@ impl Device {
         }
         // Some providers pin memory as they open a device, after which this would come too late.
         let forks_are_safe = sys::protect_forks();
-        let (card, Choice { number, port, gid }) = choose(options)?;
+        let (card, Choice { number, port, gid, partition: (partition, key) }) = choose(options)?;
         let address = Address {
             fabric: gid.fabric,
             lid: port.lid,
             gid: gid.value,
+            partition: key,
             is_global: port.needs_gids || options.gid.is_some(),
             mtu: options.mtu.map_or(port.mtu, |mtu| mtu.min(port.mtu)),
             reads: card.reads().min(READS) as u8,
             longest_read: port.longest_message.min(LONGEST_READ),
             has_windows: card.has_windows(),
         };
-        let Options { partition, service_level, traffic_class, .. } = *options;
-        let route = Route { port: number, gid: gid.index, partition, service_level, traffic_class };
+        let Options { service_level, traffic_class, silence_limit, .. } = *options;
+        let retries = Retries::outlasting(silence_limit, card.is_soft_roce());
+        let route = Route { port: number, gid: gid.index, partition, service_level, traffic_class, retries };
         let ([sends, _, completions], name) = (card.depths(), card.name.clone());
         let (send_depth, completions) = (sends.min(SEND_DEPTH), completions.min(COMPLETIONS));
         let zero_copy = options.zero_copy.or(forks_are_safe.then_some(ZERO_COPY));
@@ -221,7 +158,7 @@ impl fmt::Display for Device {
         let Setup { domain, route, address, zero_copy, .. } = &self.setup;
         write!(f, "port {} of {}, {}", route.port, domain.card.name, address.fabric)?;
         if address.fabric == Fabric::InfiniBand {
-            write!(f, ", LID {}", address.lid)?;
+            write!(f, ", LID {}, partition key {:#06x}", address.lid, address.partition.0)?;
         }
         if address.is_global {
             write!(f, ", GID {} ({})", route.gid, address.gid)?;

@@ -17,7 +17,14 @@ mod link;
 #[allow(unsafe_code)]
 mod memory;
 mod options;
+mod partition;
+#[cfg(any(feature = "verbs", test))]
+mod parts;
 mod plain;
+#[cfg(any(feature = "verbs", test))]
+mod rails;
+#[cfg(any(feature = "verbs", test))]
+mod retries;
 #[cfg(feature = "verbs")]
 #[allow(unsafe_code)]
 mod sys;
@@ -28,6 +35,7 @@ mod transport;
 pub use device::Device;
 pub use memory::Registered;
 pub use options::Options;
+pub use partition::Partition;
 pub use plain::{Plain, active_device};
 #[cfg(feature = "verbs")]
 pub use transport::Verbs;

@@ -3,15 +3,20 @@
 //! Both ends send a greeting over the channel, and connect their queue pairs. Each then sends a *probe*, one
 //! full packet, and the link is open once both have arrived. Later messages are frames, or are empty: the
 //! revocation of a window, and at last the goodbye. When both goodbyes have passed, the channel says its own.
+//!
+//! The card's retries are set to outlast an outage, which is too long to wait for a port that was never
+//! reachable. So a *ping* goes before the probe and is timed here. Unlike the probe, it needs nothing of the
+//! peer's process, not even a free buffer.
 
 #[allow(unsafe_code)]
 mod bulk;
 mod sender;
 
 use std::hash::{BuildHasher, RandomState};
-use std::io;
+use std::time::{Duration, Instant};
+use std::{io, mem};
 
-use dunlin_core::transport::{Moved, Peer, Region, Sent, Sink, Ticket, Transfer, Transport};
+use dunlin_core::transport::{Peer, Region, Sent, Sink, Ticket, Transfer, Transport};
 
 pub(crate) use self::sender::Outbox;
 
@@ -19,7 +24,11 @@ use self::bulk::{Fetches, Offers};
 use self::sender::{Purpose, Sender};
 use crate::address::{Address, Greeting, NUMBER_MASK};
 use crate::device::Setup;
+use crate::parts::KeyNote;
 use crate::sys::{Inbox, Payload, QueuePair};
+
+/// With the default retries, a card sends a lost ping again within this time.
+pub(crate) const PING_LIMIT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Stage {
@@ -51,6 +60,8 @@ pub(crate) struct Link {
     /// Whether the last greeting said that this end is ready.
     told: Option<bool>,
     peer_is_ready: bool,
+    /// While the ping is unanswered: when to give up, and whether that time has been seen to pass.
+    ping: Option<(Instant, bool)>,
     heard_probe: bool,
     heard_goodbye: bool,
     is_closing: bool,
@@ -79,6 +90,7 @@ impl Link {
             path: setup.address,
             told: None,
             peer_is_ready: false,
+            ping: None,
             heard_probe: false,
             heard_goodbye: false,
             is_closing: false,
@@ -103,6 +115,18 @@ impl Link {
         self.stage == Stage::Probing
     }
 
+    /// Call it after a poll that has emptied the completion queue. It takes two calls past the limit, since this
+    /// process may have been stopped between that poll and the first.
+    pub fn ping_has_expired(&mut self) -> bool {
+        self.ping
+            .as_mut()
+            .is_some_and(|(limit, has_passed)| mem::replace(has_passed, Instant::now() > *limit))
+    }
+
+    pub fn is_fetching(&self) -> bool {
+        !self.fetches.is_empty()
+    }
+
     /// Whether the channel has been told to say goodbye, or has no need to.
     pub fn is_over(&self) -> bool {
         self.stage >= Stage::Over
@@ -125,7 +149,8 @@ impl Link {
     /// Whether polls must give it [`turn`](Self::turn)s.
     #[inline]
     pub fn is_busy(&self) -> bool {
-        self.stage < Stage::Over && (self.is_unopened() || self.is_closing || self.fetches.has_unasked())
+        let has_moves = self.fetches.has_unasked() || self.offers.has_pending();
+        self.stage < Stage::Over && (self.is_unopened() || self.is_closing || has_moves)
     }
 
     #[inline]
@@ -158,7 +183,11 @@ impl Link {
         let before = self.stage;
         let mut worked = self.stage <= Stage::Connected && self.greet(channel, setup);
         let may_probe = self.stage == Stage::Connected && self.told.is_some() && self.peer_is_ready;
-        if may_probe && self.sender.has_room(outbox, 1) {
+        if may_probe && self.sender.has_room(outbox, 2) {
+            if self.path.reads > 0 {
+                self.sender.request(outbox, Purpose::Ping, |pair, request, _| pair.read_nothing(request))?;
+                self.ping = Some((Instant::now() + PING_LIMIT, false));
+            }
             self.sender.probe(outbox, self.path.mtu.into())?;
             self.stage = Stage::Probing;
         }
@@ -166,9 +195,14 @@ impl Link {
             self.stage = Stage::Open;
         }
         if self.stage == Stage::Open {
-            worked |= self.fetches.ask(&mut self.sender, outbox, &self.path)?;
+            self.send_keys(outbox, setup)?;
+            worked |= self.fetches.ask(&mut self.sender, outbox, setup, &self.path, !self.heard_goodbye)?;
             // The peer may drop its offers once it has heard the goodbye.
-            if self.is_closing && self.fetches.is_empty() && self.sender.has_room(outbox, 1) {
+            if self.is_closing
+                && self.fetches.is_empty()
+                && !self.offers.has_pending()
+                && self.sender.has_room(outbox, 1)
+            {
                 self.sender.request(outbox, Purpose::Awaited, |pair, request, _| {
                     pair.send(request, Payload::Goodbye)
                 })?;
@@ -206,13 +240,25 @@ impl Link {
     pub fn send(
         &mut self,
         outbox: &mut Outbox,
+        setup: &Setup,
         len: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> io::Result<Sent> {
         if !self.takes_more() || !self.sender.can_send(outbox, len) {
             return Ok(Sent::Full);
         }
-        self.sender.send(outbox, len, fill).map(|()| Sent::Gone)
+        self.sender.send(outbox, len, fill)?;
+        // The frame may have had a ticket, and the caller may not poll again for a long time.
+        self.send_keys(outbox, setup).map(|()| Sent::Gone)
+    }
+
+    #[inline]
+    fn send_keys(&mut self, outbox: &mut Outbox, setup: &Setup) -> io::Result<()> {
+        if self.offers.has_pending() {
+            self.offers.send_keys(&mut self.sender, outbox, setup)
+        } else {
+            Ok(())
+        }
     }
 
     pub fn offer(
@@ -258,7 +304,9 @@ impl Link {
         }
         // The peer would not have gone on without the probe from here.
         self.stage = self.stage.max(Stage::Open);
-        if !self.heard_goodbye {
+        if let Some(note) = KeyNote::read(message) {
+            self.fetches.note_key(note);
+        } else if !self.heard_goodbye {
             // The rest of the batch has left the queue, so it is delivered whatever the answer.
             sink.frame(self.peer, message);
         }
@@ -278,11 +326,12 @@ impl Link {
             return Ok(());
         }
         match self.sender.complete(outbox, id) {
+            Purpose::Ping => self.ping = None,
             Purpose::Probe => self.stage = self.stage.max(Stage::Proven),
             Purpose::Awaited => self.offers.note_completions(&self.sender),
             Purpose::Read => {
-                if let Some(transfer) = self.fetches.complete_read(&mut self.sender, outbox)? {
-                    sink.moved(transfer, Moved::Whole);
+                if let Some((transfer, outcome)) = self.fetches.complete_read(&mut self.sender, outbox)? {
+                    sink.moved(transfer, outcome);
                 }
             }
             Purpose::Small | Purpose::Slot(_) => {}
@@ -301,7 +350,7 @@ impl Link {
     /// Ends the traffic and all offers. What has arrived can still be received.
     pub fn stop(&mut self) {
         if self.stage != Stage::Stopped {
-            self.stage = Stage::Stopped;
+            (self.stage, self.ping) = (Stage::Stopped, None);
             self.sender.pair.stop();
             self.offers.clear();
         }

@@ -133,7 +133,7 @@ impl<T: Transport + RemoteMemory> Transport for Plain<T> {
     }
 }
 
-// SAFETY: regions go to the channel, and a loss is reported only by it or once it has dropped that link.
+// SAFETY: regions go to the channel, which is dropped with this value and alone reports moves and losses.
 #[allow(unsafe_code)]
 unsafe impl<T: RemoteMemory> RemoteMemory for Plain<T> {
     fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {

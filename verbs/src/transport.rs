@@ -167,8 +167,11 @@ impl<T: Transport + RemoteMemory> Transport for Verbs<T> {
     }
 }
 
-// SAFETY: a link's queue pair is destroyed, and its registrations ended, before its loss is reported, and a
-// move is reported after its last completion. Other regions go to the channel, which promises the same.
+// SAFETY: the card writes a target only for a posted read, and a move is reported after its last read has
+// completed. Withdrawing an offer ends its keys. A window whose bind is still queued goes when that completes:
+// the peer will not fetch it, and its block stays pinned. A link is dropped, which destroys its queue pair
+// and ends all its keys, before its loss of any kind is reported, and with this value. Other regions go to the
+// channel, which promises the same and alone reports the loss of their peers.
 #[allow(unsafe_code)]
 unsafe impl<T: Transport + RemoteMemory> RemoteMemory for Verbs<T> {
     fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {

@@ -35,14 +35,14 @@ fn decode(value: &str) -> Option<String> {
 
 impl Rdma {
     /// Fails if the settings force verbs, and they cannot be had.
-    pub fn open(settings: &Settings, has_other_hosts: bool) -> Result<Self, InitError> {
+    pub fn open(settings: &Settings, has_other_hosts: bool, local_rank: usize) -> Result<Self, InitError> {
         match settings.transport {
-            TransportChoice::Auto if has_other_hosts => Ok(Self::find(settings)),
+            TransportChoice::Auto if has_other_hosts => Ok(Self::find(settings, local_rank)),
             TransportChoice::Verbs if !cfg!(feature = "verbs") => Err(InitError::new(
                 "DUNLIN_TRANSPORT is verbs, which this build does not have; build with `make VERBS=1`, or use \
                  auto, shm or tcp",
             )),
-            TransportChoice::Verbs => match Self::find(settings) {
+            TransportChoice::Verbs => match Self::find(settings, local_rank) {
                 Self::Unusable(why) => {
                     Err(InitError::new(format_args!("DUNLIN_TRANSPORT is verbs, but {why}")))
                 }
@@ -53,16 +53,21 @@ impl Rdma {
     }
 
     #[cfg(feature = "verbs")]
-    fn find(settings: &Settings) -> Self {
+    fn find(settings: &Settings, local_rank: usize) -> Self {
         let is_forced = settings.transport == TransportChoice::Verbs;
-        match dunlin_verbs::Device::open(&settings.verbs) {
+        let mut options = settings.verbs.clone();
+        (options.silence_limit, options.local_rank) = (settings.tcp.silence_limit, local_rank);
+        // If there are none, listening fails and says why.
+        options.addresses = settings.tcp.addresses().unwrap_or_default();
+        options.only_addresses = settings.tcp.interfaces != Default::default();
+        match dunlin_verbs::Device::open(&options) {
             Ok(device) => Self::Ready { device: Box::new(device), is_forced },
             Err(error) => Self::Unusable(error.to_string()),
         }
     }
 
     #[cfg(not(feature = "verbs"))]
-    fn find(_: &Settings) -> Self {
+    fn find(_: &Settings, _: usize) -> Self {
         dunlin_verbs::active_device().map_or(Self::Unwanted, |device| {
             Self::Unusable(format!(
                 "this build of Dunlin has no verbs for the RDMA device {device}; build it with `make VERBS=1`, \

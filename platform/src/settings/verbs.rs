@@ -41,10 +41,9 @@ pub(super) const VARIABLES: [Variable; 7] = [
     },
     Variable {
         name: "DUNLIN_VERBS_PKEY",
-        description: "The index of the InfiniBand partition key",
+        description: "The InfiniBand partition: auto, a key such as 0x8001, or a decimal index",
         read: |settings, text| {
-            number(text, |_| true, "an index from 0, not the key itself")
-                .map(|index| settings.verbs.partition = index)
+            text.parse().map(|partition| settings.verbs.partition = partition).map_err(String::from)
         },
         show: |settings| settings.verbs.partition.to_string(),
     },

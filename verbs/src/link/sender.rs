@@ -46,6 +46,7 @@ impl Outbox {
 pub(super) enum Purpose {
     /// It holds nothing, so it needs no completion of its own.
     Small,
+    Ping,
     Probe,
     Read,
     /// Its end is awaited, and calls for nothing.
@@ -61,7 +62,8 @@ impl Purpose {
             Self::Probe => 1,
             Self::Read => 2,
             Self::Awaited => 3,
-            Self::Slot(slot) => 4 + u32::from(slot),
+            Self::Ping => 4,
+            Self::Slot(slot) => 5 + u32::from(slot),
         }
     }
 
@@ -72,7 +74,8 @@ impl Purpose {
             1 => Self::Probe,
             2 => Self::Read,
             3 => Self::Awaited,
-            _ => Self::Slot((code - 4) as u16),
+            4 => Self::Ping,
+            _ => Self::Slot((code - 5) as u16),
         }
     }
 }

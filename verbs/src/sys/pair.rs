@@ -12,13 +12,10 @@ use ibverbs_sys::{
 
 use super::{Domain, Inbox, Owned, Pool, Registration, Window, checked, provided};
 use crate::address::Address;
+use crate::retries::Retries;
 
 /// No device says how much it takes inline, so these are tried. Each fills a request's cache lines.
 const INLINE_LENS: [u32; 4] = [220, 92, 28, 0];
-/// A lost packet is sent again after 4.096 µs × 2¹⁷, about half a second, which outlasts congestion.
-const ACK_TIMEOUT: u8 = 17;
-/// With 7, Soft-RoCE never gives up.
-const RETRIES: u8 = 6;
 /// For ever: a receiver may compute as long as it likes, and the channel tells if it dies.
 const RETRIES_WHEN_NOT_READY: u8 = 7;
 /// 0.16 ms.
@@ -29,9 +26,11 @@ const PAUSE_WHEN_NOT_READY: u8 = 8;
 pub(crate) struct Route {
     pub port: u8,
     pub gid: u8,
+    /// An index into the port's table.
     pub partition: u16,
     pub service_level: u8,
     pub traffic_class: u8,
+    pub retries: Retries,
 }
 
 /// What the completion of a request will say, and whether there is one if it succeeds.
@@ -123,8 +122,8 @@ impl QueuePair {
             max_dest_rd_atomic: path.reads,
             max_rd_atomic: path.reads,
             min_rnr_timer: PAUSE_WHEN_NOT_READY,
-            timeout: ACK_TIMEOUT,
-            retry_cnt: RETRIES,
+            timeout: route.retries.timeout,
+            retry_cnt: route.retries.count,
             rnr_retry: RETRIES_WHEN_NOT_READY,
             ..Default::default()
         };
@@ -217,6 +216,13 @@ impl QueuePair {
         let span = ffi::ibv_sge { addr, length: target.len() as u32, lkey: registration.local_key };
         // SAFETY: the caller's promise.
         unsafe { self.post(request, work, Some(span)) }
+    }
+
+    /// A read that the peer's card answers by itself: with no bytes it needs no key, and no read takes a buffer.
+    pub fn read_nothing(&mut self, request: Request) -> io::Result<()> {
+        let work = ffi::ibv_send_wr { opcode: Opcode::IBV_WR_RDMA_READ, ..Default::default() };
+        // SAFETY: it names no memory.
+        unsafe { self.post(request, work, None) }
     }
 
     /// Lets the peer read `source`, which lies in `registration`, from the next request on. Returns the key.

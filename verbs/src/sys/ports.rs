@@ -15,6 +15,9 @@ const NEEDS_GIDS: u8 = 1;
 /// The vendor's OUI, and its PCI id.
 const MELLANOX: [u32; 2] = [0x02c9, 0x15b3];
 
+/// Soft-RoCE's vendor in older and newer kernels.
+const SOFT_ROCE: [u32; 2] = [0, 0xff_ffff];
+
 /// Until mid-2022 the mlx5 provider overran a send queue with a bind that wrapped round its end. The name of
 /// its file, `libmlx5.so.1.ABI.RELEASE.PATCH`, tells the release of rdma-core.
 fn mlx5_binds_safely(maps: &str) -> bool {
@@ -34,12 +37,16 @@ pub(crate) struct Port {
     /// Its state, unless that is active.
     pub down: Option<&'static str>,
     pub lid: u16,
+    /// The LID of its subnet manager.
+    pub manager: u16,
     pub needs_gids: bool,
     pub mtu: u16,
     pub longest_message: u32,
     /// In tenths of Gbit/s.
     pub rate: u32,
     pub gids: Vec<Gid>,
+    /// Its table of partition keys.
+    pub partitions: Vec<u16>,
 }
 
 /// Each InfiniBand or RoCE device by name, opened if it is `wanted`.
@@ -103,6 +110,10 @@ impl Card {
         self.limits.phys_port_cnt
     }
 
+    pub fn is_soft_roce(&self) -> bool {
+        SOFT_ROCE.contains(&self.limits.vendor_id)
+    }
+
     /// How many reads a queue pair can have in flight, in both directions.
     pub fn reads(&self) -> u32 {
         self.limits.max_qp_rd_atom.min(self.limits.max_qp_init_rd_atom).max(0) as u32
@@ -133,12 +144,26 @@ impl Card {
             // SAFETY: it returns a constant for any state.
             down: (!is_active).then(|| unsafe { text(ffi::ibv_port_state_str(port.state)) }),
             lid: port.lid,
+            manager: port.sm_lid,
+            // Ethernet has only the default partition, and not every driver lists it.
+            partitions: if is_ethernet { vec![u16::MAX] } else { self.partitions(number, port.pkey_tbl_len) },
             needs_gids: is_ethernet || port.flags & NEEDS_GIDS != 0,
             mtu: 128 << port.active_mtu.clamp(1, ffi::IBV_MTU_4096),
             longest_message: port.max_msg_sz,
             rate: lanes.unwrap_or(&1) * speed.unwrap_or(&0),
             gids: if is_active { self.gids(number, port.gid_tbl_len.max(1) as usize)? } else { Vec::new() },
         })
+    }
+
+    /// An entry that cannot be read counts as empty.
+    fn partitions(&self, port: u8, len: u16) -> Vec<u16> {
+        let query = |index: u16| {
+            let mut key = 0;
+            // SAFETY: the context is open, and only `key` is written.
+            unsafe { ffi::ibv_query_pkey(self.context.raw(), port, index.into(), &mut key) };
+            u16::from_be(key)
+        };
+        (0..len).map(query).collect()
     }
 
     fn gids(&self, port: u8, per_port: usize) -> io::Result<Vec<Gid>> {

@@ -26,6 +26,10 @@ impl Domain {
         Ok(Arc::new(Self { raw, card, pinnable: pinnable.into() }))
     }
 
+    pub fn can_pin(&self, bytes: usize) -> bool {
+        bytes <= self.pinnable.load(Relaxed)
+    }
+
     /// The provider's functions, which are inline in C.
     pub(super) fn functions(&self) -> ffi::ibv_context_ops {
         // SAFETY: the context is open, and the table has not changed since then.
@@ -69,7 +73,7 @@ impl Registration {
         let page = rustix::param::page_size();
         let pinned = (start.addr() % page + len).next_multiple_of(page);
         // Only the thread that drives the transport subtracts.
-        if pinned > domain.pinnable.load(Relaxed) {
+        if !domain.can_pin(pinned) {
             return Err(io::ErrorKind::OutOfMemory.into());
         }
         // SAFETY: the kernel checks the range, the caller allows the access, and the domain is dropped later.

@@ -168,10 +168,12 @@ impl Links {
             "a frame of {len} bytes, with a limit of {}",
             Pool::SLOT_LEN
         );
-        entry(&mut self.entries, index).link.send(&mut self.outbox, len, fill).unwrap_or_else(|error| {
-            self.fail(index, &error);
-            Sent::Queued
-        })
+        entry(&mut self.entries, index).link.send(&mut self.outbox, &self.setup, len, fill).unwrap_or_else(
+            |error| {
+                self.fail(index, &error);
+                Sent::Queued
+            },
+        )
     }
 
     pub fn offer(&mut self, index: u32, source: Region) -> Option<Ticket> {
@@ -179,6 +181,9 @@ impl Links {
         let ticket =
             entry(&mut self.entries, index).link.offer(&mut self.outbox, &self.setup, source, &mut is_short);
         self.note_shortage(is_short, source);
+        if self.at(index).link.is_busy() {
+            self.list(index);
+        }
         ticket
     }
 

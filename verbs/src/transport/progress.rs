@@ -28,6 +28,9 @@ impl<T: Transport> Verbs<T> {
         for (index, cause) in failures {
             self.links.fail(index, &cause);
         }
+        if completions < Inbox::BATCH {
+            self.links.expire_pings();
+        }
         worked |= self.links.attend(&mut self.channel);
         worked | (self.links.has_endings() && self.links.finish_endings(completions < Inbox::BATCH, sink))
     }

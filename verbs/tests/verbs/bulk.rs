@@ -1,7 +1,11 @@
 //! Registrations and remote keys.
 
-use dunlin_core::transport::{Loss, Moved, Peer, RemoteMemory, Ticket, Transfer, Transport};
+use std::fs::File;
+
+use dunlin_core::transport::{Loss, Moved, Peer, Region, RemoteMemory, Ticket, Transfer};
 use dunlin_verbs::Registered;
+use memmap2::MmapOptions;
+use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::rig::{Rank, job, lend, pass, pinned, until};
 
@@ -39,6 +43,49 @@ fn an_ordinary_buffer_is_registered_for_one_move() {
     let ticket = transfer(&mut ranks, &mut source, &mut target);
     assert_eq!(pinned(), before);
     assert_refused(&mut ranks, ticket, &mut target);
+}
+
+/// The sender does not poll, so the receiver has only the keys that went out behind the ticket.
+#[test]
+fn a_long_buffer_is_registered_and_read_in_parts() {
+    let mut source = Vec::from_iter((0..5 * LEN + 3).map(|index| (index % 251) as u8));
+    let mut target = vec![0; source.len()];
+    let [mut sender, mut receiver] = job();
+    let before = pinned();
+    for len in [source.len(), 2 * LEN + 1, 9, source.len()] {
+        target.fill(0);
+        let ticket = sender.transport.offer(Peer(1), lend(&mut source)).unwrap();
+        assert!(pinned() - before < 2 * LEN / 1024);
+        assert!(sender.send(1, 8));
+        assert!(pinned() - before > 5 * LEN / 1024);
+        assert!(receiver.transport.fetch(Peer(0), ticket, lend(&mut target[..len]), Transfer(0)));
+        until(|| !receiver.poll().moves.is_empty());
+        assert_eq!(std::mem::take(&mut receiver.seen.moves), [Moved::Whole]);
+        pass(&mut receiver, 0, &mut sender);
+        sender.transport.withdraw(Peer(1), ticket);
+        assert!(source[..len] == target[..len] && pinned() == before);
+    }
+}
+
+#[test]
+fn a_part_that_either_end_cannot_register_refuses_the_move_and_keeps_the_link() {
+    for is_at_sender in [true, false] {
+        // The last part lies beyond the end of its file.
+        let file = File::from(memfd_create("short", MemfdFlags::CLOEXEC).unwrap());
+        file.set_len(2 * LEN as u64).unwrap();
+        let (mut whole, short) = (vec![5; 3 * LEN], MmapOptions::new().len(3 * LEN).map_raw(&file).unwrap());
+        let mut ranks @ [_, _] = job();
+        let [sender, receiver] = &mut ranks;
+        // SAFETY: it outlives the ranks, and only the kernel and the card are shown it.
+        let mut regions = [lend(&mut whole), unsafe { Region::new(short.as_mut_ptr(), short.len()) }];
+        regions.rotate_left(is_at_sender.into());
+        let ticket = sender.transport.offer(Peer(1), regions[0]).unwrap();
+        pass(sender, 1, receiver);
+        assert!(receiver.transport.fetch(Peer(0), ticket, regions[1], Transfer(0)));
+        until(|| !receiver.poll().moves.is_empty());
+        assert_eq!(receiver.seen.moves, [Moved::Refused]);
+        pass(receiver, 0, sender);
+    }
 }
 
 #[test]

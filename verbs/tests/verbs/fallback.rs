@@ -4,7 +4,7 @@ use std::sync::mpsc::{Receiver, channel};
 
 use dunlin_core::transport::{Loss, Peer, Region, RemoteMemory, Sent, Sink, Ticket, Transfer, Transport};
 use dunlin_uring_tcp::Tcp;
-use dunlin_verbs::{Device, Options, Plain, Verbs};
+use dunlin_verbs::{Device, Options, Partition, Plain, Verbs};
 
 use crate::rig::{Rank, channels, device, pass, until};
 
@@ -109,5 +109,6 @@ fn a_wrong_choice_names_its_setting() {
     assert!(complaint(|options| options.device = Some("none0".into())).contains("DUNLIN_VERBS_DEVICE"));
     assert!(complaint(|options| options.port = Some(99)).contains("DUNLIN_VERBS_DEVICE"));
     assert!(complaint(|options| options.gid = Some(250)).contains("has no GID 250"));
+    assert!(complaint(|options| options.partition = Partition::Key(0x1234)).contains("PKEY=0x1234"));
     assert!(complaint(|options| options.mtu = Some(1500)).contains("the MTU must be"));
 }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use dunlin_core::transport::{Loss, Peer, Sink};
 
 use super::{Ending, Entry, Fallback, Links, Way, entry, find};
+use crate::link::PING_LIMIT;
 use crate::sys::{Alarm, Inbox};
 
 /// How long a card may take to complete what a stopped queue pair had begun. Not all cards tell.
@@ -32,6 +33,13 @@ impl Links {
 
     pub fn forget(&mut self, peer: Peer) {
         self.abandon(peer);
+        // Nothing holds the peer's loss back from now on, so the card must let go of its targets at once.
+        if let Way::Link(index) = *self.way(peer)
+            && self.at(index).link.is_fetching()
+        {
+            self.draining.retain(|&other| other != index);
+            self.remove(index);
+        }
         self.set_way(peer, Way::Unused);
         self.refusals.forget(peer);
         self.reports.retain(|&other| other != peer);
@@ -73,6 +81,17 @@ impl Links {
         };
         self.stop(index).ending = Some(ending);
         self.goodbyes.push(peer);
+    }
+
+    /// Gives up on ports that have not answered. The last poll must have emptied the completion queue.
+    #[inline]
+    pub fn expire_pings(&mut self) {
+        for place in 0..self.listed.len() {
+            let index = self.listed[place];
+            if self.at(index).link.ping_has_expired() {
+                self.fail(index, &format_args!("nothing came back in {PING_LIMIT:?}"));
+            }
+        }
     }
 
     #[cold]
