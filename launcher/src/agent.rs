@@ -1,6 +1,7 @@
 //! The process that looks after one host's ranks, and relays for the hosts below it.
 
 pub mod cpus;
+mod filters;
 mod keeper;
 mod orphans;
 pub mod pmi;
@@ -295,7 +296,7 @@ impl Agent {
             Down::Credit { bytes } => self.parent.credit += i64::from(bytes),
             Down::Name { rank, answer } => self.ranks.pmi.answer(rank, &answer),
             Down::Signal { number } => {
-                self.undelivered(number).into_iter().for_each(|it| self.ranks.signal(it))
+                self.undelivered(number).into_iter().for_each(|it| self.ranks.warn(it))
             }
             Down::Stop { stop } => self.stop(stop),
             Down::Finish => {
@@ -329,7 +330,7 @@ impl Agent {
     fn stop(&mut self, stop: Stop) {
         // A second signal could cut short what the first has begun.
         let signal = self.undelivered(stop.number).filter(|_| self.ranks.ending == Ending::Natural);
-        self.orphans.stop(signal.filter(|_| stop.has_grace), self.ranks.groups(), &self.branches);
+        self.orphans.stop(signal.filter(|_| stop.has_grace), self.ranks.processes(), &self.branches);
         self.ranks.stop(stop, signal, &mut self.messages);
         (self.finish, self.suspended_at) = (None, None);
     }

@@ -15,7 +15,7 @@ use nix::unistd::Pid;
 use crate::agent::{self, program};
 use crate::failure::{self, Failure};
 use crate::job::{HostId, Job, Rank, WorldId};
-use crate::link::liveness::{self, Network, SUSPICIOUS_SILENCE};
+use crate::link::liveness::{Network, SUSPICIOUS_SILENCE};
 use crate::link::{self, Down, Inbox, OUTPUT_WINDOW, Outbox, Up};
 use crate::options::AGENT_OPTION;
 use crate::stage;
@@ -316,7 +316,7 @@ impl Branch {
         if let Some(is_answered) = self.address.and_then(|address| network.is_answered(Some(address), &[])) {
             return is_answered;
         }
-        let family = liveness::family(self.process);
+        let family = sys::family(self.process);
         family.iter().any(|&process| sys::inspect(process).is_some_and(|stat| stat.is_stopped))
             || is_running && network.is_answered(None, &family) == Some(true)
     }

@@ -108,6 +108,26 @@ pub fn children() -> impl Iterator<Item = (Pid, Stat)> {
     processes().filter(move |(_, stat)| stat.parent == this)
 }
 
+/// A process and its descendants.
+pub fn family(process: Pid) -> Vec<Pid> {
+    let all = Vec::from_iter(processes());
+    let (mut family, mut next) = (vec![process], 0);
+    while let Some(parent) = family.get(next).map(|parent| parent.as_raw()) {
+        family.extend(all.iter().filter(|(_, stat)| stat.parent == parent).map(|&(child, _)| child));
+        next += 1;
+    }
+    family
+}
+
+/// The descriptors of a process that are of a `kind` such as `pipe` or `socket`, with their inodes.
+pub fn descriptors(pid: Pid, kind: &str) -> impl Iterator<Item = (i32, u64)> {
+    let folder = format!("/proc/{pid}/fd");
+    Vec::from_iter(numbered_entries(&folder)).into_iter().filter_map(move |fd| {
+        let target = std::fs::read_link(format!("{folder}/{fd}")).ok()?;
+        Some((fd, target.to_str()?.strip_prefix(kind)?.strip_prefix(":[")?.strip_suffix(']')?.parse().ok()?))
+    })
+}
+
 /// The name that `ps` shows for a process.
 pub fn name(pid: Pid) -> String {
     let name = std::fs::read(format!("/proc/{pid}/comm")).unwrap_or_default();

@@ -2,6 +2,7 @@
 //!
 //! The agent adopts them, so each is its child or the descendant of one.
 
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill, killpg};
@@ -79,22 +80,23 @@ impl Orphans {
         self.next_inspection = None;
     }
 
-    /// Passes on the signal that ends the job, except to the `groups` that have had it.
-    pub fn stop(&mut self, signal: Option<Signal>, mut groups: Vec<Pid>, branches: &Branches) {
+    /// Passes on the signal that ends the job, except to the running `ranks` and their groups.
+    pub fn stop(&mut self, signal: Option<Signal>, ranks: Vec<Pid>, branches: &Branches) {
         (self.are_settled, self.next_inspection) = (false, None);
         self.postpone();
         let Some(signal) = signal else { return };
         let own = unistd::getpgrp();
-        groups.sort_unstable();
+        let mut told = HashSet::<Pid>::from_iter(ranks);
         for Orphan { process, group, .. } in find(branches) {
-            match groups.binary_search(&group) {
-                Ok(_) => {}
-                // These two hold more than the ranks have started.
-                Err(_) if group == own || Some(group) == self.head_group => _ = kill(process, signal),
-                Err(place) => {
-                    groups.insert(place, group);
-                    let _ = killpg(group, signal);
-                }
+            if told.contains(&process) || told.contains(&group) {
+                continue;
+            }
+            // These two groups hold more than the ranks have started.
+            if group == own || Some(group) == self.head_group {
+                let _ = kill(process, signal);
+            } else {
+                told.insert(group);
+                let _ = killpg(group, signal);
             }
         }
     }

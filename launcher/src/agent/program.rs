@@ -15,7 +15,7 @@ use crate::stage::Unpacked;
 use crate::sys::c_string;
 
 /// The descriptor on which a rank finds its PMI socket.
-const PMI_FD: usize = 3;
+pub const PMI_FD: usize = 3;
 const CORES: &str = "DUNLIN_HOST_CORES";
 const COUNTED_CORES: &str = "DUNLIN_LAUNCHER_CORES";
 const PER_RANK: [&str; 4] =

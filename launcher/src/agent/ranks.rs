@@ -1,5 +1,6 @@
 //! This host's ranks, from their start to their end.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io::{self, IsTerminal};
@@ -15,6 +16,7 @@ use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 
 use super::cpus;
+use super::filters::{self, Groups};
 use super::orphans::Ending;
 use super::pmi::{Phase, Server};
 use super::program::{Program, Site, rank_variables};
@@ -229,6 +231,12 @@ impl Ranks {
         self.running.iter().for_each(|(&process, running)| running.signal(process, signal));
     }
 
+    /// Sends a signal that programs may catch, and that is not meant for their filters.
+    pub fn warn(&self, signal: Signal) {
+        let groups = Groups::find();
+        self.running.iter().for_each(|(&process, running)| running.warn(process, signal, &groups));
+    }
+
     /// Whether the head's order to stop is on its way.
     pub fn awaits_stop(&self) -> bool {
         self.has_failed && self.ending == Ending::Natural
@@ -242,8 +250,7 @@ impl Ranks {
         }
     }
 
-    /// The process groups that ranks lead.
-    pub fn groups(&self) -> Vec<Pid> {
+    pub fn processes(&self) -> Vec<Pid> {
         self.running.keys().copied().collect()
     }
 
@@ -261,6 +268,7 @@ impl Ranks {
         (self.started, self.kill_at) = (self.planned.len(), Some(kill_at));
         // Frozen first, no rank sees another die of our signal and reports that as an error.
         self.signal(Signal::SIGSTOP);
+        let groups = LazyCell::new(Groups::find);
         for (&process, running) in &mut self.running {
             // A rank that was dying already may be what the reported failure was a reaction to.
             running.was_stopped = !sys::inspect(process).is_some_and(|process| process.is_exiting);
@@ -268,7 +276,7 @@ impl Ranks {
             let is_told = self.pmi.phase(running.local_rank) == Phase::Aborted
                 || stop.from_terminal && running.shares_terminal;
             if let Some(signal) = signal.filter(|_| !is_told) {
-                running.signal(process, signal);
+                running.warn(process, signal, &groups);
             }
         }
         self.signal(Signal::SIGCONT);
@@ -319,6 +327,16 @@ impl Ranks {
 }
 
 impl Running {
+    fn warn(&self, process: Pid, signal: Signal, groups: &Groups) {
+        let members = if self.shares_terminal { &sys::family(process) } else { groups.led_by(process) };
+        let targets = filters::exclude(process, members);
+        if self.shares_terminal || targets.len() < members.len() {
+            targets.into_iter().for_each(|target| _ = kill(target, signal));
+        } else {
+            self.signal(process, signal);
+        }
+    }
+
     /// Signals the whole group where possible, since the rank may be a script around the real program.
     fn signal(&self, process: Pid, signal: Signal) {
         // A rank may also have moved to another group.

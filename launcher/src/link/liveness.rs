@@ -38,7 +38,9 @@ impl Network {
     /// Whether the host at `address`, or at the other end of `family`'s sockets, acknowledges what it is
     /// sent. `None` if there is no connection to tell by.
     pub fn is_answered(&self, address: Option<IpAddr>, family: &[Pid]) -> Option<bool> {
-        let inodes = Vec::from_iter(family.iter().flat_map(|&process| sockets(process)));
+        let inodes = Vec::from_iter(
+            family.iter().flat_map(|&process| sys::descriptors(process, "socket")).map(|it| it.1),
+        );
         let ours = self.0.iter().filter(|it| Some(it.peer) == address || inodes.contains(&it.inode));
         ours.map(|connection| !connection.is_stalled).reduce(|all, this| all && this)
     }
@@ -51,24 +53,6 @@ pub fn addresses(use_srun: bool) -> [Option<IpAddr>; 2] {
     [0, 2].map(|place| {
         Some(words.split(' ').nth(place)?.split('%').next()?.parse::<IpAddr>().ok()?.to_canonical())
     })
-}
-
-fn sockets(process: Pid) -> impl Iterator<Item = u64> {
-    fs::read_dir(format!("/proc/{process}/fd")).into_iter().flatten().filter_map(|entry| {
-        let target = fs::read_link(entry.ok()?.path()).ok()?;
-        target.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()
-    })
-}
-
-/// A remote shell, with its proxy or whatever else it has started.
-pub fn family(process: Pid) -> Vec<Pid> {
-    let all = Vec::from_iter(sys::processes());
-    let (mut family, mut next) = (vec![process], 0);
-    while let Some(parent) = family.get(next).map(|parent| parent.as_raw()) {
-        family.extend(all.iter().filter(|(_, stat)| stat.parent == parent).map(|&(child, _)| child));
-        next += 1;
-    }
-    family
 }
 
 /// Reads a row, whose columns are in the kernel's `Documentation/networking/proc_net_tcp.rst`.

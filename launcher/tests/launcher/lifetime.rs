@@ -61,6 +61,21 @@ fn neither_a_dead_wrapper_nor_a_dead_peer_nor_a_lost_reader_cuts_the_grace_short
 }
 
 #[test]
+fn a_filter_is_spared_the_signal_and_ends_with_its_input() {
+    on_all_hosts(|rig, hosts| {
+        rig.write("saver", SAVER.replace("echo >>saved", "echo state"));
+        let job = rig.job(hosts, "sh saver | tac >out$rank").spawn().unwrap();
+        rig.await_lines("up", 2);
+        let is_tac =
+            |process| std::fs::read(format!("/proc/{process}/comm")).is_ok_and(|name| name == b"tac\n");
+        eventually("the filters", || rig.processes().into_iter().filter(|&it| is_tac(it)).count() == 2);
+        send(job.id(), Signal::SIGTERM);
+        assert_eq!(finish(job).status, Some(143));
+        assert_eq!([rig.read("out0"), rig.read("out1")], ["state\n"; 2]);
+    });
+}
+
+#[test]
 fn the_grace_ends_with_its_time_a_second_signal_or_a_crash() {
     for (grace, phrase) in [(1, "still running after 1 s"), (600, "second signal"), (600, "SIGKILL")] {
         on_all_hosts(|rig, hosts| {

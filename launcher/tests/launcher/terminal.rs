@@ -6,8 +6,9 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::Child;
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::sys::signal::Signal;
 
-use crate::rig::{Rig, eventually};
+use crate::rig::{Rig, eventually, send};
 
 struct Terminal {
     keyboard: File,
@@ -84,4 +85,15 @@ fn ctrl_z_suspends_every_rank_until_the_job_is_continued() {
     eventually("the ranks to stop", || ranks.iter().all(is_stopped));
     rig.write("go", "");
     terminal.press("\n").expect_status(0);
+}
+
+#[test]
+fn a_signal_reaches_the_program_behind_a_script_that_has_the_terminal() {
+    let rig = Rig::new();
+    rig.write_program("save", b"trap 'echo saved; exit' TERM; echo >up; while :; do sleep 0.05; done");
+    let line = "sh -c 'echo $$ >head; exec $MPIRUN -n 1 sh -c \"./save; :\"'";
+    let mut terminal = Terminal::open(&rig, line);
+    rig.await_lines("up", 1);
+    send(rig.read("head").trim(), Signal::SIGTERM);
+    terminal.expect("saved").expect_status(143);
 }
