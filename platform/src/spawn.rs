@@ -39,7 +39,7 @@ pub struct Children<'m> {
 }
 
 /// Why [`Mpi::spawn`] failed. Children that were started are ended.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum SpawnError {
     /// The children could not be started, or did not connect. It holds one line that says why.
@@ -54,6 +54,13 @@ impl fmt::Display for SpawnError {
             Self::Children(line) => f.write_str(line),
             Self::Engine(error) => error.fmt(f),
         }
+    }
+}
+
+/// The same as `Display`, since that is what a `main` that returns the error should print.
+impl fmt::Debug for SpawnError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }
 
