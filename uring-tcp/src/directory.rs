@@ -98,6 +98,10 @@ impl Cards {
     /// Ends all use of the directory, unless a look-up is under way. Returns whether it has ended.
     pub(crate) fn close(&mut self) -> bool {
         self.directory.take_if(|_| self.queue.is_empty());
+        self.is_closed()
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
         self.directory.is_none()
     }
 }

@@ -247,8 +247,8 @@ impl Transport for Tcp {
             }
             self.leaving = true;
         }
-        if self.peers.live() == 0 {
-            // Those who have called meanwhile are owed a goodbye too.
+        if self.peers.live() == 0 && !self.peers.cards.is_closed() {
+            // Those who have called meanwhile are owed a goodbye too. Polls find those who call later.
             self.sweep_door();
         }
         self.peers.live() == 0 && self.peers.cards.close()
