@@ -79,7 +79,7 @@ fn wait_for<const N: usize>(descriptors: [BorrowedFd; N], most: Duration) -> [bo
 /// A descriptor that a transport or an event source has named, only to be waited on.
 pub fn borrow<'a>(descriptor: i32) -> BorrowedFd<'a> {
     assert!(descriptor >= 0);
-    // SAFETY: it stays open for as long as the `Mpi` that holds its owner, and every caller is done with it
-    // before that is dropped.
+    // SAFETY: the number is not -1, and is only polled or put in an epoll set. Our own stay open for as long as
+    // the `Mpi`. If a user's transport names a closed one, the wait ends early and nothing is read or closed.
     unsafe { BorrowedFd::borrow_raw(descriptor) }
 }

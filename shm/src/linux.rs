@@ -303,13 +303,15 @@ impl Transport for Shm {
 // record shows no such part and has none left to give. To give a region up in any other way, it stops the
 // record and then waits until it shows none, or the peer is gone. It does that in `withdraw`, in `Host::lost`
 // before the endpoint reports a loss of any kind, and in `Host::departing`, which the endpoint's drop calls.
-// No region is accepted after either. An offered region is only the source of copies.
+// No region is accepted after either. An offered region is only the source of copies. Peers copy by the id of
+// the process that attached, so a forked child accepts no region either.
 #[allow(unsafe_code)]
 unsafe impl RemoteMemory for Shm {
     fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {
         let open = self.endpoint.is_open(peer);
         let Linux { neighbours, copier, .. } = &mut self.endpoint.host;
-        (open && neighbours.may_copy_with(peer)).then(|| copier.offer(peer, source))?
+        (open && neighbours.may_copy_with(peer) && !neighbours.is_forked())
+            .then(|| copier.offer(peer, source))?
     }
 
     fn withdraw(&mut self, peer: Peer, ticket: Ticket) {
@@ -319,7 +321,7 @@ unsafe impl RemoteMemory for Shm {
 
     fn fetch(&mut self, peer: Peer, ticket: Ticket, target: Region, transfer: Transfer) -> bool {
         let open = self.endpoint.is_open(peer);
-        let Linux { copier, doorbell, .. } = &mut self.endpoint.host;
-        open && copier.fetch(peer, ticket, target, transfer, doorbell)
+        let Linux { neighbours, copier, doorbell, .. } = &mut self.endpoint.host;
+        open && !neighbours.is_forked() && copier.fetch(peer, ticket, target, transfer, doorbell)
     }
 }

@@ -123,14 +123,16 @@ impl<H: Host> Endpoint<'_, H> {
             let frame = if len.wrapping_sub(1) < INLINE {
                 reader.slot().body(len)
             } else if len != NOTE && len <= self.layout.geometry.frame_limit as usize {
-                let frame = reader.long_frame(len);
-                reader.pass_long(len);
-                frame
+                reader.long_frame(len)
             } else {
                 return Some(self.take_ring_note(ring, len, sink));
             };
             // SAFETY: the sender published the frame, and stays out until a receipt covers it.
             let flow = unsafe { frame.read(|frame| sink.frame(sender, frame)) };
+            // Only now: after a panic in the sink, the frame is read again.
+            if len > INLINE {
+                reader.pass_long(len);
+            }
             if reader.release() {
                 self.give_receipt(sender);
                 return Some(flow);

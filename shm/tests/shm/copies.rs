@@ -58,6 +58,27 @@ fn a_buffer_moves_between_processes() {
     fetch_whole(&segment, second);
 }
 
+#[test]
+fn a_forked_child_takes_no_part_in_copies() {
+    let (_, second) = Second::start(2, |segment| {
+        let (mut source, mut target) = (pattern(), vec![0; BYTES]);
+        let [mut receiver, mut sender] = [0, 1].map(|index| Rank::new(&segment, index));
+        let ticket = sender.shm.offer(Peer(0), region(&mut source)).unwrap();
+        // SAFETY: this process's other thread only waits for the test, and holds no lock.
+        if unsafe { libc::fork() } == 0 {
+            let has_fetched = receiver.shm.fetch(Peer(1), ticket, region(&mut target), Transfer(7));
+            let has_offered = sender.shm.offer(Peer(0), region(&mut source)).is_some();
+            // SAFETY: it ends the process.
+            unsafe { libc::_exit((has_fetched || has_offered).into()) };
+        }
+        let mut status = -1;
+        // SAFETY: it writes only `status`.
+        unsafe { libc::wait(&mut status) };
+        assert_eq!(status, 0);
+    });
+    second.succeeds();
+}
+
 /// Two ranks on this thread, and a fetch by the first that has started.
 fn started_move(source: &mut [u8], target: &mut [u8]) -> [Rank; 2] {
     let segment = Segment::create(2).unwrap();

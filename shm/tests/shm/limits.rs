@@ -223,3 +223,25 @@ fn tight_limits_give_smaller_queues_and_then_name_themselves() {
     });
     second.succeeds();
 }
+
+#[test]
+fn a_frame_is_read_again_after_a_panic_in_the_sink() {
+    struct Panics;
+    impl Sink for Panics {
+        fn frame(&mut self, _: Peer, _: &[u8]) -> Flow {
+            panic!("as planned")
+        }
+        fn drained(&mut self, _: Peer) {}
+        fn moved(&mut self, _: Transfer, _: Moved) {}
+        fn lost(&mut self, _: Peer, _: Loss) {}
+    }
+    let segment = Segment::create(2).unwrap();
+    let [mut receiver, mut sender] = [0, 1].map(|index| Rank::new(&segment, index));
+    // Enough for the sender to move from the inbox to a ring.
+    for round in 0..100 {
+        (0..3).for_each(|index| sender.send(0, &[round + index; 200]));
+        let poll = std::panic::AssertUnwindSafe(|| while receiver.shm.poll(&mut Panics) {});
+        assert!(std::panic::catch_unwind(poll).is_err());
+        (0..3).for_each(|index| assert_eq!(receiver.receive(), [round + index; 200]));
+    }
+}
