@@ -22,10 +22,10 @@ int MPIX_Init_forked(int ranks, int required, int *provided);
 /* The most bytes in a value of an MPIX_Rendezvous, with its terminator. A key has at most 65. */
 #define MPIX_MAX_RENDEZVOUS_VALUE 1024
 
-/* A rank's place in its job, and a store of keys that only the ranks of this job share. Keys and values are
- * printable ASCII without spaces or slashes. The callbacks return 0, or an errno value, which also ends a
- * wait for a rank that never comes. They are called one at a time, from any thread that is in MPI, until
- * MPI_Finalize returns, and must not call MPI. */
+/* A rank's place in its job, and a store of keys to which only the ranks of this job can write. Keys and
+ * values are printable ASCII without spaces or slashes, and none is a secret. The callbacks return 0, or an
+ * errno value, which also ends a wait for a rank that never comes. They are called one at a time, from any
+ * thread that is in MPI, until MPI_Finalize returns, and must not call MPI. */
 typedef struct MPIX_Rendezvous {
     int rank;
     int size;
