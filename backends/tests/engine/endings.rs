@@ -95,6 +95,25 @@ fn a_death_fails_every_call_that_needs_the_dead() {
 }
 
 #[test]
+fn collectives_blame_the_dead_and_not_a_rank_that_left_because_of_them() {
+    for_seeds(100, |seed| {
+        Setup { death: Some((2, 0)), ..Setup::random(3, seed) }.run(async |node| {
+            let nothing = Array::new(Shape::of_bytes(0), &[]);
+            let awaited = Rank([2, 0][node.rank as usize]);
+            // Rank 0 finds the death, and rank 1 waits for its goodbye.
+            node.call(|engine| engine.start_receive(WORLD, awaited, Tag(0), nothing.target()))
+                .await
+                .unwrap_err();
+            for _ in 0..2 {
+                let error = Call::plain(Kind::Barrier, 0).run(node, Seat::world(node)).await.unwrap_err();
+                assert!(matches!(error, Error::PeerLost { peer: Peer(2), loss: Loss::Died, .. }), "{error}");
+            }
+            node.leave().await;
+        });
+    });
+}
+
+#[test]
 fn the_living_make_communicators_among_themselves() {
     for_seeds(200, |seed| {
         let ranks = 2 + seed as u32 % 7;

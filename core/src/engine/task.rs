@@ -13,7 +13,7 @@ use crate::comm::Comm;
 use crate::datatype::Buffer;
 use crate::matching::{Context, Key, Lane};
 use crate::memory::{Chain, Id};
-use crate::transport::{Peer, Sent, Transport};
+use crate::transport::{Loss, Peer, Sent, Transport};
 use crate::wire::{Cause, Envelope, Frame};
 use crate::{Call, Error, Rank, Result, Status, Tag};
 
@@ -223,6 +223,13 @@ impl State<'_> {
             let comm = comm.filter(|&comm| number < self.comms[comm].numbers())?;
             Some(self.peer_lost(comm, Call::Collective, (self.comms.peer_of_number(comm, number), loss)))
         });
+        if let (Some(comm), Error::PeerLost { peer, loss, .. }) = (comm, error)
+            && loss != Loss::Left
+        {
+            // Later collectives get no notice of it.
+            self.comms[comm].death.get_or_insert((peer, loss));
+            self.has_had_notices = true;
+        }
         self.fail_task(id, error, false);
     }
 
@@ -232,7 +239,9 @@ impl State<'_> {
             && let Some(death) = self.comms[comm].death
             && !matches!(request.phase, Phase::Complete | Phase::Inactive)
         {
-            self.fail_task(id, self.peer_lost(comm, Call::Collective, death), false);
+            // A member that has not found the death would blame this one, if it went on to say goodbye.
+            let is_news = !self.comms[comm].has_failed;
+            self.fail_task(id, self.peer_lost(comm, Call::Collective, death), is_news);
         }
     }
 
