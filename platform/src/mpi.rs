@@ -96,6 +96,8 @@ impl<T: Transport> Shared<T> {
         let next_report = self.report(now, is_due);
         if is_due {
             self.last_check = now;
+            // A short interval grows with the wait, or a thousand leaving ranks would take all of a host's time.
+            self.check_interval = (self.check_interval * 9 / 8).min(CHECK_INTERVAL);
             self.doorbell.iter().for_each(Doorbell::show_life);
             self.engine.check_peers();
             self.note_lost_message();

@@ -16,7 +16,7 @@ use crate::error::say;
 use crate::join::Launcher;
 use crate::{Call, Engine, Error, ending};
 
-/// How often a rank that is leaving asks after its peers: what is awaited is often another rank's goodbye.
+/// How often a rank that is leaving asks after its peers, at first: what is awaited is often another rank's goodbye.
 const CHECK_INTERVAL: Duration = Duration::from_millis(10);
 /// How long a drop waits while nothing moves.
 const MAX_STALL: Duration = Duration::from_millis(250);
