@@ -18,7 +18,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { SAMPLES = 5, WINDOW = 64, SLOTS = 4096, PIECE_WORDS = 2048, PIECES = 64, MOST_BYTES = 8 * PIECE_WORDS * PIECES };
+enum { SAMPLES = 5, WINDOW = 64, SLOTS = 4096, PIECE_WORDS = 2048, PIECES = 64, MAX_BYTES = 8 * PIECE_WORDS * PIECES };
 static const double SAMPLE_SECONDS = 0.02;
 
 struct slot {
@@ -37,7 +37,7 @@ static struct {
 static int rank, ranks, crowded;
 static long sent, received, meetings;
 /* At the same addresses in every rank. */
-static _Alignas(4096) int64_t out[2 * MOST_BYTES / 8], in[2 * MOST_BYTES / 8];
+static _Alignas(4096) int64_t out[2 * MAX_BYTES / 8], in[2 * MAX_BYTES / 8];
 
 static void relax(void) {
     if (crowded) sched_yield();
@@ -123,9 +123,9 @@ static const struct {
 } CASES[] = {
     {"pingpong", pingpong, 8, 8},
     {"stream", stream, 8, 8},
-    {"strided", strided, 8 * PIECE_WORDS, MOST_BYTES},
+    {"strided", strided, 8 * PIECE_WORDS, MAX_BYTES},
     {"barrier", barrier, 8, 8},
-    {"alltoall", alltoall, 64 << 10, MOST_BYTES},
+    {"alltoall", alltoall, 64 << 10, MAX_BYTES},
 };
 
 static double now(void) {

@@ -16,7 +16,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::vec::Vec;
 
 use dunlin_core::transport::{
-    Flow, Loss, MIN_FRAME_LIMIT, MemoryOf, Peer, Region, RemoteMemory, Sent, Sink, Ticket, Transfer,
+    Flow, Loss, MIN_FRAME_LIMIT, MemoryOf, Peer, Region, RemoteKey, RemoteMemory, Sent, Sink, Transfer,
     Transport, Wake,
 };
 
@@ -35,14 +35,14 @@ pub struct Settings {
     /// The longest frame: at least [`MIN_FRAME_LIMIT`].
     pub frame_limit: usize,
     /// The longest piece of a matched message, if not the frame limit.
-    pub piece_limit: Option<usize>,
+    pub fragment_limit: Option<usize>,
     /// The frames that a link holds before it is full: at least one.
     pub link_frames: usize,
     /// A frame is held back for up to this many polls of its receiver.
     pub max_delay: u32,
     /// The share of sends that are queued until a later poll of the sender.
     pub queued_percent: u8,
-    /// Buffers of at least this many bytes can be offered for a bulk move.
+    /// Buffers of at least this many bytes can be registered for a bulk move.
     pub bulk_from: Option<usize>,
     /// The share of fetches that are declined, or refused part of the way through.
     pub refused_percent: u8,
@@ -56,7 +56,7 @@ impl Settings {
         Self {
             seed: 0,
             frame_limit: 4096,
-            piece_limit: None,
+            fragment_limit: None,
             link_frames: 1024,
             max_delay: 0,
             queued_percent: 0,
@@ -75,7 +75,7 @@ impl Settings {
         Self {
             seed,
             frame_limit: pick(random, &[MIN_FRAME_LIMIT, 101, 256, 4096]),
-            piece_limit: pick(random, &[None, None, Some(MIN_FRAME_LIMIT), Some(5003)]),
+            fragment_limit: pick(random, &[None, None, Some(MIN_FRAME_LIMIT), Some(5003)]),
             link_frames: pick(random, &[1, 2, 8, 64]),
             max_delay: pick(random, &[0, 1, 4, 16]),
             queued_percent: pick(random, &[0, 0, 30, 100]),
@@ -114,7 +114,7 @@ impl Fabric {
     ///
     /// If a setting is below its stated minimum.
     pub fn new(ranks: usize, settings: Settings) -> Self {
-        let least = settings.frame_limit.min(settings.piece_limit.unwrap_or(usize::MAX));
+        let least = settings.frame_limit.min(settings.fragment_limit.unwrap_or(usize::MAX));
         assert!(least >= MIN_FRAME_LIMIT && settings.link_frames > 0, "impossible settings: {settings:?}");
         let ranks = u32::try_from(ranks).expect("ranks are numbered in 32 bits");
         Self { network: Arc::new(Mutex::new(Network::new(settings))), ranks }
@@ -152,9 +152,9 @@ impl Fabric {
         self.network().in_flight()
     }
 
-    /// Offers that were neither withdrawn nor made void by a loss.
-    pub fn open_offers(&self) -> usize {
-        self.network().open_offers()
+    /// Offers that were neither deregistered nor made void by a loss.
+    pub fn open_registrations(&self) -> usize {
+        self.network().open_registrations()
     }
 
     /// What has been carried so far.
@@ -208,13 +208,13 @@ impl Transport for Endpoint {
         self.fabric.network().receive_direct(self.rank, peer, take);
     }
 
-    fn piece_limit(&self, _: Peer, _: u64) -> usize {
+    fn fragment_limit(&self, _: Peer, _: u64) -> usize {
         let settings = &self.fabric.network().settings;
-        settings.piece_limit.unwrap_or(settings.frame_limit)
+        settings.fragment_limit.unwrap_or(settings.frame_limit)
     }
 
-    fn send_piece(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
-        self.send_within(self.piece_limit(peer, len as u64), peer, len, fill)
+    fn send_fragment(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
+        self.send_within(self.fragment_limit(peer, len as u64), peer, len, fill)
     }
 
     fn remote_memory(&mut self) -> Option<MemoryOf<'_, Self>> {
@@ -238,20 +238,20 @@ impl Transport for Endpoint {
     }
 }
 
-// SAFETY: the network touches a region only in a poll of the one endpoint that fetches, and forgets the offers
-// and moves of a link before it reports their end or the loss of either rank.
+// SAFETY: the network touches a region only in a poll of the one endpoint that fetches, and forgets the
+// registrations and moves of a link before it reports their end or the loss of either rank.
 #[allow(unsafe_code)]
 unsafe impl RemoteMemory for Endpoint {
-    fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {
-        self.toward(peer).offer(self.rank, peer, source)
+    fn register(&mut self, peer: Peer, source: Region) -> Option<RemoteKey> {
+        self.toward(peer).register(self.rank, peer, source)
     }
 
-    fn withdraw(&mut self, peer: Peer, ticket: Ticket) {
-        self.toward(peer).withdraw(self.rank, peer, ticket);
+    fn deregister(&mut self, peer: Peer, remote_key: RemoteKey) {
+        self.toward(peer).deregister(self.rank, peer, remote_key);
     }
 
-    fn fetch(&mut self, peer: Peer, ticket: Ticket, target: Region, transfer: Transfer) -> bool {
-        self.toward(peer).fetch(self.rank, peer, ticket, target, transfer)
+    fn get(&mut self, peer: Peer, remote_key: RemoteKey, target: Region, transfer: Transfer) -> bool {
+        self.toward(peer).get(self.rank, peer, remote_key, target, transfer)
     }
 }
 

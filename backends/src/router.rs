@@ -152,20 +152,20 @@ impl<A: Transport, B: Transport, R: Routes> Transport for Router<A, B, R> {
     }
 
     #[cfg_attr(unix, inline(always))]
-    fn receive_direct(&mut self, peer: Peer, patience: u32, take: impl FnMut(&[u8]) -> Option<Flow>) {
+    fn receive_direct(&mut self, peer: Peer, spin_count: u32, take: impl FnMut(&[u8]) -> Option<Flow>) {
         if let (Route::First(peer), Some(first)) = (self.routes.route(peer), &mut self.first) {
-            first.receive_direct(peer, patience, take);
+            first.receive_direct(peer, spin_count, take);
         }
     }
 
     #[inline]
-    fn piece_limit(&self, peer: Peer, bytes: u64) -> usize {
-        routed!(self.as_ref(), peer, |transport| transport.piece_limit(peer, bytes), MIN_FRAME_LIMIT)
+    fn fragment_limit(&self, peer: Peer, bytes: u64) -> usize {
+        routed!(self.as_ref(), peer, |transport| transport.fragment_limit(peer, bytes), MIN_FRAME_LIMIT)
     }
 
     #[inline]
-    fn send_piece(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
-        routed!(self.as_mut(), peer, |transport| transport.send_piece(peer, len, fill), self.strand(peer))
+    fn send_fragment(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
+        routed!(self.as_mut(), peer, |transport| transport.send_fragment(peer, len, fill), self.strand(peer))
     }
 
     #[inline]

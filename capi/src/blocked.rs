@@ -3,7 +3,7 @@
 //! The calls that programs make most hand their names to their waits, which costs nothing until they block.
 //! The others share bodies, or block several times over, so their exports note the name for the thread.
 
-use crate::cache::Caching;
+use crate::attributes::Caching;
 use crate::engine;
 use crate::handle::Handle;
 use dunlin::raw::CommId;
@@ -29,6 +29,6 @@ pub fn call() -> &'static str {
 /// It runs while the engine is borrowed. No lock that it takes is ever held during a use of the engine.
 pub fn comm_name(comm: CommId) -> Option<String> {
     let handle = engine::comm_handle(comm);
-    let given = handle.with_cache(|cache| Ok(cache.name())).ok().flatten();
+    let given = handle.with_cache(|attributes| Ok(attributes.name())).ok().flatten();
     given.map(|name| String::from_utf8_lossy(&name).into_owned()).or(handle.name().map(str::to_owned))
 }

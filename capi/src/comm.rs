@@ -6,7 +6,7 @@ pub mod ports;
 pub mod spawn;
 pub mod split_type;
 
-use crate::cache::Caching;
+use crate::attributes::Caching;
 use crate::engine::{self, Engine};
 use crate::prelude::*;
 use crate::{buffered, comm_record, group};
@@ -43,7 +43,7 @@ pub fn remote_size(comm: MPI_Comm, size: Out<c_int>) -> Result {
 
 pub fn compare(first: MPI_Comm, second: MPI_Comm, result: Out<c_int>) -> Result {
     let second = engine::comm(second)?;
-    result.set(group::likeness_code(ask(first, |engine, first| engine.compare(first, second))?))
+    result.set(group::comparison_code(ask(first, |engine, first| engine.compare(first, second))?))
 }
 
 pub fn group(comm: MPI_Comm, group: Out<MPI_Group>) -> Result {
@@ -62,7 +62,7 @@ fn empty(comm: MPI_Comm) -> Result {
         return Err(comm.invalid());
     }
     buffered::flush_and_detach(engine::comm(comm)?)?;
-    comm.with_cache(|cache| cache.clear(comm))
+    comm.with_cache(|attributes| attributes.clear(comm))
 }
 
 pub fn free(variable: Out<MPI_Comm>) -> Result {

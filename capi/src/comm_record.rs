@@ -3,7 +3,7 @@
 //! Every constructor calls [`create`] or [`duplicate`] once the engine has given it a handle, and
 //! `MPI_Comm_free` calls [`release`] before the engine lets go. No message ever looks at a record.
 
-use crate::cache::{Cache, Caching};
+use crate::attributes::{Attributes, Caching};
 use crate::errhandler::Handler;
 use crate::info::Info;
 use crate::prelude::*;
@@ -24,7 +24,7 @@ const ASSERTIONS: [&str; 5] = [
 struct Record {
     handler: Mutex<Handler>,
     assertions: Mutex<[bool; ASSERTIONS.len()]>,
-    cache: Cache<MPI_Comm>,
+    attributes: Attributes<MPI_Comm>,
 }
 
 static RECORDS: LazyLock<Mutex<BTreeMap<MPI_Comm, Arc<Record>>>> = LazyLock::new(|| {
@@ -38,7 +38,11 @@ static SELF_HAS_OWN_HANDLER: AtomicBool = AtomicBool::new(false);
 
 impl Record {
     fn new(handler: Handler) -> Arc<Self> {
-        Arc::new(Self { handler: Mutex::new(handler), assertions: Mutex::default(), cache: Cache::new() })
+        Arc::new(Self {
+            handler: Mutex::new(handler),
+            assertions: Mutex::default(),
+            attributes: Attributes::new(),
+        })
     }
 
     fn find(comm: MPI_Comm) -> Result<Arc<Self>> {
@@ -78,7 +82,7 @@ pub fn create(comm: MPI_Comm, parent: MPI_Comm, hints: &Info) -> Result {
 pub fn duplicate(comm: MPI_Comm, parent: MPI_Comm, hints: &Info) -> Result {
     let original = Record::find(parent)?;
     create(comm, parent, hints)?;
-    original.cache.copy_to(parent, &Record::find(comm)?.cache, comm).inspect_err(|_| forget(comm))
+    original.attributes.copy_to(parent, &Record::find(comm)?.attributes, comm).inspect_err(|_| forget(comm))
 }
 
 /// Runs the delete callbacks, which may use the communicator, and drops the record. If one fails, the
@@ -87,7 +91,7 @@ pub fn release(comm: MPI_Comm) -> Result {
     if comm.name().is_some() {
         return Err(comm.invalid().on(comm));
     }
-    Record::find(comm)?.cache.clear(comm).map_err(|failure| failure.on(comm))?;
+    Record::find(comm)?.attributes.clear(comm).map_err(|failure| failure.on(comm))?;
     forget(comm);
     Ok(())
 }
@@ -108,9 +112,9 @@ fn forget(comm: MPI_Comm) {
 /// The first step of `MPI_Finalize`, while all of MPI still works: libraries clean up in the delete
 /// callbacks of `MPI_COMM_SELF`.
 pub fn finalize() -> Result {
-    [MPI_COMM_SELF, MPI_COMM_WORLD]
-        .into_iter()
-        .try_for_each(|comm| comm.with_cache(|cache| cache.clear(comm)).map_err(|failure| failure.on(comm)))
+    [MPI_COMM_SELF, MPI_COMM_WORLD].into_iter().try_for_each(|comm| {
+        comm.with_cache(|attributes| attributes.clear(comm)).map_err(|failure| failure.on(comm))
+    })
 }
 
 /// It may be called while the engine is borrowed.
@@ -128,8 +132,8 @@ pub fn handler_for(comm: MPI_Comm) -> (MPI_Comm, Handler) {
 }
 
 impl Caching for MPI_Comm {
-    fn with_cache<R>(self, action: impl FnOnce(&Cache<Self>) -> Result<R>) -> Result<R> {
-        action(&Record::find(self)?.cache)
+    fn with_cache<R>(self, action: impl FnOnce(&Attributes<Self>) -> Result<R>) -> Result<R> {
+        action(&Record::find(self)?.attributes)
     }
 
     /// The standard puts these on `MPI_COMM_WORLD`. Libraries ask any communicator, so all answer.
@@ -184,7 +188,7 @@ pub fn get_info(comm: MPI_Comm, used: Out<MPI_Info>) -> Result {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cache;
+    use crate::attributes;
     use std::ptr;
 
     fn out<T: Copy>(variable: &mut T) -> Out<T> {
@@ -195,7 +199,7 @@ mod tests {
     fn attribute(comm: MPI_Comm, keyval: c_int) -> Option<usize> {
         let (mut value, mut flag) = (0usize, 0);
         // SAFETY: `value` is as large as a pointer.
-        unsafe { cache::get_attr(comm, keyval, (&raw mut value).cast(), out(&mut flag)) }.unwrap();
+        unsafe { attributes::get_attr(comm, keyval, (&raw mut value).cast(), out(&mut flag)) }.unwrap();
         (flag != 0).then_some(value)
     }
 
@@ -237,8 +241,8 @@ mod tests {
         create(first, MPI_COMM_WORLD, &Info::default()).unwrap();
         let keyvals = [(true, 1), (true, 12), (false, 20)].map(|(copies, value)| {
             let (mut keyval, copy) = (0, copies.then_some(copy as MPI_Comm_copy_attr_function));
-            cache::create_keyval(copy, Some(delete), out(&mut keyval), ptr::null_mut()).unwrap();
-            cache::set_attr(first, keyval, ptr::without_provenance_mut(value)).unwrap();
+            attributes::create_keyval(copy, Some(delete), out(&mut keyval), ptr::null_mut()).unwrap();
+            attributes::set_attr(first, keyval, ptr::without_provenance_mut(value)).unwrap();
             keyval
         });
 

@@ -1,12 +1,12 @@
 //! Datatype handles, and the checked way from one to a layout or a buffer.
 
+pub mod contents;
 pub mod create;
 mod derived;
 pub mod fortran;
 pub mod pack;
 mod predefined;
 pub mod query;
-pub mod recipe;
 #[cfg(test)]
 pub mod tests;
 

@@ -4,7 +4,7 @@ use crate::argument::length;
 use crate::engine::{self, Engine};
 use crate::prelude::*;
 use dunlin_core::raw::GroupId;
-use dunlin_core::{Likeness, Rank};
+use dunlin_core::{Comparison, Rank};
 
 /// The engine checks whether the group still exists.
 pub fn id(group: MPI_Group) -> Result<GroupId> {
@@ -22,12 +22,12 @@ pub fn give(new: Out<MPI_Group>, make: impl FnOnce(&mut Engine) -> dunlin_core::
     })
 }
 
-pub fn likeness_code(likeness: Likeness) -> c_int {
-    match likeness {
-        Likeness::Identical => MPI_IDENT,
-        Likeness::Congruent => MPI_CONGRUENT,
-        Likeness::Similar => MPI_SIMILAR,
-        Likeness::Unequal => MPI_UNEQUAL,
+pub fn comparison_code(comparison: Comparison) -> c_int {
+    match comparison {
+        Comparison::Identical => MPI_IDENT,
+        Comparison::Congruent => MPI_CONGRUENT,
+        Comparison::Similar => MPI_SIMILAR,
+        Comparison::Unequal => MPI_UNEQUAL,
     }
 }
 
@@ -68,7 +68,7 @@ pub unsafe fn translate_ranks(
 
 pub fn compare(first: MPI_Group, second: MPI_Group, result: Out<c_int>) -> Result {
     let (first, second) = (id(first)?, id(second)?);
-    result.set(likeness_code(engine::with(|engine| engine.compare_groups(first, second))?))
+    result.set(comparison_code(engine::with(|engine| engine.compare_groups(first, second))?))
 }
 
 pub fn union(first: MPI_Group, second: MPI_Group, new: Out<MPI_Group>) -> Result {

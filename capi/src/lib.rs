@@ -39,9 +39,9 @@
 
 mod abi;
 mod argument;
+mod attributes;
 mod blocked;
 mod buffered;
-mod cache;
 mod collective;
 mod comm;
 mod comm_record;

@@ -167,7 +167,7 @@ pub fn block(id: RequestId) -> Result {
 /// unless another thread might still cancel it.
 #[inline(always)]
 fn is_over(engine: &mut Engine, id: RequestId) -> bool {
-    if engine.is_hopeless(id) && !runtime::is_threaded() {
+    if engine.cannot_match(id) && !runtime::is_threaded() {
         engine.give_up(id);
     }
     !engine.is_pending(id)

@@ -1,7 +1,7 @@
 //! The safe, typed interface.
 //!
 //! A method of [`Communicator`] only describes an [`Operation`]: its buffers, and a [`Launch`] that hands
-//! them to the engine. `operation` runs any description to its end, and `parking` starts any without
+//! them to the engine. `operation` runs any description to its end, and `pending` starts any without
 //! waiting. Those two alone decide how long a buffer stays lent.
 
 #[allow(unsafe_code)]
@@ -24,7 +24,7 @@ mod operator;
 #[allow(unsafe_code)]
 mod packing;
 #[allow(unsafe_code)]
-mod parking;
+mod pending;
 mod point_to_point;
 mod probe;
 mod reductions;
@@ -63,7 +63,7 @@ pub use waiting::{Waitable, test_all, test_any, test_some, wait_all, wait_any, w
 
 pub use self::buffered::Senders;
 pub use self::operator::Operator;
-pub(crate) use self::parking::Orphans;
+pub(crate) use self::pending::Detached;
 
 /// What can be sent from and received into.
 ///

@@ -40,7 +40,7 @@ use self::schedule::Kept;
 use crate::comm::{Comm, CommId};
 use crate::datatype::{Buffer, BufferMut};
 use crate::engine::{Operation, Phase, Request, State, Task, Wire};
-use crate::matching::{Key, Lane};
+use crate::matching::{ContextKind, Key};
 use crate::transport::Transport;
 use crate::{Argument, Engine, Error, Rank, RequestId, Result, Tag};
 
@@ -48,8 +48,8 @@ use crate::{Argument, Engine, Error, Rank, RequestId, Result, Tag};
 pub(crate) const PERSISTENT_TAG: u32 = 1 << 30;
 
 /// A send and a receive: with these, every schedule but a neighbourhood's can finish.
-const LEAST_LANES: u32 = 2;
-const MOST_LANES: u32 = 64;
+const MIN_STEPS: u32 = 2;
+const MAX_STEPS: u32 = 64;
 
 /// A buffer with a block for each rank.
 #[derive(Clone, Copy)]
@@ -133,10 +133,10 @@ pub struct Collective<'e, 'm> {
     comm: CommId,
     persistent: bool,
     /// For one that does not take its turn among the communicator's collectives.
-    tagged: Option<(Lane, Tag)>,
-    least_lanes: u32,
-    most_lanes: u32,
-    patience: u32,
+    tagged: Option<(ContextKind, Tag)>,
+    needed_steps: u32,
+    useful_steps: u32,
+    spin_count: u32,
     name: Option<&'static &'static str>,
     root: Rank,
     holdings: Holdings,
@@ -152,9 +152,9 @@ impl<'m, T: Transport> Engine<'m, T> {
             comm,
             persistent: false,
             tagged: None,
-            least_lanes: LEAST_LANES,
-            most_lanes: 8,
-            patience: 0,
+            needed_steps: MIN_STEPS,
+            useful_steps: 8,
+            spin_count: 0,
             name: None,
             root: Rank::NULL,
             holdings: Holdings::EMPTY,
@@ -173,10 +173,10 @@ impl Collective<'_, '_> {
     }
 
     /// Says that the caller will block until it ends, so it may use the engine's
-    /// [patience](Engine::set_patience) to end before this call returns.
+    /// [spin count](Engine::set_spin_count) to end before this call returns.
     #[cfg_attr(unix, inline(always))]
     pub fn blocking(mut self) -> Self {
-        self.patience = self.state.patience;
+        self.spin_count = self.state.spin_count;
         self
     }
 
@@ -187,18 +187,18 @@ impl Collective<'_, '_> {
         self
     }
 
-    pub(crate) fn tagged(mut self, lane: Lane, tag: Tag) -> Self {
-        self.tagged = Some((lane, tag));
+    pub(crate) fn tagged(mut self, of_kind: ContextKind, tag: Tag) -> Self {
+        self.tagged = Some((of_kind, tag));
         self
     }
 
     /// For a schedule that can talk to many ranks at once.
     #[cfg_attr(unix, inline(always))]
     pub(crate) fn wide(mut self) -> Self {
-        self.most_lanes = MOST_LANES;
+        self.useful_steps = MAX_STEPS;
         // Looking for one rank's message would hold back the steps with all the others.
         if self.comm().is_ok_and(|comm| comm.numbers() > 2) {
-            self.patience = 0;
+            self.spin_count = 0;
         }
         self
     }
@@ -293,23 +293,23 @@ impl Collective<'_, '_> {
 
     fn submit(&mut self) -> Result<RequestId> {
         let state = &mut *self.state;
-        state.expect_spare_requests(if self.persistent { 1 } else { 1 + self.least_lanes })?;
+        state.expect_spare_requests(if self.persistent { 1 } else { 1 + self.needed_steps })?;
         let new_task = |_| {
             Task::new(
                 core::mem::replace(&mut self.holdings, Holdings::EMPTY),
-                self.least_lanes,
-                self.most_lanes,
-                self.patience,
+                self.needed_steps,
+                self.useful_steps,
+                self.spin_count,
             )
         };
         let mut task = state.heap.lease(1, new_task).ok_or_else(|| state.heap_full())?;
         (task[0].name, task[0].given_root) = (self.name, self.root);
         let comm = &mut state.comms[self.comm.0];
-        let (lane, tag) = self.tagged.unwrap_or_else(|| {
+        let (of_kind, tag) = self.tagged.unwrap_or_else(|| {
             task[0].head_start = core::mem::take(&mut comm.head_start);
-            (Lane::Collective, comm.next_tag(self.persistent))
+            (ContextKind::Collective, comm.next_tag(self.persistent))
         });
-        let key = Key { context: comm.context(lane), source: Rank(comm.first_local() + comm.rank.0), tag };
+        let key = Key { context: comm.context(of_kind), source: Rank(comm.first_local() + comm.rank.0), tag };
         let mut request = Request::new(Phase::Inactive, Operation::Task(task)).on(self.comm.0, key);
         request.persistent = self.persistent;
         let id = state.add_request(request);

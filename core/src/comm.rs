@@ -27,10 +27,10 @@ use crate::collective::{Collective, PERSISTENT_TAG, Reduction, all_reduce_across
 use crate::engine::{Attached, HeadStart, Peers, State};
 use crate::error::Resource;
 use crate::group::{Group, Members};
-use crate::matching::{Context, Key, Lane};
+use crate::matching::{Context, ContextKind, Key};
 use crate::memory::{Arena, Id, Lease, Pool};
 use crate::transport::{Loss, Peer, Transport};
-use crate::{Argument, Engine, Error, GroupId, Job, Likeness, Limits, Rank, RequestId, Result, Tag};
+use crate::{Argument, Comparison, Engine, Error, GroupId, Job, Limits, Rank, RequestId, Result, Tag};
 
 crate::public_id! {
     /// Names a communicator of one [`Engine`].
@@ -65,7 +65,7 @@ impl Side {
 #[derive(Clone, Copy, PartialEq)]
 enum Life {
     /// Its constructor has not given it a context.
-    Unborn,
+    Pending,
     Open,
     /// The user has freed it, and pending operations keep it.
     Freed,
@@ -89,7 +89,7 @@ pub(crate) struct Comm {
     pub crowded: bool,
     life: Life,
     /// The user, and each pending operation.
-    pub holders: u32,
+    pub ref_count: u32,
     /// How many collectives have been made on it.
     sequence: u32,
     /// How far a shortcut has come with the next one.
@@ -108,7 +108,7 @@ pub(crate) struct Comm {
 }
 
 impl Comm {
-    fn unborn() -> Self {
+    fn pending() -> Self {
         Self {
             context: Context(0),
             rank: Rank(0),
@@ -120,8 +120,8 @@ impl Comm {
             target_size: 0,
             side: None,
             crowded: false,
-            life: Life::Unborn,
-            holders: 1,
+            life: Life::Pending,
+            ref_count: 1,
             sequence: 0,
             head_start: HeadStart::default(),
             shape: Shape::None,
@@ -136,8 +136,8 @@ impl Comm {
     }
 
     #[cfg_attr(unix, inline(always))]
-    pub fn context(&self, lane: Lane) -> Context {
-        self.context.lane(lane)
+    pub fn context(&self, of_kind: ContextKind) -> Context {
+        self.context.of_kind(of_kind)
     }
 
     #[cfg_attr(unix, inline(always))]
@@ -221,8 +221,8 @@ impl<'m> Comms<'m> {
         this.groups.insert(Group::new(Members::range(0, 0), 1, 0))?;
         for (context, (first, len)) in PREDEFINED_CONTEXTS.into_iter().zip([(0, job.size), (job.rank.0, 1)]) {
             let group = this.groups.insert(Group::new(Members::range(first, len), 0, 2))?;
-            let comm = this.comms.insert(Comm::unborn())?;
-            this.seat(comm, Peer(job.rank.0), group, group);
+            let comm = this.comms.insert(Comm::pending())?;
+            this.set_groups(comm, Peer(job.rank.0), group, group);
             this.open(comm, context);
             this[comm].crowded = job.crowded;
         }
@@ -245,8 +245,8 @@ impl<'m> Comms<'m> {
         }
     }
 
-    /// Gives an unborn communicator its groups, each with a hold of its own.
-    fn seat(&mut self, id: Id<Comm>, me: Peer, local: Id<Group>, targets: Id<Group>) {
+    /// Gives a pending communicator its groups, each with a hold of its own.
+    fn set_groups(&mut self, id: Id<Comm>, me: Peer, local: Id<Group>, targets: Id<Group>) {
         let (comm, members, far) =
             (&mut self.comms[id], &self.groups[local].members, &self.groups[targets].members);
         (comm.local, comm.targets, comm.size, comm.target_size) = (local, targets, members.len(), far.len());
@@ -258,7 +258,8 @@ impl<'m> Comms<'m> {
 
     fn open(&mut self, id: Id<Comm>, context: Context) {
         let comm = &mut self.comms[id];
-        (comm.context, comm.life, comm.reach) = (context.lane(Lane::User), Life::Open, comm.target_size);
+        (comm.context, comm.life, comm.reach) =
+            (context.of_kind(ContextKind::User), Life::Open, comm.target_size);
     }
 
     /// A communicator that the user has, though perhaps not yet for communication.
@@ -272,11 +273,11 @@ impl<'m> Comms<'m> {
 
     #[cfg_attr(unix, inline(always))]
     pub fn get_open(&self, id: CommId) -> Result<&Comm> {
-        let unborn = Error::invalid(
+        let pending = Error::invalid(
             Argument::Communicator,
             "the communicator is still being made; wait for that first",
         );
-        self.get(id).and_then(|comm| if comm.life == Life::Open { Ok(comm) } else { Err(unborn) })
+        self.get(id).and_then(|comm| if comm.life == Life::Open { Ok(comm) } else { Err(pending) })
     }
 
     pub fn get_inter(&self, id: CommId) -> Result<&Comm> {
@@ -330,8 +331,11 @@ impl<'m> Comms<'m> {
     #[cfg_attr(unix, inline(always))]
     pub fn plain_destination(&self, id: CommId, to: Rank, tag: Tag) -> Option<(Peer, Key)> {
         let comm = self.comms.get(id.0).filter(|comm| to.0 < comm.reach && tag <= Tag::MAX)?;
-        // It is on that lane already; saying so lets the compiler drop what only other lanes need.
-        Some((self.target(comm, to.0), Key { context: comm.context(Lane::User), source: comm.rank, tag }))
+        // It is of that kind already; saying so lets the compiler drop what only other kinds need.
+        Some((
+            self.target(comm, to.0),
+            Key { context: comm.context(ContextKind::User), source: comm.rank, tag },
+        ))
     }
 
     /// An open intracommunicator of several ranks, none of them dead, whose next collective has not begun.
@@ -360,7 +364,7 @@ impl<'m> Comms<'m> {
             Rank::ANY if comm.reach > 0 => Peer(0),
             _ => return None,
         };
-        Some((peer, Key { context: comm.context(Lane::User), source: from, tag }))
+        Some((peer, Key { context: comm.context(ContextKind::User), source: from, tag }))
     }
 
     #[cold]
@@ -374,12 +378,13 @@ impl<'m> Comms<'m> {
     }
 
     /// Those that have their groups and their context.
-    pub fn seated(&self) -> impl Iterator<Item = Id<Comm>> {
-        self.comms.iter().filter(|(_, comm)| comm.life != Life::Unborn && comm.size > 0).map(|(id, _)| id)
+    pub fn with_groups(&self) -> impl Iterator<Item = Id<Comm>> {
+        self.comms.iter().filter(|(_, comm)| comm.life != Life::Pending && comm.size > 0).map(|(id, _)| id)
     }
 
     pub fn with_context(&self, context: Context) -> Option<Id<Comm>> {
-        let is_it = |comm: &Comm| comm.life != Life::Unborn && comm.context == context.lane(Lane::User);
+        let is_it =
+            |comm: &Comm| comm.life != Life::Pending && comm.context == context.of_kind(ContextKind::User);
         self.comms.iter().find(|(_, comm)| is_it(comm)).map(|(id, _)| id)
     }
 
@@ -438,25 +443,25 @@ impl IndexMut<Id<Comm>> for Comms<'_> {
 }
 
 impl State<'_> {
-    fn add_unborn(&mut self) -> Result<Id<Comm>> {
+    fn add_pending(&mut self) -> Result<Id<Comm>> {
         let comms = &mut self.comms.comms;
-        comms.insert(Comm::unborn()).ok_or(Error::full(Resource::Communicators, comms.capacity()))
+        comms.insert(Comm::pending()).ok_or(Error::full(Resource::Communicators, comms.capacity()))
     }
 
     #[cfg_attr(unix, inline(always))]
     pub fn release_comm(&mut self, id: Id<Comm>) {
-        self.comms[id].holders -= 1;
-        if self.comms[id].holders == 0 {
+        self.comms[id].ref_count -= 1;
+        if self.comms[id].ref_count == 0 {
             self.destroy_comm(id);
         }
     }
 
     #[cold]
     fn destroy_comm(&mut self, id: Id<Comm>) {
-        let comm = mem::replace(&mut self.comms[id], Comm::unborn());
+        let comm = mem::replace(&mut self.comms[id], Comm::pending());
         self.comms.comms.remove(id);
         if comm.has_failed {
-            self.discard_collective_traffic(comm.context(Lane::Collective));
+            self.discard_collective_traffic(comm.context(ContextKind::Collective));
         }
         if comm.size > 0 {
             self.release_group(comm.local);
@@ -498,18 +503,18 @@ impl<T: Transport> Engine<'_, T> {
     }
 
     /// Compares two communicators.
-    pub fn compare(&self, first: CommId, second: CommId) -> Result<Likeness> {
+    pub fn compare(&self, first: CommId, second: CommId) -> Result<Comparison> {
         let comms = &self.state.comms;
         let (one, other) = (comms.get(first)?, comms.get(second)?);
-        let likeness = |one, other| comms.groups[one].members.likeness(&comms.groups[other].members);
+        let comparison = |one, other| comms.groups[one].members.comparison(&comms.groups[other].members);
         Ok(if first == second {
-            Likeness::Identical
+            Comparison::Identical
         } else if one.side.is_some() != other.side.is_some() {
-            Likeness::Unequal
+            Comparison::Unequal
         } else {
-            likeness(one.local, other.local)
-                .max(likeness(one.targets, other.targets))
-                .max(Likeness::Congruent)
+            comparison(one.local, other.local)
+                .max(comparison(one.targets, other.targets))
+                .max(Comparison::Congruent)
         })
     }
 

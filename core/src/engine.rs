@@ -43,7 +43,7 @@ pub(crate) use task::{Run, Task, Wire};
 use self::credit::Budget;
 use self::leave::Departure;
 use self::store::{Message, Store};
-use crate::api::Orphans;
+use crate::api::Detached;
 use crate::collective::Hosts;
 use crate::comm::Comms;
 use crate::error::Resource;
@@ -105,12 +105,12 @@ pub(crate) struct State<'m> {
     unexpected: Unexpected<'m, Message>,
     store: Store<'m>,
     budget: Budget,
-    /// Whether `chores` may find something to do.
-    has_chores: bool,
-    /// See [`Engine::take_news`].
-    has_news: bool,
+    /// Whether `deferred` may find something to do.
+    has_deferred: bool,
+    /// See [`Engine::take_progressed`].
+    has_progressed: bool,
     /// Sends whose offers the transport must withdraw.
-    withdrawals: List<Request>,
+    deregistrations: List<Request>,
     ready_tasks: List<Request>,
     /// Counts the times that some were run, which shows that a long collective is moving.
     task_runs: u32,
@@ -130,11 +130,11 @@ pub(crate) struct State<'m> {
     departure: Departure,
     /// Whether an operation that nobody waits for may have lost its last hope since `leave` looked.
     detached_need_a_look: bool,
-    pub orphans: Orphans<'m>,
+    pub dropped: Detached<'m>,
     /// Detected at the first typed reduction.
     pub cpu: Option<Cpu>,
-    pub patience: u32,
-    give_way: Option<fn(u32) -> bool>,
+    pub spin_count: u32,
+    yield_hook: Option<fn(u32) -> bool>,
     /// See [`Engine::try_start_send`].
     sent_at_once: Option<Id<Request>>,
 }
@@ -193,9 +193,9 @@ impl<'m> State<'m> {
             unexpected: Unexpected::new(arena, store_entries(limits))?,
             heap: Heap::new(arena.take_bytes(limits.heap)?),
             budget,
-            has_chores: false,
-            has_news: false,
-            withdrawals: List::EMPTY,
+            has_deferred: false,
+            has_progressed: false,
+            deregistrations: List::EMPTY,
             ready_tasks: List::EMPTY,
             task_runs: 0,
             tasks_with_work: List::EMPTY,
@@ -208,10 +208,10 @@ impl<'m> State<'m> {
             failures: 0,
             departure: Departure::Staying,
             detached_need_a_look: false,
-            orphans: Orphans::new(),
+            dropped: Detached::new(),
             cpu: None,
-            patience: 0,
-            give_way: None,
+            spin_count: 0,
+            yield_hook: None,
             sent_at_once: None,
         })
     }
@@ -233,9 +233,9 @@ impl<'m> State<'m> {
     /// A poll inside another call. Whoever sleeps on the transport must then look again.
     #[inline(never)]
     fn poll_unasked(&mut self, transport: &mut impl Transport) -> bool {
-        let active = transport.poll(self) | self.chores(transport);
-        self.has_chores = true;
-        self.has_news |= active;
+        let active = transport.poll(self) | self.deferred(transport);
+        self.has_deferred = true;
+        self.has_progressed |= active;
         active
     }
 
@@ -248,7 +248,7 @@ impl<'m> State<'m> {
 
     /// Does what arriving frames have left to do. Returns whether anything moved.
     #[inline(never)]
-    fn chores(&mut self, transport: &mut impl Transport) -> bool {
+    fn deferred(&mut self, transport: &mut impl Transport) -> bool {
         let mut active = false;
         if self.peers.unreaped {
             self.reap(transport);
@@ -257,10 +257,10 @@ impl<'m> State<'m> {
         if !self.ready_tasks.is_empty() {
             active |= self.run_ready_tasks(transport);
         }
-        if !self.withdrawals.is_empty() || !self.peers.busy.is_empty() {
+        if !self.deregistrations.is_empty() || !self.peers.busy.is_empty() {
             active |= self.flush(transport);
         }
-        self.has_chores = !self.peers.busy.is_empty() || !self.ready_tasks.is_empty();
+        self.has_deferred = !self.peers.busy.is_empty() || !self.ready_tasks.is_empty();
         active
     }
 }
@@ -292,20 +292,20 @@ impl<'m, T: Transport> Engine<'m, T> {
     #[inline]
     pub fn poll(&mut self) -> bool {
         let active = self.transport.poll(&mut self.state);
-        if self.state.has_chores { self.state.chores(&mut self.transport) | active } else { active }
+        if self.state.has_deferred { self.state.deferred(&mut self.transport) | active } else { active }
     }
 
     /// Whether calls since the last poll have left work that no peer will wake a sleeping poller for.
     #[inline]
     pub fn needs_poll(&self) -> bool {
-        self.state.has_chores || !self.state.tasks_with_work.is_empty()
+        self.state.has_deferred || !self.state.tasks_with_work.is_empty()
     }
 
     /// Whether a call other than [`poll`](Self::poll) may have ended a request or delivered a message since this
     /// was last asked. With what polls return, it tells a runtime when to wake those who wait outside it.
     #[inline]
-    pub fn take_news(&mut self) -> bool {
-        core::mem::take(&mut self.state.has_news)
+    pub fn take_progressed(&mut self) -> bool {
+        core::mem::take(&mut self.state.has_progressed)
     }
 
     /// How much of each pool is in use, for choosing limits and finding leaks. The heap counts up to the

@@ -24,7 +24,7 @@ impl GroupId {
 
 /// How alike two groups or communicators are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Likeness {
+pub enum Comparison {
     /// One communicator; or groups with the same members in the same order.
     Identical,
     /// Two communicators with identical groups.
@@ -138,13 +138,13 @@ impl Members {
         Some(Peer(peers[pair[0] as usize]))
     }
 
-    pub fn likeness(&self, other: &Self) -> Likeness {
+    pub fn comparison(&self, other: &Self) -> Comparison {
         if self.len() != other.len() || !self.iter().all(|peer| other.contains(peer)) {
-            Likeness::Unequal
+            Comparison::Unequal
         } else if self.iter().eq(other.iter()) {
-            Likeness::Identical
+            Comparison::Identical
         } else {
-            Likeness::Similar
+            Comparison::Similar
         }
     }
 
@@ -160,14 +160,14 @@ pub(crate) struct Group {
     /// How many times the user has been given its id.
     pub handles: u32,
     /// Communicators, and constructors at work.
-    pub holders: u32,
+    pub ref_count: u32,
     /// Empty until a collective needs it.
     pub placement: Lease<Placement>,
 }
 
 impl Group {
-    pub fn new(members: Members, handles: u32, holders: u32) -> Self {
-        Self { members, handles, holders, placement: Lease::default() }
+    pub fn new(members: Members, handles: u32, ref_count: u32) -> Self {
+        Self { members, handles, ref_count, placement: Lease::default() }
     }
 }
 
@@ -197,14 +197,14 @@ impl State<'_> {
     }
 
     pub fn hold_group(&mut self, id: Id<Group>) -> Id<Group> {
-        self.comms.groups[id].holders += 1;
+        self.comms.groups[id].ref_count += 1;
         id
     }
 
     pub fn release_group(&mut self, id: Id<Group>) {
         let group = &mut self.comms.groups[id];
-        group.holders -= 1;
-        if group.holders == 0 && group.handles == 0 {
+        group.ref_count -= 1;
+        if group.ref_count == 0 && group.handles == 0 {
             mem::replace(&mut group.members, Members::range(0, 0)).restore(&mut self.heap);
             Placement::restore(mem::take(&mut group.placement), &mut self.heap);
             self.comms.groups.remove(id);
@@ -214,7 +214,7 @@ impl State<'_> {
     /// Turns a holder into a user's handle.
     fn hand_out(&mut self, id: Id<Group>) -> GroupId {
         let group = &mut self.comms.groups[id];
-        group.holders -= 1;
+        group.ref_count -= 1;
         group.handles += u32::from(id != GroupId::EMPTY.0);
         GroupId(id)
     }
@@ -292,8 +292,8 @@ impl<T: Transport> Engine<'_, T> {
     }
 
     /// Compares the members of two groups.
-    pub fn compare_groups(&self, first: GroupId, second: GroupId) -> Result<Likeness> {
-        Ok(self.state.group(first)?.likeness(self.state.group(second)?))
+    pub fn compare_groups(&self, first: GroupId, second: GroupId) -> Result<Comparison> {
+        Ok(self.state.group(first)?.comparison(self.state.group(second)?))
     }
 
     /// A group of the listed ranks, in that order.

@@ -58,7 +58,7 @@ pub use api::*;
 pub use comm::{Axis, Edge, Graph, Grid, Neighbors, Topology, balance_dimensions};
 pub use engine::{Attachment, BUFFERED_OVERHEAD, Engine, SendMode};
 pub use error::{Argument, Call, Error, Parties, Resource, Result};
-pub use group::Likeness;
+pub use group::Comparison;
 pub use limits::{Job, Limits};
 pub use rank::{Rank, Status, Tag};
 pub use runtime::Runtime;

@@ -23,14 +23,14 @@ const SHALLOW_LIST: u32 = 4;
 /// A power of two, so that two lengths can be compared with it at once.
 const LONGEST_LIST: u32 = 128;
 
-/// Keeps one communicator's traffic apart from all others', and its own lanes apart from each other.
+/// Keeps one communicator's traffic apart from all others', and its own kinds of traffic from each other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Context(pub u64);
 
 /// The low bits of a [`Context`].
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Lane {
-    /// Point-to-point messages: the only lane with wildcards.
+pub(crate) enum ContextKind {
+    /// Point-to-point messages: the only kind with wildcards.
     User,
     /// Collectives, each under its sequence number.
     Collective,
@@ -50,13 +50,13 @@ impl Context {
     }
 
     #[cfg_attr(unix, inline(always))]
-    pub fn lane(self, lane: Lane) -> Self {
-        Self(self.0 & !(Self::STEP - 1) | lane as u64)
+    pub fn of_kind(self, of_kind: ContextKind) -> Self {
+        Self(self.0 & !(Self::STEP - 1) | of_kind as u64)
     }
 
     #[cfg_attr(unix, inline(always))]
     pub fn is_user(self) -> bool {
-        self.0 % Self::STEP == Lane::User as u64
+        self.0 % Self::STEP == ContextKind::User as u64
     }
 }
 

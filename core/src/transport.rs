@@ -11,7 +11,7 @@ mod memory;
 
 pub use memory::{MemoryOf, Region, RemoteMemory};
 
-pub use crate::wire::PIECE_HEADER;
+pub use crate::wire::FRAGMENT_HEADER;
 
 /// Every transport carries frames of at least this many bytes.
 pub const MIN_FRAME_LIMIT: usize = 96;
@@ -73,9 +73,9 @@ pub enum Flow {
     Enough,
 }
 
-/// Names an offered buffer to the peer's transport. The engine carries it there unread.
+/// Names an registered buffer to the peer's transport. The engine carries it there unread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Ticket(pub [u64; 2]);
+pub struct RemoteKey(pub [u64; 2]);
 
 /// Names a bulk move to the engine that asked for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -113,7 +113,7 @@ pub trait Sink {
     /// get here even under a steady stream of sends, by reporting [`Full`](Sent::Full) if need be.
     fn drained(&mut self, peer: Peer);
 
-    /// A move started by [`RemoteMemory::fetch`] has ended.
+    /// A move started by [`RemoteMemory::get`] has ended.
     fn moved(&mut self, transfer: Transfer, outcome: Moved);
 
     /// The peer is gone, and all that it sent has been delivered. Its offers and moves are void. It may be
@@ -181,24 +181,24 @@ pub trait Transport {
     }
 
     /// A shortcut for [`poll`](Self::poll): shows `take` the next frames from one peer, which may be this
-    /// process itself, looking for the first up to `patience` times. `None` leaves that frame where it is, and ends
-    /// the call as [`Enough`](Flow::Enough) does. It may stop for any reason, and must now and then, so that
-    /// other peers get their turn.
+    /// process itself, looking for the first up to `spin_count` times. `None` leaves that frame where it is,
+    /// and ends the call as [`Enough`](Flow::Enough) does. It may stop for any reason, and must now and then,
+    /// so that other peers get their turn.
     #[cfg_attr(unix, inline(always))]
-    fn receive_direct(&mut self, peer: Peer, patience: u32, take: impl FnMut(&[u8]) -> Option<Flow>) {
-        let _ = (peer, patience, take);
+    fn receive_direct(&mut self, peer: Peer, spin_count: u32, take: impl FnMut(&[u8]) -> Option<Flow>) {
+        let _ = (peer, spin_count, take);
     }
 
     /// The best length for the frames that carry `bytes` of a matched message in pieces, with their
-    /// [`PIECE_HEADER`]. At least [`MIN_FRAME_LIMIT`].
-    fn piece_limit(&self, peer: Peer, bytes: u64) -> usize {
+    /// [`FRAGMENT_HEADER`]. At least [`MIN_FRAME_LIMIT`].
+    fn fragment_limit(&self, peer: Peer, bytes: u64) -> usize {
         let _ = bytes;
         self.frame_limit(peer)
     }
 
     /// Like [`send`](Self::send), and in order with it, for a piece of a matched message: the peer is
     /// waiting for it, so it may use space that unmatched messages must not hold.
-    fn send_piece(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
+    fn send_fragment(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
         self.send(peer, len, fill)
     }
 

@@ -4,7 +4,7 @@
 //! and the format's version; a frame that does not parse ends the link.
 
 use crate::matching::{Context, Key};
-use crate::transport::{Loss, Peer, Ticket};
+use crate::transport::{Loss, Peer, RemoteKey};
 use crate::{Error, Rank, Tag};
 
 const VERSION: u32 = 1;
@@ -15,26 +15,26 @@ const fn word(kind: u32) -> u32 {
 
 const EAGER: u32 = word(1);
 const SYNCHRONOUS: u32 = word(2);
-const ANNOUNCE: u32 = word(3);
-const OFFER: u32 = word(4);
-const GRANT: u32 = word(5);
-const PIECE: u32 = word(6);
-const DONE: u32 = word(7);
-const REVOKE: u32 = word(8);
-const REVOKED: u32 = word(9);
+const RTS: u32 = word(3);
+const RTS_WITH_KEY: u32 = word(4);
+const CTS: u32 = word(5);
+const FRAGMENT: u32 = word(6);
+const FIN: u32 = word(7);
+const CANCEL: u32 = word(8);
+const CANCEL_ACK: u32 = word(9);
 const ASK: u32 = word(10);
 const CREDIT: u32 = word(11);
 const ANSWER: u32 = word(12);
 const REFUSE: u32 = word(13);
 const RESUME: u32 = word(14);
-const ABANDON: u32 = word(15);
+const COLLECTIVE_FAILED: u32 = word(15);
 const CLOSING: u32 = word(16);
 
 /// The longest header that is followed by a whole message.
 pub const LONGEST_EAGER_HEADER: usize = 32;
 const SHORTEST_EAGER_HEADER: usize = 20;
 /// The bytes before the data in a piece of a matched message.
-pub const PIECE_HEADER: usize = 8;
+pub const FRAGMENT_HEADER: usize = 8;
 
 /// A request's id in the engine that made it.
 pub type Token = u32;
@@ -43,8 +43,8 @@ pub type Token = u32;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Envelope {
     pub key: Key,
-    /// The size that the sender gave to its collective. Not sent on the user's lane.
-    pub claim: u64,
+    /// The size that the sender gave to its collective. Not sent on a point-to-point context.
+    pub total_bytes: u64,
 }
 
 impl Envelope {
@@ -54,39 +54,39 @@ impl Envelope {
     }
 }
 
-/// A frame's header. `Eager` and `Piece` are followed by data.
+/// A frame's header. `Eager` and `Fragment` are followed by data.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Frame {
-    /// A whole message, paid for with credit. With a token, the sender waits for `Done`.
+    /// A whole message, paid for with credit. With a token, the sender waits for `Fin`.
     Eager {
         envelope: Envelope,
         send: Option<Token>,
     },
     /// A message whose data stays with the sender until it is matched.
-    Announce {
+    Rts {
         envelope: Envelope,
         send: Token,
         len: u64,
-        ticket: Option<Ticket>,
+        remote_key: Option<RemoteKey>,
     },
     /// Asks for the first `len` bytes of an announced message.
-    Grant {
+    Cts {
         send: Token,
         receive: Token,
         len: u64,
     },
-    Piece {
+    Fragment {
         receive: Token,
     },
     /// The message is matched, and the receiver needs nothing more.
-    Done {
+    Fin {
         send: Token,
     },
     /// Takes a message back, unless it is matched.
-    Revoke {
+    Cancel {
         send: Token,
     },
-    Revoked {
+    CancelAck {
         send: Token,
     },
     /// The sender lacks the credit for its next message.
@@ -105,7 +105,7 @@ pub enum Frame {
     },
     Resume,
     /// A collective has failed.
-    Abandon {
+    CollectiveFailed {
         context: Context,
         tag: Tag,
         cause: Cause,
@@ -159,15 +159,15 @@ impl Frame {
     pub fn len(&self) -> usize {
         4 + match *self {
             Self::Eager { envelope, send } => envelope.len() + if send.is_some() { 4 } else { 0 },
-            Self::Announce { envelope, ticket, .. } => {
-                envelope.len() + 12 + if ticket.is_some() { 16 } else { 0 }
+            Self::Rts { envelope, remote_key, .. } => {
+                envelope.len() + 12 + if remote_key.is_some() { 16 } else { 0 }
             }
-            Self::Grant { .. } => 16,
-            Self::Piece { .. } | Self::Done { .. } | Self::Revoke { .. } | Self::Revoked { .. } => 4,
+            Self::Cts { .. } => 16,
+            Self::Fragment { .. } | Self::Fin { .. } | Self::Cancel { .. } | Self::CancelAck { .. } => 4,
             Self::Ask { .. } | Self::Credit { .. } => 4,
             Self::Refuse { .. } => 8,
             Self::Resume | Self::Closing => 0,
-            Self::Abandon { .. } => 36,
+            Self::CollectiveFailed { .. } => 36,
         }
     }
 
@@ -179,23 +179,23 @@ impl Frame {
         match *self {
             Self::Eager { envelope, send: None } => out.u32(EAGER).envelope(envelope),
             Self::Eager { envelope, send: Some(send) } => out.u32(SYNCHRONOUS).envelope(envelope).u32(send),
-            Self::Announce { envelope, send, len, ticket: None } => {
-                out.u32(ANNOUNCE).envelope(envelope).u32(send).u64(len)
+            Self::Rts { envelope, send, len, remote_key: None } => {
+                out.u32(RTS).envelope(envelope).u32(send).u64(len)
             }
-            Self::Announce { envelope, send, len, ticket: Some(Ticket([first, second])) } => {
-                out.u32(OFFER).envelope(envelope).u32(send).u64(len).u64(first).u64(second)
+            Self::Rts { envelope, send, len, remote_key: Some(RemoteKey([first, second])) } => {
+                out.u32(RTS_WITH_KEY).envelope(envelope).u32(send).u64(len).u64(first).u64(second)
             }
-            Self::Grant { send, receive, len } => out.u32(GRANT).u32(send).u32(receive).u64(len),
-            Self::Piece { receive } => out.u32(PIECE).u32(receive),
-            Self::Done { send } => out.u32(DONE).u32(send),
-            Self::Revoke { send } => out.u32(REVOKE).u32(send),
-            Self::Revoked { send } => out.u32(REVOKED).u32(send),
+            Self::Cts { send, receive, len } => out.u32(CTS).u32(send).u32(receive).u64(len),
+            Self::Fragment { receive } => out.u32(FRAGMENT).u32(receive),
+            Self::Fin { send } => out.u32(FIN).u32(send),
+            Self::Cancel { send } => out.u32(CANCEL).u32(send),
+            Self::CancelAck { send } => out.u32(CANCEL_ACK).u32(send),
             Self::Ask { units } => out.u32(ASK).u32(units),
             Self::Credit { units, answer } => out.u32(if answer { ANSWER } else { CREDIT }).u32(units),
             Self::Refuse { send, envelopes } => out.u32(REFUSE).u32(send).u32(envelopes),
             Self::Resume => out.u32(RESUME),
-            Self::Abandon { context, tag, cause: Cause([ranks, first, second]) } => {
-                out.u32(ABANDON).u64(context.0).u32(tag.0).u64(ranks).u64(first).u64(second)
+            Self::CollectiveFailed { context, tag, cause: Cause([ranks, first, second]) } => {
+                out.u32(COLLECTIVE_FAILED).u64(context.0).u32(tag.0).u64(ranks).u64(first).u64(second)
             }
             Self::Closing => out.u32(CLOSING),
         };
@@ -219,22 +219,26 @@ impl Frame {
         let frame = match bytes.u32()? {
             EAGER => Self::Eager { envelope: bytes.envelope()?, send: None },
             SYNCHRONOUS => Self::Eager { envelope: bytes.envelope()?, send: Some(bytes.u32()?) },
-            kind @ (ANNOUNCE | OFFER) => Self::Announce {
+            kind @ (RTS | RTS_WITH_KEY) => Self::Rts {
                 envelope: bytes.envelope()?,
                 send: bytes.u32()?,
                 len: bytes.u64()?,
-                ticket: if kind == OFFER { Some(Ticket([bytes.u64()?, bytes.u64()?])) } else { None },
+                remote_key: if kind == RTS_WITH_KEY {
+                    Some(RemoteKey([bytes.u64()?, bytes.u64()?]))
+                } else {
+                    None
+                },
             },
-            GRANT => Self::Grant { send: bytes.u32()?, receive: bytes.u32()?, len: bytes.u64()? },
-            PIECE => Self::Piece { receive: bytes.u32()? },
-            DONE => Self::Done { send: bytes.u32()? },
-            REVOKE => Self::Revoke { send: bytes.u32()? },
-            REVOKED => Self::Revoked { send: bytes.u32()? },
+            CTS => Self::Cts { send: bytes.u32()?, receive: bytes.u32()?, len: bytes.u64()? },
+            FRAGMENT => Self::Fragment { receive: bytes.u32()? },
+            FIN => Self::Fin { send: bytes.u32()? },
+            CANCEL => Self::Cancel { send: bytes.u32()? },
+            CANCEL_ACK => Self::CancelAck { send: bytes.u32()? },
             ASK => Self::Ask { units: bytes.u32()? },
             kind @ (CREDIT | ANSWER) => Self::Credit { units: bytes.u32()?, answer: kind == ANSWER },
             REFUSE => Self::Refuse { send: bytes.u32()?, envelopes: bytes.u32()? },
             RESUME => Self::Resume,
-            ABANDON => Self::Abandon {
+            COLLECTIVE_FAILED => Self::CollectiveFailed {
                 context: Context(bytes.u64()?),
                 tag: Tag(bytes.u32().filter(|&tag| tag <= Tag::MAX.0)?),
                 cause: Cause([bytes.u64()?, bytes.u64()?, bytes.u64()?]),
@@ -242,7 +246,7 @@ impl Frame {
             CLOSING => Self::Closing,
             _ => return None,
         };
-        (bytes.0.is_empty() || matches!(frame, Self::Eager { .. } | Self::Piece { .. }))
+        (bytes.0.is_empty() || matches!(frame, Self::Eager { .. } | Self::Fragment { .. }))
             .then_some((frame, bytes.0))
     }
 }
@@ -268,9 +272,9 @@ impl Writer<'_> {
     }
 
     #[cfg_attr(unix, inline(always))]
-    fn envelope(self, Envelope { key, claim }: Envelope) -> Self {
+    fn envelope(self, Envelope { key, total_bytes }: Envelope) -> Self {
         let rest = self.u64(key.context.0).u32(key.source.0).u32(key.tag.0);
-        if key.context.is_user() { rest } else { rest.u64(claim) }
+        if key.context.is_user() { rest } else { rest.u64(total_bytes) }
     }
 }
 
@@ -297,9 +301,9 @@ impl Reader<'_> {
     #[cfg_attr(unix, inline(always))]
     fn envelope(&mut self) -> Option<Envelope> {
         let key = Key { context: Context(self.u64()?), source: Rank(self.u32()?), tag: Tag(self.u32()?) };
-        let claim = if key.context.is_user() { 0 } else { self.u64()? };
+        let total_bytes = if key.context.is_user() { 0 } else { self.u64()? };
         // Wildcards and the other special values all have the top bit set.
-        (key.source.0 | key.tag.0 <= Tag::MAX.0).then_some(Envelope { key, claim })
+        (key.source.0 | key.tag.0 <= Tag::MAX.0).then_some(Envelope { key, total_bytes })
     }
 }
 
@@ -331,7 +335,7 @@ mod tests {
     fn the_format_is_the_same_on_every_machine() {
         let key = Key { context: Context(0x0102_0304_0506_0708), source: Rank(9), tag: Tag(0x0a0b) };
         let mut bytes = [0; 20];
-        Frame::Eager { envelope: Envelope { key, claim: 0 }, send: None }.write(&mut bytes);
+        Frame::Eager { envelope: Envelope { key, total_bytes: 0 }, send: None }.write(&mut bytes);
         assert_eq!(bytes, [1, 1, 0, 0, 8, 7, 6, 5, 4, 3, 2, 1, 9, 0, 0, 0, 0x0b, 0x0a, 0, 0]);
         bytes[1] += 1;
         assert_eq!(Frame::parse(&bytes), None, "another version");

@@ -21,7 +21,7 @@ use nix::unistd::{self, Pid};
 
 use crate::branches::Branches;
 use crate::failure::Failure;
-use crate::hang::{Sighting, Witness};
+use crate::hang::{HostMonitor, Sighting};
 use crate::job::{HostId, Job};
 use crate::link::liveness::{self, Network, SUSPICIOUS_SILENCE};
 use crate::link::{Down, Inbox, OUTPUT_WINDOW, Outbox, Stop, Up};
@@ -77,7 +77,7 @@ fn serve(mut parent: Parent, keeper: Pid, head_group: Option<Pid>) -> io::Result
                 branches,
                 ranks,
                 orphans: Orphans::new(job.host(host).to_string(), grace, head_group),
-                witness: Witness::new(&job, host),
+                monitor: HostMonitor::new(&job, host),
                 job,
                 messages,
                 from_slurm: Vec::new(),
@@ -206,7 +206,7 @@ struct Agent {
     branches: Branches,
     ranks: Ranks,
     orphans: Orphans,
-    witness: Witness,
+    monitor: HostMonitor,
     /// On their way to the parent.
     messages: Vec<Up>,
     /// The signals that Slurm has sent to every process here, and when.
@@ -228,7 +228,7 @@ impl Agent {
                 self.ranks.advance(&mut self.messages);
             }
             if self.ranks.all_ended() {
-                self.witness.vacate(&mut self.messages);
+                self.monitor.vacate(&mut self.messages);
                 self.attend_to_orphans();
             }
             self.report_idleness();
@@ -249,15 +249,15 @@ impl Agent {
                 self.branches.tick(&mut self.messages);
             }
             self.hear_reports();
-            let is_due = ticked || self.witness.deadline().is_some_and(|at| at <= sys::now());
+            let is_due = ticked || self.monitor.deadline().is_some_and(|at| at <= sys::now());
             if is_due && !self.ranks.all_ended() {
-                self.witness.look(&self.ranks.roll(), &mut self.messages);
+                self.monitor.look(&self.ranks.roll(), &mut self.messages);
             }
         }
     }
 
     fn hear_reports(&mut self) {
-        self.ranks.pmi.reports.drain(..).for_each(|(local_rank, line)| self.witness.hear(local_rank, line));
+        self.ranks.pmi.reports.drain(..).for_each(|(local_rank, line)| self.monitor.hear(local_rank, line));
     }
 
     fn wait(&mut self, signals: &Signals) -> io::Result<(Watch, bool)> {
@@ -269,7 +269,7 @@ impl Agent {
         self.branches.watch(&mut watch);
         self.ranks.watch(&mut watch, has_credit);
         watch.readable(signals);
-        watch.until(self.witness.deadline());
+        watch.until(self.monitor.deadline());
         watch.until(self.ranks.deadline().filter(|_| self.suspended_at.is_none()));
         watch.until(self.orphans.deadline());
         watch.until(self.finish.as_ref().map(|finish| finish.next_check));
@@ -287,10 +287,10 @@ impl Agent {
             Down::Put { key, value } => self.ranks.pmi.store(key, value),
             Down::Release => self.ranks.pmi.release(),
             Down::Children { ticket, news } => self.ranks.pmi.note(ticket, news),
-            Down::Survey { number, question } => {
+            Down::Snapshot { number, question } => {
                 self.ranks.pmi.catch_up(&mut self.messages);
                 self.hear_reports();
-                self.witness.begin_survey(number, question, self.ranks.count());
+                self.monitor.begin_snapshot(number, question, self.ranks.count());
             }
             Down::Stdin { bytes } => self.ranks.stdin.push(bytes),
             Down::Credit { bytes } => self.parent.credit += i64::from(bytes),
@@ -379,7 +379,7 @@ impl Agent {
                 self.ranks.roll().iter().enumerate().all(|(local_rank, rank)| match rank.sighting {
                     Sighting::Ended => true,
                     Sighting::Finalized => false,
-                    _ => now >= finish.deadline || self.witness.is_waiting(local_rank),
+                    _ => now >= finish.deadline || self.monitor.is_waiting(local_rank),
                 })
             }
             None => false,

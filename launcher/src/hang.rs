@@ -1,21 +1,22 @@
 //! Explains hangs and finds deadlocks, from the [reports](dunlin_backends::report) of idle ranks.
 //!
-//! Reports stay with each host's [`Witness`] until the head's [`Inquiry`] calls a survey. In between, a host
-//! says only whether it is *still*: all its ranks that have not ended are stuck, and stay as they are.
+//! Reports stay with each host's [`HostMonitor`] until the head's [`HangDetector`] takes a snapshot. In
+//! between, a host says only whether it is *still*: all its ranks that have not ended are stuck, and stay as
+//! they are.
 //!
 //! When all hosts are still and their balances add up to zero, the head has that confirmed. A host confirms
 //! once each of its ranks has repeated its report twice after the question came. So every rank was stuck
 //! from before the head asked until afterwards, and then polled and found nothing in shared memory. The
 //! balances show that nothing was in flight elsewhere. Nothing can then ever move again.
 
+mod detector;
 mod diagnosis;
 mod fold;
-mod inquiry;
+mod monitor;
 mod report;
-mod witness;
 
-pub use inquiry::{Finding, Inquiry};
-pub use witness::{Presence, Witness, patience};
+pub use detector::{Finding, HangDetector};
+pub use monitor::{HostMonitor, Presence, patience};
 
 use crate::job::Rank;
 use crate::link::wire::wire;
@@ -33,7 +34,7 @@ wire! {
 }
 
 wire! {
-    /// What a survey finds of one rank.
+    /// What a snapshot finds of one rank.
     #[derive(Clone, Debug, PartialEq)]
     pub enum Sighting {
         0 => Reported { line: String },
@@ -50,7 +51,7 @@ wire! {
 }
 
 wire! {
-    /// What a survey asks.
+    /// What a snapshot asks.
     #[derive(Clone, Copy, PartialEq)]
     pub enum Question {
         /// What are the ranks doing, this long from now?

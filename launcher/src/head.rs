@@ -152,7 +152,7 @@ impl Head<'_> {
             Up::StdinTaken => self.console.allow_input(),
             Up::Spawn { ticket, request } => self.spawn(id, ticket, request),
             Up::Verdict { ticket, keeps } => self.judge(id, ticket, keeps),
-            Up::Still { .. } | Up::Vacated { .. } | Up::Surveyed { .. } => world.inquiry.handle(message),
+            Up::Still { .. } | Up::Vacated { .. } | Up::SnapshotDone { .. } => world.detector.handle(message),
             Up::Idle { host, is_idle } => world.note_idleness(host, is_idle),
             Up::Signalled { host, number, from_slurm } => {
                 let host = world.job.hosts.get(host.index as usize).map(ToString::to_string);

@@ -1,9 +1,9 @@
 //! A program starts its own ranks, on its own host. That needs no launcher and no file.
 
 #[allow(unsafe_code)]
-mod board;
-#[allow(unsafe_code)]
 mod processes;
+#[allow(unsafe_code)]
+mod shared_kvs;
 mod threads;
 
 use dunlin_shm::Segment;
@@ -11,14 +11,14 @@ use dunlin_shm::Segment;
 pub use processes::init_forked;
 pub use threads::{RankFailed, run_threads};
 
-use self::board::Board;
+use self::shared_kvs::SharedKvs;
 use crate::error::Doing;
 use crate::{InitError, Mpi, Settings};
 
 /// What the ranks get from the code that starts them.
 struct Start {
     settings: Settings,
-    board: Board,
+    shared_kvs: SharedKvs,
     segment: Segment,
 }
 
@@ -27,10 +27,14 @@ impl Start {
         let segment = Segment::create(ranks).doing("start the ranks")?;
         let mut settings = settings.clone();
         settings.host_cores = settings.host_cores.or_else(|| std::thread::available_parallelism().ok());
-        Ok(Self { settings, board: Board::new(ranks).doing("start the ranks")?, segment })
+        Ok(Self { settings, shared_kvs: SharedKvs::new(ranks).doing("start the ranks")?, segment })
     }
 
     fn join(&self, rank: u32) -> Result<Mpi, InitError> {
-        crate::join::init_sharing(&self.settings, self.board.seat(rank), Some(self.segment.clone()))
+        crate::bootstrap::init_sharing(
+            &self.settings,
+            self.shared_kvs.member(rank),
+            Some(self.segment.clone()),
+        )
     }
 }

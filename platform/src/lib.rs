@@ -24,12 +24,12 @@
 
 #![deny(unsafe_code)]
 
+mod bootstrap;
 #[doc(hidden)] // Shared with the C library, and not promised to others.
 #[allow(unsafe_code)]
 pub mod ending;
 mod error;
-mod guests;
-mod join;
+mod external_peers;
 mod launch;
 #[allow(unsafe_code)]
 mod lock;
@@ -37,7 +37,6 @@ mod lock;
 mod mpi;
 mod names;
 mod network;
-mod pace;
 mod ports;
 mod quota;
 mod remote;
@@ -48,12 +47,13 @@ mod sleep;
 mod spawn;
 #[allow(unsafe_code)]
 mod steady;
+mod wait_policy;
 
+pub use bootstrap::{Rendezvous, init, init_through, init_with};
 pub use dunlin_core::*;
 pub use dunlin_uring_tcp::{Driver as TcpDriver, InterfaceFilter, Options as TcpOptions};
 pub use dunlin_verbs::{Options as VerbsOptions, Partition as VerbsPartition, Registered};
 pub use error::InitError;
-pub use join::{Rendezvous, init, init_through, init_with};
 pub use launch::{RankFailed, init_forked, run_threads};
 pub use mpi::{EventSource, Mpi};
 pub use names::{NameError, Names, Publication};

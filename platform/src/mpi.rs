@@ -21,19 +21,19 @@ pub use self::events::EventSource;
 use self::leave::LostMessages;
 use self::reports::{Call, Reporter};
 use self::waiters::{Waiter, Waiters};
+use crate::bootstrap::{Launcher, Membership};
 use crate::error::Doing;
-use crate::join::{Launcher, Membership};
 use crate::lock::{Guard, Lock};
-use crate::pace::{Idle, Pace};
 use crate::sleep::Sleeper;
 use crate::spawn::Family;
 use crate::steady::{self, Clock};
+use crate::wait_policy::{Idle, WaitPolicy};
 use crate::{Communicator, Engine, Error, InitError, Job, Network, Runtime, Settings, ending, reservation};
 
 /// How long a call waits before it asks whether its peers are alive, and between the questions.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// A shorter sleep would have the kernel set a timer for it alone.
-const LEAST_SLEEP: Duration = Duration::from_millis(20);
+const MIN_SLEEP: Duration = Duration::from_millis(20);
 const POLLS_PER_CLOCK_READING: u32 = 1024;
 /// When readings are this far apart, the program pauses between its polls, and the next comes after a few.
 const SLOW_READINGS: Duration = Duration::from_millis(10);
@@ -47,7 +47,7 @@ const SHORT_OF_A_READING: u32 = POLLS_PER_CLOCK_READING - 8;
 pub struct Mpi<T: Transport + Send + 'static = Network> {
     shared: ManuallyDrop<Lock<Shared<T>>>,
     quick_polls: u32,
-    pace: Pace,
+    wait_policy: WaitPolicy,
     owns_process: bool,
     sleeper: ManuallyDrop<Sleeper>,
     membership: ManuallyDrop<Membership>,
@@ -102,7 +102,7 @@ impl<T: Transport> Shared<T> {
             self.engine.check_peers();
             self.note_lost_message();
         }
-        let next_check = (self.last_check + self.check_interval - now).max(LEAST_SLEEP);
+        let next_check = (self.last_check + self.check_interval - now).max(MIN_SLEEP);
         self.longest_sleep = next_report.map_or(next_check, |next_report| next_report.min(next_check));
     }
 }
@@ -128,7 +128,7 @@ impl<T: Transport + Send + 'static> Mpi<T> {
         // after the engine. The engine is only ever lent under a shorter lifetime.
         let lent =
             unsafe { slice::from_raw_parts_mut(memory.as_mut_ptr().cast::<MaybeUninit<u8>>(), memory.len()) };
-        let pace = Pace::new(settings.wait, membership.crowding);
+        let wait_policy = WaitPolicy::new(settings.wait, membership.crowding);
         let reporter = Reporter::new(settings, &membership, &transport);
         let mut engine =
             Engine::pretouched(lent, limits, job, transport, settings.pretouch).doing("start the engine")?;
@@ -136,8 +136,8 @@ impl<T: Transport + Send + 'static> Mpi<T> {
             steady::pretouch_code();
         }
         let clock = Clock::new(settings.wait);
-        engine.set_patience(pace.quick_polls() / 2);
-        pace.give_way().into_iter().for_each(|give_way| engine.set_give_way(give_way));
+        engine.set_spin_count(wait_policy.quick_polls() / 2);
+        wait_policy.yield_hook().into_iter().for_each(|yield_hook| engine.set_yield_hook(yield_hook));
         let shared = Shared {
             engine,
             waiters: Waiters::NONE,
@@ -155,8 +155,8 @@ impl<T: Transport + Send + 'static> Mpi<T> {
         };
         Ok(Self {
             shared: ManuallyDrop::new(Lock::new(shared)),
-            quick_polls: pace.quick_polls(),
-            pace,
+            quick_polls: wait_policy.quick_polls(),
+            wait_policy,
             owns_process: false,
             sleeper: ManuallyDrop::new(sleeper),
             membership: ManuallyDrop::new(membership),
@@ -205,13 +205,13 @@ impl<T: Transport + Send + 'static> Mpi<T> {
     /// launcher's own.
     pub fn abort(&self, status: i32, reason: Option<&str>) -> ! {
         if let Some(reason) = reason {
-            if self.membership.directory.is_some() && self.shared.lock().engine.has_lost_peers() {
+            if self.membership.kvs.is_some() && self.shared.lock().engine.has_lost_peers() {
                 ending::defer_to_first_failure();
             }
             crate::error::say(self.membership.rank, format_args!("{reason}"));
         }
-        if let Some(directory) = &self.membership.directory {
-            directory.abort(status, reason.is_some());
+        if let Some(kvs) = &self.membership.kvs {
+            kvs.abort(status, reason.is_some());
         }
         ending::exit_now(status)
     }
@@ -219,7 +219,7 @@ impl<T: Transport + Send + 'static> Mpi<T> {
     /// Has the launcher end the job, whose reason has been printed. The engine may be borrowed.
     #[doc(hidden)]
     pub fn abort_explained(&self, status: i32) {
-        self.membership.directory.iter().for_each(|directory| directory.abort(status, true));
+        self.membership.kvs.iter().for_each(|kvs| kvs.abort(status, true));
     }
 
     /// Ends this rank with no goodbye, as the death of its process would.
@@ -228,7 +228,7 @@ impl<T: Transport + Send + 'static> Mpi<T> {
     }
 
     pub(crate) fn shared_launcher(&self) -> Option<&Arc<Mutex<Launcher>>> {
-        self.membership.directory.as_ref()?.launcher.as_ref()
+        self.membership.kvs.as_ref()?.launcher.as_ref()
     }
 
     fn launcher<R>(&self, ask: impl FnOnce(&mut Launcher) -> R) -> Option<R> {
@@ -292,10 +292,10 @@ impl<T: Transport + Send + 'static> Mpi<T> {
         let mut shared = self.shared.lock();
         // SAFETY: `waiter` does not move, and is removed below; it aborts if it is dropped before that.
         unsafe { shared.waiters.add(&waiter) };
-        let (mut idle, mut has_news) = (Idle::default(), true);
+        let (mut idle, mut has_progressed) = (Idle::default(), true);
         loop {
             let Shared { engine, waiters, .. } = &mut *shared;
-            if has_news {
+            if has_progressed {
                 waiters.notify(engine, &self.sleeper, false);
             }
             if waiter.is_done() {
@@ -303,29 +303,29 @@ impl<T: Transport + Send + 'static> Mpi<T> {
             }
             if !waiters.claim_lead(&waiter) {
                 drop(shared);
-                waiter.wait_for_signal(&self.pace);
-                (shared, has_news) = (self.shared.lock(), false);
+                waiter.wait_for_signal(&self.wait_policy);
+                (shared, has_progressed) = (self.shared.lock(), false);
                 continue;
             }
-            has_news = shared.poll();
+            has_progressed = shared.poll();
             if shared.engine.has_work() {
                 // The reduction may itself wait, and then someone else must poll.
                 shared.waiters.give_up_lead(&waiter);
-                (shared, has_news) = (self.work(shared), true);
+                (shared, has_progressed) = (self.work(shared), true);
             }
-            if has_news {
+            if has_progressed {
                 idle = Idle::default();
                 shared.waiters.wake_event_loop();
             }
-            if !has_news || self.shared.is_contended() {
+            if !has_progressed || self.shared.is_contended() {
                 drop(shared);
-                let stays_awake = has_news || self.pace.linger(&mut idle);
+                let stays_awake = has_progressed || self.wait_policy.linger(&mut idle);
                 while self.shared.is_contended() {
                     thread::yield_now();
                 }
                 shared = self.shared.lock();
                 if !stays_awake && !waiter.is_done() {
-                    (shared, has_news) = (self.sleep(shared), true);
+                    (shared, has_progressed) = (self.sleep(shared), true);
                 }
             }
         }
@@ -398,7 +398,7 @@ unsafe impl<T: Transport + Send + 'static> Runtime for Mpi<T> {
         let is_looping = std::mem::replace(&mut shared.last_poll_was_idle, !active) && !active;
         // A poll can use up what a sleeping thread arranged to be woken by.
         self.release(self.work(shared), active);
-        if is_looping && self.pace.polling_should_yield() || self.shared.is_contended() {
+        if is_looping && self.wait_policy.polling_should_yield() || self.shared.is_contended() {
             thread::yield_now();
         }
         active

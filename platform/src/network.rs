@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use dunlin_backends::router::{Route, Router, Routes};
 use dunlin_core::transport::{
-    Flow, MemoryOf, Peer, Region, RemoteMemory, Sent, Sink, Ticket, Transfer, Transport, Wake,
+    Flow, MemoryOf, Peer, Region, RemoteKey, RemoteMemory, Sent, Sink, Transfer, Transport, Wake,
 };
 use dunlin_shm::Shm;
 use rustix::event::epoll;
 
-use crate::guests::{Beyond, Boundary, Guests, include};
+use crate::external_peers::{Beyond, Boundary, ExternalPeers, include};
 use crate::ports::Policy;
 use crate::remote::Remote;
 use crate::{Error, Settings};
@@ -80,7 +80,7 @@ impl Routes for Ways {
 /// Shared memory within a host, TCP beyond it, and either to the jobs that have joined this one.
 pub struct Network(Router<Shm, Beyond, Ways>, Reception);
 
-/// What it takes to have guests.
+/// What it takes to have external peers.
 struct Reception {
     job_size: u32,
     policy: Arc<Policy>,
@@ -104,26 +104,26 @@ impl Network {
     }
 
     /// `None` until the program first opens a port or meets another job.
-    pub(crate) fn guests(&mut self) -> Option<&mut Guests> {
+    pub(crate) fn external_peers(&mut self) -> Option<&mut ExternalPeers> {
         self.0.second_mut().as_mut()?.second_mut().as_mut()
     }
 
-    /// The guests' transport, which is made the first time.
-    pub(crate) fn expect_guests(&mut self) -> io::Result<&mut Guests> {
+    /// The external peers' transport, which is made the first time.
+    pub(crate) fn expect_external_peers(&mut self) -> io::Result<&mut ExternalPeers> {
         if let Some(shm) = self.0.first_mut() {
             shm.wake_by_descriptor(true)?;
         }
         let boundary = Boundary::new(self.1.job_size);
         match self.0.second_mut().get_or_insert_with(|| Beyond::new(None, None, boundary)).second_mut() {
-            Some(guests) => Ok(guests),
-            unmade => Ok(unmade.insert(Guests::new()?)),
+            Some(external_peers) => Ok(external_peers),
+            unmade => Ok(unmade.insert(ExternalPeers::new()?)),
         }
     }
 
     /// For a peer of another job, its transport and its number there.
-    pub(crate) fn guest(&mut self, peer: Peer) -> Option<(&mut Guests, Peer)> {
-        let guest = Peer(peer.0.checked_sub(self.1.job_size)?);
-        Some((self.guests()?, guest))
+    pub(crate) fn external_peer(&mut self, peer: Peer) -> Option<(&mut ExternalPeers, Peer)> {
+        let external_peer = Peer(peer.0.checked_sub(self.1.job_size)?);
+        Some((self.external_peers()?, external_peer))
     }
 
     /// The transport that reaches a peer, and the peer's number there.
@@ -134,17 +134,17 @@ impl Network {
         let beyond = self.0.second_mut().as_mut()?;
         match beyond.routes().route(peer) {
             Route::First(peer) => Some((beyond.first_mut().as_mut()?, peer)),
-            Route::Second(guest) => Some((beyond.second_mut().as_mut()?, guest)),
+            Route::Second(external_peer) => Some((beyond.second_mut().as_mut()?, external_peer)),
         }
     }
 
     /// The engine's peers that are of other jobs.
     pub(crate) fn added_peers(&mut self) -> Vec<Peer> {
         let first = self.1.job_size;
-        self.guests()
+        self.external_peers()
             .into_iter()
-            .flat_map(|guests| guests.added())
-            .map(|guest| Peer(first + guest.0))
+            .flat_map(|external_peers| external_peers.added())
+            .map(|external_peer| Peer(first + external_peer.0))
             .collect()
     }
 
@@ -156,16 +156,16 @@ impl Network {
 
     /// Whether anything outside the job could end a wait: an open port, a pending connect or a joined job.
     pub(crate) fn is_open_to_outside(&self) -> bool {
-        self.0.second().and_then(Beyond::second).is_some_and(Guests::are_expected)
+        self.0.second().and_then(Beyond::second).is_some_and(ExternalPeers::are_expected)
     }
 }
 
 /// Adds all that the transports know of an error's cause to a text that ends with it.
 pub(crate) fn elaborate(network: &mut Network, error: Error, mut text: String) -> String {
     let Error::PeerLost { peer, .. } = error else { return text };
-    let cause = match network.guest(peer) {
-        Some((guests, guest)) => {
-            let (process, cause) = guests.explain_loss(guest).unzip();
+    let cause = match network.external_peer(peer) {
+        Some((external_peers, external_peer)) => {
+            let (process, cause) = external_peers.explain_loss(external_peer).unzip();
             if let Some(process) = process {
                 text = text.replacen("of another job", &format!("(process {process}) of another job"), 1);
             }
@@ -198,18 +198,18 @@ impl Transport for Network {
     }
 
     #[inline(always)]
-    fn receive_direct(&mut self, peer: Peer, patience: u32, take: impl FnMut(&[u8]) -> Option<Flow>) {
-        self.0.receive_direct(peer, patience, take);
+    fn receive_direct(&mut self, peer: Peer, spin_count: u32, take: impl FnMut(&[u8]) -> Option<Flow>) {
+        self.0.receive_direct(peer, spin_count, take);
     }
 
     #[inline]
-    fn piece_limit(&self, peer: Peer, bytes: u64) -> usize {
-        self.0.piece_limit(peer, bytes)
+    fn fragment_limit(&self, peer: Peer, bytes: u64) -> usize {
+        self.0.fragment_limit(peer, bytes)
     }
 
     #[inline]
-    fn send_piece(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
-        self.0.send_piece(peer, len, fill)
+    fn send_fragment(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
+        self.0.send_fragment(peer, len, fill)
     }
 
     #[inline]
@@ -239,21 +239,21 @@ impl Transport for Network {
 }
 
 // SAFETY: a peer's regions go to the transport that its fixed route names, and the routers pass on that
-// transport's reports under the inverse of that route. No other speaks of that peer: the job's TCP has no card for
-// a neighbour, so it takes no call from one.
+// transport's reports under the inverse of that route. No other speaks of that peer: the job's TCP has no
+// address for a neighbour, so it takes no call from one.
 #[allow(unsafe_code)]
 unsafe impl RemoteMemory for Network {
-    fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {
-        self.memory_for(peer).and_then(|(memory, peer)| memory.offer(peer, source))
+    fn register(&mut self, peer: Peer, source: Region) -> Option<RemoteKey> {
+        self.memory_for(peer).and_then(|(memory, peer)| memory.register(peer, source))
     }
 
-    fn withdraw(&mut self, peer: Peer, ticket: Ticket) {
+    fn deregister(&mut self, peer: Peer, remote_key: RemoteKey) {
         if let Some((memory, peer)) = self.memory_for(peer) {
-            memory.withdraw(peer, ticket);
+            memory.deregister(peer, remote_key);
         }
     }
 
-    fn fetch(&mut self, peer: Peer, ticket: Ticket, target: Region, transfer: Transfer) -> bool {
-        self.memory_for(peer).is_some_and(|(memory, peer)| memory.fetch(peer, ticket, target, transfer))
+    fn get(&mut self, peer: Peer, remote_key: RemoteKey, target: Region, transfer: Transfer) -> bool {
+        self.memory_for(peer).is_some_and(|(memory, peer)| memory.get(peer, remote_key, target, transfer))
     }
 }

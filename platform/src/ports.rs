@@ -1,15 +1,15 @@
 //! Jobs that join each other.
 //!
 //! The roots of two groups find each other, through a [`Port`] as a rule, and so get a `line`. Over that the
-//! groups hold a `meeting`, which links every member of one to every member of the other.
+//! groups hold a `join`, which links every member of one to every member of the other.
 
 mod deadline;
 mod error;
 mod handover;
 mod invitation;
+mod join;
 mod line;
 mod lobby;
-mod meeting;
 mod name;
 mod parting;
 mod port;
@@ -25,12 +25,12 @@ use std::time::{Duration, Instant};
 pub(crate) use self::deadline::Deadline;
 pub use self::error::PortError;
 pub(crate) use self::invitation::Invitation;
+use self::join::{Join, Purpose, Role};
 use self::line::Line;
 pub use self::lobby::Lobby;
-use self::meeting::{Meeting, Purpose, Role};
 pub use self::port::Port;
 pub(crate) use self::waiting::bridge_on_any;
-use self::waiting::{Manner, to_end};
+use self::waiting::{WaitMode, to_end};
 use crate::{Communicator, Mpi, Rank, Settings, Tag, TcpOptions, TransportChoice};
 
 /// The settings that meetings go by.
@@ -66,7 +66,7 @@ impl Policy {
 }
 
 fn draw<const N: usize>() -> Result<[u8; N], PortError> {
-    crate::join::random().map_err(|error| PortError::System(error.to_string()))
+    crate::bootstrap::random().map_err(|error| PortError::System(error.to_string()))
 }
 
 /// `None` if it is too far off to tell from never.
@@ -97,7 +97,7 @@ impl Mpi {
     }
 
     fn open_port_for(&self, is_one_host: bool) -> Result<Port, PortError> {
-        let token = self.with_guests(|guests| guests.ports.clone())?;
+        let token = self.with_external_peers(|external_peers| external_peers.ports.clone())?;
         Port::open(&self.policy().tcp_for(is_one_host), token)
     }
 
@@ -111,9 +111,9 @@ impl Mpi {
         port: Option<&Port>,
         timeout: Option<Duration>,
     ) -> Result<Communicator<'m>, PortError> {
-        let (manner, deadline) = (Manner::blocking(self).minding(comm), deadline_after(timeout));
-        let meeting = Meeting::new(manner, comm, root, Role::Accepts, Purpose::Intercommunicator)?;
-        Ok(to_end(meeting.hold(Port::answer(port, manner, deadline)))?.link)
+        let (mode, deadline) = (WaitMode::blocking(self).minding(comm), deadline_after(timeout));
+        let join = Join::new(mode, comm, root, Role::Accepts, Purpose::Intercommunicator)?;
+        Ok(to_end(join.hold(Port::answer(port, mode, deadline)))?.link)
     }
 
     /// Waits until the port with this name accepts, and returns an intercommunicator with its group.
@@ -126,18 +126,18 @@ impl Mpi {
         port: &str,
         timeout: Option<Duration>,
     ) -> Result<Communicator<'m>, PortError> {
-        let manner = Manner::blocking(self).minding(comm);
-        let meeting = Meeting::new(manner, comm, root, Role::Connects, Purpose::Intercommunicator)?;
-        Ok(to_end(meeting.hold(port::call(manner, port, timeout)))?.link)
+        let mode = WaitMode::blocking(self).minding(comm);
+        let join = Join::new(mode, comm, root, Role::Connects, Purpose::Intercommunicator)?;
+        Ok(to_end(join.hold(port::call(mode, port, timeout)))?.link)
     }
 
     /// An intercommunicator with the process at the other end of a connected stream socket, which makes the
     /// same call. Nothing else may be in flight on the socket, and nothing is when this returns.
     pub fn connect_over(&self, socket: BorrowedFd<'_>) -> Result<Communicator<'_>, PortError> {
-        let (line, alone) = (Line::over_socket(socket, Manner::blocking(self))?, self.self_comm());
-        let meeting =
-            Meeting::new(Manner::blocking(self), &alone, Rank(0), Role::Equal, Purpose::Intercommunicator)?;
-        Ok(to_end(meeting.hold(async { Ok(line) }))?.link)
+        let (line, alone) = (Line::over_socket(socket, WaitMode::blocking(self))?, self.self_comm());
+        let join =
+            Join::new(WaitMode::blocking(self), &alone, Rank(0), Role::Equal, Purpose::Intercommunicator)?;
+        Ok(to_end(join.hold(async { Ok(line) }))?.link)
     }
 
     /// [`Communicator::bridge`] for groups that span jobs, with an error that says more.
@@ -148,11 +148,11 @@ impl Mpi {
         leader: Rank,
         (over, far_leader, tag): (crate::raw::CommId, Rank, Tag),
     ) -> Result<Communicator<'m>, PortError> {
-        let meeting =
-            Meeting::new(Manner::blocking(self), comm, leader, Role::Equal, Purpose::Intercommunicator)?;
+        let join =
+            Join::new(WaitMode::blocking(self), comm, leader, Role::Equal, Purpose::Intercommunicator)?;
         let pair =
             async { Ok(Line::Pair(self.make_comm(|engine| engine.pair_over(over, far_leader, tag))?)) };
-        Ok(to_end(meeting.hold(pair))?.link)
+        Ok(to_end(join.hold(pair))?.link)
     }
 
     /// The lowest rank of `comm` on this process's host, whichever jobs the ranks are of.

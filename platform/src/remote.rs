@@ -5,9 +5,9 @@ mod rdma;
 use std::io;
 
 use dunlin_core::transport::{
-    MemoryOf, Peer, Region, RemoteMemory, Sent, Sink, Ticket, Transfer, Transport, Wake,
+    MemoryOf, Peer, Region, RemoteKey, RemoteMemory, Sent, Sink, Transfer, Transport, Wake,
 };
-use dunlin_uring_tcp::{Card, Identity, Tcp};
+use dunlin_uring_tcp::{Address, Identity, Tcp};
 use dunlin_verbs::Plain;
 
 pub(crate) use self::rdma::Rdma;
@@ -56,7 +56,7 @@ impl Remote {
     }
 
     /// See [`Tcp::listen_also`].
-    pub fn listen_also(&mut self, options: &TcpOptions) -> io::Result<Card> {
+    pub fn listen_also(&mut self, options: &TcpOptions) -> io::Result<Address> {
         either!(self, |transport| transport.channel_mut().listen_also(options))
     }
 
@@ -71,9 +71,18 @@ impl Remote {
     }
 
     /// See [`Tcp::add_peer`].
-    pub fn add_peer(&mut self, peer: Peer, identity: Identity, card: Card, meeting: u64) -> io::Result<()> {
+    pub fn add_peer(
+        &mut self,
+        peer: Peer,
+        identity: Identity,
+        address: Address,
+        meeting: u64,
+    ) -> io::Result<()> {
         either!(self, |transport| {
-            transport.channel_mut().add_peer(peer, identity, card, meeting).map(|()| transport.forget(peer))
+            transport
+                .channel_mut()
+                .add_peer(peer, identity, address, meeting)
+                .map(|()| transport.forget(peer))
         })
     }
 
@@ -103,8 +112,8 @@ impl Transport for Remote {
     }
 
     #[inline]
-    fn piece_limit(&self, peer: Peer, bytes: u64) -> usize {
-        either!(self, |transport| transport.piece_limit(peer, bytes))
+    fn fragment_limit(&self, peer: Peer, bytes: u64) -> usize {
+        either!(self, |transport| transport.fragment_limit(peer, bytes))
     }
 
     fn remote_memory(&mut self) -> Option<MemoryOf<'_, Self>> {
@@ -131,15 +140,15 @@ impl Transport for Remote {
 // SAFETY: every call goes to the one transport inside, whose reports reach the sink unchanged.
 #[allow(unsafe_code)]
 unsafe impl RemoteMemory for Remote {
-    fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {
-        either!(self, |transport| transport.offer(peer, source))
+    fn register(&mut self, peer: Peer, source: Region) -> Option<RemoteKey> {
+        either!(self, |transport| transport.register(peer, source))
     }
 
-    fn withdraw(&mut self, peer: Peer, ticket: Ticket) {
-        either!(self, |transport| transport.withdraw(peer, ticket));
+    fn deregister(&mut self, peer: Peer, remote_key: RemoteKey) {
+        either!(self, |transport| transport.deregister(peer, remote_key));
     }
 
-    fn fetch(&mut self, peer: Peer, ticket: Ticket, target: Region, transfer: Transfer) -> bool {
-        either!(self, |transport| transport.fetch(peer, ticket, target, transfer))
+    fn get(&mut self, peer: Peer, remote_key: RemoteKey, target: Region, transfer: Transfer) -> bool {
+        either!(self, |transport| transport.get(peer, remote_key, target, transfer))
     }
 }

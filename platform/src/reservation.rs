@@ -6,7 +6,7 @@ use rustix::process::{Resource, getrlimit};
 use crate::{InitError, Limits};
 
 /// Where the kernel counts address space as if it were memory, a rank starts from this much.
-const MOST_WHEN_COUNTED: u64 = 512 << 20;
+const MAX_WHEN_COUNTED: u64 = 512 << 20;
 
 /// Reserves the largest pools that fit, up to `wanted`.
 pub fn reserve(wanted: Limits) -> Result<(MmapMut, Limits), InitError> {
@@ -15,7 +15,7 @@ pub fn reserve(wanted: Limits) -> Result<(MmapMut, Limits), InitError> {
     let shares =
         [Resource::As, Resource::Data].map(|resource| getrlimit(resource).current.map(|limit| limit / 4));
     let room =
-        shares.into_iter().flatten().chain(is_counted.then_some(MOST_WHEN_COUNTED)).min().unwrap_or(u64::MAX);
+        shares.into_iter().flatten().chain(is_counted.then_some(MAX_WHEN_COUNTED)).min().unwrap_or(u64::MAX);
     let mut limits = wanted;
     loop {
         let smaller = halved(limits);

@@ -12,7 +12,7 @@ use std::time::Duration;
 use crate::{InitError, Limits, TcpOptions, VerbsOptions};
 
 /// The most entries that a pool of the engine can have.
-const MOST_ENTRIES: usize = (1 << 23) - 1;
+const MAX_ENTRIES: usize = (1 << 23) - 1;
 const SIZES: RangeInclusive<usize> = 64 << 10..=512 << 20;
 
 /// Variables that the compiler wrappers and `mpirun` read.
@@ -141,7 +141,7 @@ pub struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         let limits = Limits::SMALL
-            .with_requests(MOST_ENTRIES)
+            .with_requests(MAX_ENTRIES)
             .with_envelopes(1 << 22)
             .with_budget(64 << 20)
             .with_peers(1 << 16)

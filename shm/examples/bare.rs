@@ -10,7 +10,8 @@ use std::time::Instant;
 use std::{env, io};
 
 use dunlin_core::transport::{
-    Flow, Loss, Moved, PIECE_HEADER, Peer, Region, RemoteMemory, Sent, Sink, Ticket, Transfer, Transport,
+    FRAGMENT_HEADER, Flow, Loss, Moved, Peer, Region, RemoteKey, RemoteMemory, Sent, Sink, Transfer,
+    Transport,
 };
 use dunlin_shm::{Options, Segment, Shm};
 
@@ -32,7 +33,7 @@ struct Arrivals {
     buffer: Vec<u8>,
     filled: usize,
     wanted: usize,
-    tickets: Vec<Ticket>,
+    remote_keys: Vec<RemoteKey>,
     grants: usize,
     dones: usize,
     moved: usize,
@@ -53,8 +54,8 @@ impl Sink for Arrivals {
         let word = |at: usize| u64::from_ne_bytes(frame[at..at + 8].try_into().unwrap());
         match frame[0] {
             EAGER => return self.append(&frame[HEADER..]),
-            PIECE => return self.append(&frame[PIECE_HEADER..]),
-            ANNOUNCE => self.tickets.push(Ticket([word(HEADER), word(HEADER + 8)])),
+            PIECE => return self.append(&frame[FRAGMENT_HEADER..]),
+            ANNOUNCE => self.remote_keys.push(RemoteKey([word(HEADER), word(HEADER + 8)])),
             GRANT => self.grants += 1,
             _ => self.dones += 1,
         }
@@ -94,7 +95,7 @@ struct Rank {
     shm: Shm,
     peer: Peer,
     arrivals: Arrivals,
-    offers: Vec<Ticket>,
+    registrations: Vec<RemoteKey>,
 }
 
 impl Rank {
@@ -107,14 +108,14 @@ impl Rank {
 
     #[inline(always)]
     fn send_data(&mut self, kind: u8, start: usize, len: usize) {
-        let header = if kind == PIECE { PIECE_HEADER } else { HEADER };
+        let header = if kind == PIECE { FRAGMENT_HEADER } else { HEADER };
         loop {
             let fill = |frame: &mut [u8]| {
                 frame[0] = kind;
                 frame[header..].copy_from_slice(&self.arrivals.buffer[start..start + len]);
             };
             let sent = match kind {
-                PIECE => self.shm.send_piece(self.peer, header + len, fill),
+                PIECE => self.shm.send_fragment(self.peer, header + len, fill),
                 _ => self.shm.send(self.peer, header + len, fill),
             };
             if sent != Sent::Full {
@@ -124,7 +125,7 @@ impl Rank {
         }
     }
 
-    fn signal(&mut self, kind: u8, Ticket(words): Ticket) {
+    fn signal(&mut self, kind: u8, RemoteKey(words): RemoteKey) {
         let fill = |frame: &mut [u8]| {
             frame[0] = kind;
             frame[HEADER..].copy_from_slice(words.map(u64::to_ne_bytes).as_flattened());
@@ -155,12 +156,12 @@ impl Rank {
         for index in source..source + window {
             match way {
                 Way::Eager => self.send_data(EAGER, self.start() + index * size, size),
-                Way::Pieces => self.signal(ANNOUNCE, Ticket([0; 2])),
+                Way::Pieces => self.signal(ANNOUNCE, RemoteKey([0; 2])),
                 Way::Copy => {
                     let source = self.region(index, size);
-                    let ticket = self.shm.offer(self.peer, source).expect("too short to be offered");
-                    self.offers.push(ticket);
-                    self.signal(ANNOUNCE, ticket);
+                    let remote_key = self.shm.register(self.peer, source).expect("too short to be offered");
+                    self.registrations.push(remote_key);
+                    self.signal(ANNOUNCE, remote_key);
                 }
             }
         }
@@ -169,21 +170,21 @@ impl Rank {
     fn accept(&mut self, Case { way, size, window, .. }: Case) {
         self.arrivals.wanted = self.start() + size * window;
         for index in (0..window).take_while(|_| way != Way::Eager) {
-            while self.arrivals.tickets.is_empty() {
+            while self.arrivals.remote_keys.is_empty() {
                 self.poll();
             }
-            let (ticket, target) = (self.arrivals.tickets.remove(0), self.region(index, size));
+            let (remote_key, target) = (self.arrivals.remote_keys.remove(0), self.region(index, size));
             match way {
-                Way::Copy => assert!(self.shm.fetch(self.peer, ticket, target, Transfer(0))),
-                _ => self.signal(GRANT, ticket),
+                Way::Copy => assert!(self.shm.get(self.peer, remote_key, target, Transfer(0))),
+                _ => self.signal(GRANT, remote_key),
             }
         }
     }
 
-    fn send_pieces(&mut self, Case { way, size, window, source }: Case) {
+    fn send_fragments(&mut self, Case { way, size, window, source }: Case) {
         for index in (source..source + window).take_while(|_| way == Way::Pieces) {
             self.take(|arrivals| &mut arrivals.grants);
-            let piece = self.shm.piece_limit(self.peer, size as u64) - PIECE_HEADER;
+            let piece = self.shm.fragment_limit(self.peer, size as u64) - FRAGMENT_HEADER;
             for offset in (0..size).step_by(piece) {
                 self.send_data(PIECE, self.start() + index * size + offset, piece.min(size - offset));
             }
@@ -193,7 +194,7 @@ impl Rank {
     fn finish_receiving(&mut self, Case { way, window, .. }: Case) {
         for _ in (0..window).take_while(|_| way == Way::Copy) {
             self.take(|arrivals| &mut arrivals.moved);
-            self.signal(DONE, Ticket([0; 2]));
+            self.signal(DONE, RemoteKey([0; 2]));
         }
         while way != Way::Copy && self.arrivals.filled < self.arrivals.wanted {
             self.poll();
@@ -202,9 +203,9 @@ impl Rank {
     }
 
     fn finish_sending(&mut self) {
-        (0..self.offers.len()).for_each(|_| self.take(|arrivals| &mut arrivals.dones));
-        while let Some(ticket) = self.offers.pop() {
-            self.shm.withdraw(self.peer, ticket);
+        (0..self.registrations.len()).for_each(|_| self.take(|arrivals| &mut arrivals.dones));
+        while let Some(remote_key) = self.registrations.pop() {
+            self.shm.deregister(self.peer, remote_key);
         }
     }
 
@@ -213,7 +214,7 @@ impl Rank {
     fn step(&mut self, case: Case, sends: bool, receives: bool) {
         sends.then(|| self.announce(case));
         receives.then(|| self.accept(case));
-        sends.then(|| self.send_pieces(case));
+        sends.then(|| self.send_fragments(case));
         receives.then(|| self.finish_receiving(case));
         sends.then(|| self.finish_sending());
     }
@@ -227,7 +228,7 @@ impl Rank {
         match (case.window, first) {
             (1, _) => self.step(case, !first, first),
             (_, true) => self.take(|arrivals| &mut arrivals.dones),
-            (_, false) => self.signal(DONE, Ticket([0; 2])),
+            (_, false) => self.signal(DONE, RemoteKey([0; 2])),
         }
     }
 
@@ -248,7 +249,7 @@ impl Rank {
         };
         self.arrivals.buffer = vec![1; size * (source + window) + 4096];
         self.arrivals.filled = self.start();
-        self.signal(DONE, Ticket([0; 2]));
+        self.signal(DONE, RemoteKey([0; 2]));
         self.take(|arrivals| &mut arrivals.dones);
         let rounds = ((100 << 20) / ((size + 512) * messages)).max(3);
         let mut samples = [0; 9].map(|_| {
@@ -276,7 +277,8 @@ fn main() -> io::Result<()> {
     };
     let index = u32::from(child.is_none());
     let shm = Shm::attach(segment, index, Options::default())?;
-    let mut rank = Rank { shm, peer: Peer(1 - index), arrivals: Arrivals::default(), offers: Vec::new() };
+    let mut rank =
+        Rank { shm, peer: Peer(1 - index), arrivals: Arrivals::default(), registrations: Vec::new() };
     for case in &cases {
         let (name, size) = case.split_once(':').expect("a case is NAME:BYTES");
         let size: usize = size.parse().expect("a case is NAME:BYTES");

@@ -253,12 +253,12 @@ impl<H: Host> Transport for Endpoint<'_, H> {
     }
 
     #[cfg_attr(unix, inline(always))]
-    fn receive_direct(&mut self, peer: Peer, patience: u32, take: impl FnMut(&[u8]) -> Option<Flow>) {
-        self.watch_ring(peer, patience, take);
+    fn receive_direct(&mut self, peer: Peer, spin_count: u32, take: impl FnMut(&[u8]) -> Option<Flow>) {
+        self.watch_ring(peer, spin_count, take);
     }
 
     #[inline]
-    fn send_piece(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
+    fn send_fragment(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
         self.send_in_bulk(peer, len, fill)
     }
 

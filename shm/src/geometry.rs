@@ -136,7 +136,7 @@ impl Geometry {
     }
 
     pub(crate) const fn chunk_bytes(&self) -> usize {
-        if self.frame_bytes() < MOST_CHUNK_BYTES { self.frame_bytes() } else { MOST_CHUNK_BYTES }
+        if self.frame_bytes() < MAX_CHUNK_BYTES { self.frame_bytes() } else { MAX_CHUNK_BYTES }
     }
 
     pub(crate) const fn bulk_bytes(&self) -> usize {
@@ -154,7 +154,7 @@ impl Geometry {
 pub(crate) const VERSION: u32 = u32::from_be_bytes(*b"Dun\x02");
 
 /// Pieces are best at this length, and lying end to end, so that the processor reads on into the next.
-const MOST_CHUNK_BYTES: usize = (16 << 10) + LINE;
+const MAX_CHUNK_BYTES: usize = (16 << 10) + LINE;
 
 pub(crate) const HEADER_BYTES: usize = 2 * LINE;
 

@@ -5,7 +5,8 @@ use std::io;
 use std::os::fd::AsRawFd;
 
 use dunlin_core::transport::{
-    Flow, MemoryOf, PIECE_HEADER, Peer, Region, RemoteMemory, Sent, Sink, Ticket, Transfer, Transport, Wake,
+    FRAGMENT_HEADER, Flow, MemoryOf, Peer, Region, RemoteKey, RemoteMemory, Sent, Sink, Transfer, Transport,
+    Wake,
 };
 
 use crate::control::Bell;
@@ -20,7 +21,7 @@ mod copy;
 mod doorbell;
 mod habit;
 mod identity;
-mod offer;
+mod registration;
 #[allow(unsafe_code)]
 mod segment;
 #[allow(unsafe_code)]
@@ -33,7 +34,7 @@ pub use segment::Segment;
 
 /// A rank that shares its core has little idle time in which to make ready for its next frame.
 #[cfg(target_arch = "x86_64")]
-const MOST_PREPARED_CROWDED: usize = 2 << 10;
+const MAX_PREPARED_CROWDED: usize = 2 << 10;
 
 /// How long a rank only naps after it has told its senders to fence. One of them may just have skipped a
 /// fence, and this is far longer than a store takes to be seen.
@@ -104,7 +105,7 @@ impl Host for Linux {
     #[cfg(target_arch = "x86_64")]
     #[inline]
     fn prepares(&mut self, peer: Peer, len: usize) -> bool {
-        self.bypass.as_mut().map_or(len <= MOST_PREPARED_CROWDED, |bypass| bypass.prepares(peer, len))
+        self.bypass.as_mut().map_or(len <= MAX_PREPARED_CROWDED, |bypass| bypass.prepares(peer, len))
     }
 
     fn wake(&self, peer: Peer, bell: Bell, how: u32) {
@@ -227,8 +228,8 @@ impl Transport for Shm {
     }
 
     #[inline(always)]
-    fn receive_direct(&mut self, peer: Peer, patience: u32, take: impl FnMut(&[u8]) -> Option<Flow>) {
-        self.endpoint.receive_direct(peer, patience, take);
+    fn receive_direct(&mut self, peer: Peer, spin_count: u32, take: impl FnMut(&[u8]) -> Option<Flow>) {
+        self.endpoint.receive_direct(peer, spin_count, take);
     }
 
     #[inline(always)]
@@ -245,14 +246,14 @@ impl Transport for Shm {
 
     /// The receiver starts only when the first piece is whole, so a short message goes in equal halves.
     #[inline]
-    fn piece_limit(&self, _peer: Peer, bytes: u64) -> usize {
-        PIECE_HEADER + (bytes.div_ceil(2).clamp(8 << 10, 16 << 10) as usize).next_multiple_of(LINE)
+    fn fragment_limit(&self, _peer: Peer, bytes: u64) -> usize {
+        FRAGMENT_HEADER + (bytes.div_ceil(2).clamp(8 << 10, 16 << 10) as usize).next_multiple_of(LINE)
     }
 
     #[inline]
-    fn send_piece(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
+    fn send_fragment(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
         self.endpoint.host.copier.habits.note_match();
-        self.endpoint.send_piece(peer, len, fill)
+        self.endpoint.send_fragment(peer, len, fill)
     }
 
     #[inline]
@@ -301,27 +302,27 @@ impl Transport for Shm {
 // SAFETY: our own copies end within the call that makes them. A peer copies only a part that it has taken
 // from the move's record, which shows that until the copy has ended. The copier reports a move only when the
 // record shows no such part and has none left to give. To give a region up in any other way, it stops the
-// record and then waits until it shows none, or the peer is gone. It does that in `withdraw`, in `Host::lost`
+// record and then waits until it shows none, or the peer is gone. It does that in `deregister`, in `Host::lost`
 // before the endpoint reports a loss of any kind, and in `Host::departing`, which the endpoint's drop calls.
-// No region is accepted after either. An offered region is only the source of copies. Peers copy by the id of
+// No region is accepted after either. A registered region is only the source of copies. Peers copy by the id of
 // the process that attached, so a forked child accepts no region either.
 #[allow(unsafe_code)]
 unsafe impl RemoteMemory for Shm {
-    fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {
+    fn register(&mut self, peer: Peer, source: Region) -> Option<RemoteKey> {
         let open = self.endpoint.is_open(peer);
         let Linux { neighbours, copier, .. } = &mut self.endpoint.host;
         (open && neighbours.may_copy_with(peer) && !neighbours.is_forked())
-            .then(|| copier.offer(peer, source))?
+            .then(|| copier.register(peer, source))?
     }
 
-    fn withdraw(&mut self, peer: Peer, ticket: Ticket) {
+    fn deregister(&mut self, peer: Peer, remote_key: RemoteKey) {
         let Linux { neighbours, copier, .. } = &mut self.endpoint.host;
-        copier.withdraw(peer, ticket, neighbours);
+        copier.deregister(peer, remote_key, neighbours);
     }
 
-    fn fetch(&mut self, peer: Peer, ticket: Ticket, target: Region, transfer: Transfer) -> bool {
+    fn get(&mut self, peer: Peer, remote_key: RemoteKey, target: Region, transfer: Transfer) -> bool {
         let open = self.endpoint.is_open(peer);
         let Linux { neighbours, copier, doorbell, .. } = &mut self.endpoint.host;
-        open && !neighbours.is_forked() && copier.fetch(peer, ticket, target, transfer, doorbell)
+        open && !neighbours.is_forked() && copier.get(peer, remote_key, target, transfer, doorbell)
     }
 }

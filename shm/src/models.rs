@@ -99,7 +99,7 @@ impl Rank {
             self.until(|rank| {
                 let sent = match len {
                     SHORT => rank.endpoint.send(Peer(0), len, fill),
-                    _ => rank.endpoint.send_piece(Peer(0), len, fill),
+                    _ => rank.endpoint.send_fragment(Peer(0), len, fill),
                 };
                 sent == Sent::Gone || rank.log.lost.is_some()
             });

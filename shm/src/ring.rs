@@ -13,7 +13,7 @@ use crate::slot::{Place, long_frame};
 const PREFETCH_BYTES: usize = 512;
 
 /// A reader watches the room for a frame of up to so many bytes beside its slot, if the last one was like it.
-const MOST_WATCHED_BYTES: u32 = 2 * LINE as u32;
+const MAX_WATCHED_BYTES: u32 = 2 * LINE as u32;
 
 /// How far ahead slots are fetched. A message takes too many instructions for the processor to see the
 /// next one's cache miss coming. A writer that goes further ahead loses the lines again to the reader's
@@ -170,7 +170,7 @@ impl RingReader {
     /// Whether the last frame was only just too long for its slot.
     #[cfg_attr(unix, inline(always))]
     pub fn expects_frame(&self) -> bool {
-        self.last_long.0 == self.slots && self.last_long.1 <= MOST_WATCHED_BYTES
+        self.last_long.0 == self.slots && self.last_long.1 <= MAX_WATCHED_BYTES
     }
 
     /// [`await_slot`](Self::await_slot) for another such frame, whose lines then come with the slot's instead

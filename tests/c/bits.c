@@ -4,7 +4,7 @@
 
 /* The sizes in bytes above which a reduction changes its algorithm, or takes one more segment. */
 static const long THRESHOLDS[] = {8 * KIB, 64 * KIB, 256 * KIB};
-enum { MOST_RANKS = 32, PERIOD = 1021, LONGEST = 600 * KIB };
+enum { MAX_RANKS = 32, PERIOD = 1021, LONGEST = 600 * KIB };
 static uint64_t digest;
 
 /* Of very different magnitudes, so that another order rounds differently. */
@@ -19,7 +19,7 @@ static double term(int member, int index) {
         static Float mine[LONGEST / sizeof(Float)], sums[COUNT(mine)], expected[COUNT(mine)];     \
         int nodes = 1 << (31 - __builtin_clz(members)), pairs = members - nodes;                  \
         for (int i = 0; i < PERIOD; i++) {                                                        \
-            Float part[MOST_RANKS];                                                               \
+            Float part[MAX_RANKS];                                                               \
             for (int n = 0; n < nodes; n++)                                                       \
                 part[n] = n < pairs ? (Float)term(2 * n, i) + (Float)term(2 * n + 1, i)           \
                                     : (Float)term(n + pairs, i);                                  \
@@ -61,7 +61,7 @@ CHECK_SUMS(double, MPI_DOUBLE)
 
 int main(int argc, char **argv) {
     join(MPI_THREAD_SINGLE);
-    CHECK(size <= MOST_RANKS);
+    CHECK(size <= MAX_RANKS);
     for (int members = size; members >= (argc > 1 ? atoi(argv[1]) : size); members--) {
         MPI_Comm comm = WORLD;
         if (members < size) MPI_Comm_split(WORLD, rank < members ? 0 : MPI_UNDEFINED, 0, &comm);

@@ -4,7 +4,7 @@
 
 #include "test.h"
 
-enum { ROUNDS = 240, MOST_RANKS = 8, WINDOW = 12, LONG = 700 };
+enum { ROUNDS = 240, MAX_RANKS = 8, WINDOW = 12, LONG = 700 };
 static const MPI_Comm world = MPI_COMM_WORLD;
 static int rank, size;
 
@@ -13,7 +13,7 @@ static void be_late(int round, int call) {
 }
 
 static void collectives(int round) {
-    static int out[MOST_RANKS * LONG], in[MOST_RANKS * LONG];
+    static int out[MAX_RANKS * LONG], in[MAX_RANKS * LONG];
     int count = (int[]){1, 0, 9, LONG, 2}[round % 5], root = round % size;
     for (int i = 0; i < size * count; i++) out[i] = round + rank + 100 * i;
     be_late(round, 0);
@@ -71,7 +71,7 @@ int main(void) {
     MPI_Comm_set_errhandler(world, MPI_ERRORS_RETURN);
     MPI_Comm_rank(world, &rank);
     MPI_Comm_size(world, &size);
-    CHECK(size <= MOST_RANKS);
+    CHECK(size <= MAX_RANKS);
     for (int round = 0; round < ROUNDS; round++) collectives(round), window(round);
     return MPI_Finalize();
 }

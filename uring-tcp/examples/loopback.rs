@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use dunlin_core::transport::{
-    Flow, Loss, Moved, Peer, Region, RemoteMemory, Sent, Sink, Ticket, Transfer, Transport,
+    Flow, Loss, Moved, Peer, Region, RemoteKey, RemoteMemory, Sent, Sink, Transfer, Transport,
 };
 use dunlin_uring_tcp::{Identity, Membership, Options, Tcp};
 
@@ -59,7 +59,7 @@ const DONE: u8 = 2;
 
 #[derive(Default)]
 struct Arrivals {
-    tickets: Vec<Ticket>,
+    remote_keys: Vec<RemoteKey>,
     /// Eager messages that came before their receive.
     unexpected: Vec<u8>,
     moved: usize,
@@ -79,7 +79,7 @@ impl Sink for Posted<'_> {
             },
             ANNOUNCE => {
                 let word = |at: usize| u64::from_ne_bytes(body[at..][..8].try_into().expect("eight bytes"));
-                self.0.tickets.push(Ticket([word(0), word(8)]));
+                self.0.remote_keys.push(RemoteKey([word(0), word(8)]));
             }
             _ => self.0.done += 1,
         }
@@ -134,19 +134,19 @@ impl End {
 
 impl Messenger for End {
     fn send(&mut self, buffer: &mut [u8], len: usize) {
-        let mut tickets = Vec::new();
+        let mut remote_keys = Vec::new();
         for message in buffer.chunks_mut(len) {
             if HEADER_LEN + len <= self.tcp.frame_limit(self.peer) {
                 self.post(EAGER, message);
             } else {
-                let ticket = self.tcp.offer(self.peer, lend(message)).expect("an offer");
-                self.post(ANNOUNCE, ticket.0.map(u64::to_ne_bytes).as_flattened());
-                tickets.push(ticket);
+                let remote_key = self.tcp.register(self.peer, lend(message)).expect("an offer");
+                self.post(ANNOUNCE, remote_key.0.map(u64::to_ne_bytes).as_flattened());
+                remote_keys.push(remote_key);
             }
         }
-        self.wait(|arrivals| !arrivals.undrained && arrivals.done == tickets.len());
+        self.wait(|arrivals| !arrivals.undrained && arrivals.done == remote_keys.len());
         self.arrivals.done = 0;
-        tickets.into_iter().for_each(|ticket| self.tcp.withdraw(self.peer, ticket));
+        remote_keys.into_iter().for_each(|remote_key| self.tcp.deregister(self.peer, remote_key));
     }
 
     fn receive(&mut self, buffer: &mut [u8], len: usize) {
@@ -160,8 +160,8 @@ impl Messenger for End {
             return;
         }
         for message in buffer.chunks_mut(len) {
-            self.wait(|arrivals| !arrivals.tickets.is_empty());
-            assert!(self.tcp.fetch(self.peer, self.arrivals.tickets.remove(0), lend(message), Transfer(0)));
+            self.wait(|arrivals| !arrivals.remote_keys.is_empty());
+            assert!(self.tcp.get(self.peer, self.arrivals.remote_keys.remove(0), lend(message), Transfer(0)));
         }
         for count in 1..=buffer.len() / len {
             self.wait(|arrivals| arrivals.moved >= count);
@@ -204,11 +204,11 @@ fn main() -> io::Result<()> {
     options.loopback_only = true;
     options.driver = env::args().nth(1).as_deref().unwrap_or("auto").parse()?;
     let listening = [(0, Tcp::listen(&options)?), (1, Tcp::listen(&options)?)];
-    let cards = listening.each_ref().map(|(_, one)| one.card().clone());
+    let addresses = listening.each_ref().map(|(_, one)| one.address().clone());
     let mut ends = listening.map(|(rank, one)| {
         let membership = Membership { identity: Identity { job: 1, rank }, size: 2 };
-        let cards = cards.clone();
-        let tcp = one.join(membership, move |rank: u32| Ok(cards[rank as usize].clone()));
+        let addresses = addresses.clone();
+        let tcp = one.join(membership, move |rank: u32| Ok(addresses[rank as usize].clone()));
         End { tcp, peer: Peer(1 - rank), arrivals: Arrivals::default() }
     });
 

@@ -19,7 +19,7 @@ pub(crate) const PROMPT: Duration = Duration::from_secs(1);
 
 /// The most that waits in a socket to be sent; what is in flight does not count. A longer queue falls out of
 /// the caches before it leaves, and holds up the frames behind it.
-const MOST_UNSENT_BYTES: u32 = 256 << 10;
+const MAX_UNSENT_BYTES: u32 = 256 << 10;
 
 /// Has the kernels of both hosts probe an idle link and answer each other, whatever their processes are doing.
 /// `TCP_USER_TIMEOUT` is of no use: it also ends a link whose peer is alive but reads nothing.
@@ -37,7 +37,7 @@ pub(crate) fn new_socket(address: SocketAddr, silence_limit: Duration) -> io::Re
     let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
     socket.set_tcp_nodelay(true)?;
     // Some sandboxes refuse this, which costs only speed.
-    let _ = socket.set_tcp_notsent_lowat(MOST_UNSENT_BYTES);
+    let _ = socket.set_tcp_notsent_lowat(MAX_UNSENT_BYTES);
     keep_alive(&socket, silence_limit).map(|()| socket)
 }
 

@@ -70,17 +70,18 @@ pub(crate) struct Dial {
 
 impl Dial {
     pub(crate) fn new(me: Identity, contact: Contact, host: &Host) -> Self {
-        let ips = contact.card.addresses.host();
-        let same_host = contact.card.addresses.are_local(&host.subnets);
+        let ips = contact.address.sockets.host();
+        let same_host = contact.address.sockets.are_local(&host.subnets);
         let trusted = if same_host { ips.first() } else { host.proven.get(&ips) }.copied();
-        let plan = |&address: &SocketAddr| {
-            let shared = contact.card.addresses.leads_back(address, &host.subnets);
-            (address, if shared { Attempt::Failed(Fault::Shared) } else { Attempt::Untried })
+        let plan = |&socket_addr: &SocketAddr| {
+            let shared = contact.address.sockets.leads_back(socket_addr, &host.subnets);
+            (socket_addr, if shared { Attempt::Failed(Fault::Shared) } else { Attempt::Untried })
         };
-        let mut attempts = Vec::from_iter(contact.card.addresses.0.iter().map(plan));
+        let mut attempts = Vec::from_iter(contact.address.sockets.0.iter().map(plan));
         let is_near = |ip| host.subnets.iter().any(|subnet| subnet.contains(ip));
-        attempts.sort_by_key(|(address, _)| (Some(address.ip()) != trusted, !is_near(address.ip())));
-        let secret = host.keys.agree(contact.card.key).map_err(Fault::from);
+        attempts
+            .sort_by_key(|(socket_addr, _)| (Some(socket_addr.ip()) != trusted, !is_near(socket_addr.ip())));
+        let secret = host.keys.agree(contact.address.key).map_err(Fault::from);
         Self { me, contact, secret, attempts, trusted }
     }
 
@@ -121,19 +122,19 @@ impl Dial {
         true
     }
 
-    fn call(&self, address: SocketAddr, host: &Host) -> Result<Call, Fault> {
+    fn call(&self, socket_addr: SocketAddr, host: &Host) -> Result<Call, Fault> {
         let claim = Claim { identity: self.me, key: host.keys.public(), meeting: self.contact.meeting };
         let (hello, opening) =
             handshake::call(claim, self.contact.identity, &self.secret.clone()?, random()?);
-        let connection = Connection::dial(address, host.silence_limit)?;
+        let connection = Connection::dial(socket_addr, host.silence_limit)?;
         Ok(Call { connection, opening: Box::new(opening), hello, late: false })
     }
 
     fn advance_attempt(&mut self, index: usize, peer: Peer, host: &mut Host) -> Option<Box<Call>> {
         let is_last = self.failures().count() + 1 == self.attempts.len();
-        let (address, attempt) = &mut self.attempts[index];
+        let (socket_addr, attempt) = &mut self.attempts[index];
         let Attempt::Calling(call) = attempt else { return None };
-        let beyond_doubt = is_last || self.trusted == Some(address.ip());
+        let beyond_doubt = is_last || self.trusted == Some(socket_addr.ip());
         // First, since this process may be stopped at any point.
         let age = call.connection.made.elapsed();
         let opened = call.advance().and_then(|welcomed| {
@@ -159,8 +160,8 @@ impl Dial {
             call.connection.close(&mut host.poller);
             return None;
         }
-        if call.opening.is_welcomed() && self.contact.card.addresses.0.len() > 1 {
-            host.proven.insert(self.contact.card.addresses.host(), address.ip());
+        if call.opening.is_welcomed() && self.contact.address.sockets.0.len() > 1 {
+            host.proven.insert(self.contact.address.sockets.host(), socket_addr.ip());
         }
         Some(call)
     }
@@ -176,8 +177,8 @@ impl Dial {
     }
 
     pub(crate) fn failures(&self) -> impl Iterator<Item = (SocketAddr, Fault)> {
-        self.attempts.iter().filter_map(|(address, attempt)| match attempt {
-            Attempt::Failed(fault) => Some((*address, *fault)),
+        self.attempts.iter().filter_map(|(socket_addr, attempt)| match attempt {
+            Attempt::Failed(fault) => Some((*socket_addr, *fault)),
             _ => None,
         })
     }

@@ -1,11 +1,11 @@
-//! The cards of the job's ranks, which are looked up one at a time and without waiting.
+//! The addresses of the job's ranks, which are looked up one at a time and without waiting.
 
 use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::os::fd::RawFd;
 use std::time::Duration;
 
-use crate::Card;
+use crate::Address;
 use crate::host::Host;
 use crate::poller::{Owner, READ};
 
@@ -15,33 +15,33 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(50);
 /// A [`Directory`]'s answer.
 #[derive(Debug)]
 pub enum Answer {
-    /// The card, or why that rank is unreachable.
-    Ready(io::Result<Card>),
+    /// The address, or why that rank is unreachable.
+    Ready(io::Result<Address>),
     /// Not yet. The same rank is asked for again when this descriptor is readable, and otherwise within 50 ms.
     /// The descriptor must stay open for as long as the directory lives.
     Pending(Option<RawFd>),
 }
 
-/// Finds the cards of the job's other ranks. A closure from a rank to an `io::Result<Card>` is one.
+/// Finds the addresses of the job's other ranks. A closure from a rank to an `io::Result<Address>` is one.
 pub trait Directory: Send {
     /// Asked when a rank first calls or is called, until it is answered, and never after
     /// [`leave`](dunlin_core::transport::Transport::leave) has returned `true`. It must not block.
-    fn card(&mut self, rank: u32) -> Answer;
+    fn address(&mut self, rank: u32) -> Answer;
 }
 
-impl<F: FnMut(u32) -> io::Result<Card> + Send> Directory for F {
-    fn card(&mut self, rank: u32) -> Answer {
+impl<F: FnMut(u32) -> io::Result<Address> + Send> Directory for F {
+    fn address(&mut self, rank: u32) -> Answer {
         Answer::Ready(self(rank))
     }
 }
 
 pub(crate) enum Entry {
     Pending,
-    Found(Card),
+    Found(Address),
     Failed(String),
 }
 
-pub(crate) struct Cards {
+pub(crate) struct AddressBook {
     /// `None` once it may not be asked any more.
     directory: Option<Box<dyn Directory>>,
     entries: HashMap<u32, Entry>,
@@ -52,7 +52,7 @@ pub(crate) struct Cards {
     pub(crate) answered: Vec<u32>,
 }
 
-impl Cards {
+impl AddressBook {
     pub(crate) fn new(directory: Box<dyn Directory>) -> Self {
         let (entries, queue, watched, answered) = Default::default();
         Self { directory: Some(directory), entries, queue, watched, answered }
@@ -75,9 +75,9 @@ impl Cards {
     pub(crate) fn advance(&mut self, host: &mut Host) {
         let mut wanted = None;
         while let (Some(&rank), Some(directory)) = (self.queue.front(), &mut self.directory) {
-            let entry = match directory.card(rank) {
-                Answer::Ready(card) => {
-                    card.map_or_else(|error| Entry::Failed(error.to_string()), Entry::Found)
+            let entry = match directory.address(rank) {
+                Answer::Ready(address) => {
+                    address.map_or_else(|error| Entry::Failed(error.to_string()), Entry::Found)
                 }
                 Answer::Pending(descriptor) => {
                     wanted = descriptor;

@@ -3,12 +3,12 @@
 use dunlin_backends::handshake::KeyPair;
 use dunlin_core::transport::{Flow, Loss, Moved, Peer, Region, Sink, Transfer};
 
-use crate::bulk::{Fetch, Offers};
+use crate::bulk::{Get, Registrations};
 use crate::fault::Fault;
 use crate::handshake::{self, Claim, HELLO_LEN, Partial, Source};
 use crate::opening::{Drain, Opening};
 use crate::session::{FRAME_LIMIT, Session, Wire};
-use crate::{Card, Identity, InterfaceFilter};
+use crate::{Address, Identity, InterfaceFilter};
 
 const CALLER: Identity = Identity { job: 7, rank: 0 };
 const CALLEE: Identity = Identity { job: 7, rank: 1 };
@@ -72,29 +72,29 @@ impl Sink for Findings {
 }
 
 fn lend(buffer: &mut [u8]) -> Region {
-    // SAFETY: `read_records` leaves its buffers alone until it has dropped the session and the offers.
+    // SAFETY: `read_records` leaves its buffers alone until it has dropped the session and the registrations.
     unsafe { Region::new(buffer.as_mut_ptr(), buffer.len()) }
 }
 
-/// Reads a stream with three fetches under way, one offer to its sender, and one to somebody else.
+/// Reads a stream with three fetches under way, one registration to its sender, and one to somebody else.
 fn read_records(bytes: &[u8], step: usize) -> (Findings, Fault) {
     const PRIVATE: [u8; 64] = [0xee; 64];
     let mut targets = TARGET_LENS.map(|len| vec![0; len]);
-    let (mut offered, mut private) = ([1; 100], PRIVATE);
+    let (mut registered, mut private) = ([1; 100], PRIVATE);
     let (mut wire, mut findings) = (Script::new(bytes, step), Findings::default());
-    let (mut session, mut offers) = (Session::new(Peer(0)), Offers::new());
-    offers.add(Peer(0), lend(&mut offered));
-    offers.add(Peer(1), lend(&mut private));
+    let (mut session, mut registrations) = (Session::new(Peer(0)), Registrations::new());
+    registrations.add(Peer(0), lend(&mut registered));
+    registrations.add(Peer(1), lend(&mut private));
     for (index, target) in (0..).zip(&mut targets) {
-        assert!(session.fetch(Some(&mut wire), Fetch::new(1, lend(target), Transfer(index))));
+        assert!(session.get(Some(&mut wire), Get::new(1, lend(target), Transfer(index))));
     }
     let fault = loop {
-        let flushed = session.flush(&mut wire, &offers, &mut findings);
+        let flushed = session.flush(&mut wire, &registrations, &mut findings);
         if let Err(fault) = flushed.and_then(|_| session.receive(&mut wire, &mut findings)) {
             break fault;
         }
     };
-    drop((session, offers));
+    drop((session, registrations));
     assert!(!wire.written.contains(&PRIVATE[0]), "another peer's offer was sent");
     findings.targets = targets.into();
     (findings, fault)
@@ -185,13 +185,13 @@ pub fn handshake(damage: &[u8]) {
     );
 }
 
-/// A card or a filter that is accepted prints as text that means the same.
+/// An address or a filter that is accepted prints as text that means the same.
 pub fn text(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
-    if let Ok(card) = text.parse::<Card>() {
-        let printed = card.to_string();
+    if let Ok(address) = text.parse::<Address>() {
+        let printed = address.to_string();
         assert!(printed.len() < 650 && printed.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'='));
-        assert_eq!(printed.parse(), Ok(card));
+        assert_eq!(printed.parse(), Ok(address));
     }
     if let Ok(filter) = text.parse::<InterfaceFilter>() {
         assert_eq!(filter.to_string().parse(), Ok(filter));
@@ -237,8 +237,8 @@ mod tests {
                     push(DATA, second);
                 }
             }
-            let offer = [4096, 8193, 5][random.below(3)];
-            push(FETCH, &(offer | (random.below(120) as u128) << 64).to_le_bytes());
+            let registration = [4096, 8193, 5][random.below(3)];
+            push(FETCH, &(registration | (random.below(120) as u128) << 64).to_le_bytes());
             expected.moves.push((index, outcome));
             expected.targets.push(target);
         }
@@ -272,7 +272,7 @@ mod tests {
     fn cards_and_filters_survive_printing() {
         let start = format!("tcp2,{}", "0f".repeat(32));
         let longest = format!("{start}{}", ",[1111:2222:3333:4444:5555:6666:7777:8888]:65535".repeat(12));
-        assert!(longest.parse::<Card>().is_ok());
+        assert!(longest.parse::<Address>().is_ok());
         for bad in [
             "",
             &start,
@@ -282,7 +282,7 @@ mod tests {
             &format!("{start},10.0.0.1:0"),
             &format!("{longest},10.0.0.1:1"),
         ] {
-            assert!(bad.parse::<Card>().is_err(), "{bad}");
+            assert!(bad.parse::<Address>().is_err(), "{bad}");
         }
         for seed in 0..3000 {
             let mut random = Random::new(seed);

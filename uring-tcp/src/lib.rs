@@ -1,7 +1,7 @@
 //! Dunlin's TCP transport, driven by io_uring, or by epoll where io_uring is refused.
 //!
-//! A process [listens](Tcp::listen), publishes its [`Card`], and [joins](Listening::join) its job. A
-//! connection is made when a peer is first used, and both ends prove the keys on their cards. Traffic is not
+//! A process [listens](Tcp::listen), publishes its [`Address`], and [joins](Listening::join) its job. A
+//! connection is made when a peer is first used, and both ends prove the keys in their addresses. Traffic is not
 //! encrypted.
 //!
 //! ```
@@ -10,26 +10,25 @@
 //! let mut options = Options::default();
 //! options.loopback_only = true;
 //! let listening = Tcp::listen(&options)?;
-//! let cards = vec![listening.card().to_string()];
+//! let addresses = vec![listening.address().to_string()];
 //!
 //! let identity = Identity { job: 7, rank: 0 };
 //! let membership = Membership { identity, size: 1 };
-//! let tcp = listening.join(membership, move |rank: u32| cards[rank as usize].parse().map_err(Into::into));
+//! let tcp = listening.join(membership, move |rank: u32| addresses[rank as usize].parse().map_err(Into::into));
 //! println!("driven by {}", tcp.driver());
 //! # Ok::<(), std::io::Error>(())
 //! ```
 
 #![deny(unsafe_code)]
 
+mod address;
 mod buffer;
 #[allow(unsafe_code)]
 mod bulk;
-mod card;
 mod channel;
 mod connection;
 mod dial;
 mod directory;
-mod door;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 #[allow(unsafe_code)]
@@ -39,6 +38,7 @@ mod handshake;
 mod host;
 mod interfaces;
 mod link;
+mod listener;
 mod opening;
 mod options;
 mod peers;
@@ -50,7 +50,7 @@ mod stream;
 mod sys;
 mod tcp;
 
-pub use card::{Addresses, Card};
+pub use address::{Address, SocketAddrs};
 pub use directory::{Answer, Directory};
 pub use handshake::Identity;
 pub use interfaces::InterfaceFilter;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use dunlin_core::transport::{Flow, Loss, Peer, Sent, Sink};
 
 use crate::Identity;
-use crate::bulk::{Fetch, Offers};
+use crate::bulk::{Get, Registrations};
 use crate::channel::Channel;
 use crate::dial::{Dial, Dialed};
 use crate::fault::Fault;
@@ -52,7 +52,7 @@ pub(crate) struct Progress {
 
 #[expect(clippy::large_enum_variant, reason = "a link is boxed whole, and spends its life open")]
 enum Way {
-    /// The peer's card has been asked for.
+    /// The peer's address has been asked for.
     LookingUp,
     Dialing(Box<Dial>),
     Open(Channel),
@@ -151,8 +151,8 @@ impl Link {
         sent
     }
 
-    pub(crate) fn fetch(&mut self, fetch: Fetch) -> bool {
-        self.session.fetch(self.way.channel(), fetch)
+    pub(crate) fn get(&mut self, get: Get) -> bool {
+        self.session.get(self.way.channel(), get)
     }
 
     pub(crate) fn say_goodbye(&mut self) {
@@ -185,7 +185,7 @@ impl Link {
         &mut self,
         read: bool,
         host: &mut Host,
-        offers: &Offers,
+        registrations: &Registrations,
         sink: &mut impl Sink,
     ) -> Result<Progress, Ending> {
         self.connect(host)?;
@@ -197,8 +197,8 @@ impl Link {
             }
             // A crossing call can be all that a link was waiting for, with no socket ready.
             let received = if read || !channel.is_settled() { session.receive(channel, sink)? } else { None };
-            let flushed =
-                (session.has_work() || session.is_blocked()) && session.flush(channel, offers, sink)?;
+            let flushed = (session.has_work() || session.is_blocked())
+                && session.flush(channel, registrations, sink)?;
             Ok(Progress { worked: flushed || received.is_some(), received })
         };
         match exchange() {

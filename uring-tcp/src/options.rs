@@ -90,7 +90,7 @@ impl FromStr for Driver {
     }
 }
 
-/// A setting or a card that makes no sense. Its text says why.
+/// A setting or an address that makes no sense. Its text says why.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ParseError(pub(crate) String);
 

@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use dunlin_core::transport::Peer;
 
-use crate::directory::{Cards, Entry};
+use crate::directory::{AddressBook, Entry};
 use crate::handshake::Claim;
 use crate::host::Host;
 use crate::link::{Ending, Link};
-use crate::{Card, Directory, Identity};
+use crate::{Address, Directory, Identity};
 
 /// A process's place in its job.
 #[derive(Clone, Debug)]
@@ -25,7 +25,7 @@ pub struct Membership {
 #[derive(Clone)]
 pub(crate) struct Contact {
     pub(crate) identity: Identity,
-    pub(crate) card: Card,
+    pub(crate) address: Address,
     pub(crate) meeting: u64,
 }
 
@@ -51,7 +51,7 @@ pub(crate) enum Slot {
 
 pub(crate) struct Peers {
     pub(crate) me: Membership,
-    pub(crate) cards: Cards,
+    pub(crate) address_book: AddressBook,
     /// Has clones for as long as guests are about to be added.
     pub(crate) expected: Arc<()>,
     /// By peer, up to the highest in use.
@@ -66,7 +66,7 @@ impl Peers {
     pub(crate) fn new(me: Membership, directory: Box<dyn Directory>) -> Self {
         Self {
             me,
-            cards: Cards::new(directory),
+            address_book: AddressBook::new(directory),
             expected: Arc::new(()),
             slots: Vec::new(),
             live: 0,
@@ -126,8 +126,10 @@ impl Peers {
                 .ok_or_else(|| Ending::unknown("it was never added"));
         }
         let identity = Identity { rank: peer.0, ..self.me.identity };
-        match self.cards.get(peer.0, host) {
-            Some(Entry::Found(card)) => Ok(Some(Contact { identity, card: card.clone(), meeting: 0 })),
+        match self.address_book.get(peer.0, host) {
+            Some(Entry::Found(address)) => {
+                Ok(Some(Contact { identity, address: address.clone(), meeting: 0 }))
+            }
             Some(Entry::Pending) => Ok(None),
             Some(Entry::Failed(cause)) => Err(Ending::unknown(cause)),
             None => Err(Ending::unknown("this process has left its job")),
@@ -136,16 +138,16 @@ impl Peers {
 
     pub(crate) fn judge(&mut self, claim: Claim, host: &mut Host) -> Verdict {
         let (peer, is_of_job) = (self.number(claim.identity), claim.identity.job == self.me.identity.job);
-        let fits = |card: &Card, meeting| (card.key, meeting) == (claim.key, claim.meeting);
+        let fits = |address: &Address, meeting| (address.key, meeting) == (claim.key, claim.meeting);
         match peer {
-            Some(peer) if is_of_job => match self.cards.get(peer.0, host) {
-                Some(Entry::Found(card)) if fits(card, 0) => Verdict::True(peer),
+            Some(peer) if is_of_job => match self.address_book.get(peer.0, host) {
+                Some(Entry::Found(address)) if fits(address, 0) => Verdict::True(peer),
                 Some(Entry::Found(_) | Entry::Failed(_)) => Verdict::False,
                 Some(Entry::Pending) => Verdict::Pending,
                 None => Verdict::TooLate,
             },
             None if is_of_job => Verdict::False,
-            Some(peer) if self.guests.get(&peer).is_some_and(|guest| fits(&guest.card, guest.meeting)) => {
+            Some(peer) if self.guests.get(&peer).is_some_and(|guest| fits(&guest.address, guest.meeting)) => {
                 Verdict::True(peer)
             }
             // Unlike a rank, a guest can come back.

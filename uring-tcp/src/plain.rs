@@ -11,27 +11,27 @@ use socket2::{Protocol, SockRef, TcpKeepalive};
 
 use crate::connection::{Pulse, keep_alive, start_call};
 use crate::fault::Fault;
-use crate::{Addresses, Options, door, interfaces};
+use crate::{Options, SocketAddrs, interfaces, listener};
 
 /// Listens at each of this host's addresses that `options` allows.
-pub fn listen(options: &Options) -> io::Result<(Vec<TcpListener>, Addresses)> {
+pub fn listen(options: &Options) -> io::Result<(Vec<TcpListener>, SocketAddrs)> {
     options.validate()?;
     let chosen = interfaces::choose(&interfaces::list(options)?, options)?;
-    let (listeners, addresses) = door::listen_on_all(&chosen, &[], options)?;
-    Ok((listeners.into_iter().map(TcpListener::from).collect(), addresses))
+    let (listeners, sockets) = listener::listen_on_all(&chosen, &[], options)?;
+    Ok((listeners.into_iter().map(TcpListener::from).collect(), sockets))
 }
 
 /// Starts a call to each address. Until one is connected, writes to it would block.
 pub fn call(
-    addresses: &Addresses,
+    sockets: &SocketAddrs,
     options: &Options,
 ) -> io::Result<Vec<(SocketAddr, io::Result<TcpStream>)>> {
     let subnets = Vec::from_iter(interfaces::list(options)?.iter().map(|interface| interface.subnet));
-    let call = |&address: &SocketAddr| match addresses.leads_back(address, &subnets) {
+    let call = |&address: &SocketAddr| match sockets.leads_back(address, &subnets) {
         true => (address, Err(io::Error::other(Fault::Shared.to_string()))),
         false => (address, start_call(address, options.silence_limit).map(TcpStream::from)),
     };
-    Ok(addresses.0.iter().map(call).collect())
+    Ok(sockets.0.iter().map(call).collect())
 }
 
 /// A connected stream socket that tells a silent host from a process that is only slow, or stopped.

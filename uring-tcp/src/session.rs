@@ -9,7 +9,7 @@ use dunlin_backends::stream::wire::{Garbled, HEADER_LEN, Header, Inbox, Kind, Ou
 use dunlin_core::transport::{Flow, Moved, Peer, Sent, Sink};
 
 use crate::buffer::Buffer;
-use crate::bulk::{Fetch, Offers};
+use crate::bulk::{Get, Registrations};
 use crate::fault::Fault;
 use crate::handshake::Source;
 
@@ -23,9 +23,9 @@ const CHUNK_LEN: usize = 4 << 20;
 /// The most bulk data that is read along with its header, and so has to be copied.
 const GLIMPSE_LEN: usize = 4096;
 /// Beyond this many at once from one peer, messages come in frames.
-const MAX_FETCHES: usize = 256;
+const MAX_GETS: usize = 256;
 
-/// An offer's id and the number of bytes wanted, in eight little-endian bytes each.
+/// A registration's id and the number of bytes wanted, in eight little-endian bytes each.
 pub(crate) const FETCH: Kind = Kind(128);
 const FETCH_LEN: usize = 16;
 /// Its header is padded, and its length counts only the data that follows.
@@ -42,7 +42,7 @@ pub(crate) trait Wire: Source {
 
 /// A peer's fetch that has yet to be answered in full.
 struct Request {
-    offer: u64,
+    registration: u64,
     len: u64,
     sent: usize,
 }
@@ -57,8 +57,8 @@ struct Chunk {
 pub(crate) struct Session {
     peer: Peer,
     inbox: Inbox<Buffer>,
-    fetches: VecDeque<Fetch>,
-    /// How many of `fetches` the peer has been asked for.
+    gets: VecDeque<Get>,
+    /// How many of `gets` the peer has been asked for.
     asked: usize,
     /// What is left to read of a `DATA` record.
     arriving: usize,
@@ -79,12 +79,12 @@ impl Session {
         Self {
             peer,
             inbox: Inbox::new(Buffer::new(BUFFER_LEN)),
-            fetches: VecDeque::with_capacity(MAX_FETCHES),
+            gets: VecDeque::with_capacity(MAX_GETS),
             asked: 0,
             arriving: 0,
             heard_goodbye: false,
             outbox: Outbox::new(Buffer::new(BUFFER_LEN)),
-            requests: VecDeque::with_capacity(MAX_FETCHES),
+            requests: VecDeque::with_capacity(MAX_GETS),
             chunk: None,
             blocked: false,
             owes_drained: false,
@@ -114,13 +114,13 @@ impl Session {
         if self.outbox.is_empty() { Sent::Gone } else { Sent::Queued }
     }
 
-    pub(crate) fn fetch(&mut self, wire: Option<&mut impl Wire>, fetch: Fetch) -> bool {
-        if self.closing || self.fetches.len() == MAX_FETCHES {
+    pub(crate) fn get(&mut self, wire: Option<&mut impl Wire>, get: Get) -> bool {
+        if self.closing || self.gets.len() == MAX_GETS {
             return false;
         }
-        self.fetches.push_back(fetch);
+        self.gets.push_back(get);
         // Later ones can share a write: the peer is busy with this one.
-        if let Some(wire) = wire.filter(|_| self.fetches.len() == 1) {
+        if let Some(wire) = wire.filter(|_| self.gets.len() == 1) {
             self.queue_control();
             self.write_outbox(wire);
         }
@@ -134,7 +134,7 @@ impl Session {
     /// Whether the next poll has something to do, even if nothing arrives.
     #[inline]
     pub(crate) fn has_work(&self) -> bool {
-        let unsent = !self.outbox.is_empty() || !self.requests.is_empty() || self.asked < self.fetches.len();
+        let unsent = !self.outbox.is_empty() || !self.requests.is_empty() || self.asked < self.gets.len();
         !self.blocked && (unsent || self.owes_drained || self.closing != self.said_goodbye)
     }
 
@@ -165,8 +165,8 @@ impl Session {
     }
 
     fn queue_control(&mut self) {
-        while let Some(fetch) = self.fetches.get_mut(self.asked) {
-            let body = u128::from(fetch.offer) | (fetch.unfilled().len() as u128) << 64;
+        while let Some(get) = self.gets.get_mut(self.asked) {
+            let body = u128::from(get.registration) | (get.unfilled().len() as u128) << 64;
             if !self.outbox.push(FETCH, FETCH_LEN, |space| space.copy_from_slice(&body.to_le_bytes())) {
                 return;
             }
@@ -181,18 +181,18 @@ impl Session {
     pub(crate) fn flush(
         &mut self,
         wire: &mut impl Wire,
-        offers: &Offers,
+        registrations: &Registrations,
         sink: &mut impl Sink,
     ) -> Result<bool, Fault> {
-        let mut written = self.write_chunk(wire, offers)?;
+        let mut written = self.write_chunk(wire, registrations)?;
         self.queue_control();
         written += self.write_outbox(wire);
         if !self.outbox.is_empty() {
             return Ok(written > 0);
         }
-        let answered = self.chunk.is_none() && self.answer_request(offers);
+        let answered = self.chunk.is_none() && self.answer_request(registrations);
         if answered {
-            written += self.write_chunk(wire, offers)? + self.write_outbox(wire);
+            written += self.write_chunk(wire, registrations)? + self.write_outbox(wire);
         }
         let drained = std::mem::take(&mut self.owes_drained);
         if drained {
@@ -202,12 +202,12 @@ impl Session {
     }
 
     /// Starts the next record that the oldest request needs. The outbox is empty.
-    fn answer_request(&mut self, offers: &Offers) -> bool {
+    fn answer_request(&mut self, registrations: &Registrations) -> bool {
         let Some(request) = self.requests.front() else { return false };
-        let offered = offers.get(self.peer, request.offer).map(|source| source.len() as u64);
+        let registered = registrations.get(self.peer, request.registration).map(|source| source.len() as u64);
         if self.heard_goodbye {
             self.requests.clear();
-        } else if offered.is_some_and(|offered| request.len <= offered) {
+        } else if registered.is_some_and(|registered| request.len <= registered) {
             let len = (request.len as usize - request.sent).min(CHUNK_LEN);
             let mut header = [0; DATA_HEADER_LEN];
             header[..HEADER_LEN].copy_from_slice(&Header { kind: DATA, len }.to_bytes());
@@ -218,9 +218,9 @@ impl Session {
         true
     }
 
-    fn write_chunk(&mut self, wire: &mut impl Wire, offers: &Offers) -> Result<usize, Fault> {
+    fn write_chunk(&mut self, wire: &mut impl Wire, registrations: &Registrations) -> Result<usize, Fault> {
         let (Some(chunk), Some(request)) = (&mut self.chunk, self.requests.front_mut()) else { return Ok(0) };
-        let source = offers.get(self.peer, request.offer);
+        let source = registrations.get(self.peer, request.registration);
         let source =
             source.ok_or(Fault::Protocol("it finished with a message that it was still fetching"))?;
         let header = &chunk.header[chunk.header_sent..];
@@ -246,8 +246,8 @@ impl Session {
         wire: &mut impl Wire,
         sink: &mut impl Sink,
     ) -> Result<Option<Flow>, Fault> {
-        if let Some(fetch) = self.fetches.front_mut().filter(|_| self.arriving > 0) {
-            let read = wire.read(&mut fetch.unfilled()[..self.arriving])?;
+        if let Some(get) = self.gets.front_mut().filter(|_| self.arriving > 0) {
+            let read = wire.read(&mut get.unfilled()[..self.arriving])?;
             return Ok((read > 0).then(|| self.arrived(read, sink)));
         }
         let expects_data = self.asked > 0 && self.inbox.unread().is_empty();
@@ -280,18 +280,18 @@ impl Session {
                 Some((Kind::GOODBYE, _)) => (self.heard_goodbye, self.closing) = (true, true),
                 Some((FETCH, body)) => {
                     let body = u128::from_le_bytes(body.try_into().map_err(|_| Garbled::Length(header))?);
-                    if self.requests.len() == MAX_FETCHES {
+                    if self.requests.len() == MAX_GETS {
                         return Err(Fault::Protocol("it fetches too many messages at once"));
                     }
                     if !self.said_goodbye {
                         self.requests.push_back(Request {
-                            offer: body as u64,
+                            registration: body as u64,
                             len: (body >> 64) as u64,
                             sent: 0,
                         });
                     }
                 }
-                Some((REFUSAL, [])) if self.asked > 0 => self.end_fetch(Moved::Refused, sink),
+                Some((REFUSAL, [])) if self.asked > 0 => self.end_get(Moved::Refused, sink),
                 Some((REFUSAL, _)) => return Err(Fault::Protocol("it refused what was not asked for")),
                 Some((kind, _)) => return Err(Garbled::Kind(kind).into()),
             }
@@ -300,8 +300,8 @@ impl Session {
     }
 
     fn start_data(&mut self, header: Header, sink: &mut impl Sink) -> Result<Flow, Fault> {
-        let fetch = self.fetches.front_mut().filter(|_| self.asked > 0);
-        let target = fetch.and_then(|fetch| fetch.unfilled().get_mut(..header.len));
+        let get = self.gets.front_mut().filter(|_| self.asked > 0);
+        let target = get.and_then(|get| get.unfilled().get_mut(..header.len));
         let target = target.ok_or(Fault::Protocol("it sent more data than was asked for"))?;
         self.inbox.take(DATA_HEADER_LEN);
         let glimpse = self.inbox.take(header.len);
@@ -314,17 +314,17 @@ impl Session {
     /// Counts bytes that have been put in the oldest fetch's target.
     fn arrived(&mut self, len: usize, sink: &mut impl Sink) -> Flow {
         self.arriving -= len;
-        let fetch = &mut self.fetches[0];
-        fetch.filled += len;
-        if !fetch.unfilled().is_empty() {
+        let get = &mut self.gets[0];
+        get.filled += len;
+        if !get.unfilled().is_empty() {
             return Flow::More;
         }
-        self.end_fetch(Moved::Whole, sink);
+        self.end_get(Moved::Whole, sink);
         Flow::Enough
     }
 
-    fn end_fetch(&mut self, outcome: Moved, sink: &mut impl Sink) {
-        if let Some(transfer) = self.fetches.pop_front().map(|fetch| fetch.transfer) {
+    fn end_get(&mut self, outcome: Moved, sink: &mut impl Sink) {
+        if let Some(transfer) = self.gets.pop_front().map(|get| get.transfer) {
             self.asked -= 1;
             sink.moved(transfer, outcome);
         }

@@ -5,45 +5,45 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use dunlin_core::transport::{
-    MemoryOf, Peer, Region, RemoteMemory, Sent, Sink, Ticket, Transfer, Transport, Wake,
+    MemoryOf, Peer, Region, RemoteKey, RemoteMemory, Sent, Sink, Transfer, Transport, Wake,
 };
 
-use crate::bulk::{Fetch, Offers};
-use crate::door::Door;
+use crate::bulk::{Get, Registrations};
 use crate::host::Host;
+use crate::listener::Listener;
 use crate::peers::{Contact, Peers, Slot};
 use crate::poller::{MAX_EVENTS, Owner};
 use crate::session::FRAME_LIMIT;
-use crate::{Card, Directory, Driver, Identity, Membership, Options, interfaces};
+use crate::{Address, Directory, Driver, Identity, Membership, Options, interfaces};
 
 mod progress;
 
 use progress::Heat;
 
 /// A shorter message costs less to copy than to fetch.
-const MIN_OFFER_LEN: usize = 32 << 10;
+const MIN_REGISTERED_LEN: usize = 32 << 10;
 
 /// A process that can be called, but has not joined its job yet. Calls wait until it has.
 pub struct Listening {
     host: Host,
-    door: Door,
-    card: Card,
+    listener: Listener,
+    address: Address,
 }
 
 impl Listening {
     /// What other processes need to call this one.
-    pub fn card(&self) -> &Card {
-        &self.card
+    pub fn address(&self) -> &Address {
+        &self.address
     }
 
     /// Becomes the transport of one member of a job.
     pub fn join(self, membership: Membership, directory: impl Directory + 'static) -> Tcp {
         Tcp {
             host: self.host,
-            door: self.door,
-            card: self.card,
+            listener: self.listener,
+            address: self.address,
             peers: Peers::new(membership, Box::new(directory)),
-            offers: Offers::new(),
+            registrations: Registrations::new(),
             listed: Vec::new(),
             ready: Vec::with_capacity(MAX_EVENTS),
             heat: Heat::default(),
@@ -55,7 +55,7 @@ impl Listening {
 
 impl fmt::Debug for Listening {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Listening").field("card", self.card()).finish_non_exhaustive()
+        f.debug_struct("Listening").field("address", self.address()).finish_non_exhaustive()
     }
 }
 
@@ -65,10 +65,10 @@ impl fmt::Debug for Listening {
 /// [`Queued`](Sent::Queued) so that a burst shares a write. Any other leaves at once if the socket has room.
 pub struct Tcp {
     host: Host,
-    door: Door,
-    card: Card,
+    listener: Listener,
+    address: Address,
     peers: Peers,
-    offers: Offers,
+    registrations: Registrations,
     /// Peers that the next poll attends to, whether or not their sockets are ready.
     listed: Vec<Peer>,
     /// Empty between polls.
@@ -78,11 +78,11 @@ pub struct Tcp {
     leaving: bool,
 }
 
-fn open_door(door: &mut Door, host: &mut Host, options: &Options) -> io::Result<Card> {
+fn open_listener(listener: &mut Listener, host: &mut Host, options: &Options) -> io::Result<Address> {
     let all = interfaces::list(options)?;
-    let addresses = door.listen(&interfaces::choose(&all, options)?, options, host)?;
+    let sockets = listener.listen(&interfaces::choose(&all, options)?, options, host)?;
     host.subnets.extend(all.iter().map(|interface| interface.subnet));
-    Ok(Card { key: host.keys.public(), addresses })
+    Ok(Address { key: host.keys.public(), sockets })
 }
 
 /// While this exists, calls from processes that have not been added are kept. See [`Tcp::expect_peers`].
@@ -97,26 +97,26 @@ impl Tcp {
     /// If an option is out of range, no interface or port is to be had, or the chosen driver is refused.
     pub fn listen(options: &Options) -> io::Result<Listening> {
         options.validate()?;
-        let (mut host, mut door) = (Host::new(options)?, Door::default());
-        let card = open_door(&mut door, &mut host, options)?;
-        Ok(Listening { host, door, card })
+        let (mut host, mut listener) = (Host::new(options)?, Listener::default());
+        let address = open_listener(&mut listener, &mut host, options)?;
+        Ok(Listening { host, listener, address })
     }
 
-    /// Listens where `options` say as well, and returns the card for those addresses. Only the options that choose
-    /// addresses and ports should differ from the first.
+    /// Listens where `options` say as well, and returns the address for those sockets. Only the options that
+    /// choose addresses and ports should differ from the first.
     ///
     /// # Errors
     ///
     /// If no interface or port is to be had.
-    pub fn listen_also(&mut self, options: &Options) -> io::Result<Card> {
+    pub fn listen_also(&mut self, options: &Options) -> io::Result<Address> {
         options.validate()?;
         self.host.poller.disturb();
-        open_door(&mut self.door, &mut self.host, options)
+        open_listener(&mut self.listener, &mut self.host, options)
     }
 
     /// What other processes need to call this one.
-    pub fn card(&self) -> &Card {
-        &self.card
+    pub fn address(&self) -> &Address {
+        &self.address
     }
 
     /// The driver in use, which is never [`Driver::Auto`].
@@ -155,7 +155,13 @@ impl Tcp {
     /// # Errors
     ///
     /// If the process belongs to this job, or it or the number is in use and has not been lost.
-    pub fn add_peer(&mut self, peer: Peer, identity: Identity, card: Card, meeting: u64) -> io::Result<()> {
+    pub fn add_peer(
+        &mut self,
+        peer: Peer,
+        identity: Identity,
+        address: Address,
+        meeting: u64,
+    ) -> io::Result<()> {
         let taken =
             [Some(peer), self.peers.number(identity)].into_iter().flatten().find(|&p| self.peers.is_taken(p));
         if taken.is_some() || identity.job == self.peers.me.identity.job {
@@ -167,12 +173,12 @@ impl Tcp {
             return Err(io::Error::new(io::ErrorKind::AlreadyExists, message));
         }
         self.remove_peer(peer);
-        self.peers.add_guest(peer, Contact { identity, card, meeting });
+        self.peers.add_guest(peer, Contact { identity, address, meeting });
         self.admit_arrivals();
         Ok(())
     }
 
-    /// Forgets a peer that was added, and its offers and moves. Unless it has been lost, as it is after
+    /// Forgets a peer that was added, and its registrations and moves. Unless it has been lost, as it is after
     /// [`disconnect`](Transport::disconnect), it sees this process die. Ranks of the job are not affected.
     pub fn remove_peer(&mut self, peer: Peer) {
         if peer.0 < self.peers.me.size {
@@ -247,35 +253,35 @@ impl Transport for Tcp {
             }
             self.leaving = true;
         }
-        if self.peers.live() == 0 && !self.peers.cards.is_closed() {
+        if self.peers.live() == 0 && !self.peers.address_book.is_closed() {
             // Those who have called meanwhile are owed a goodbye too. Polls find those who call later.
-            self.sweep_door();
+            self.sweep_listener();
         }
-        self.peers.live() == 0 && self.peers.cards.close()
+        self.peers.live() == 0 && self.peers.address_book.close()
     }
 }
 
-// SAFETY: a region is reached only through its `Offer` or `Fetch`, inside a call on this value: sockets copy during
-// the system call, and the ring holds no pointer. `withdraw` drops the offer, a declined fetch is not kept, and
-// `Session::end_fetch` drops one before it reports the move. A loss is reported only for a slot that `retire` has
-// emptied of both, and `reach` gives such a slot no new ones.
+// SAFETY: a region is reached only through its `Registration` or `Get`, inside a call on this value: sockets
+// copy during the system call, and the ring holds no pointer. `deregister` drops the registration, a declined
+// fetch is not kept, and `Session::end_get` drops one before it reports the move. A loss is reported only for a
+// slot that `retire` has emptied of both, and `reach` gives such a slot no new ones.
 #[allow(unsafe_code)]
 unsafe impl RemoteMemory for Tcp {
-    fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {
-        if source.len() < MIN_OFFER_LEN {
+    fn register(&mut self, peer: Peer, source: Region) -> Option<RemoteKey> {
+        if source.len() < MIN_REGISTERED_LEN {
             return None;
         }
         self.reach(peer)?;
-        self.offers.add(peer, source).map(|id| Ticket([id, 0]))
+        self.registrations.add(peer, source).map(|id| RemoteKey([id, 0]))
     }
 
-    fn withdraw(&mut self, peer: Peer, Ticket([id, _]): Ticket) {
-        self.offers.remove(peer, id);
+    fn deregister(&mut self, peer: Peer, RemoteKey([id, _]): RemoteKey) {
+        self.registrations.remove(peer, id);
     }
 
-    fn fetch(&mut self, peer: Peer, Ticket([id, _]): Ticket, target: Region, transfer: Transfer) -> bool {
+    fn get(&mut self, peer: Peer, RemoteKey([id, _]): RemoteKey, target: Region, transfer: Transfer) -> bool {
         let Some(link) = self.reach(peer) else { return false };
-        let started = link.fetch(Fetch::new(id, target, transfer));
+        let started = link.get(Get::new(id, target, transfer));
         if link.has_work() || link.is_blocked() {
             self.list(peer);
         }

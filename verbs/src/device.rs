@@ -20,11 +20,11 @@ use crate::sys::{self, Domain, Inbox, Pool, Route};
 /// The receive buffers, tried in this order. There are a quarter as many to send from.
 const RECEIVE_SLOTS: [u16; 4] = [256, 128, 64, 32];
 /// The lowest limit on locked memory of which the fewest buffers take under half.
-const LEAST_LOCK_LIMIT: usize = 2 << 20;
+const MIN_LOCK_LIMIT: usize = 2 << 20;
 /// Cards add one, and round up to a power of two.
 const COMPLETIONS: u32 = 4095;
 const SEND_DEPTH: u32 = 64;
-const LEAST_SEND_DEPTH: u32 = 8;
+const MIN_SEND_DEPTH: u32 = 8;
 pub(crate) const READS: u32 = 8;
 const LONGEST_READ: u32 = 1 << 30;
 /// Below this, two registrations take longer than the pipelined copies that they would save.
@@ -104,8 +104,8 @@ impl Device {
         }
         // Before libibverbs starts, which prints a warning of its own under a low limit.
         let limit = lock_limit();
-        if limit < LEAST_LOCK_LIMIT && crate::active_device().is_some() {
-            let (has, needs) = (limit >> 10, LEAST_LOCK_LIMIT >> 10);
+        if limit < MIN_LOCK_LIMIT && crate::active_device().is_some() {
+            let (has, needs) = (limit >> 10, MIN_LOCK_LIMIT >> 10);
             return Err(unusable(format!(
                 "only {has} KiB of memory may be locked, and verbs needs {needs}; {RAISE_LOCK_LIMIT}"
             )));

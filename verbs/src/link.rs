@@ -16,11 +16,11 @@ use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
 use std::{io, mem};
 
-use dunlin_core::transport::{Peer, Region, Sent, Sink, Ticket, Transfer, Transport};
+use dunlin_core::transport::{Peer, Region, RemoteKey, Sent, Sink, Transfer, Transport};
 
 pub(crate) use self::sender::Outbox;
 
-use self::bulk::{Fetches, Offers};
+use self::bulk::{Gets, Registrations};
 use self::sender::{Purpose, Sender};
 use crate::address::{Address, Greeting, NUMBER_MASK};
 use crate::device::Setup;
@@ -49,9 +49,9 @@ enum Stage {
 
 pub(crate) struct Link {
     // These three are dropped in this order.
-    offers: Offers,
+    registrations: Registrations,
     sender: Sender,
-    fetches: Fetches,
+    gets: Gets,
     pub peer: Peer,
     stage: Stage,
     /// This host's own address while it is calling.
@@ -80,11 +80,11 @@ impl Link {
     pub fn new(peer: Peer, setup: &Setup, inbox: &Inbox) -> io::Result<Self> {
         let pair = QueuePair::new(&setup.domain, inbox, setup.route, setup.send_depth)?;
         Ok(Self {
-            offers: Offers::new(),
+            registrations: Registrations::new(),
             // Late packets for an earlier queue pair with this number are then out of sequence.
             first_packet: RandomState::new().hash_one(pair.number) as u32 & NUMBER_MASK,
             sender: Sender::new(pair, setup.send_depth),
-            fetches: Fetches::new(),
+            gets: Gets::new(),
             peer,
             stage: Stage::Calling,
             path: setup.address,
@@ -123,8 +123,8 @@ impl Link {
             .is_some_and(|(limit, has_passed)| mem::replace(has_passed, Instant::now() > *limit))
     }
 
-    pub fn is_fetching(&self) -> bool {
-        !self.fetches.is_empty()
+    pub fn is_getting(&self) -> bool {
+        !self.gets.is_empty()
     }
 
     /// Whether the channel has been told to say goodbye, or has no need to.
@@ -149,7 +149,7 @@ impl Link {
     /// Whether polls must give it [`turn`](Self::turn)s.
     #[inline]
     pub fn is_busy(&self) -> bool {
-        let has_moves = self.fetches.has_unasked() || self.offers.has_pending();
+        let has_moves = self.gets.has_unasked() || self.registrations.has_pending();
         self.stage < Stage::Over && (self.is_unopened() || self.is_closing || has_moves)
     }
 
@@ -196,11 +196,11 @@ impl Link {
         }
         if self.stage == Stage::Open {
             self.send_keys(outbox, setup)?;
-            worked |= self.fetches.ask(&mut self.sender, outbox, setup, &self.path, !self.heard_goodbye)?;
-            // The peer may drop its offers once it has heard the goodbye.
+            worked |= self.gets.ask(&mut self.sender, outbox, setup, &self.path, !self.heard_goodbye)?;
+            // The peer may drop its registrations once it has heard the goodbye.
             if self.is_closing
-                && self.fetches.is_empty()
-                && !self.offers.has_pending()
+                && self.gets.is_empty()
+                && !self.registrations.has_pending()
                 && self.sender.has_room(outbox, 1)
             {
                 self.sender.request(outbox, Purpose::Awaited, |pair, request, _| {
@@ -248,52 +248,53 @@ impl Link {
             return Ok(Sent::Full);
         }
         self.sender.send(outbox, len, fill)?;
-        // The frame may have had a ticket, and the caller may not poll again for a long time.
+        // The frame may have had a remote key, and the caller may not poll again for a long time.
         self.send_keys(outbox, setup).map(|()| Sent::Gone)
     }
 
     #[inline]
     fn send_keys(&mut self, outbox: &mut Outbox, setup: &Setup) -> io::Result<()> {
-        if self.offers.has_pending() {
-            self.offers.send_keys(&mut self.sender, outbox, setup)
+        if self.registrations.has_pending() {
+            self.registrations.send_keys(&mut self.sender, outbox, setup)
         } else {
             Ok(())
         }
     }
 
-    pub fn offer(
+    pub fn register(
         &mut self,
         outbox: &mut Outbox,
         setup: &Setup,
         source: Region,
         is_short: &mut bool,
-    ) -> Option<Ticket> {
-        // If the ticket cannot be sent now, the offer would be withdrawn and made again at every poll.
+    ) -> Option<RemoteKey> {
+        // If the remote key cannot be sent now, the registration would be deregistered and made again at every
+        // poll.
         if !self.takes_more() || !self.sender.can_send(outbox, dunlin_core::transport::MIN_FRAME_LIMIT) {
             return None;
         }
-        self.offers.add(&mut self.sender, outbox, setup, &self.path, source, is_short)
+        self.registrations.add(&mut self.sender, outbox, setup, &self.path, source, is_short)
     }
 
-    pub fn withdraw(&mut self, ticket: Ticket) {
-        self.offers.withdraw(ticket);
+    pub fn deregister(&mut self, remote_key: RemoteKey) {
+        self.registrations.deregister(remote_key);
     }
 
     /// A fetch that is taken starts at the next turn.
-    pub fn fetch(
+    pub fn get(
         &mut self,
         outbox: &mut Outbox,
         setup: &Setup,
-        (ticket, target, transfer): (Ticket, Region, Transfer),
+        (remote_key, target, transfer): (RemoteKey, Region, Transfer),
         is_short: &mut bool,
     ) -> io::Result<bool> {
         if !self.takes_more() || self.path.reads == 0 {
             return Ok(false);
         }
-        if self.fetches.add(setup, ticket, target, transfer, is_short) {
+        if self.gets.add(setup, remote_key, target, transfer, is_short) {
             return Ok(true);
         }
-        self.fetches.decline(&mut self.sender, outbox, ticket).map(|()| false)
+        self.gets.decline(&mut self.sender, outbox, remote_key).map(|()| false)
     }
 
     #[inline]
@@ -305,7 +306,7 @@ impl Link {
         // The peer would not have gone on without the probe from here.
         self.stage = self.stage.max(Stage::Open);
         if let Some(note) = KeyNote::read(message) {
-            self.fetches.note_key(note);
+            self.gets.note_key(note);
         } else if !self.heard_goodbye {
             // The rest of the batch has left the queue, so it is delivered whatever the answer.
             sink.frame(self.peer, message);
@@ -317,7 +318,7 @@ impl Link {
     }
 
     pub fn note_revocation(&mut self, key: u32) {
-        self.offers.note_revocation(key);
+        self.registrations.note_revocation(key);
     }
 
     #[inline]
@@ -328,9 +329,9 @@ impl Link {
         match self.sender.complete(outbox, id) {
             Purpose::Ping => self.ping = None,
             Purpose::Probe => self.stage = self.stage.max(Stage::Proven),
-            Purpose::Awaited => self.offers.note_completions(&self.sender),
+            Purpose::Awaited => self.registrations.note_completions(&self.sender),
             Purpose::Read => {
-                if let Some((transfer, outcome)) = self.fetches.complete_read(&mut self.sender, outbox)? {
+                if let Some((transfer, outcome)) = self.gets.complete_read(&mut self.sender, outbox)? {
                     sink.moved(transfer, outcome);
                 }
             }
@@ -352,7 +353,7 @@ impl Link {
         if self.stage != Stage::Stopped {
             (self.stage, self.ping) = (Stage::Stopped, None);
             self.sender.pair.stop();
-            self.offers.clear();
+            self.registrations.clear();
         }
     }
 

@@ -10,7 +10,7 @@ use dunlin_core::buffers::Elements;
 use dunlin_core::datatype::Element;
 
 /// A cache line, so that no message buffer shares its first one.
-const LEAST_ALIGNMENT: usize = 64;
+const MIN_ALIGNMENT: usize = 64;
 
 /// A slice on the heap that stays registered with an RDMA card: the twin of `MPI_Alloc_mem`.
 ///
@@ -50,7 +50,7 @@ impl<T: Copy> Registered<T> {
         }
         let layout = Layout::array::<T>(len.max(1))
             .and_then(|items| Layout::from_size_align(items.size().max(1), items.align()))
-            .and_then(|items| items.align_to(alignment.max(LEAST_ALIGNMENT)))
+            .and_then(|items| items.align_to(alignment.max(MIN_ALIGNMENT)))
             .map_err(|_| io::ErrorKind::OutOfMemory)?;
         // SAFETY: the size is not zero.
         let start = NonNull::new(unsafe { alloc::alloc(layout) }).ok_or(io::ErrorKind::OutOfMemory)?;

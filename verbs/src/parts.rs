@@ -1,8 +1,8 @@
 //! A large message is registered and read in parts, so that the card reads one while both ends register the next.
 //!
-//! The ticket has the key of the first part, or of all. Each further key follows it in a note of its own.
+//! The remote key has the key of the first part, or of all. Each further key follows it in a note of its own.
 
-use dunlin_core::transport::Ticket;
+use dunlin_core::transport::RemoteKey;
 
 use crate::plain::MARK;
 
@@ -13,8 +13,8 @@ const MAX_PARTS: usize = 8;
 /// A shorter part would not make up for the fixed cost of registering it.
 const MIN_PART_BITS: u8 = 20;
 
-/// Names an offer whose parts have keys of their own: one of [`MAX_MOVES`] slots, and a bit that tells it from
-/// the last offer in that slot to send notes.
+/// Names a registration whose parts have keys of their own: one of [`MAX_MOVES`] slots, and a bit that tells it
+/// from the last offer in that slot to send notes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Label(u8);
 
@@ -38,7 +38,7 @@ impl Labels {
     }
 }
 
-/// What the key in a ticket opens.
+/// What the key in a remote key opens.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Reach {
     Whole,
@@ -47,7 +47,7 @@ pub(crate) enum Reach {
     FirstPart(Label),
 }
 
-/// What a ticket says.
+/// What a remote key says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Source {
     pub address: u64,
@@ -74,18 +74,18 @@ impl Source {
         1 << self.part_bits
     }
 
-    pub fn ticket(self) -> Ticket {
+    pub fn remote_key(self) -> RemoteKey {
         let [kind, label] = match self.reach {
             Reach::Whole => [0, 0],
             Reach::Window => [1, 0],
             Reach::FirstPart(Label(label)) => [2, label],
         };
         let terms = u32::from_le_bytes([kind, label, self.part_bits, 0]);
-        Ticket([self.address, u64::from(terms) << 32 | u64::from(self.key)])
+        RemoteKey([self.address, u64::from(terms) << 32 | u64::from(self.key)])
     }
 
     /// `None` if it makes no sense, or cannot hold `len` bytes.
-    pub fn read(Ticket([address, word]): Ticket, len: usize) -> Option<Self> {
+    pub fn read(RemoteKey([address, word]): RemoteKey, len: usize) -> Option<Self> {
         let (reach, bits) = match ((word >> 32) as u32).to_le_bytes() {
             [0, 0, bits, 0] => (Reach::Whole, bits),
             [1, 0, bits, 0] => (Reach::Window, bits),
@@ -182,11 +182,11 @@ mod tests {
     fn a_ticket_reads_back_unless_it_is_damaged_or_too_short() {
         for reach in [Reach::Whole, Reach::Window, Reach::FirstPart(Label(70))] {
             let source = Source::new(4096, 9 * MIB, u32::MAX, reach);
-            let Ticket([address, word]) = source.ticket();
-            assert_eq!([5, 9 * MIB].map(|len| Source::read(source.ticket(), len)), [Some(source); 2]);
-            assert_eq!(Source::read(source.ticket(), 16 * MIB + 1), None);
+            let RemoteKey([address, word]) = source.remote_key();
+            assert_eq!([5, 9 * MIB].map(|len| Source::read(source.remote_key(), len)), [Some(source); 2]);
+            assert_eq!(Source::read(source.remote_key(), 16 * MIB + 1), None);
             for damaged in [[u64::MAX, word], [address, word | 3 << 32], [address, word | 64 << 48]] {
-                assert_eq!(Source::read(Ticket(damaged), 5), None);
+                assert_eq!(Source::read(RemoteKey(damaged), 5), None);
             }
         }
     }
@@ -194,7 +194,7 @@ mod tests {
     #[test]
     fn an_offer_never_gets_the_keys_of_an_earlier_one_in_its_slot() {
         let (mut labels, mut keys) = (Labels::default(), Keys::default());
-        // Some offers are withdrawn before they have sent a note.
+        // Some offers are deregistered before they have sent a note.
         for (round, notes) in (0..).zip([2, 1, 0, 2, 0, 0, 2, 2]) {
             let label = labels.next(63);
             let source = Source::new(0, 3 * MIB, 9, Reach::FirstPart(label));

@@ -3,7 +3,7 @@
 use std::fs;
 
 use dunlin_core::transport::{
-    Flow, Loss, MemoryOf, Moved, Peer, Region, RemoteMemory, Sent, Sink, Ticket, Transfer, Transport, Wake,
+    Flow, Loss, MemoryOf, Moved, Peer, Region, RemoteKey, RemoteMemory, Sent, Sink, Transfer, Transport, Wake,
 };
 
 /// Starts a greeting on the channel, and no frame of an engine. Alone it is a refusal, in every version.
@@ -103,13 +103,13 @@ impl<T: Transport + RemoteMemory> Transport for Plain<T> {
     }
 
     #[inline]
-    fn piece_limit(&self, peer: Peer, bytes: u64) -> usize {
-        self.channel.piece_limit(peer, bytes)
+    fn fragment_limit(&self, peer: Peer, bytes: u64) -> usize {
+        self.channel.fragment_limit(peer, bytes)
     }
 
     #[inline]
-    fn send_piece(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
-        self.channel.send_piece(peer, len, fill)
+    fn send_fragment(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
+        self.channel.send_fragment(peer, len, fill)
     }
 
     fn remote_memory(&mut self) -> Option<MemoryOf<'_, Self>> {
@@ -136,16 +136,16 @@ impl<T: Transport + RemoteMemory> Transport for Plain<T> {
 // SAFETY: regions go to the channel, which is dropped with this value and alone reports moves and losses.
 #[allow(unsafe_code)]
 unsafe impl<T: RemoteMemory> RemoteMemory for Plain<T> {
-    fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {
-        self.channel.offer(peer, source)
+    fn register(&mut self, peer: Peer, source: Region) -> Option<RemoteKey> {
+        self.channel.register(peer, source)
     }
 
-    fn withdraw(&mut self, peer: Peer, ticket: Ticket) {
-        self.channel.withdraw(peer, ticket);
+    fn deregister(&mut self, peer: Peer, remote_key: RemoteKey) {
+        self.channel.deregister(peer, remote_key);
     }
 
-    fn fetch(&mut self, peer: Peer, ticket: Ticket, target: Region, transfer: Transfer) -> bool {
-        self.channel.fetch(peer, ticket, target, transfer)
+    fn get(&mut self, peer: Peer, remote_key: RemoteKey, target: Region, transfer: Transfer) -> bool {
+        self.channel.get(peer, remote_key, target, transfer)
     }
 }
 

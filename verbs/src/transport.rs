@@ -7,7 +7,7 @@ use std::fmt;
 use std::os::fd::OwnedFd;
 
 use dunlin_core::transport::{
-    MemoryOf, Peer, Region, RemoteMemory, Sent, Sink, Ticket, Transfer, Transport, Wake,
+    MemoryOf, Peer, Region, RemoteKey, RemoteMemory, Sent, Sink, Transfer, Transport, Wake,
 };
 
 use self::links::{Links, Way};
@@ -57,8 +57,8 @@ impl<T> Verbs<T> {
         &mut self.channel
     }
 
-    /// Forgets a peer that the channel has removed, or whose number it has given to another, with its offers
-    /// and moves.
+    /// Forgets a peer that the channel has removed, or whose number it has given to another, with its
+    /// registrations and moves.
     pub fn forget(&mut self, peer: Peer) {
         self.links.forget(peer);
     }
@@ -124,16 +124,16 @@ impl<T: Transport + RemoteMemory> Transport for Verbs<T> {
     }
 
     #[inline]
-    fn piece_limit(&self, peer: Peer, bytes: u64) -> usize {
+    fn fragment_limit(&self, peer: Peer, bytes: u64) -> usize {
         match self.links.way(peer) {
-            Way::Channel => self.channel.piece_limit(peer, bytes),
+            Way::Channel => self.channel.fragment_limit(peer, bytes),
             _ => Pool::SLOT_LEN,
         }
     }
 
     #[inline]
-    fn send_piece(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
-        self.send_with(peer, len, fill, |channel, fill| channel.send_piece(peer, len, fill))
+    fn send_fragment(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
+        self.send_with(peer, len, fill, |channel, fill| channel.send_fragment(peer, len, fill))
     }
 
     fn remote_memory(&mut self) -> Option<MemoryOf<'_, Self>> {
@@ -168,32 +168,32 @@ impl<T: Transport + RemoteMemory> Transport for Verbs<T> {
 }
 
 // SAFETY: the card writes a target only for a posted read, and a move is reported after its last read has
-// completed. Withdrawing an offer ends its keys. A window whose bind is still queued goes when that completes:
-// the peer will not fetch it, and its block stays pinned. A link is dropped, which destroys its queue pair
-// and ends all its keys, before its loss of any kind is reported, and with this value. Other regions go to the
-// channel, which promises the same and alone reports the loss of their peers.
+// completed. Withdrawing a registration ends its keys. A window whose bind is still queued goes when that
+// completes: the peer will not fetch it, and its block stays pinned. A link is dropped, which destroys its
+// queue pair and ends all its keys, before its loss of any kind is reported, and with this value. Other regions
+// go to the channel, which promises the same and alone reports the loss of their peers.
 #[allow(unsafe_code)]
 unsafe impl<T: Transport + RemoteMemory> RemoteMemory for Verbs<T> {
-    fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {
+    fn register(&mut self, peer: Peer, source: Region) -> Option<RemoteKey> {
         match *self.links.way(peer) {
-            Way::Link(index) => self.links.offer(index, source),
-            Way::Channel => self.channel.offer(peer, source),
+            Way::Link(index) => self.links.register(index, source),
+            Way::Channel => self.channel.register(peer, source),
             _ => None,
         }
     }
 
-    fn withdraw(&mut self, peer: Peer, ticket: Ticket) {
+    fn deregister(&mut self, peer: Peer, remote_key: RemoteKey) {
         match *self.links.way(peer) {
-            Way::Link(index) => self.links.at(index).link.withdraw(ticket),
-            Way::Channel => self.channel.withdraw(peer, ticket),
+            Way::Link(index) => self.links.at(index).link.deregister(remote_key),
+            Way::Channel => self.channel.deregister(peer, remote_key),
             _ => {}
         }
     }
 
-    fn fetch(&mut self, peer: Peer, ticket: Ticket, target: Region, transfer: Transfer) -> bool {
+    fn get(&mut self, peer: Peer, remote_key: RemoteKey, target: Region, transfer: Transfer) -> bool {
         match *self.links.way(peer) {
-            Way::Link(index) => self.links.fetch(index, (ticket, target, transfer), &mut self.channel),
-            Way::Channel => self.channel.fetch(peer, ticket, target, transfer),
+            Way::Link(index) => self.links.get(index, (remote_key, target, transfer), &mut self.channel),
+            Way::Channel => self.channel.get(peer, remote_key, target, transfer),
             _ => false,
         }
     }

@@ -2,7 +2,7 @@
 
 use std::vec::Vec;
 
-use dunlin_core::transport::{Moved, Peer, Region, Ticket, Transfer, Transport};
+use dunlin_core::transport::{Moved, Peer, Region, RemoteKey, Transfer, Transport};
 
 use super::job::{Job, pattern, peer};
 
@@ -48,24 +48,24 @@ impl Buffer {
 pub fn bulk_moves_fill_exactly_their_targets<T: Transport>(make: impl FnOnce(usize) -> Vec<T>) {
     let lengths = [(1, 1), (5000, 5000), (70_001, 70_001), (LARGE, LARGE), (LARGE, 300_001), (LARGE, 0)];
     let mut moves = Vec::new();
-    for (offered, fetched) in lengths {
+    for (registered, got) in lengths {
         for from in 0..2 {
             let seed = 2 * moves.len() as u64;
-            moves.push((from, Buffer::new(seed, offered), Buffer::new(seed + 1, fetched)));
+            moves.push((from, Buffer::new(seed, registered), Buffer::new(seed + 1, got)));
         }
     }
     let mut job = Job::new(2, make);
-    let mut tickets = Vec::new();
+    let mut remote_keys = Vec::new();
     for (from, source, _) in &mut moves {
-        tickets.push(offer(job.at(*from), peer(1 - *from), source));
-        // The frame in which an engine would carry the ticket.
+        remote_keys.push(register(job.at(*from), peer(1 - *from), source));
+        // The frame in which an engine would carry the remote key.
         job.send(*from, 1 - *from, 40);
     }
     job.settle();
     let mut started = Vec::new();
     for (index, (from, _, target)) in moves.iter_mut().enumerate().rev() {
-        let Some(ticket) = tickets[index] else { continue };
-        if fetch(job.at(1 - *from), peer(*from), ticket, target, Transfer(index as u32)) {
+        let Some(remote_key) = remote_keys[index] else { continue };
+        if get(job.at(1 - *from), peer(*from), remote_key, target, Transfer(index as u32)) {
             started.push(index);
         }
         job.send(*from, 1 - *from, 24);
@@ -77,9 +77,9 @@ pub fn bulk_moves_fill_exactly_their_targets<T: Transport>(make: impl FnOnce(usi
             assert!(target.content() == &source.content()[..target.len()], "move {index} has wrong bytes");
         }
     }
-    for ((from, source, target), ticket) in moves.iter().zip(tickets) {
-        if let Some(ticket) = ticket {
-            job.at(*from).remote_memory().expect("it made the offer").withdraw(peer(1 - from), ticket);
+    for ((from, source, target), remote_key) in moves.iter().zip(remote_keys) {
+        if let Some(remote_key) = remote_key {
+            job.at(*from).remote_memory().expect("it made the offer").deregister(peer(1 - from), remote_key);
         }
         assert!(source.is_unchanged() && target.guards_are_unchanged(), "a move wrote outside its target");
     }
@@ -88,12 +88,12 @@ pub fn bulk_moves_fill_exactly_their_targets<T: Transport>(make: impl FnOnce(usi
     job.finish();
 }
 
-/// A ticket that was never issued is declined or refused, or costs the link.
+/// A remote key that was never issued is declined or refused, or costs the link.
 pub fn a_false_ticket_moves_nothing<T: Transport>(make: impl FnOnce(usize) -> Vec<T>) {
     let mut target = Buffer::new(1, LARGE);
     let mut job = Job::new(2, make);
     job.introduce(0, 1);
-    if fetch(job.at(1), peer(0), Ticket([u64::MAX - 7; 2]), &mut target, Transfer(0)) {
+    if get(job.at(1), peer(0), RemoteKey([u64::MAX - 7; 2]), &mut target, Transfer(0)) {
         job.until("a refusal", |job| !job.logs[1].moved.is_empty() || !job.logs[1].lost.is_empty());
     }
     assert_ne!(job.logs[1].moved.get(&0), Some(&Moved::Whole));
@@ -104,10 +104,10 @@ pub fn a_false_ticket_moves_nothing<T: Transport>(make: impl FnOnce(usize) -> Ve
 pub fn a_death_ends_its_moves<T: Transport>(make: impl FnOnce(usize) -> Vec<T>) {
     let (mut source, mut target) = (Buffer::new(1, 4 * LARGE), Buffer::new(2, 4 * LARGE));
     let mut job = Job::new(2, make);
-    let ticket = offer(job.at(0), peer(1), &mut source);
+    let remote_key = register(job.at(0), peer(1), &mut source);
     job.introduce(0, 1);
-    let Some(ticket) = ticket else { return };
-    fetch(job.at(1), peer(0), ticket, &mut target, Transfer(0));
+    let Some(remote_key) = remote_key else { return };
+    get(job.at(1), peer(0), remote_key, &mut target, Transfer(0));
     job.poll(1);
     job.poll(0);
     job.end(0);
@@ -124,16 +124,16 @@ pub fn a_death_ends_its_moves<T: Transport>(make: impl FnOnce(usize) -> Vec<T>) 
     assert_eq!(job.logs[1].moved, ended, "a move ended after its peer's loss");
 }
 
-fn offer(transport: &mut impl Transport, to: Peer, source: &mut Buffer) -> Option<Ticket> {
-    transport.remote_memory()?.offer(to, source.lend())
+fn register(transport: &mut impl Transport, to: Peer, source: &mut Buffer) -> Option<RemoteKey> {
+    transport.remote_memory()?.register(to, source.lend())
 }
 
-fn fetch(
+fn get(
     transport: &mut impl Transport,
     from: Peer,
-    ticket: Ticket,
+    remote_key: RemoteKey,
     target: &mut Buffer,
     id: Transfer,
 ) -> bool {
-    transport.remote_memory().is_some_and(|mut memory| memory.fetch(from, ticket, target.lend(), id))
+    transport.remote_memory().is_some_and(|mut memory| memory.get(from, remote_key, target.lend(), id))
 }

@@ -24,14 +24,14 @@ pub fn frames_of_every_size_arrive_in_order<T: Transport>(make: impl FnOnce(usiz
     job.finish();
 }
 
-/// `send_piece` and `send` share one order, also with two senders.
+/// `send_fragment` and `send` share one order, also with two senders.
 pub fn pieces_keep_their_place_among_frames<T: Transport>(make: impl FnOnce(usize) -> Vec<T>) {
     let mut job = Job::new(3, make);
     let mut random = Random::new(1);
     for _ in 0..400 {
         let from = 1 + random.below(2);
         let (kind, limit) = if random.chance(50) {
-            (Kind::Piece, job.at(from).piece_limit(peer(0), 1 << random.below(34)))
+            (Kind::Fragment, job.at(from).fragment_limit(peer(0), 1 << random.below(34)))
         } else {
             (Kind::Frame, job.limit(from, 0))
         };

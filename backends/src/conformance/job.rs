@@ -68,7 +68,7 @@ impl Sink for Log {
 #[derive(Clone, Copy)]
 pub(super) enum Kind {
     Frame,
-    Piece,
+    Fragment,
 }
 
 pub(super) struct Job<T> {
@@ -108,7 +108,7 @@ impl<T: Transport> Job<T> {
         };
         let sent = match kind {
             Kind::Frame => self.at(from).send(peer(to), len, fill),
-            Kind::Piece => self.at(from).send_piece(peer(to), len, fill),
+            Kind::Fragment => self.at(from).send_fragment(peer(to), len, fill),
         };
         assert_eq!(filled, sent != Sent::Full, "whether `fill` was called for a frame that is {sent:?}");
         if filled {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::vec::Vec;
 use std::{mem, ptr, vec};
 
-use dunlin_core::transport::{Flow, Loss, Moved, Peer, Region, Sent, Sink, Ticket, Transfer};
+use dunlin_core::transport::{Flow, Loss, Moved, Peer, Region, RemoteKey, Sent, Sink, Transfer};
 
 use super::{Counters, Settings};
 use crate::random::Random;
@@ -20,7 +20,7 @@ struct Frame {
 
 struct Move {
     from: Peer,
-    ticket: Ticket,
+    remote_key: RemoteKey,
     target: Region,
     transfer: Transfer,
     copied: usize,
@@ -38,7 +38,7 @@ struct Node {
     turns: VecDeque<Peer>,
     /// Frames that have not left yet. Each entry is owed a `drained`.
     queued: BTreeMap<Peer, Vec<Vec<u8>>>,
-    offers: BTreeMap<(Peer, [u64; 2]), Region>,
+    registrations: BTreeMap<(Peer, [u64; 2]), Region>,
     moves: VecDeque<Move>,
     /// Who is told at once when this node ends.
     contacts: BTreeSet<Peer>,
@@ -57,7 +57,7 @@ impl Node {
     fn lose(&mut self, peer: Peer, loss: Loss) {
         if self.ended.is_none() && self.known_lost.insert(peer) {
             self.losses.insert(peer, loss);
-            self.offers.retain(|&(to, _), _| to != peer);
+            self.registrations.retain(|&(to, _), _| to != peer);
             self.moves.retain(|bulk| bulk.from != peer);
         }
     }
@@ -96,8 +96,8 @@ impl Network {
         self.nodes.get(&rank).is_some_and(Node::has_work)
     }
 
-    pub(super) fn open_offers(&self) -> usize {
-        self.nodes.values().map(|node| node.offers.len()).sum()
+    pub(super) fn open_registrations(&self) -> usize {
+        self.nodes.values().map(|node| node.registrations.len()).sum()
     }
 
     /// Whether the link works. If the peer has ended, `from` will be told.
@@ -267,24 +267,24 @@ impl Network {
         true
     }
 
-    pub(super) fn offer(&mut self, from: Peer, to: Peer, source: Region) -> Option<Ticket> {
+    pub(super) fn register(&mut self, from: Peer, to: Peer, source: Region) -> Option<RemoteKey> {
         if source.len() < self.settings.bulk_from? || !self.reaches(from, to) {
             return None;
         }
-        let ticket = Ticket([self.random.bits(), self.random.bits()]);
-        self.node(from).offers.insert((to, ticket.0), source);
-        Some(ticket)
+        let remote_key = RemoteKey([self.random.bits(), self.random.bits()]);
+        self.node(from).registrations.insert((to, remote_key.0), source);
+        Some(remote_key)
     }
 
-    pub(super) fn withdraw(&mut self, from: Peer, to: Peer, ticket: Ticket) {
-        self.node(from).offers.remove(&(to, ticket.0));
+    pub(super) fn deregister(&mut self, from: Peer, to: Peer, remote_key: RemoteKey) {
+        self.node(from).registrations.remove(&(to, remote_key.0));
     }
 
-    pub(super) fn fetch(
+    pub(super) fn get(
         &mut self,
         rank: Peer,
         from: Peer,
-        ticket: Ticket,
+        remote_key: RemoteKey,
         target: Region,
         transfer: Transfer,
     ) -> bool {
@@ -293,7 +293,7 @@ impl Network {
             return false;
         }
         let refuse_at = fails.then(|| self.random.below(target.len() + 1));
-        self.node(rank).moves.push_back(Move { from, ticket, target, transfer, copied: 0, refuse_at });
+        self.node(rank).moves.push_back(Move { from, remote_key, target, transfer, copied: 0, refuse_at });
         true
     }
 
@@ -306,8 +306,8 @@ impl Network {
         if !self.reaches(rank, bulk.from) {
             return true;
         }
-        let offered = self.node(bulk.from).offers.get(&(rank, bulk.ticket.0)).copied();
-        let source = offered.filter(|source| source.len() >= bulk.target.len());
+        let registered = self.node(bulk.from).registrations.get(&(rank, bulk.remote_key.0)).copied();
+        let source = registered.filter(|source| source.len() >= bulk.target.len());
         let Some(source) = source.filter(|_| bulk.refuse_at.is_none_or(|at| bulk.copied < at)) else {
             sink.moved(bulk.transfer, Moved::Refused);
             return true;

@@ -22,15 +22,15 @@ thread_local! {
 }
 
 /// How many holds this thread's engines have on layouts.
-pub fn holders() -> u32 {
-    HOLDERS.with(|holders| holders.load(Ordering::Relaxed))
+pub fn ref_count() -> u32 {
+    HOLDERS.with(|ref_count| ref_count.load(Ordering::Relaxed))
 }
 
 impl Shape {
     fn new(element: &'static Layout<'static>, (displacement, extent): (isize, isize)) -> Self {
         let blocks = Box::leak(Box::new([Block::new(displacement as i64, 1, element)]));
         let layout = Layout::from_blocks(blocks).unwrap().resized(0, extent as i64).unwrap();
-        let layout = Box::leak(Box::new(layout.with_holders(HOLDERS.with(|holders| *holders))));
+        let layout = Box::leak(Box::new(layout.with_ref_count(HOLDERS.with(|ref_count| *ref_count))));
         Self { layout, displacement, extent }
     }
 

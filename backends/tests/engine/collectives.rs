@@ -59,7 +59,7 @@ fn floats_have_the_same_bits_on_both_sides_of_every_threshold() {
     for_seeds(34, |seed| {
         let mut setup = Setup::random(1 + seed as u32 % 17, seed);
         (setup.segment, setup.crowded, setup.fabric.frame_limit) = (128 << 10, seed % 2 == 0, 4096);
-        setup.fabric.piece_limit = None;
+        setup.fabric.fragment_limit = None;
         setup.run(async |node| {
             let (random, ranks) = (&mut Random::new(seed), node.size as usize);
             let thresholds: &[usize] = if ranks < 4 { &[512, 8192, 16384] } else { &[512, 1024] };
@@ -115,7 +115,7 @@ fn shortcuts_and_schedules_finish_each_others_work() {
         (setup.segment, setup.crowded, setup.limits.budget) = (2048, seed % 2 == 1, 1 << 20);
         setup.run(async |node| {
             if seed % 3 > 0 {
-                node.engine().set_give_way(|turn| turn < 3);
+                node.engine().set_yield_hook(|turn| turn < 3);
             }
             let random = &mut Random::new(seed);
             for kind in kinds.into_iter().cycle().take(if node.size < 60 { 40 } else { 8 }) {

@@ -2,7 +2,7 @@
 
 use dunlin_backends::random::Random;
 use dunlin_core::raw::{Blocks, CommId, GroupId};
-use dunlin_core::{Axis, Edge, Error, Graph, Likeness, Rank, Resource, SendMode, Tag, Topology};
+use dunlin_core::{Axis, Comparison, Edge, Error, Graph, Rank, Resource, SendMode, Tag, Topology};
 
 use crate::array::{Array, Shape};
 use crate::call::Seat;
@@ -70,7 +70,7 @@ fn parts_of_the_world_work_apart_across_a_bridge_and_merged() {
             let copy = node.duplicate(inter).await;
             assert_eq!(
                 (&targets(node, copy), node.engine().compare(inter, copy)),
-                (far, Ok(Likeness::Congruent))
+                (far, Ok(Comparison::Congruent))
             );
             all_kinds(node, Seat::new(node, copy, side as u64), seed, 20).await;
 

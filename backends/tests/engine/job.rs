@@ -87,7 +87,7 @@ impl Setup {
     /// Panics on a deadlock or a leak. Returns what each rank's program did, unless it died first.
     pub fn run<R>(&self, program: impl AsyncFn(&Node) -> R) -> Vec<Option<R>> {
         let ranks: u32 = self.jobs.iter().sum();
-        let (fabric, holders) = (Fabric::new(ranks as usize, self.fabric.clone()), array::holders());
+        let (fabric, ref_count) = (Fabric::new(ranks as usize, self.fabric.clone()), array::ref_count());
         // In several blocks, since the kernel refuses one that is larger than its memory.
         let block = |_| Box::<[u8]>::new_uninit_slice(self.limits.bytes() * ranks.min(32) as usize);
         let mut memory: Vec<_> = (0..ranks.div_ceil(32)).map(block).collect();
@@ -106,9 +106,9 @@ impl Setup {
             let usage = node.expect_idle();
             assert!(!self.is_tidy || usage.budget + usage.envelopes == 0, "{usage:?} is left in {self:?}");
         }
-        assert!(self.is_noisy || fabric.open_offers() == 0);
+        assert!(self.is_noisy || fabric.open_registrations() == 0);
         assert!(
-            self.is_noisy || self.death.is_some() || array::holders() == holders,
+            self.is_noisy || self.death.is_some() || array::ref_count() == ref_count,
             "a layout is still held"
         );
         results.iter().map(Cell::take).collect()

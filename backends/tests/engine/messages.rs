@@ -17,7 +17,7 @@ pub fn payload(seed: u64, len: usize) -> Vec<u8> {
 /// A length at or next to one where the protocol or the store changes its ways.
 pub fn tricky_len(random: &mut Random, setup: &Setup) -> usize {
     let (frame, piece) =
-        (setup.fabric.frame_limit, setup.fabric.piece_limit.unwrap_or(setup.fabric.frame_limit));
+        (setup.fabric.frame_limit, setup.fabric.fragment_limit.unwrap_or(setup.fabric.frame_limit));
     let edge =
         pick(random, &[1, 1, 16, 16, 112, 224, frame - 32, frame - 32, piece - 8, 2 * (piece - 8), 1024]);
     edge + random.below(3) - 1

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use dunlin_backends::fabric::Endpoint;
 use dunlin_backends::random::Random;
 use dunlin_core::transport::{
-    Flow, Loss, MemoryOf, Moved, Peer, Region, RemoteMemory, Sent, Sink, Ticket, Transfer, Transport, Wake,
+    Flow, Loss, MemoryOf, Moved, Peer, Region, RemoteKey, RemoteMemory, Sent, Sink, Transfer, Transport, Wake,
 };
 
 /// Where an engine's peers are on the fabric.
@@ -104,12 +104,12 @@ impl Transport for Tap {
         self.endpoint.receive_direct(self.numbers.outward(peer), looks, take);
     }
 
-    fn piece_limit(&self, peer: Peer, bytes: u64) -> usize {
-        self.endpoint.piece_limit(self.numbers.outward(peer), bytes)
+    fn fragment_limit(&self, peer: Peer, bytes: u64) -> usize {
+        self.endpoint.fragment_limit(self.numbers.outward(peer), bytes)
     }
 
-    fn send_piece(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
-        let sent = self.endpoint.send_piece(self.numbers.outward(peer), len, fill);
+    fn send_fragment(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
+        let sent = self.endpoint.send_fragment(self.numbers.outward(peer), len, fill);
         self.count(peer, sent)
     }
 
@@ -137,15 +137,15 @@ impl Transport for Tap {
 // SAFETY: the endpoint's reports are passed on as they come, under the numbers that its regions were given.
 #[allow(unsafe_code)]
 unsafe impl RemoteMemory for Tap {
-    fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {
-        self.endpoint.offer(self.numbers.outward(peer), source)
+    fn register(&mut self, peer: Peer, source: Region) -> Option<RemoteKey> {
+        self.endpoint.register(self.numbers.outward(peer), source)
     }
 
-    fn withdraw(&mut self, peer: Peer, ticket: Ticket) {
-        self.endpoint.withdraw(self.numbers.outward(peer), ticket);
+    fn deregister(&mut self, peer: Peer, remote_key: RemoteKey) {
+        self.endpoint.deregister(self.numbers.outward(peer), remote_key);
     }
 
-    fn fetch(&mut self, peer: Peer, ticket: Ticket, target: Region, transfer: Transfer) -> bool {
-        self.endpoint.fetch(self.numbers.outward(peer), ticket, target, transfer)
+    fn get(&mut self, peer: Peer, remote_key: RemoteKey, target: Region, transfer: Transfer) -> bool {
+        self.endpoint.get(self.numbers.outward(peer), remote_key, target, transfer)
     }
 }

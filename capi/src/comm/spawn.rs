@@ -4,7 +4,7 @@ use super::create::give_child;
 use super::ports::{borrow, keep};
 use crate::info::Info;
 use crate::prelude::*;
-use crate::{cache, comm_record, engine, runtime};
+use crate::{attributes, comm_record, engine, runtime};
 use dunlin::{Communicator, Program, Rank, SpawnError};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -31,7 +31,7 @@ pub fn record_parent() -> Result {
     comm_record::create(parent, MPI_COMM_WORLD, &Info::default())?;
     comm_record::set_errhandler(parent, crate::errhandler::Handler::initial().share())?;
     // SAFETY: the literal is terminated, and lasts for ever.
-    cache::set_name(parent, unsafe { In::new(c"MPI_COMM_PARENT".as_ptr(), &"name") })?;
+    attributes::set_name(parent, unsafe { In::new(c"MPI_COMM_PARENT".as_ptr(), &"name") })?;
     *lock(&PARENT) = parent;
     Ok(())
 }

@@ -1,10 +1,10 @@
 //! The constructors of derived datatypes.
 //!
-//! A recipe records the C type of each argument, so a large-count form names its own instance of the
+//! A contents records the C type of each argument, so a large-count form names its own instance of the
 //! body in the table. Every body that takes arrays needs them to be as long as its count says.
 
 use super::checked_count;
-use super::recipe::{Argument, Recipe};
+use super::contents::{Argument, TypeContents};
 use crate::prelude::*;
 use dunlin_core::datatype::{Axis, Distribution, Layout, LayoutError, Order};
 
@@ -22,15 +22,15 @@ fn in_bytes(elements: impl Count, extent: i64) -> Result<i64> {
 }
 
 pub fn contiguous<C: Argument>(count: C, old: MPI_Datatype, new: Out<MPI_Datatype>) -> Result {
-    let recipe = Recipe::new(MPI_COMBINER_CONTIGUOUS).with(&[count]);
+    let contents = TypeContents::new(MPI_COMBINER_CONTIGUOUS).with(&[count]);
     let count = checked_count(count)?;
-    recipe.build(old, new, |old| Layout::contiguous(count, old))
+    contents.build(old, new, |old| Layout::contiguous(count, old))
 }
 
 pub fn vector<C: Argument>(count: C, len: C, stride: C, old: MPI_Datatype, new: Out<MPI_Datatype>) -> Result {
-    let recipe = Recipe::new(MPI_COMBINER_VECTOR).with(&[count, len, stride]);
+    let contents = TypeContents::new(MPI_COMBINER_VECTOR).with(&[count, len, stride]);
     let (count, len) = (checked_count(count)?, block_length(len)?);
-    recipe.build(old, new, |old| Layout::vector(count, len, stride.widen(), old))
+    contents.build(old, new, |old| Layout::vector(count, len, stride.widen(), old))
 }
 
 pub fn hvector<C: Argument>(
@@ -40,14 +40,14 @@ pub fn hvector<C: Argument>(
     old: MPI_Datatype,
     new: Out<MPI_Datatype>,
 ) -> Result {
-    let recipe = Recipe::new(MPI_COMBINER_HVECTOR).with(&[count, len]).with(&[stride]);
+    let contents = TypeContents::new(MPI_COMBINER_HVECTOR).with(&[count, len]).with(&[stride]);
     let (count, len) = (checked_count(count)?, block_length(len)?);
-    recipe.build(old, new, |old| Layout::byte_vector(count, len, stride.widen(), old))
+    contents.build(old, new, |old| Layout::byte_vector(count, len, stride.widen(), old))
 }
 
 pub fn resized<A: Argument>(old: MPI_Datatype, lower_bound: A, extent: A, new: Out<MPI_Datatype>) -> Result {
-    let recipe = Recipe::new(MPI_COMBINER_RESIZED).with(&[lower_bound, extent]);
-    recipe.build(old, new, |old| old.resized(lower_bound.widen(), extent.widen()))
+    let contents = TypeContents::new(MPI_COMBINER_RESIZED).with(&[lower_bound, extent]);
+    contents.build(old, new, |old| old.resized(lower_bound.widen(), extent.widen()))
 }
 
 /// What the indexed and struct constructors share. There is one length for all blocks, or one for each.
@@ -62,9 +62,9 @@ unsafe fn blocks<C: Argument>(
     // SAFETY: there is a displacement for each block.
     let displacements = unsafe { displacements.slice(count) }?;
     let in_elements = matches!(combiner, MPI_COMBINER_INDEXED | MPI_COMBINER_INDEXED_BLOCK);
-    let recipe = Recipe::new(combiner).with(&[count]).with(lens).with(displacements);
+    let contents = TypeContents::new(combiner).with(&[count]).with(lens).with(displacements);
     lens.iter().try_for_each(|&len| block_length(len).map(drop))?;
-    recipe.build_blocks(displacements.len(), old, new, |index, extent| {
+    contents.build_blocks(displacements.len(), old, new, |index, extent| {
         let displacement = in_bytes(displacements[index], if in_elements { extent } else { 1 })?;
         Ok((displacement, lens[index.min(lens.len() - 1)].widen() as u64))
     })
@@ -152,9 +152,9 @@ pub unsafe fn subarray<C: Argument>(
         Ok(Axis::range(size, start, not_negative("subsize", subsizes[at])?)?)
     };
     let axes = (0..sizes.len()).map(axis).collect::<Result<Vec<_>>>()?;
-    let recipe =
-        Recipe::new(MPI_COMBINER_SUBARRAY).with(&[dimensions]).with(sizes).with(subsizes).with(starts);
-    recipe.with(&[order]).build_array(&axes, in_memory, old, new)
+    let contents =
+        TypeContents::new(MPI_COMBINER_SUBARRAY).with(&[dimensions]).with(sizes).with(subsizes).with(starts);
+    contents.with(&[order]).build_array(&axes, in_memory, old, new)
 }
 
 fn distribution(kind: c_int, argument: c_int) -> Result<Distribution> {
@@ -213,6 +213,6 @@ pub unsafe fn darray<C: Argument>(
         Ok(Axis::share(size, distribution(kinds[at], arguments[at])?, coordinate as u64, grid[at] as u64)?)
     };
     let axes = (0..sizes.len()).map(axis).collect::<Result<Vec<_>>>()?;
-    let recipe = Recipe::new(MPI_COMBINER_DARRAY).with(&[processes, rank, dimensions]).with(sizes);
-    recipe.with(kinds).with(arguments).with(grid).with(&[order]).build_array(&axes, in_memory, old, new)
+    let contents = TypeContents::new(MPI_COMBINER_DARRAY).with(&[processes, rank, dimensions]).with(sizes);
+    contents.with(kinds).with(arguments).with(grid).with(&[order]).build_array(&axes, in_memory, old, new)
 }

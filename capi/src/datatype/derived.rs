@@ -3,9 +3,9 @@
 //! A handle has its own name, attributes and holders, and shares its [`Description`] with the datatypes
 //! built from it. One that is freed while operations hold it waits in a queue until they are done.
 
+use super::contents::{Description, TypeContents};
 use super::predefined;
-use super::recipe::{Description, Recipe};
-use crate::cache::{Cache, Caching};
+use crate::attributes::{Attributes, Caching};
 use crate::prelude::*;
 use crate::table::{Ref, Table};
 use dunlin_core::datatype::Layout;
@@ -16,12 +16,12 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Mutex};
 
 pub struct Derived {
-    /// Borrows from `holders` and `description`.
+    /// Borrows from `ref_count` and `description`.
     layout: Layout<'static>,
     committed: AtomicBool,
-    holders: Arc<AtomicU32>,
+    ref_count: Arc<AtomicU32>,
     pub description: Arc<Description>,
-    cache: Cache<MPI_Datatype>,
+    attributes: Attributes<MPI_Datatype>,
 }
 
 static DATATYPES: Table<MPI_Datatype, Derived> = Table::new();
@@ -39,22 +39,22 @@ impl Derived {
     }
 
     fn is_held(&self) -> bool {
-        self.holders.load(Acquire) > 0
+        self.ref_count.load(Acquire) > 0
     }
 }
 
 /// Gives the program a new handle.
 pub fn insert(description: Arc<Description>, committed: bool) -> Result<MPI_Datatype> {
     reclaim_some();
-    let holders = Arc::new(AtomicU32::new(0));
+    let ref_count = Arc::new(AtomicU32::new(0));
     // SAFETY: both live in `Arc`s that the object keeps, and it lends its layout only for its own life.
-    let layout = unsafe { (*Arc::as_ptr(&description)).layout().with_holders(&*Arc::as_ptr(&holders)) };
+    let layout = unsafe { (*Arc::as_ptr(&description)).layout().with_ref_count(&*Arc::as_ptr(&ref_count)) };
     DATATYPES.insert(Derived {
         layout,
         committed: committed.into(),
-        holders,
+        ref_count,
         description,
-        cache: Cache::new(),
+        attributes: Attributes::new(),
     })
 }
 
@@ -105,7 +105,7 @@ pub fn free(variable: Out<MPI_Datatype>) -> Result {
         MPI_ERR_TYPE,
         "a datatype from an MPI_Type_create_f90 call is predefined; do not free it"
     );
-    found.cache.clear(datatype)?;
+    found.attributes.clear(datatype)?;
     DATATYPES.free_and_null(variable)?;
     reclaim_some();
     if found.is_held() {
@@ -117,9 +117,9 @@ pub fn free(variable: Out<MPI_Datatype>) -> Result {
 pub fn dup(old: MPI_Datatype, new: Out<MPI_Datatype>) -> Result {
     new.set_with(|| {
         let committed = predefined::find(old).is_some() || find(old)?.committed.load(Relaxed);
-        let new = insert(Recipe::new(MPI_COMBINER_DUP).alias(old)?, committed)?;
+        let new = insert(TypeContents::new(MPI_COMBINER_DUP).alias(old)?, committed)?;
         let copy = DATATYPES.get(new)?;
-        match old.with_cache(|cache| cache.copy_to(old, &copy.cache, new)) {
+        match old.with_cache(|attributes| attributes.copy_to(old, &copy.attributes, new)) {
             Ok(()) => Ok(new),
             Err(failure) => DATATYPES.free(new).and(Err(failure)),
         }
@@ -127,10 +127,10 @@ pub fn dup(old: MPI_Datatype, new: Out<MPI_Datatype>) -> Result {
 }
 
 impl Caching for MPI_Datatype {
-    fn with_cache<R>(self, action: impl FnOnce(&Cache<Self>) -> Result<R>) -> Result<R> {
-        match predefined::cache(self) {
-            Some(cache) => action(cache),
-            None => action(&find(self)?.cache),
+    fn with_cache<R>(self, action: impl FnOnce(&Attributes<Self>) -> Result<R>) -> Result<R> {
+        match predefined::attributes(self) {
+            Some(attributes) => action(attributes),
+            None => action(&find(self)?.attributes),
         }
     }
 }

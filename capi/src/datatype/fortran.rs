@@ -1,6 +1,6 @@
 //! Datatypes chosen by size, precision or range, as Fortran chooses its kinds.
 
-use super::recipe::Recipe;
+use super::contents::TypeContents;
 use super::{derived, predefined};
 use crate::prelude::*;
 use dunlin_core::datatype::{Layout, Primitive};
@@ -32,9 +32,11 @@ fn permanent(combiner: c_int, arguments: &[c_int], primitive: Primitive, new: Ou
     if let Some(&handle) = made.get(&key) {
         return new.set(handle);
     }
-    let recipe = Recipe::new(combiner).with(arguments);
-    let handle =
-        derived::insert(recipe.describe(Layout::primitive(primitive), Some(Kind::Scalar(primitive))), true)?;
+    let contents = TypeContents::new(combiner).with(arguments);
+    let handle = derived::insert(
+        contents.describe(Layout::primitive(primitive), Some(Kind::Scalar(primitive))),
+        true,
+    )?;
     made.insert(key, handle);
     new.set(handle)
 }

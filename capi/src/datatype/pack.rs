@@ -3,7 +3,7 @@
 //! Every unsafe body needs both buffers to be as large as its arguments say, and not to overlap.
 
 use super::{buffer, buffer_mut, checked_count, inspect, layout};
-use crate::cache::Caching;
+use crate::attributes::Caching;
 use crate::prelude::*;
 use dunlin_core::datatype::{Buffer, BufferMut};
 use std::ptr::NonNull;

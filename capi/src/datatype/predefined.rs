@@ -1,6 +1,6 @@
 //! The named datatypes. The Fortran ones have the default kinds of gfortran.
 
-use crate::cache::Cache;
+use crate::attributes::Attributes;
 use crate::prelude::*;
 use dunlin_core::datatype::{Block, Layout, Primitive};
 use dunlin_core::reduce::Kind;
@@ -106,7 +106,7 @@ pub fn dense_size(datatype: MPI_Datatype) -> u8 {
 }
 
 /// The attributes and name of a named datatype.
-pub fn cache(datatype: MPI_Datatype) -> Option<&'static Cache<MPI_Datatype>> {
-    static CACHES: [Cache<MPI_Datatype>; HANDLES] = [const { Cache::new() }; HANDLES];
+pub fn attributes(datatype: MPI_Datatype) -> Option<&'static Attributes<MPI_Datatype>> {
+    static CACHES: [Attributes<MPI_Datatype>; HANDLES] = [const { Attributes::new() }; HANDLES];
     find(datatype).map(|_| &CACHES[datatype.0 - MPI_DATATYPE_NULL.0])
 }

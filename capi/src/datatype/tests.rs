@@ -1,5 +1,5 @@
 use super::*;
-use crate::cache;
+use crate::attributes;
 use std::collections::{HashSet, VecDeque};
 use std::mem::MaybeUninit;
 use std::ptr::{null, null_mut};
@@ -60,7 +60,7 @@ type Contents = (c_int, Vec<c_int>, Vec<MPI_Aint>, Vec<MPI_Count>, Vec<MPI_Datat
 fn contents(datatype: MPI_Datatype) -> Contents {
     let [mut i, mut a, mut c, mut d] = [0i64; 4];
     let combiner = get(|combiner| {
-        recipe::get_envelope_c(datatype, out(&mut i), out(&mut a), out(&mut c), out(&mut d), combiner)
+        contents::get_envelope_c(datatype, out(&mut i), out(&mut a), out(&mut c), out(&mut d), combiner)
     });
     let mut found: Contents = (
         combiner,
@@ -75,7 +75,7 @@ fn contents(datatype: MPI_Datatype) -> Contents {
             (Out::new(found.1.as_mut_ptr(), &"i"), Out::new(found.2.as_mut_ptr(), &"a"));
         let (counts, datatypes) =
             (Out::new(found.3.as_mut_ptr(), &"c"), Out::new(found.4.as_mut_ptr(), &"d"));
-        recipe::get_contents_c(datatype, i, a, c, d, integers, addresses, counts, datatypes).unwrap();
+        contents::get_contents_c(datatype, i, a, c, d, integers, addresses, counts, datatypes).unwrap();
     }
     found
 }
@@ -152,7 +152,7 @@ fn constructors_select_their_data_and_report_their_arguments() {
         (MPI_COMBINER_SUBARRAY, vec![2, MPI_ORDER_FORTRAN], vec![], vec![4, 3, 2, 2, 1, 1], int)
     );
     assert_eq!(
-        class(recipe::get_envelope(large, out(&mut 0), out(&mut 0), out(&mut 0), out(&mut 0))),
+        class(contents::get_envelope(large, out(&mut 0), out(&mut 0), out(&mut 0), out(&mut 0))),
         MPI_ERR_TYPE
     );
 }
@@ -161,11 +161,14 @@ fn constructors_select_their_data_and_report_their_arguments() {
 fn a_part_outlives_its_handle_and_comes_back_under_a_new_one() {
     let mut part = get(|new| create::vector(2, 1, 2, MPI_INT, new));
     let whole = committed(|new| create::contiguous(2, part, new));
-    let keyval = get(|keyval| cache::create_keyval::<MPI_Datatype>(None, None, keyval, null_mut()));
-    cache::set_attr(part, keyval, null_mut()).unwrap();
+    let keyval = get(|keyval| attributes::create_keyval::<MPI_Datatype>(None, None, keyval, null_mut()));
+    attributes::set_attr(part, keyval, null_mut()).unwrap();
     free(out(&mut contents(whole).4[0])).unwrap();
     // SAFETY: the value's place is a pointer.
-    assert_eq!(get(|flag| unsafe { cache::get_attr(part, keyval, [0usize].as_mut_ptr().cast(), flag) }), 1);
+    assert_eq!(
+        get(|flag| unsafe { attributes::get_attr(part, keyval, [0usize].as_mut_ptr().cast(), flag) }),
+        1
+    );
     free(out(&mut part)).unwrap();
     assert_eq!((part, selection(whole)), (MPI_DATATYPE_NULL, vec![0, 2, 3, 5]));
     assert_eq!(contents(contents(whole).4[0]).1, [2, 1, 2]);

@@ -73,8 +73,8 @@ impl Requests<'_> {
                 self.first_complete(engine).or_else(|| {
                     let mut pending = self.ids().filter(|&(_, id)| engine.is_pending(id)).peekable();
                     let &(index, id) = pending.peek()?;
-                    let are_hopeless = pending.all(|(_, id)| engine.is_hopeless(id));
-                    (are_hopeless && is_over(engine, id)).then_some(Some(index))
+                    let none_can_match = pending.all(|(_, id)| engine.cannot_match(id));
+                    (none_can_match && is_over(engine, id)).then_some(Some(index))
                 })
             },
         )

@@ -2,9 +2,9 @@
 
 use core::{fmt, mem, ptr};
 
-use super::{Operation, Orphans};
+use super::{Detached, Operation};
 use crate::raw::{CommId, Need};
-use crate::{Argument, Engine, Error, Grid, Likeness, Rank, Result, Runtime, Topology};
+use crate::{Argument, Comparison, Engine, Error, Grid, Rank, Result, Runtime, Topology};
 
 /// A group of ranks that talk to each other, in a context of their own.
 ///
@@ -148,7 +148,7 @@ impl<'r, R: Runtime> Communicator<'r, R> {
     /// # Panics
     ///
     /// If they belong to different runtimes.
-    pub fn compare(&self, other: &Communicator<'_, R>) -> Likeness {
+    pub fn compare(&self, other: &Communicator<'_, R>) -> Comparison {
         expect_same(self.runtime, other.runtime);
         lend(self.runtime, |engine| engine.compare(self.id, other.id)).expect(ALIVE)
     }
@@ -159,7 +159,7 @@ impl<'r, R: Runtime> Communicator<'r, R> {
     pub fn poll(&self) -> bool {
         let moved = self.runtime.poll();
         if moved {
-            lend(self.runtime, Orphans::sweep_when_due);
+            lend(self.runtime, Detached::sweep_when_due);
         }
         moved
     }

@@ -4,7 +4,7 @@ use core::fmt;
 use core::mem::ManuallyDrop;
 
 use super::communicator::{ALIVE, expect_same, lend, lend_until};
-use super::parking::let_go;
+use super::pending::let_go;
 use super::waiting::test_all;
 use super::{Communicator, Group};
 use crate::raw::{Creation, Need};
@@ -29,7 +29,7 @@ fn complete<R: Runtime>(runtime: &R, creation: Creation) -> Result<Option<Commun
 }
 
 /// For a constructor that gives every rank a place.
-fn seated<C>(made: Result<Option<C>>) -> Result<C> {
+fn as_member<C>(made: Result<Option<C>>) -> Result<C> {
     made?.ok_or(Error::invalid(Argument::Communicator, "no rank on the far side chose this rank's color"))
 }
 
@@ -64,7 +64,7 @@ impl<'r, R: Runtime> Communicator<'r, R> {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn split(&self, color: u32, key: i32) -> Result<Self> {
-        seated(self.split_some(Some(color), key))
+        as_member(self.split_some(Some(color), key))
     }
 
     /// Starts a [`split`](Self::split) without blocking.
@@ -113,13 +113,14 @@ impl<'r, R: Runtime> Communicator<'r, R> {
         expect_same(self.runtime, over.runtime);
         let made = self.make(|engine| engine.bridge_within_job(self.id, leader, over.id, far_leader, tag));
         let across = || self.runtime.bridge_across_jobs(self, leader, over, far_leader, tag);
-        let known = || seated(self.make(|engine| engine.bridge(self.id, leader, over.id, far_leader, tag)));
+        let known =
+            || as_member(self.make(|engine| engine.bridge(self.id, leader, over.id, far_leader, tag)));
         made.transpose().or_else(across).unwrap_or_else(known)
     }
 
     /// One communicator of an intercommunicator's two groups, of which the one that `goes_last` does.
     pub fn merge(&self, goes_last: bool) -> Result<Self> {
-        seated(self.make(|engine| engine.merge(self.id, goes_last)))
+        as_member(self.make(|engine| engine.merge(self.id, goes_last)))
     }
 
     /// A Cartesian grid of the first ranks, for those that it has room for.
@@ -145,7 +146,7 @@ impl<'r, R: Runtime> Communicator<'r, R> {
             let rule = "there must be one flag for each dimension";
             return Err(Error::invalid_value(Argument::Dimensions, keep.len() as i32, rule));
         }
-        seated(self.make(|engine| engine.split_grid(self.id, |axis| keep[axis])))
+        as_member(self.make(|engine| engine.split_grid(self.id, |axis| keep[axis])))
     }
 
     /// A graph of the first ranks, for those that it has a node for. All give the same graph.
@@ -157,12 +158,14 @@ impl<'r, R: Runtime> Communicator<'r, R> {
     pub fn create_adjacent_graph(&self, neighbors: Neighbors<'_>) -> Result<Self> {
         let Neighbors { sources, destinations, weighted } = neighbors;
         let (sources, destinations) = (sources.iter().copied(), destinations.iter().copied());
-        seated(self.make(|engine| engine.create_adjacent_graph(self.id, sources, destinations, weighted)))
+        as_member(self.make(|engine| engine.create_adjacent_graph(self.id, sources, destinations, weighted)))
     }
 
     /// A distributed graph in which any rank may give any edges, each with its source.
     pub fn create_distributed_graph(&self, edges: &[(Rank, Edge)], weighted: bool) -> Result<Self> {
-        seated(self.make(|engine| engine.create_distributed_graph(self.id, edges.iter().copied(), weighted)))
+        as_member(
+            self.make(|engine| engine.create_distributed_graph(self.id, edges.iter().copied(), weighted)),
+        )
     }
 }
 
@@ -170,7 +173,7 @@ impl<'r, R: Runtime> Construction<'r, R> {
     /// Blocks until the communicator is made.
     pub fn wait(self) -> Result<Communicator<'r, R>> {
         let this = ManuallyDrop::new(self);
-        seated(complete(this.runtime, this.creation))
+        as_member(complete(this.runtime, this.creation))
     }
 
     /// Polls once, and returns whether [`wait`](Self::wait) would return at once.

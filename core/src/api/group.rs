@@ -4,7 +4,7 @@ use core::fmt;
 
 use super::Communicator;
 use super::communicator::{ALIVE, expect_same, lend};
-use crate::{Engine, GroupId, Likeness, Rank, Result, Runtime};
+use crate::{Comparison, Engine, GroupId, Rank, Result, Runtime};
 
 /// An ordered set of processes, from which communicators are made. Nothing here communicates.
 ///
@@ -68,7 +68,7 @@ impl<'r, R: Runtime> Group<'r, R> {
     }
 
     /// How alike two groups are.
-    pub fn compare(&self, other: &Group<'_, R>) -> Likeness {
+    pub fn compare(&self, other: &Group<'_, R>) -> Comparison {
         let other = other.id_in(self.runtime);
         lend(self.runtime, |engine| engine.compare_groups(self.id, other)).expect(ALIVE)
     }

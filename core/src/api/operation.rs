@@ -4,7 +4,7 @@ use core::{fmt, mem};
 
 use super::buffer::{Buffers, Lent};
 use super::operator::Kept;
-use super::parking::Parked;
+use super::pending::PendingRequest;
 use super::sealed::{Restartable, Sealed};
 use super::{Failed, Persistent, Request, Scope};
 use crate::raw::Need;
@@ -156,7 +156,7 @@ impl<'r, R: Runtime, B: Buffers, L: Launch<B>> Operation<'r, R, B, L> {
         B: 'static,
         L::Operator: 'static,
     {
-        Parked::owned(self, Form::Nonblocking).map(Request)
+        PendingRequest::owned(self, Form::Nonblocking).map(Request)
     }
 
     /// Starts it in a scope, which waits for it at its end unless the request is waited for before.
@@ -173,7 +173,7 @@ impl<'r, R: Runtime, B: Buffers, L: Launch<B>> Operation<'r, R, B, L> {
         B: 'scope,
         L::Operator: 'scope,
     {
-        Parked::scoped(self, scope, Form::Nonblocking).map(Request)
+        PendingRequest::scoped(self, scope, Form::Nonblocking).map(Request)
     }
 }
 
@@ -184,7 +184,7 @@ impl<'r, R: Runtime, B: Buffers, L: Repeatable<B>> Operation<'r, R, B, L> {
         B: 'static,
         L::Operator: 'static,
     {
-        Parked::owned(self, Form::Persistent).map(Persistent::new)
+        PendingRequest::owned(self, Form::Persistent).map(Persistent::new)
     }
 
     /// Makes a request that can be started any number of times within a scope.
@@ -200,7 +200,7 @@ impl<'r, R: Runtime, B: Buffers, L: Repeatable<B>> Operation<'r, R, B, L> {
         B: 'scope,
         L::Operator: 'scope,
     {
-        Parked::scoped(self, scope, Form::Persistent).map(Persistent::new)
+        PendingRequest::scoped(self, scope, Form::Persistent).map(Persistent::new)
     }
 }
 

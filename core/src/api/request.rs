@@ -4,7 +4,7 @@ use core::fmt;
 
 use super::buffer::Buffers;
 use super::operation::finish;
-use super::parking::Parked;
+use super::pending::PendingRequest;
 use super::waiting::test_all;
 use crate::{Argument, Error, Result, Runtime, Status};
 
@@ -51,7 +51,7 @@ impl<B> core::error::Error for Failed<B> {}
 /// drop(mpi);
 /// request.wait();
 /// ```
-pub struct Request<'s, R: Runtime, B: Buffers>(pub(super) Parked<'s, R, B>);
+pub struct Request<'s, R: Runtime, B: Buffers>(pub(super) PendingRequest<'s, R, B>);
 
 impl<R: Runtime, B: Buffers> Request<'_, R, B> {
     /// Blocks until it is over, and gives back its buffers with what it received.
@@ -75,7 +75,7 @@ impl<R: Runtime, B: Buffers> Request<'_, R, B> {
     }
 }
 
-impl<R: Runtime, B: Buffers> Parked<'_, R, B> {
+impl<R: Runtime, B: Buffers> PendingRequest<'_, R, B> {
     fn cancel(&self) -> Result<()> {
         // SAFETY: the request is ours.
         self.request.map_or(Ok(()), |request| unsafe { self.runtime.with(|engine| engine.cancel(request)) })
@@ -112,14 +112,14 @@ impl<R: Runtime, B: Buffers> Parked<'_, R, B> {
 /// ```
 #[must_use = "a persistent request does nothing until it is started"]
 pub struct Persistent<'s, R: Runtime, B: Buffers> {
-    pub(super) parked: Parked<'s, R, B>,
+    pub(super) pending: PendingRequest<'s, R, B>,
     /// From just before a start until the wait has returned.
     pub(super) is_active: bool,
 }
 
 impl<'s, R: Runtime, B: Buffers> Persistent<'s, R, B> {
-    pub(super) fn new(parked: Parked<'s, R, B>) -> Self {
-        Self { parked, is_active: false }
+    pub(super) fn new(pending: PendingRequest<'s, R, B>) -> Self {
+        Self { pending, is_active: false }
     }
 
     fn expect_inactive(&self) -> Result<()> {
@@ -132,7 +132,7 @@ impl<'s, R: Runtime, B: Buffers> Persistent<'s, R, B> {
     pub fn start(&mut self) -> Result<()> {
         self.expect_inactive()?;
         self.is_active = true;
-        let Parked { runtime, request: Some(request), .. } = self.parked else { return Ok(()) };
+        let PendingRequest { runtime, request: Some(request), .. } = self.pending else { return Ok(()) };
         // SAFETY: the request is ours, and no view of its buffers outlives the borrow of `self`.
         unsafe { runtime.with(|engine| engine.start(request)) }.inspect_err(|_| self.is_active = false)
     }
@@ -140,7 +140,7 @@ impl<'s, R: Runtime, B: Buffers> Persistent<'s, R, B> {
     /// Blocks until this run, if there is one, is over.
     #[inline]
     pub fn wait(&mut self) -> Result<Status> {
-        let Parked { runtime, request, .. } = self.parked;
+        let PendingRequest { runtime, request, .. } = self.pending;
         // SAFETY: the request is ours.
         let result = request.map_or(Ok(Status::EMPTY), |request| unsafe { finish(runtime, request) });
         self.is_active = false;
@@ -155,7 +155,7 @@ impl<'s, R: Runtime, B: Buffers> Persistent<'s, R, B> {
 
     /// Asks for this run of a send or a receive to be taken back.
     pub fn cancel(&self) -> Result<()> {
-        self.parked.cancel()
+        self.pending.cancel()
     }
 
     /// Whether it has been started and not yet waited for.
@@ -168,12 +168,12 @@ impl<'s, R: Runtime, B: Buffers> Persistent<'s, R, B> {
     pub fn buffers(&mut self) -> Result<B::View<'_>> {
         self.expect_inactive()?;
         // SAFETY: it is not pending, and the view keeps `self` from being started.
-        Ok(unsafe { self.parked.view() })
+        Ok(unsafe { self.pending.view() })
     }
 
     /// Waits for a run that is under way, frees the request and gives back its buffers.
     pub fn into_buffers(self) -> Result<B, Failed<B>> {
-        Request(self.parked).wait().map(|(buffers, _)| buffers)
+        Request(self.pending).wait().map(|(buffers, _)| buffers)
     }
 }
 

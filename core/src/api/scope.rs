@@ -7,19 +7,19 @@ use core::{fmt, mem};
 
 use super::Communicator;
 use super::operation::InFlight;
-use super::parking::Roster;
+use super::pending::SlotList;
 use crate::raw::Need;
 use crate::{Result, Runtime};
 
 /// Lets requests borrow their buffers, by waiting for them all at its end. See [`Communicator::scope`].
 pub struct Scope<'scope, 'env: 'scope, R> {
     pub(super) runtime: &'env R,
-    pub(super) roster: UnsafeCell<Roster>,
+    pub(super) slot_list: UnsafeCell<SlotList>,
     /// Neither lifetime may shrink or grow.
     lifetimes: PhantomData<(&'scope mut &'scope (), &'env mut &'env ())>,
 }
 
-// SAFETY: the roster is touched only by whoever has the engine.
+// SAFETY: the slot list is touched only by whoever has the engine.
 unsafe impl<R: Sync> Sync for Scope<'_, '_, R> {}
 
 impl<R> fmt::Debug for Scope<'_, '_, R> {
@@ -29,21 +29,22 @@ impl<R> fmt::Debug for Scope<'_, '_, R> {
 }
 
 /// Ends a scope as one that has failed, unless it is forgotten.
-struct Unwinding<'a, R: Runtime>(&'a R, &'a UnsafeCell<Roster>);
+struct Unwinding<'a, R: Runtime>(&'a R, &'a UnsafeCell<SlotList>);
 
 impl<R: Runtime> Unwinding<'_, R> {
     #[inline]
     fn drain(&self) -> Result<()> {
-        let (in_flight, roster, mut awaited) = (InFlight, AtomicPtr::new(self.1.get()), None);
-        // SAFETY: the scope's closure has ended, so only a reduction's can still use the roster or a handle,
-        // and none runs while the engine is lent. The berths are this runtime's, their requests the scope's.
+        let (in_flight, slot_list, mut awaited) = (InFlight, AtomicPtr::new(self.1.get()), None);
+        // SAFETY: the scope's closure has ended, so only a reduction's can still use the slot list or a handle,
+        // and none runs while the engine is lent. The buffer slots are this runtime's, their requests the
+        // scope's.
         let error = unsafe {
             self.0.wait_in(
                 "the end of a scope, waiting",
                 |need| need(Need::Pending),
                 |engine| {
-                    let roster = &mut *roster.load(Ordering::Relaxed);
-                    roster.drain(engine, &mut awaited).then_some(roster.error)
+                    let slot_list = &mut *slot_list.load(Ordering::Relaxed);
+                    slot_list.drain(engine, &mut awaited).then_some(slot_list.error)
                 },
             )
         };
@@ -145,9 +146,9 @@ impl<'r, R: Runtime> Communicator<'r, R> {
     where
         'r: 'env,
     {
-        let roster = UnsafeCell::new(Roster::EMPTY);
-        let scope = Scope { runtime: self.runtime, roster, lifetimes: PhantomData };
-        let unwinding = Unwinding(scope.runtime, &scope.roster);
+        let slot_list = UnsafeCell::new(SlotList::EMPTY);
+        let scope = Scope { runtime: self.runtime, slot_list, lifetimes: PhantomData };
+        let unwinding = Unwinding(scope.runtime, &scope.slot_list);
         let value = body(&scope)?;
         let drained = unwinding.drain();
         mem::forget(unwinding);

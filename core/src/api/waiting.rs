@@ -44,7 +44,7 @@ impl<R: Runtime, B: Buffers> Watched<R> for Request<'_, R, B> {
 impl<R: Runtime, B: Buffers> Watched<R> for Persistent<'_, R, B> {
     #[cfg_attr(unix, inline(always))]
     fn watch(&self) -> Option<Watch<'_, R>> {
-        self.is_active.then_some(Watch { runtime: self.parked.runtime, request: self.parked.request })
+        self.is_active.then_some(Watch { runtime: self.pending.runtime, request: self.pending.request })
     }
 }
 
@@ -172,7 +172,7 @@ pub fn wait_some<'i, R: Runtime>(requests: &[impl Waitable<R>], indices: &'i mut
             |engine| {
                 let mut ids = list.active(0).map(|(_, request)| request);
                 // While one can still end by itself, the caller may yet cancel those whose source has left.
-                if ids.all(|request| request.is_some_and(|id| engine.is_hopeless(id))) {
+                if ids.all(|request| request.is_some_and(|id| engine.cannot_match(id))) {
                     list.active(0).filter_map(|(_, request)| request).for_each(|id| engine.give_up(id));
                 }
                 Some(list.find_over(engine, indices)).filter(|&found| found > 0)

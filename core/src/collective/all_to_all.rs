@@ -1,7 +1,7 @@
 //! Every rank sends a block to every other.
 
 use super::schedule::scratch;
-use super::team::{Segments, claim};
+use super::team::{Segments, set_total_bytes};
 use super::{Blocks, Collective, Parts, Sides, Team, settle};
 use crate::datatype::{Buffer, BufferMut};
 use crate::{RequestId, Result};
@@ -60,7 +60,7 @@ async fn swap_with_all(team: Team, blocks: Parts<BufferMut>) {
             continue;
         }
         let block = blocks.get(partner);
-        claim(block.len()).await;
+        set_total_bytes(block.len()).await;
         for (start, len) in Segments::new(block.len(), team.segment.into()) {
             spare.copy_from(&block.window(start, len).as_buffer());
             team.send(partner, spare.window(0, len).as_buffer()).await;

@@ -1,19 +1,19 @@
 //! Barrier and broadcast.
 
 use super::hosts::Across;
-use super::team::{Segments, claim};
+use super::team::{Segments, set_total_bytes};
 use super::{Collective, Role, Team, Tree, settle, with};
 use crate::datatype::{Buffer, BufferMut};
 use crate::{Rank, RequestId, Result, SMALL_CODE};
 
-const MOST_OF_FEW: u32 = 4;
+const MAX_OF_FEW: u32 = 4;
 
 impl Team {
     /// Whether crowded ranks do better to tell each other all at once than to wait for a root, which
     /// would need a turn of its own in between.
     #[inline]
     pub(super) fn is_few(self) -> bool {
-        self.size <= MOST_OF_FEW
+        self.size <= MAX_OF_FEW
     }
 
     /// The tree for messages whose size hardly counts.
@@ -122,7 +122,7 @@ impl Collective<'_, '_> {
             return launch(self, &Across::Broadcast(data, root.0));
         }
         self.launch(move |sides| async move {
-            claim(data.len()).await;
+            set_total_bytes(data.len()).await;
             let root = match role {
                 Role::Member(root) => root,
                 Role::Root => return sides.targets.send(0, data.as_buffer()).await,

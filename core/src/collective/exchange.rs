@@ -4,7 +4,7 @@ use super::{scratch, with};
 use crate::comm::CommId;
 use crate::datatype::{Buffer, BufferMut};
 use crate::engine::Outgoing;
-use crate::matching::Lane;
+use crate::matching::ContextKind;
 use crate::transport::Transport;
 use crate::{Engine, Rank, RequestId, Result, Status, Tag};
 
@@ -20,7 +20,7 @@ impl<T: Transport> Engine<'_, T> {
         let message = self.state.outgoing(comm, to, send_tag, data.unwrap_or(into.as_buffer()))?;
         let receive = self.state.incoming(comm, from, receive_tag, into)?;
         let needs_copy = data.is_none() && receive.is_some();
-        let mut exchange = self.collective(comm).tagged(Lane::User, send_tag);
+        let mut exchange = self.collective(comm).tagged(ContextKind::User, send_tag);
         exchange.hold(into).and(exchange.hold_unless_in_place(data, true))?;
         exchange.launch(move |_| async move {
             let mut message = message;

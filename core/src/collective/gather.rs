@@ -2,19 +2,19 @@
 
 use super::hosts::Across;
 use super::schedule::scratch;
-use super::team::claim;
+use super::team::set_total_bytes;
 use super::{Blocks, Collective, Parts, Role, Sides, Team, Tree, Window, exchange_with_all, settle};
 use crate::datatype::{Buffer, BufferMut};
 use crate::{Rank, RequestId, Result};
 
 /// With no more ranks than this, the root talks to each one itself, whatever the size.
-const MOST_DIRECT: u32 = 32;
+const MAX_DIRECT: u32 = 32;
 
 /// The tree, if equal blocks of `each` bytes go by one, and how many bytes of each it carries: all, or
 /// none where it only shows that the ranks agree on the size.
 fn relay(team: Team, root: u32, each: u64) -> Option<(Tree, u64)> {
     let fits = each.saturating_mul(team.size.into()) <= team.segment.into();
-    (team.size > MOST_DIRECT).then(|| (Tree::new(team.size, root, 4), if fits { each } else { 0 }))
+    (team.size > MAX_DIRECT).then(|| (Tree::new(team.size, root, 4), if fits { each } else { 0 }))
 }
 
 /// A child's part of the blocks of its parent's subtree, which are in the order of their places.
@@ -89,7 +89,7 @@ async fn gather(sides: Sides, role: Role, mine: Option<Buffer>, all: Parts<Buffe
     if let (Role::Member(root), Parts::Even { all, .. }) = (role, all)
         && let Some((tree, each)) = relay(team, root, mine.len())
     {
-        claim(mine.len()).await;
+        set_total_bytes(mine.len()).await;
         gather_by_tree(team, tree, each, mine, all).await;
         if each == mine.len() {
             return;
@@ -115,7 +115,7 @@ async fn scatter(sides: Sides, role: Role, all: Parts<Buffer>, mine: Option<Buff
     if let (Role::Member(root), Parts::Even { all, .. }) = (role, all)
         && let Some((tree, each)) = relay(team, root, len)
     {
-        claim(len).await;
+        set_total_bytes(len).await;
         scatter_by_tree(team, tree, each, all, mine).await;
         if each == len {
             return;
@@ -149,7 +149,7 @@ pub async fn all_gather(team: Team, all: Parts<BufferMut>) {
         let blocks = have.min(team.size - have);
         let (mut sent, mut received) = (0, 0);
         while sent < blocks || received < blocks {
-            // Keep sends and receives level, so that two lanes are enough.
+            // Keep sends and receives level, so that two steps are enough.
             let (done, offset) = if sent <= received { (sent, 0) } else { (received, have) };
             let first = team.after(offset + done);
             let (data, count) = run_of(&all, first, (blocks - done).min(team.size - first));
@@ -210,7 +210,7 @@ impl Collective<'_, '_> {
                 None => {}
             }
             if let Parts::Even { each, .. } = all {
-                claim(each).await;
+                set_total_bytes(each).await;
             }
             all_gather(team, all).await;
         })

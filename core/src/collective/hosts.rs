@@ -8,7 +8,7 @@ use super::broadcast::{barrier, broadcast_claimed, broadcast_small, report_up};
 use super::operands::{Arithmetic, ElementsMut};
 use super::placement::{Host, Placement, Step};
 use super::reduce::{Reducer, all_reduce, crowded_all_reduce, reduce};
-use super::team::claim;
+use super::team::set_total_bytes;
 use super::{Collective, Combiner, Parts, Reduction, Team, all_gather, scratch, settle, with};
 use crate::comm::CommId;
 use crate::datatype::{Buffer, BufferMut};
@@ -24,7 +24,7 @@ const BY_PLACE: u32 = 1 << 30;
 const BY_HOST: u32 = 1 << 31;
 
 /// Beyond this, bytes cost more than messages do, and pieces are not worth bringing together.
-const MOST_POOLED_BYTES: u32 = 64 << 10;
+const MAX_POOLED_BYTES: u32 = 64 << 10;
 
 /// A collective that can make use of hosts.
 #[derive(Clone, Copy)]
@@ -257,7 +257,7 @@ async fn barrier_by_hosts(team: Team) {
 
 async fn broadcast_by_hosts(team: Team, root: u32, data: BufferMut) {
     let levels = Levels::new(team, Some(root)).await;
-    claim(data.len()).await;
+    set_total_bytes(data.len()).await;
     if levels.leads() {
         broadcast_claimed(levels.far, levels.root.unwrap_or(0), data).await;
     }
@@ -271,7 +271,7 @@ async fn all_gather_by_hosts(team: Team, mine: Option<Buffer>, all: BufferMut) {
     if let Some(mine) = mine {
         team.copy(mine, own).await;
     }
-    claim(own.len()).await;
+    set_total_bytes(own.len()).await;
     let each = if all.len() <= team.segment.into() { own.len() } else { 0 };
     let slots = scratch(if levels.leads() { each * u64::from(team.size) } else { 0 }).await;
     levels.collect_near(own.window(0, each).as_buffer(), slots).await;
@@ -298,10 +298,10 @@ async fn all_gather_by_hosts(team: Team, mine: Option<Buffer>, all: BufferMut) {
 async fn reduce_by_hosts(team: Team, root: Option<u32>, reduction: Reduction) {
     let (levels, Reduction { arithmetic, input, output }) = (Levels::new(team, root).await, reduction);
     let (is_regular, most_slots) = look_up(|placement| (placement.is_regular, placement.most_slots)).await;
-    claim(reduction.bytes()).await;
+    set_total_bytes(reduction.bytes()).await;
     if is_regular || matches!(arithmetic.combiner, Combiner::Kernel(kernel) if kernel.is_exact()) {
         reduce_in_levels(levels, reduction).await;
-    } else if reduction.bytes() <= (team.segment.min(MOST_POOLED_BYTES) / most_slots).into() {
+    } else if reduction.bytes() <= (team.segment.min(MAX_POOLED_BYTES) / most_slots).into() {
         reduce_pieces(levels, reduction, input.count).await;
     } else {
         reduce_pieces(levels, reduction, 0).await;

@@ -32,11 +32,11 @@ async fn exchange(team: Team, comm: CommId, send: impl Fn(u32) -> Buffer, into: 
 }
 
 impl Collective<'_, '_> {
-    /// The numbers of sources and destinations, for all of which there will be lanes.
+    /// The numbers of sources and destinations, for all of which there will be steps.
     fn reserve_neighbors(&mut self) -> Result<(u32, u32)> {
         let comm = self.comm()?;
         let (sources, destinations) = comm.topology()?.degrees(comm.rank);
-        self.least_lanes = self.least_lanes.max(sources + destinations);
+        self.needed_steps = self.needed_steps.max(sources + destinations);
         Ok((sources, destinations))
     }
 

@@ -116,9 +116,9 @@ impl Reduction {
 }
 
 /// The most that a shortcut combines of a message that it did not find in the transport.
-const MOST_STAGED_BYTES: usize = 1024;
+const MAX_STAGED_BYTES: usize = 1024;
 /// The same for all the messages of a circle.
-const MOST_STAGED_FOR_CIRCLE: usize = 4096;
+const MAX_STAGED_FOR_CIRCLE: usize = 4096;
 
 /// For the shortcuts, in which the input stands for this rank's partial result.
 impl Reduction {
@@ -163,8 +163,8 @@ impl Reduction {
             unsafe { kernel.apply(left, right, out, count as usize) }
         };
         if !steps.look(from, move |theirs| combine(theirs.as_ptr())) {
-            let len = Some(self.bytes() as usize).filter(|&len| len <= MOST_STAGED_BYTES)?;
-            let mut stage = MaybeUninit::<[u8; MOST_STAGED_BYTES]>::uninit();
+            let len = Some(self.bytes() as usize).filter(|&len| len <= MAX_STAGED_BYTES)?;
+            let mut stage = MaybeUninit::<[u8; MAX_STAGED_BYTES]>::uninit();
             // SAFETY: the stage has room, and a receive that succeeds has filled its buffer and let it go.
             steps.await_message(from, unsafe { BufferMut::bytes(stage.as_mut_ptr().cast(), len) })?;
             combine(stage.as_ptr().cast());
@@ -184,8 +184,8 @@ impl Reduction {
         let (Combiner::Kernel(kernel), len) = (self.arithmetic.combiner, self.bytes() as usize) else {
             return None;
         };
-        (len <= MOST_STAGED_FOR_CIRCLE / circle.size as usize).then_some(())?;
-        let mut stage = MaybeUninit::<[u8; MOST_STAGED_FOR_CIRCLE]>::uninit();
+        (len <= MAX_STAGED_FOR_CIRCLE / circle.size as usize).then_some(())?;
+        let mut stage = MaybeUninit::<[u8; MAX_STAGED_FOR_CIRCLE]>::uninit();
         let stage = stage.as_mut_ptr().cast::<u8>();
         let slot = |place: u32| stage.wrapping_add(place as usize * len);
         // SAFETY: the stage has a slot for each place, and outlives these buffers.
@@ -206,7 +206,7 @@ impl Reduction {
 impl Collective<'_, '_> {
     #[cfg_attr(unix, inline(always))]
     pub(super) fn hold_reduction(&mut self, reduction: &Reduction) -> Result<()> {
-        if !reduction.arithmetic.layout().counts_holders() {
+        if !reduction.arithmetic.layout().counts_refs() {
             return Ok(());
         }
         // SAFETY: `Reduction::new` has the layout kept alive while it is held.

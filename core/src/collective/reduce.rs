@@ -5,19 +5,19 @@ use super::broadcast::{broadcast_claimed, broadcast_small};
 use super::hosts::Across;
 use super::operands::{Arithmetic, Elements, ElementsMut};
 use super::schedule::Kept;
-use super::team::{Segments, claim};
+use super::team::{Segments, set_total_bytes};
 use super::tree::{Circle, Pairing};
 use super::{Collective, Reduction, Role, Sides, Team, Tree, settle};
 use crate::{Argument, Error, Rank, RequestId, Result};
 
 /// Above these sizes, halving saves more in copying and arithmetic than its extra rounds cost.
-const MOST_WHOLE_BYTES: u64 = 8 << 10;
-const MOST_WHOLE_BYTES_FOR_TWO: u64 = 64 << 10;
+const MAX_WHOLE_BYTES: u64 = 8 << 10;
+const MAX_WHOLE_BYTES_FOR_TWO: u64 = 64 << 10;
 
 /// Whether ranks with processors of their own reduce so many bytes in one piece.
 #[cfg_attr(unix, inline(always))]
 pub(super) fn is_whole(team: Team, bytes: u64) -> bool {
-    let most = if team.size / 2 == 1 { MOST_WHOLE_BYTES_FOR_TWO } else { MOST_WHOLE_BYTES };
+    let most = if team.size / 2 == 1 { MAX_WHOLE_BYTES_FOR_TWO } else { MAX_WHOLE_BYTES };
     bytes <= most.min(team.segment.into())
 }
 
@@ -57,7 +57,7 @@ impl Reducer {
             (reduction.arithmetic, Pairing::new(team.size, root), reduction.bytes());
         let halves = !team.crowded && !is_whole(team, bytes);
         let per_segment = arithmetic.per_segment(reduction.input.count, team.segment);
-        claim(bytes).await;
+        set_total_bytes(bytes).await;
         let theirs = arithmetic.scratch(per_segment).await;
         Self { team, arithmetic, pairing, halves, per_segment, theirs, mine: reduction.input, out: theirs }
     }
@@ -372,7 +372,7 @@ pub fn all_reduce_across(collective: Collective, reduction: Reduction) -> Result
 }
 
 async fn receive_across(targets: Team, Reduction { output, arithmetic, .. }: Reduction) {
-    claim(arithmetic.bytes(output.0.count)).await;
+    set_total_bytes(arithmetic.bytes(output.0.count)).await;
     for segment in Segments::new(output.0.count, arithmetic.per_segment(output.0.count, targets.segment)) {
         targets.receive(0, arithmetic.buffer_mut(arithmetic.part_mut(output, segment))).await;
     }

@@ -59,17 +59,17 @@ impl Sides {
 impl Run<'_, '_> {
     /// Whether another step can be posted. If not, the task is woken when one can.
     #[cfg_attr(unix, inline(always))]
-    fn has_lane(&mut self) -> bool {
+    fn has_kind(&mut self) -> bool {
         let task = self.task();
-        task.wake_at = task.lanes - 1;
-        task.pending < task.lanes
+        task.wake_at = task.max_steps - 1;
+        task.pending < task.max_steps
     }
 
     #[cfg_attr(unix, inline(always))]
     fn address(&mut self, number: u32, len: u64) -> (Id<Comm>, Peer, Envelope) {
-        let claim = self.task().claim.unwrap_or(len);
+        let total_bytes = self.task().total_bytes.unwrap_or(len);
         let Request { key, comm: Some(comm), .. } = self.state.requests[self.id] else { unreachable!() };
-        (comm, self.state.comms.peer_of_number(comm, number), Envelope { key, claim })
+        (comm, self.state.comms.peer_of_number(comm, number), Envelope { key, total_bytes })
     }
 
     #[inline(never)]
@@ -77,7 +77,7 @@ impl Run<'_, '_> {
         if HeadStart::covers(&mut self.task().head_start.sends) {
             return Some(());
         }
-        self.has_lane().then(|| {
+        self.has_kind().then(|| {
             let number = self.member(number);
             let (comm, peer, envelope) = self.address(number, data.len());
             self.send(&Outgoing { comm, peer, envelope, data: *data });
@@ -89,10 +89,10 @@ impl Run<'_, '_> {
         if HeadStart::covers(&mut self.task().head_start.receives) {
             return Some(());
         }
-        self.has_lane().then(|| {
+        self.has_kind().then(|| {
             let number = self.member(number);
-            let (comm, peer, Envelope { key, claim }) = self.address(number, into.len());
-            let envelope = Envelope { key: Key { source: Rank(number), ..key }, claim };
+            let (comm, peer, Envelope { key, total_bytes }) = self.address(number, into.len());
+            let envelope = Envelope { key: Key { source: Rank(number), ..key }, total_bytes };
             self.receive_soon(&Incoming { comm, peer, envelope, into: *into });
         })
     }
@@ -162,8 +162,8 @@ pub fn settle() -> impl Future<Output = ()> {
 
 /// Has the following steps carry, and expect, the size that the user gave rather than their own.
 #[cfg_attr(unix, inline(always))]
-pub fn claim(bytes: u64) -> impl Future<Output = ()> {
-    with(move |run| run.task().claim = Some(bytes))
+pub fn set_total_bytes(bytes: u64) -> impl Future<Output = ()> {
+    with(move |run| run.task().total_bytes = Some(bytes))
 }
 
 /// `0..total` in runs of at most `most`, as starts and lengths. Even nothing is one run.

@@ -6,7 +6,7 @@ use crate::collective::{Team, attempt, broadcast, scratch, settle, with};
 use crate::datatype::BufferMut;
 use crate::engine::{Incoming, Outgoing, State};
 use crate::group::Members;
-use crate::matching::{Context, Key, Lane};
+use crate::matching::{Context, ContextKind, Key};
 use crate::memory::Id;
 use crate::transport::{Peer, Transport};
 use crate::wire::Envelope;
@@ -31,16 +31,17 @@ impl Bridge {
                     size: run.state.comms[self.comm.0].target_size,
                 });
             };
-            let key = Key { context: key.context.lane(Lane::Bridge), ..key };
+            let key = Key { context: key.context.of_kind(ContextKind::Bridge), ..key };
             // The task's own communicator outlives the steps, which the bridge need not.
             let comm = run.state.requests[run.id].comm.unwrap_or(self.comm.0);
             run.send(&Outgoing {
                 comm,
                 peer,
-                envelope: Envelope { key, claim: ours.len() },
+                envelope: Envelope { key, total_bytes: ours.len() },
                 data: ours.as_buffer(),
             });
-            let envelope = Envelope { key: Key { source: self.far_leader, ..key }, claim: theirs.len() };
+            let envelope =
+                Envelope { key: Key { source: self.far_leader, ..key }, total_bytes: theirs.len() };
             run.receive(Incoming { comm, peer, envelope, into: theirs });
             Ok(())
         })
@@ -105,7 +106,7 @@ async fn connect(team: Team, local: Id<Comm>, new: Id<Comm>, leader: u32, bridge
         let members = read_names(state, local, theirs)?;
         let (targets, local) = (state.add_group(members)?, state.hold_group(state.comms[local].local));
         let (ours, theirs) = (word(header, 0), word(header, 2));
-        state.seat(new, local, targets, Some(Side::new(ours >= theirs)));
+        state.set_groups(new, local, targets, Some(Side::new(ours >= theirs)));
         state.open(new, Context(ours.min(theirs)));
         Ok(())
     })

@@ -6,7 +6,7 @@ use crate::collective::{Parts, Team, all_gather, attempt, broadcast_small, scrat
 use crate::datatype::BufferMut;
 use crate::engine::{Operation, State};
 use crate::group::{Group, Members};
-use crate::matching::{Context, Lane};
+use crate::matching::{Context, ContextKind};
 use crate::memory::Id;
 use crate::sort::sort_by_key;
 use crate::transport::Transport;
@@ -36,7 +36,7 @@ pub(super) fn set_word(words: BufferMut, index: u32, value: u64) {
 
 impl State<'_> {
     /// Takes over one hold of each group, and keeps them if this process is a member.
-    pub(super) fn seat(
+    pub(super) fn set_groups(
         &mut self,
         id: Id<Comm>,
         local: Id<Group>,
@@ -46,7 +46,7 @@ impl State<'_> {
         let is_wanted = self.comms.get(CommId(id)).is_ok();
         let groups = &self.comms.groups;
         if is_wanted && groups[local].members.contains(self.me()) && groups[targets].members.len() > 0 {
-            self.comms.seat(id, self.me(), local, targets);
+            self.comms.set_groups(id, self.me(), local, targets);
             let is_ours = |group| self.comms.groups[group].members.are_below(self.job.size);
             let crowded = self.job.crowded && is_ours(local) && is_ours(targets);
             (self.comms[id].side, self.comms[id].crowded) = (side, crowded);
@@ -56,14 +56,14 @@ impl State<'_> {
         }
     }
 
-    pub(super) fn seat_intra(&mut self, id: Id<Comm>, members: Option<Members>) -> Result<()> {
+    pub(super) fn set_group(&mut self, id: Id<Comm>, members: Option<Members>) -> Result<()> {
         let group = self.add_group(members)?;
         self.hold_group(group);
-        self.seat(id, group, group, None);
+        self.set_groups(id, group, group, None);
         Ok(())
     }
 
-    /// Opens a communicator, unless this process has no seat in it or the user has freed it meanwhile.
+    /// Opens a communicator, unless this process is no member of it or the user has freed it meanwhile.
     pub(super) fn open(&mut self, id: Id<Comm>, context: Context) {
         if self.comms.get(CommId(id)).is_ok_and(|comm| comm.size > 0) {
             self.comms.open(id, context);
@@ -137,7 +137,7 @@ async fn split(team: Team, parent: Id<Comm>, new: Id<Comm>, color: u32, key: i32
             Some(_) => chosen(state, comm, words, from(state.comms[comm].first_target(), target_size), color),
         };
         let targets = targets.inspect_err(|_| state.release_group(local))?;
-        state.seat(new, local, targets, side);
+        state.set_groups(new, local, targets, side);
         // The groups are disjoint, so all colours can share member 0's context.
         state.open(new, Context(word(words, 1)));
         Ok(())
@@ -154,7 +154,7 @@ async fn merge(team: Team, parent: Id<Comm>, new: Id<Comm>, goes_last: bool) {
         let peers =
             (first..team.size).chain(0..first).map(|number| state.comms.peer_of_number(parent, number));
         let members = Members::collect(&mut state.heap, peers);
-        state.seat_intra(new, members)?;
+        state.set_group(new, members)?;
         state.open(new, Context(word(words, 1)));
         Ok(())
     })
@@ -162,19 +162,19 @@ async fn merge(team: Team, parent: Id<Comm>, new: Id<Comm>, goes_last: bool) {
 }
 
 impl<'m, T: Transport> Engine<'m, T> {
-    /// Makes an unborn communicator, has `start` begin to fill it in, and frees it if that fails.
+    /// Makes a pending communicator, has `start` begin to fill it in, and frees it if that fails.
     pub(super) fn create(
         &mut self,
         parent: CommId,
         start: impl FnOnce(&mut Self, Id<Comm>) -> Result<RequestId>,
     ) -> Result<Creation> {
         let errors_are_fatal = self.state.comms.get_open(parent)?.errors_are_fatal;
-        let new = self.state.add_unborn()?;
+        let new = self.state.add_pending()?;
         self.state.comms[new].errors_are_fatal = errors_are_fatal;
         let request = start(self, new).inspect_err(|_| self.state.free_comm(new))?;
         if let Operation::Task(task) = &mut self.state.requests[request.0].operation {
             task[0].makes = Some(new);
-            self.state.comms[new].holders += 1;
+            self.state.comms[new].ref_count += 1;
         }
         Ok(Creation { comm: CommId(new), request })
     }
@@ -183,10 +183,10 @@ impl<'m, T: Transport> Engine<'m, T> {
     pub(super) fn create_known(
         &mut self,
         parent: CommId,
-        seat: impl FnOnce(&mut State<'m>, Id<Comm>) -> Result<Shape>,
+        set_groups: impl FnOnce(&mut State<'m>, Id<Comm>) -> Result<Shape>,
     ) -> Result<Creation> {
         self.create(parent, |engine, new| {
-            engine.state.comms[new].shape = seat(&mut engine.state, new)?;
+            engine.state.comms[new].shape = set_groups(&mut engine.state, new)?;
             engine.collective(parent).launch(move |sides| share_context(sides.all(), new))
         })
     }
@@ -206,7 +206,7 @@ impl<'m, T: Transport> Engine<'m, T> {
         self.create_known(comm, |state, new| {
             let Comm { local, targets, side, .. } = state.comms[comm.0];
             let groups = [local, targets].map(|group| state.hold_group(group));
-            state.seat(new, groups[0], groups[1], side);
+            state.set_groups(new, groups[0], groups[1], side);
             state.comms[comm.0].shape.duplicate(&mut state.heap).ok_or(state.heap_full())
         })
     }
@@ -236,7 +236,7 @@ impl<'m, T: Transport> Engine<'m, T> {
         }
         self.create_known(comm, |state, new| {
             let (local, targets) = (state.hold_group(group.0), state.hold_group(group.0));
-            state.seat(new, local, targets, None);
+            state.set_groups(new, local, targets, None);
             Ok(Shape::None)
         })
     }
@@ -261,12 +261,12 @@ impl<'m, T: Transport> Engine<'m, T> {
         let nonce = self.state.nonce_for(parent, tag, self.state.group(group)?.iter());
         self.create(parent, |engine, new| {
             let (local, targets) = (engine.state.hold_group(group.0), engine.state.hold_group(group.0));
-            engine.state.seat(new, local, targets, None);
+            engine.state.set_groups(new, local, targets, None);
             engine.state.open(new, Context::from_nonce(nonce));
             if engine.state.comms[new].size == 0 {
                 return engine.start_receive(parent, Rank::NULL, tag, BufferMut::EMPTY);
             }
-            let collective = engine.collective(CommId(new)).tagged(Lane::Subgroup, tag);
+            let collective = engine.collective(CommId(new)).tagged(ContextKind::Subgroup, tag);
             collective.launch(move |sides| share_context(sides.all(), new))
         })
     }

@@ -130,7 +130,7 @@ impl<T: Transport> Engine<'_, T> {
             expect_ranks(nodes, graph.neighbors(Rank(rank))?.iter().map(|&rank| Rank(rank)))?;
         }
         self.create_known(comm, |state, new| {
-            state.seat_first(comm, new, nodes.into())?;
+            state.set_group_of_first(comm, new, nodes.into())?;
             let mut words = graph.ends.iter().chain(graph.edges).copied();
             let words = state.heap.lease(graph.ends.len() + graph.edges.len(), |_| words.next().unwrap_or(0));
             words.map(|words| Shape::Graph { nodes, words }).ok_or(state.heap_full())
@@ -148,7 +148,7 @@ impl<T: Transport> Engine<'_, T> {
         let size = self.size(comm)?;
         expect_ranks(size, sources.clone().chain(destinations.clone()).map(|edge| edge.rank))?;
         self.create_known(comm, |state, new| {
-            state.seat_first(comm, new, size.into())?;
+            state.set_group_of_first(comm, new, size.into())?;
             state.distributed_shape(sources, destinations, weighted)
         })
     }
@@ -166,7 +166,7 @@ impl<T: Transport> Engine<'_, T> {
             [(source.0, encode(edge, false)), (edge.rank.0, encode(Edge { rank: source, ..edge }, true))]
         });
         self.create(comm, |engine, new| {
-            engine.state.seat_first(comm, new, size.into())?;
+            engine.state.set_group_of_first(comm, new, size.into())?;
             let mut collective = engine.collective(comm).wide();
             let ours = collective.keep_zeroed(8 * both_ends.clone().count() as u64)?;
             let [counts, next] = [(); 2].map(|()| collective.keep_zeroed(8 * u64::from(size)));

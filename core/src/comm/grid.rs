@@ -83,12 +83,12 @@ impl<'a> Grid<'a> {
 }
 
 /// No number of ranks has more prime factors than this.
-const MOST_FACTORS: usize = 31;
+const MAX_FACTORS: usize = 31;
 
 /// Searches for the falling factors of a number whose first and last are nearest.
 struct Search {
-    factors: [u32; MOST_FACTORS + 1],
-    best: [u32; MOST_FACTORS + 1],
+    factors: [u32; MAX_FACTORS + 1],
+    best: [u32; MAX_FACTORS + 1],
     len: usize,
 }
 
@@ -133,11 +133,11 @@ pub fn balance_dimensions(ranks: u32, dimensions: &mut [u32]) -> Result<()> {
     }
     let divide = |rest: u32, &len: &u32| rest.is_multiple_of(len).then(|| rest / len);
     let rest = dimensions.iter().filter(|&&len| len > 0).try_fold(ranks, divide).ok_or(uneven)?;
-    let len = dimensions.iter().filter(|&&len| len == 0).count().min(MOST_FACTORS + 1);
+    let len = dimensions.iter().filter(|&&len| len == 0).count().min(MAX_FACTORS + 1);
     if len == 0 {
         return if rest == 1 { Ok(()) } else { Err(uneven) };
     }
-    let mut search = Search { factors: [1; MOST_FACTORS + 1], best: [1; MOST_FACTORS + 1], len };
+    let mut search = Search { factors: [1; MAX_FACTORS + 1], best: [1; MAX_FACTORS + 1], len };
     search.best[0] = rest;
     search.extend(len, 1, rest);
     let chosen = search.best.into_iter().chain(core::iter::repeat(1));
@@ -160,7 +160,7 @@ impl<T: Transport> Engine<'_, T> {
             ));
         }
         self.create_known(comm, |state, new| {
-            state.seat_first(
+            state.set_group_of_first(
                 comm,
                 new,
                 axes.clone().fold(1, |size: u64, axis| size.saturating_mul(axis.len.into())),
@@ -191,7 +191,7 @@ impl<T: Transport> Engine<'_, T> {
             let members = Members::collect(&mut state.heap, peers);
             let mut kept = all.filter(|&axis| keep(axis)).map(|axis| grid.0[axis]);
             let axes = state.heap.lease(kept.clone().count(), |_| kept.next().unwrap_or_default());
-            match (state.seat_intra(new, members), axes) {
+            match (state.set_group(new, members), axes) {
                 (Ok(()), axes) => axes.map(Shape::Grid).ok_or(state.heap_full()),
                 (Err(error), axes) => {
                     state.heap.restore(axes.unwrap_or_default());

@@ -6,7 +6,7 @@
 use super::{CommId, Side};
 use crate::engine::State;
 use crate::group::Members;
-use crate::matching::{Context, Lane};
+use crate::matching::{Context, ContextKind};
 use crate::transport::{Peer, Transport};
 use crate::{Argument, Engine, Error, GroupId, Rank, Result, Tag};
 
@@ -21,7 +21,7 @@ fn mix(hash: u64, word: u64) -> u64 {
 impl State<'_> {
     /// A nonce on which processes agree with no message, if they give the same arguments.
     pub(super) fn nonce_for(&self, comm: CommId, tag: Tag, members: impl Iterator<Item = Peer>) -> u64 {
-        let start = mix(self.comms[comm.0].context(Lane::Bridge).0, tag.0.into());
+        let start = mix(self.comms[comm.0].context(ContextKind::Bridge).0, tag.0.into());
         members
             .map(|peer| self.name_of(peer))
             .fold(start, |hash, name| mix(mix(hash, name.job), name.rank.0.into()))
@@ -60,10 +60,10 @@ impl<T: Transport> Engine<'_, T> {
         };
         let targets = targets.inspect_err(|_| state.release_group(local))?;
         let new = state
-            .add_unborn()
+            .add_pending()
             .inspect_err(|_| [local, targets].into_iter().for_each(|group| state.release_group(group)))?;
         state.comms[new].errors_are_fatal = errors_are_fatal;
-        state.seat(new, local, targets, side);
+        state.set_groups(new, local, targets, side);
         Ok(CommId(new))
     }
 
@@ -124,6 +124,6 @@ impl<T: Transport> Engine<'_, T> {
 
     /// Whether a peer is in any communicator, even one that only pending operations still keep.
     pub fn is_member(&self, peer: Peer) -> bool {
-        self.state.comms.groups.iter().any(|(_, group)| group.holders > 0 && group.members.contains(peer))
+        self.state.comms.groups.iter().any(|(_, group)| group.ref_count > 0 && group.members.contains(peer))
     }
 }

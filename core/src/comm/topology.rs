@@ -106,7 +106,7 @@ impl super::Comm {
 
 impl State<'_> {
     /// Seats the first `len` ranks of `parent` in a new communicator.
-    pub(super) fn seat_first(
+    pub(super) fn set_group_of_first(
         &mut self,
         parent: CommId,
         new: crate::memory::Id<super::Comm>,
@@ -118,7 +118,7 @@ impl State<'_> {
         }
         let peers = self.comms.targets(parent.0).iter().take(len as usize);
         let members = crate::group::Members::collect(&mut self.heap, peers);
-        self.seat_intra(new, members)
+        self.set_group(new, members)
     }
 }
 

@@ -95,7 +95,7 @@ impl<'a> Layout<'a> {
             marked: false,
             contiguous_up_to: u64::MAX,
             shape: Shape::Primitive(primitive),
-            holders: None,
+            ref_count: None,
         }
     }
 
@@ -163,7 +163,7 @@ impl<'a> Layout<'a> {
             return Err(LayoutError::Overflow);
         }
         let contiguous_up_to = contiguous_up_to(self.contiguous_up_to > 0, self.size, extent);
-        Ok(Self { lower_bound, extent, marked: true, contiguous_up_to, holders: None, ..*self })
+        Ok(Self { lower_bound, extent, marked: true, contiguous_up_to, ref_count: None, ..*self })
     }
 
     /// Unwraps the result of a constructor in a constant, where an error stops the build.
@@ -318,7 +318,7 @@ impl Tally {
             marked: self.marks.is_some(),
             contiguous_up_to: contiguous_up_to(self.one_run, self.size as u64, bounds.len() as i64),
             shape,
-            holders: None,
+            ref_count: None,
         })
     }
 }

@@ -24,7 +24,7 @@ pub struct Layout<'a> {
     /// How many consecutive elements still make one run of bytes in packed order: 0, 1 or `u64::MAX`.
     pub(super) contiguous_up_to: u64,
     pub(super) shape: Shape<'a>,
-    pub(super) holders: Option<&'a AtomicU32>,
+    pub(super) ref_count: Option<&'a AtomicU32>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -168,31 +168,31 @@ impl<'a> Layout<'a> {
         self.contiguous_up_to == u64::MAX
     }
 
-    /// The same layout, which counts in `holders` the pending operations that use it.
+    /// The same layout, which counts in `ref_count` the pending operations that use it.
     ///
     /// Its owner may free it after an `Acquire` load has seen zero there.
-    pub const fn with_holders(self, holders: &'a AtomicU32) -> Self {
-        Self { holders: Some(holders), ..self }
+    pub const fn with_ref_count(self, ref_count: &'a AtomicU32) -> Self {
+        Self { ref_count: Some(ref_count), ..self }
     }
 
     #[inline]
-    pub(crate) const fn counts_holders(&self) -> bool {
-        self.holders.is_some()
+    pub(crate) const fn counts_refs(&self) -> bool {
+        self.ref_count.is_some()
     }
 
     /// Counts one more holder, if the layout has such a count.
     #[inline]
     pub fn hold(&self) {
-        if let Some(holders) = self.holders {
-            holders.fetch_add(1, Ordering::Relaxed);
+        if let Some(ref_count) = self.ref_count {
+            ref_count.fetch_add(1, Ordering::Relaxed);
         }
     }
 
     /// Undoes one [`hold`](Self::hold). The layout may be gone as soon as this has happened.
     #[inline]
     pub fn release(&self) {
-        if let Some(holders) = self.holders {
-            holders.fetch_sub(1, Ordering::Release);
+        if let Some(ref_count) = self.ref_count {
+            ref_count.fetch_sub(1, Ordering::Release);
         }
     }
 

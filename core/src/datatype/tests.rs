@@ -375,19 +375,19 @@ fn overflow_and_deep_nesting_are_refused() {
 
 #[test]
 fn absolute_addresses_work_from_a_null_base_and_count_their_holders() {
-    let (values, holders) = ([1u8, 2, 3], AtomicU32::new(0));
+    let (values, ref_count) = ([1u8, 2, 3], AtomicU32::new(0));
     let address = values.as_ptr().expose_provenance() as i64;
     let mut blocks = [Block::new(address + 2, 1, u8::LAYOUT), Block::new(address, 1, u8::LAYOUT)];
-    let layout = Layout::from_blocks(&mut blocks).unwrap().with_holders(&holders);
+    let layout = Layout::from_blocks(&mut blocks).unwrap().with_ref_count(&ref_count);
     // SAFETY: the layout holds addresses within `values`.
     let buffer = unsafe { Buffer::new(core::ptr::with_exposed_provenance(0), 1, &layout) }.unwrap();
     let mut packed = [0; 2];
     buffer.pack(0, &mut packed);
     assert_eq!(packed, [3, 1]);
     buffer.hold();
-    assert_eq!(holders.load(Ordering::Acquire), 1);
+    assert_eq!(ref_count.load(Ordering::Acquire), 1);
     buffer.window(2, 0).release();
-    assert_eq!(holders.load(Ordering::Acquire), 0);
+    assert_eq!(ref_count.load(Ordering::Acquire), 0);
 }
 
 #[test]

@@ -14,7 +14,7 @@ use crate::{Argument, Error, Result, Status};
 pub const BUFFERED_OVERHEAD: usize = 48;
 
 /// How long a buffered send polls, while polls move something, before it reports that there is no room.
-const MOST_POLLS_FOR_ROOM: u32 = 1 << 16;
+const MAX_POLLS_FOR_ROOM: u32 = 1 << 16;
 
 /// Where buffered sends are copied to.
 #[derive(Debug)]
@@ -46,7 +46,7 @@ impl<'m> State<'m> {
     /// Room comes back only by polling, which a program that makes nothing but buffered sends never asks for.
     pub(super) fn send_copy(&mut self, transport: &mut impl Transport, message: Outgoing) -> Result<()> {
         let mut result = self.try_send_copy(transport, message);
-        for _ in 0..MOST_POLLS_FOR_ROOM {
+        for _ in 0..MAX_POLLS_FOR_ROOM {
             if result.is_ok() || !self.poll_unasked(transport) {
                 break;
             }
@@ -76,8 +76,8 @@ impl<'m> State<'m> {
         data.copy_from(&message.data);
         let data: Buffer = data.as_buffer();
         let mut request = message.request(Operation::SendCopy { data, copy, on_comm }, Owner::Nobody);
-        // The user's lane has no use for `claim`, so it orders the send among the flushes.
-        request.claim = self.next_send_turn();
+        // A point-to-point context has no use for `total_bytes`, so it orders the send among the flushes.
+        request.total_bytes = self.next_send_turn();
         let id = self.add_request(request);
         self.detached += 1;
         self.enqueue_send(transport, id);
@@ -90,7 +90,7 @@ impl<'m> State<'m> {
     }
 
     pub(super) fn restore_copy(&mut self, id: Id<Request>, copy: Lease<MaybeUninit<u8>>, on_comm: bool) {
-        let Request { comm, claim: turn, .. } = self.requests[id];
+        let Request { comm, total_bytes: turn, .. } = self.requests[id];
         let scope = comm.filter(|_| on_comm);
         let (attached, engine_heap) = self.attached(scope);
         let attached = &mut attached[0];
@@ -103,11 +103,12 @@ impl<'m> State<'m> {
         let mut next = flushes.first();
         while let Some(flush) = next {
             next = List::after(&self.requests, flush);
-            let Request { operation: Operation::Flush { remaining }, claim, .. } = &mut self.requests[flush]
+            let Request { operation: Operation::Flush { remaining }, total_bytes, .. } =
+                &mut self.requests[flush]
             else {
                 unreachable!()
             };
-            *remaining -= u32::from(*claim > turn);
+            *remaining -= u32::from(*total_bytes > turn);
             if *remaining == 0 {
                 flushes.remove(&mut self.requests, flush);
                 self.complete(flush);
@@ -149,7 +150,7 @@ impl<'m, T: Transport> Engine<'m, T> {
             return Ok(state.finished(Status::EMPTY));
         }
         let mut request = Request::new(Phase::Flushing, Operation::Flush { remaining });
-        request.claim = state.next_send_turn();
+        request.total_bytes = state.next_send_turn();
         let id = state.add_request(request);
         let attached = scope.map_or(&mut state.attached, |comm| &mut state.comms[comm].attached);
         attached[0].flushes.push(&mut state.requests, id);

@@ -1,6 +1,6 @@
 //! Takes back sends and receives that are not matched yet.
 
-use super::request::{Fault, Owner, Revocation};
+use super::request::{Cancellation, Fault, Owner};
 use super::store::Message;
 use super::{Engine, Operation, Phase, Request, RequestId, State};
 use crate::memory::Id;
@@ -31,15 +31,15 @@ impl State<'_> {
                 self.wake_link(link);
                 self.fail(id, Fault::Cancelled);
             }
-            Phase::Announced { .. } if peer == self.me() => {
+            Phase::AwaitsCts { .. } if peer == self.me() => {
                 if let Some(message) = self.take_unexpected_from(peer, id.bits()) {
                     self.discard(message);
                     self.fail(id, fault.unwrap_or(Fault::Cancelled));
                 }
             }
-            Phase::Announced { ticket, revocation: Revocation::Unwanted } => {
+            Phase::AwaitsCts { remote_key, cancellation: Cancellation::Unwanted } => {
                 let link = self.peers.member(peer);
-                self.requests[id].phase = Phase::Announced { ticket, revocation: Revocation::Owed };
+                self.requests[id].phase = Phase::AwaitsCts { remote_key, cancellation: Cancellation::Owed };
                 self.peers[link].replies.push(&mut self.requests, id);
                 self.wake_link(link);
             }
@@ -65,7 +65,7 @@ impl State<'_> {
                 return;
             }
             match phase {
-                Phase::Announced { revocation: Revocation::Unwanted, .. } if !warn(state, peer) => {
+                Phase::AwaitsCts { cancellation: Cancellation::Unwanted, .. } if !warn(state, peer) => {
                     all = false
                 }
                 _ => state.cancel(id),

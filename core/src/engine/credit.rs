@@ -23,7 +23,7 @@ pub struct Budget {
 }
 
 /// The receiver's side of one link.
-pub struct Allowance {
+pub struct ReceiveCredit {
     /// Promised to the sender, and not yet seen spent.
     lent: u32,
     window: u32,
@@ -32,7 +32,7 @@ pub struct Allowance {
     owes_answer: bool,
 }
 
-impl Allowance {
+impl ReceiveCredit {
     pub fn new(first_credit: u32) -> Self {
         Self { lent: first_credit, window: first_credit, untold: 0, owes_answer: false }
     }
@@ -121,26 +121,27 @@ impl Budget {
     }
 
     /// Refills a window, unless so little is free that it is not worth a frame.
-    pub fn top_up(&mut self, allowance: &mut Allowance) -> bool {
-        self.lend(allowance, (allowance.window / 4).max(1))
+    pub fn top_up(&mut self, receive_credit: &mut ReceiveCredit) -> bool {
+        self.lend(receive_credit, (receive_credit.window / 4).max(1))
     }
 
     /// Answers a sender that needs `units` for its next message.
-    pub fn answer(&mut self, allowance: &mut Allowance, units: u32) {
-        let wanted = allowance.window.saturating_mul(2).max(units.saturating_mul(2)).min(self.largest_window);
-        let growth = wanted.saturating_sub(allowance.window).min(self.growth);
+    pub fn answer(&mut self, receive_credit: &mut ReceiveCredit, units: u32) {
+        let wanted =
+            receive_credit.window.saturating_mul(2).max(units.saturating_mul(2)).min(self.largest_window);
+        let growth = wanted.saturating_sub(receive_credit.window).min(self.growth);
         self.growth -= growth;
-        allowance.window += growth;
-        allowance.owes_answer = true;
-        self.lend(allowance, units.max(1));
+        receive_credit.window += growth;
+        receive_credit.owes_answer = true;
+        self.lend(receive_credit, units.max(1));
     }
 
-    fn lend(&mut self, allowance: &mut Allowance, least: u32) -> bool {
-        let units = allowance.window.saturating_sub(allowance.lent).max(least).min(self.free);
+    fn lend(&mut self, receive_credit: &mut ReceiveCredit, least: u32) -> bool {
+        let units = receive_credit.window.saturating_sub(receive_credit.lent).max(least).min(self.free);
         if units >= least {
             self.free -= units;
-            allowance.lent += units;
-            allowance.untold += units;
+            receive_credit.lent += units;
+            receive_credit.untold += units;
         }
         units >= least
     }
@@ -151,16 +152,16 @@ impl Budget {
     }
 
     /// A window that its sender learns of by other means than a frame.
-    pub fn open(&mut self, units: u32) -> Allowance {
+    pub fn open(&mut self, units: u32) -> ReceiveCredit {
         (self.free, self.growth) = (self.free - units, self.growth - units);
-        Allowance::new(units)
+        ReceiveCredit::new(units)
     }
 
     /// Takes back what was lent to a peer that will send no more.
-    pub fn close(&mut self, allowance: &mut Allowance) {
-        self.free += allowance.lent;
-        self.growth += allowance.window;
-        *allowance = Allowance::new(0);
+    pub fn close(&mut self, receive_credit: &mut ReceiveCredit) {
+        self.free += receive_credit.lent;
+        self.growth += receive_credit.window;
+        *receive_credit = ReceiveCredit::new(0);
     }
 }
 

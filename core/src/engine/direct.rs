@@ -22,9 +22,9 @@ use crate::wire::{Envelope, Frame};
 use crate::{Rank, SMALL_CODE, Status, Tag};
 
 /// Up to here a message is copied without a call, and fits in one cache line with any header.
-const MOST_SHORT_BYTES: u64 = 32;
+const MAX_SHORT_BYTES: u64 = 32;
 
-const MOST_REQUESTS_OF_SMALL_POOL: u32 = 1024;
+const MAX_REQUESTS_OF_SMALL_POOL: u32 = 1024;
 
 impl State<'_> {
     #[cfg_attr(unix, inline(always))]
@@ -37,7 +37,7 @@ impl State<'_> {
     ) -> bool {
         if SMALL_CODE {
             false
-        } else if data.len() <= MOST_SHORT_BYTES {
+        } else if data.len() <= MAX_SHORT_BYTES {
             self.send_frame_direct(transport, peer, envelope, data)
         } else {
             self.send_long_direct(transport, peer, envelope, data)
@@ -84,7 +84,7 @@ impl State<'_> {
     #[cold]
     fn add_sent_at_once(&mut self) -> Option<Id<Request>> {
         // It is never given back, so a small pool is spared.
-        if !SMALL_CODE && self.spare_requests > MOST_REQUESTS_OF_SMALL_POOL {
+        if !SMALL_CODE && self.spare_requests > MAX_REQUESTS_OF_SMALL_POOL {
             self.sent_at_once = Some(self.finished(Status::EMPTY).0);
         }
         self.sent_at_once
@@ -130,16 +130,16 @@ impl State<'_> {
         &mut self,
         transport: &mut impl Transport,
         (peer, into): (Peer, BufferMut),
-        patience: u32,
+        spin_count: u32,
         accept: impl Fn(Envelope, u64) -> bool,
     ) -> Option<(Key, u64)> {
         // Anything that waits could come first, and anything owed should not wait for us.
-        if SMALL_CODE || !self.posted.is_empty() || !self.unexpected.is_empty() || self.has_chores {
+        if SMALL_CODE || !self.posted.is_empty() || !self.unexpected.is_empty() || self.has_deferred {
             return None;
         }
         self.watch(
             transport,
-            (peer, patience),
+            (peer, spin_count),
             #[cfg_attr(unix, inline(always))]
             move |envelope, len| len <= into.len() && accept(envelope, len),
             #[cfg_attr(unix, inline(always))]
@@ -152,20 +152,20 @@ impl State<'_> {
     fn watch(
         &mut self,
         transport: &mut impl Transport,
-        (peer, patience): (Peer, u32),
+        (peer, spin_count): (Peer, u32),
         accept: impl Fn(Envelope, u64) -> bool,
         consume: impl Fn(&[u8]),
     ) -> Option<(Key, u64)> {
-        let (allowance, budget) = (&mut self.peers.recent(peer)?.allowance, &mut self.budget);
+        let (receive_credit, budget) = (&mut self.peers.recent(peer)?.receive_credit, &mut self.budget);
         let mut taken = None;
         transport.receive_direct(
             peer,
-            patience,
+            spin_count,
             #[cfg_attr(unix, inline(always))]
             |frame| {
                 let (envelope, data) = Frame::parse_plain_eager(frame)?;
                 let (len, cost) = (data.len() as u64, cost(data.len()));
-                if !accept(envelope, len) || !allowance.spend_if_ample(cost) {
+                if !accept(envelope, len) || !receive_credit.spend_if_ample(cost) {
                     return None;
                 }
                 consume(data);
@@ -186,7 +186,7 @@ impl<T: Transport> Engine<'_, T> {
             return false;
         }
         let Some((peer, key)) = self.state.comms.plain_destination(comm, to, tag) else { return false };
-        self.state.send_direct(&mut self.transport, peer, Envelope { key, claim: 0 }, data)
+        self.state.send_direct(&mut self.transport, peer, Envelope { key, total_bytes: 0 }, data)
     }
 
     /// Like [`try_send`](Self::try_send), with a request that is complete. It is the same one for all such
@@ -199,19 +199,19 @@ impl<T: Transport> Engine<'_, T> {
 
     /// How many times a call that is going to block may look for its message, before it sets up for a
     /// wait. It starts at 0, which suits a rank that shares its core.
-    pub fn set_patience(&mut self, looks: u32) {
-        self.state.patience = looks;
+    pub fn set_spin_count(&mut self, looks: u32) {
+        self.state.spin_count = looks;
     }
 
-    /// What a collective's shortcut does when its patience runs out, for a rank that shares its core.
-    /// `give_way` lets other ranks run and returns `true`, or returns `false` to have the shortcut decline.
+    /// What a collective's shortcut does when its spin count runs out, for a rank that shares its core.
+    /// `yield_hook` lets other ranks run and returns `true`, or returns `false` to have the shortcut decline.
     /// It is told how often it has been called in the same wait.
-    pub fn set_give_way(&mut self, give_way: fn(u32) -> bool) {
-        self.state.give_way = Some(give_way);
+    pub fn set_yield_hook(&mut self, yield_hook: fn(u32) -> bool) {
+        self.state.yield_hook = Some(yield_hook);
     }
 
     /// A whole receive, if its message has come with its data, or is the next to come from `from` within
-    /// the engine's [patience](Self::set_patience).
+    /// the engine's [spin count](Self::set_spin_count).
     #[cfg_attr(unix, inline(always))]
     pub fn try_receive(&mut self, comm: CommId, from: Rank, tag: Tag, into: BufferMut) -> Option<Status> {
         let state = &mut self.state;
@@ -223,7 +223,7 @@ impl<T: Transport> Engine<'_, T> {
             }
         } else if from != Rank::ANY {
             let accept = |envelope: Envelope, _| pattern.accepts(envelope.key);
-            state.receive_direct(&mut self.transport, (peer, into), state.patience, accept)?
+            state.receive_direct(&mut self.transport, (peer, into), state.spin_count, accept)?
         } else {
             return None;
         };
@@ -245,14 +245,14 @@ impl<T: Transport> Engine<'_, T> {
             || !state.requests.has_vacancy()
             || !state.unexpected.is_empty()
             || state.peers.any_lost
-            || state.has_chores
+            || state.has_deferred
         {
             return None;
         }
         let requests = &mut state.requests.entries();
-        state.comms[comm.0].holders += 1;
+        state.comms[comm.0].ref_count += 1;
         state.spare_requests -= 1;
-        let receive = Incoming { comm: comm.0, peer, envelope: Envelope { key, claim: 0 }, into };
+        let receive = Incoming { comm: comm.0, peer, envelope: Envelope { key, total_bytes: 0 }, into };
         let id = requests.refill(receive.request(Phase::Posted, Owner::User)).expect("there is a vacancy");
         into.hold();
         if state.posted.is_deep() {

@@ -1,11 +1,11 @@
 //! Consumes what the transport delivers. Nothing here sends, or needs a free entry to go on.
 
 use super::link::{Link, Refusal};
-use super::request::{Fault, Owner, Revocation};
+use super::request::{Cancellation, Fault, Owner};
 use super::store::{Body, Message, cost};
 use super::{Operation, Phase, Request, State};
 use crate::memory::Id;
-use crate::transport::{Flow, Loss, Moved, Peer, Sink, Ticket, Transfer};
+use crate::transport::{Flow, Loss, Moved, Peer, RemoteKey, Sink, Transfer};
 use crate::wire::{Envelope, Frame, Token};
 
 /// A frame that parses, but that a peer which keeps the protocol cannot have sent.
@@ -26,10 +26,10 @@ impl Sink for State<'_> {
 
     fn moved(&mut self, Transfer(token): Transfer, outcome: Moved) {
         let Some(id) = Id::from_bits(token) else { return };
-        let Some(&Request { phase: Phase::Fetching { send }, .. }) = self.requests.get(id) else { return };
+        let Some(&Request { phase: Phase::Getting { send }, .. }) = self.requests.get(id) else { return };
         let phase = match outcome {
-            Moved::Whole => Phase::OwesDone { send },
-            Moved::Refused => Phase::OwesGrant { send, ticket: None },
+            Moved::Whole => Phase::OwesFin { send },
+            Moved::Refused => Phase::OwesCts { send, remote_key: None },
         };
         self.reply(id, phase);
     }
@@ -63,7 +63,7 @@ impl State<'_> {
         let Operation::Receive { into, source, tag, len } = &mut request.operation else { return None };
         let is_plain =
             request.owner == Owner::User && request.key.accepts(key) && data.len() as u64 <= into.len();
-        if !is_plain || !self.peers.recent(from)?.allowance.spend_if_ample(cost) {
+        if !is_plain || !self.peers.recent(from)?.receive_credit.spend_if_ample(cost) {
             return None;
         }
         into.unpack(0, data);
@@ -89,11 +89,11 @@ impl State<'_> {
 
     #[cfg_attr(unix, inline(always))]
     fn pay(&mut self, link: Id<Link>, data: &[u8]) -> Result<u32, Garbled> {
-        let (allowance, cost) = (&mut self.peers[link].allowance, cost(data.len()));
-        if !allowance.spend(cost) {
+        let (receive_credit, cost) = (&mut self.peers[link].receive_credit, cost(data.len()));
+        if !receive_credit.spend(cost) {
             return Err(Garbled);
         }
-        if allowance.is_low() {
+        if receive_credit.is_low() {
             self.top_up(link);
         }
         Ok(cost)
@@ -101,7 +101,7 @@ impl State<'_> {
 
     #[cold]
     fn top_up(&mut self, link: Id<Link>) {
-        if self.budget.top_up(&mut self.peers[link].allowance) {
+        if self.budget.top_up(&mut self.peers[link].receive_credit) {
             self.wake_link(link);
         }
     }
@@ -156,19 +156,19 @@ impl State<'_> {
         match frame {
             Frame::Eager { send: None, .. } => unreachable!("`on_any_frame` takes these itself"),
             Frame::Eager { envelope, send: Some(send) } => self.on_synchronous(link, envelope, send, data)?,
-            Frame::Announce { envelope, send, len, ticket } => {
-                self.on_announce(link, envelope, send, len, ticket)
+            Frame::Rts { envelope, send, len, remote_key } => {
+                self.on_rts(link, envelope, send, len, remote_key)
             }
-            Frame::Piece { receive } => return self.on_piece(from, receive, data),
-            Frame::Grant { send, receive, len } => self.on_match(link, send, receive, len)?,
-            Frame::Done { send } => self.on_match(link, send, 0, 0)?,
-            Frame::Revoke { send } => self.on_revoke(link, send),
-            Frame::Revoked { send } => {
+            Frame::Fragment { receive } => return self.on_fragment(from, receive, data),
+            Frame::Cts { send, receive, len } => self.on_match(link, send, receive, len)?,
+            Frame::Fin { send } => self.on_match(link, send, 0, 0)?,
+            Frame::Cancel { send } => self.on_cancel(link, send),
+            Frame::CancelAck { send } => {
                 let id = self.announced_to(from, send)?;
                 self.end_announced(id, self.requests[id].fault.or(Some(Fault::Cancelled)), 0, 0);
             }
             Frame::Ask { units } => {
-                self.budget.answer(&mut self.peers[link].allowance, units);
+                self.budget.answer(&mut self.peers[link].receive_credit, units);
                 self.wake_link(link);
             }
             Frame::Credit { units, answer } => {
@@ -177,7 +177,9 @@ impl State<'_> {
             }
             Frame::Refuse { send, envelopes } => self.on_refuse(link, send, envelopes)?,
             Frame::Resume => self.peers[link].refusal = Refusal::None,
-            Frame::Abandon { context, tag, cause } => self.on_abandon(from, context, tag, cause),
+            Frame::CollectiveFailed { context, tag, cause } => {
+                self.on_collective_failed(from, context, tag, cause)
+            }
             Frame::Closing => (self.peers[link].closing, self.detached_need_a_look) = (true, true),
         }
         Ok(Flow::More)
@@ -196,28 +198,28 @@ impl State<'_> {
         } else if let Some(id) = self.posted.take(&mut self.requests, envelope.key) {
             self.fill_whole(id, from, envelope, data);
             self.budget.put_back(cost);
-            self.reply(id, Phase::OwesDone { send });
+            self.reply(id, Phase::OwesFin { send });
         } else {
             self.keep((from, envelope, send), data);
         }
         Ok(())
     }
 
-    fn on_announce(
+    fn on_rts(
         &mut self,
         link: Id<Link>,
         envelope: Envelope,
         send: Token,
         len: u64,
-        ticket: Option<Ticket>,
+        remote_key: Option<RemoteKey>,
     ) {
         let from = self.peers[link].peer;
         if self.peers[link].refusal == Refusal::None {
             if let Some(id) = self.posted.take(&mut self.requests, envelope.key) {
                 self.bind(id, from, envelope, len);
-                return self.reply(id, Phase::OwesGrant { send, ticket });
+                return self.reply(id, Phase::OwesCts { send, remote_key });
             }
-            let message = Message::new(from, envelope, len, send, Body::announced(ticket));
+            let message = Message::new(from, envelope, len, send, Body::announced(remote_key));
             if let Some(message) = self.store.add_envelope(message) {
                 return self.unexpected.push(&mut self.store, message);
             }
@@ -226,7 +228,7 @@ impl State<'_> {
         }
     }
 
-    fn on_piece(&mut self, from: Peer, receive: Token, data: &[u8]) -> Result<Flow, Garbled> {
+    fn on_fragment(&mut self, from: Peer, receive: Token, data: &[u8]) -> Result<Flow, Garbled> {
         let id = Id::from_bits(receive).ok_or(Garbled)?;
         let request = self.requests.get_mut(id).filter(|request| request.peer == from).ok_or(Garbled)?;
         let (Phase::Filling { filled }, target) = (request.phase, request.target()) else {
@@ -244,7 +246,7 @@ impl State<'_> {
 
     fn announced_to(&self, peer: Peer, send: Token) -> Result<Id<Request>, Garbled> {
         let waits =
-            |request: &Request| request.peer == peer && matches!(request.phase, Phase::Announced { .. });
+            |request: &Request| request.peer == peer && matches!(request.phase, Phase::AwaitsCts { .. });
         Id::from_bits(send).filter(|&id| self.requests.get(id).is_some_and(waits)).ok_or(Garbled)
     }
 
@@ -261,16 +263,16 @@ impl State<'_> {
     /// Moves an announced send on, to stream `len` bytes to `receive` or to end.
     fn end_announced(&mut self, id: Id<Request>, fault: Option<Fault>, receive: Token, len: u64) {
         let request = &mut self.requests[id];
-        let Phase::Announced { ticket, revocation } = request.phase else { return };
+        let Phase::AwaitsCts { remote_key, cancellation } = request.phase else { return };
         request.fault = fault;
         let link = self.peers.member(request.peer);
-        if revocation == Revocation::Owed {
+        if cancellation == Cancellation::Owed {
             self.peers[link].replies.remove(&mut self.requests, id);
         }
-        let Some(ticket) = ticket else { return self.stream(link, id, receive, len) };
-        self.requests[id].phase = Phase::Withdrawing { ticket, receive, len };
-        self.withdrawals.push(&mut self.requests, id);
-        self.has_chores = true;
+        let Some(remote_key) = remote_key else { return self.stream(link, id, receive, len) };
+        self.requests[id].phase = Phase::Withdrawing { remote_key, receive, len };
+        self.deregistrations.push(&mut self.requests, id);
+        self.has_deferred = true;
     }
 
     fn on_refuse(&mut self, link: Id<Link>, send: Token, envelopes: u32) -> Result<(), Garbled> {
@@ -287,9 +289,9 @@ impl State<'_> {
     }
 
     /// A message that is not in the queue has been matched, and its sender will hear of that instead.
-    fn on_revoke(&mut self, link: Id<Link>, send: Token) {
+    fn on_cancel(&mut self, link: Id<Link>, send: Token) {
         if let Some(message) = self.take_unexpected_from(self.peers[link].peer, send) {
-            self.peers[link].revoked.push(&mut self.store, message);
+            self.peers[link].cancel_acks.push(&mut self.store, message);
             self.wake_link(link);
         }
     }

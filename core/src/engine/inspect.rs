@@ -2,11 +2,11 @@
 
 use super::credit::Asking;
 use super::link::{Link, Refusal};
-use super::request::{Owner, Revocation};
+use super::request::{Cancellation, Owner};
 use super::store::Message;
 use super::{Engine, Operation, PeerName, Phase, Request, RequestId, State};
 use crate::comm::{Comm, CommId};
-use crate::matching::Lane;
+use crate::matching::ContextKind;
 use crate::memory::Id;
 use crate::transport::Peer;
 use crate::{Rank, Tag};
@@ -115,7 +115,7 @@ impl<'e, 'm> Inspection<'e, 'm> {
     pub fn pulse(self) -> u64 {
         let state = self.0;
         let counts = [state.task_runs, state.spare_requests, state.budget.free()];
-        let credit = self.links().flat_map(|link| [link.credit.units, link.allowance.lent()]);
+        let credit = self.links().flat_map(|link| [link.credit.units, link.receive_credit.lent()]);
         counts.into_iter().chain(credit).map(u64::from).fold(state.last_send_turn, mix)
     }
 
@@ -125,7 +125,7 @@ impl<'e, 'm> Inspection<'e, 'm> {
         let progress = self.requests().flat_map(|(id, request)| {
             let stage = match request.phase {
                 Phase::Posted | Phase::Waiting => 0,
-                Phase::Announced { .. } => 1,
+                Phase::AwaitsCts { .. } => 1,
                 Phase::Streaming { sent: bytes, .. } | Phase::Filling { filled: bytes } => 3 + bytes,
                 _ => 2,
             };
@@ -144,7 +144,7 @@ impl<'e, 'm> Inspection<'e, 'm> {
                 Phase::Posted
                     | Phase::Waiting
                     | Phase::Flushing
-                    | Phase::Announced { revocation: Revocation::Unwanted, .. }
+                    | Phase::AwaitsCts { cancellation: Cancellation::Unwanted, .. }
             )
         };
         let is_settled = |link: &Link| match link.loss {
@@ -156,7 +156,7 @@ impl<'e, 'm> Inspection<'e, 'm> {
     }
 
     /// Whether it can reach a process of another job.
-    pub fn has_guests(self) -> bool {
+    pub fn has_external_peers(self) -> bool {
         self.links().any(|link| link.peer.0 >= self.0.job.size && link.loss.is_none())
     }
 
@@ -178,11 +178,11 @@ impl<'e, 'm> Inspection<'e, 'm> {
         };
         let accounts = self.links().filter(|link| counts(link.peer)).map(|link| {
             let ours = account(me, link.peer, link.credit.units, link.notices_sent);
-            ours.wrapping_sub(account(link.peer, me, link.allowance.lent(), link.notices_heard))
+            ours.wrapping_sub(account(link.peer, me, link.receive_credit.lent(), link.notices_heard))
         });
         let announced = self
             .requests()
-            .filter(|(_, send)| matches!(send.phase, Phase::Announced { .. }) && counts(send.peer))
+            .filter(|(_, send)| matches!(send.phase, Phase::AwaitsCts { .. }) && counts(send.peer))
             .map(|(id, send)| term(me, send.peer, id.bits().into()));
         let held = (state.store.messages())
             .filter(|message| message.send != 0 && counts(message.peer))
@@ -217,7 +217,7 @@ impl<'e, 'm> Inspection<'e, 'm> {
             Operation::Task(_) if key.context.is_user() => Activity::Exchange,
             Operation::Task(task) => {
                 let (comm, task) = (comm?, &task[0]);
-                let takes_turn = key.context == key.context.lane(Lane::Collective);
+                let takes_turn = key.context == key.context.of_kind(ContextKind::Collective);
                 Activity::Collective {
                     comm: CommId(comm),
                     name: task.name.copied(),
@@ -269,14 +269,15 @@ impl<'e, 'm> Inspection<'e, 'm> {
 
     /// The communicators that this rank is a member of.
     pub fn comms(self) -> impl Iterator<Item = CommId> + use<'e, 'm> {
-        self.0.comms.seated().map(CommId)
+        self.0.comms.with_groups().map(CommId)
     }
 
     /// What tells a communicator from the others, on all its members alike.
     pub fn facts(self, CommId(id): CommId) -> Option<CommFacts> {
         let comms = &self.0.comms;
-        let comm = &comms[comms.seated().find(|&seated| seated == id)?];
-        let (context, first) = (comm.context(Lane::User).0, self.0.name_of(comms.peer_of_number(id, 0)));
+        let comm = &comms[comms.with_groups().find(|&with_groups| with_groups == id)?];
+        let (context, first) =
+            (comm.context(ContextKind::User).0, self.0.name_of(comms.peer_of_number(id, 0)));
         Some(CommFacts {
             context,
             identity: [first.job, first.rank.0.into()].into_iter().fold(context, mix),

@@ -1,6 +1,6 @@
 //! The end of an engine's part in its job.
 
-use super::request::{Fault, Owner, Revocation};
+use super::request::{Cancellation, Fault, Owner};
 use super::{Engine, Operation, Phase, Request, RequestId, State};
 use crate::Rank;
 use crate::comm::CommId;
@@ -56,7 +56,7 @@ impl State<'_> {
                         state.cancel(id);
                     }
                 }
-                Phase::Unsent | Phase::Announced { .. } => state.end_send_if_unwanted(id),
+                Phase::Unsent | Phase::AwaitsCts { .. } => state.end_send_if_unwanted(id),
                 _ => {}
             }
         });
@@ -87,7 +87,7 @@ impl State<'_> {
         let Request { peer, phase, .. } = self.requests[id];
         self.tell_closing(peer);
         if !self.may_start_more(peer)
-            && matches!(phase, Phase::Announced { revocation: Revocation::Unwanted, .. })
+            && matches!(phase, Phase::AwaitsCts { cancellation: Cancellation::Unwanted, .. })
         {
             self.requests[id].fault = Some(Fault::Lost(Loss::Left));
             self.cancel(id);
@@ -102,7 +102,7 @@ impl<T: Transport> Engine<'_, T> {
         let mut requests = self.state.requests.iter().filter(|(_, request)| request.comm == Some(comm.0));
         requests.all(|(id, request)| match request.phase {
             Phase::Complete | Phase::Inactive => true,
-            Phase::Posted => request.owner == Owner::User || self.is_hopeless(RequestId(id)),
+            Phase::Posted => request.owner == Owner::User || self.cannot_match(RequestId(id)),
             _ => false,
         })
     }

@@ -2,7 +2,7 @@
 
 use core::ops::{Index, IndexMut};
 
-use super::credit::{Allowance, Credit};
+use super::credit::{Credit, ReceiveCredit};
 use super::store::Message;
 use super::{Engine, Request, State};
 use crate::error::Resource;
@@ -33,7 +33,7 @@ pub struct Link {
     /// For a peer of another job.
     name: Option<PeerName>,
     pub credit: Credit,
-    pub allowance: Allowance,
+    pub receive_credit: ReceiveCredit,
     /// New messages, in order.
     pub sends: List<Request>,
     /// Counts those that have joined `sends` since it was last empty.
@@ -43,7 +43,7 @@ pub struct Link {
     pub streams: List<Request>,
     pub leaving: List<Request>,
     /// Messages that their sender took back, kept until it has been told.
-    pub revoked: List<Message>,
+    pub cancel_acks: List<Message>,
     pub refusal: Refusal,
     pub owes_resume: bool,
     pub owes_closing: bool,
@@ -69,13 +69,13 @@ impl Link {
             peer,
             name,
             credit: Credit::new(first_credit),
-            allowance: Allowance::new(first_credit),
+            receive_credit: ReceiveCredit::new(first_credit),
             sends: List::EMPTY,
             queued: 0,
             replies: List::EMPTY,
             streams: List::EMPTY,
             leaving: List::EMPTY,
-            revoked: List::EMPTY,
+            cancel_acks: List::EMPTY,
             refusal: Refusal::None,
             owes_resume: false,
             owes_closing: false,
@@ -186,7 +186,7 @@ impl<'m> Peers<'m> {
     pub fn lent(&self, me: Peer) -> u32 {
         let others = self.links.iter().filter(|(_, link)| link.peer != me);
         let unlinked = self.count() - 1 - others.clone().count();
-        others.map(|(_, link)| link.allowance.lent()).sum::<u32>() + unlinked as u32 * self.first_credit
+        others.map(|(_, link)| link.receive_credit.lent()).sum::<u32>() + unlinked as u32 * self.first_credit
     }
 
     /// `None` for a peer that is not in the job and was not added.
@@ -284,7 +284,7 @@ impl State<'_> {
     #[inline]
     pub(super) fn wake_link(&mut self, link: Id<Link>) {
         self.peers.mark_busy(link);
-        self.has_chores = true;
+        self.has_deferred = true;
     }
 
     pub fn name_of(&self, peer: Peer) -> PeerName {
@@ -370,8 +370,8 @@ impl<T: Transport> Engine<'_, T> {
         let units = state.budget.share_for_newcomers(peers.len() as u32);
         for &peer in peers {
             let link = state.closed_link(peer)?;
-            state.budget.close(&mut state.peers[link].allowance);
-            state.peers[link].allowance = state.budget.open(units);
+            state.budget.close(&mut state.peers[link].receive_credit);
+            state.peers[link].receive_credit = state.budget.open(units);
         }
         Ok(units)
     }
@@ -383,9 +383,9 @@ impl<T: Transport> Engine<'_, T> {
         let state = &mut self.state;
         let id = state.closed_link(peer)?;
         let link = &mut state.peers[id];
-        let (allowance, credit) =
-            (core::mem::replace(&mut link.allowance, Allowance::new(0)), Credit::new(credit));
-        *link = Link { chain: link.chain, allowance, credit, ..Link::new(peer, link.name, 0) };
+        let (receive_credit, credit) =
+            (core::mem::replace(&mut link.receive_credit, ReceiveCredit::new(0)), Credit::new(credit));
+        *link = Link { chain: link.chain, receive_credit, credit, ..Link::new(peer, link.name, 0) };
         state.peers.recount_losses();
         Ok(())
     }
@@ -402,7 +402,7 @@ impl<T: Transport> Engine<'_, T> {
         }
         let state = &mut self.state;
         state.discard_unexpected(|_, message| message.peer == peer);
-        state.budget.close(&mut state.peers[link].allowance);
+        state.budget.close(&mut state.peers[link].receive_credit);
         let peers = &mut state.peers;
         peers.table.replace(&mut peers.links, ByPeer, link, None);
         peers.links.remove(link);

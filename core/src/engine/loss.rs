@@ -5,7 +5,7 @@
 //! rank succeeds as long as it would have if the goodbye had come a moment later.
 
 use super::link::Link;
-use super::request::{Fault, Owner, Revocation};
+use super::request::{Cancellation, Fault, Owner};
 use super::send::eager_cost;
 use super::{Engine, Operation, Phase, Request, RequestId, State};
 use crate::comm::{Comm, CommId};
@@ -25,15 +25,15 @@ impl State<'_> {
         if *cut.loss.get_or_insert(loss) != Loss::Left {
             cut.credit.units = 0;
         }
-        // With no allowance, whatever else the peer sends is dropped.
-        self.budget.close(&mut cut.allowance);
-        (self.peers.any_lost, self.peers.unreaped, self.has_chores) = (true, true, true);
+        // With no receive credit, whatever else the peer sends is dropped.
+        self.budget.close(&mut cut.receive_credit);
+        (self.peers.any_lost, self.peers.unreaped, self.has_deferred) = (true, true, true);
     }
 
     #[cold]
     pub(super) fn reap(&mut self, transport: &mut impl Transport) {
         (self.peers.unreaped, self.detached_need_a_look) = (false, true);
-        // Receives that are now hopeless fail once somebody blocks on them.
+        // Receives that can no longer match fail once somebody blocks on them.
         self.failures = self.failures.wrapping_add(1);
         let mut at = None;
         while let Some(link) = self.peers.links.next(at) {
@@ -45,12 +45,12 @@ impl State<'_> {
                 transport.disconnect(self.peers[link].peer);
             }
             self.peers.mark_idle(link);
-            while let Some(message) = self.peers[link].revoked.pop(&mut self.store) {
+            while let Some(message) = self.peers[link].cancel_acks.pop(&mut self.store) {
                 self.discard(message);
             }
         }
         self.comms.note_deaths(&self.peers);
-        self.for_each_request(|state, id| state.strand(transport, id));
+        self.for_each_request(|state, id| state.fail_if_lost(transport, id));
         // After the steps, whose failures are passed on to the other members.
         self.for_each_request(|state, id| {
             let request = &state.requests[id];
@@ -86,7 +86,7 @@ impl State<'_> {
     }
 
     /// Fails a posted receive whose source is lost, if it is to fail now.
-    pub(super) fn strand_posted(&mut self, id: Id<Request>) {
+    pub(super) fn fail_posted_if_lost(&mut self, id: Id<Request>) {
         // Nobody can give up a step, so that of an exchange must not wait to be.
         let may_be_cancelled = !matches!(self.requests[id].owner, Owner::Task(_));
         if self.loss_of_posted(id).is_some_and(|(_, loss)| loss != Loss::Left || !may_be_cancelled) {
@@ -108,11 +108,11 @@ impl State<'_> {
     }
 
     /// Ends a send or a receive if its peer is lost.
-    pub(super) fn strand(&mut self, transport: &impl Transport, id: Id<Request>) {
+    pub(super) fn fail_if_lost(&mut self, transport: &impl Transport, id: Id<Request>) {
         let request = &self.requests[id];
         let Request { peer, phase, .. } = *request;
         if phase == Phase::Posted {
-            return self.strand_posted(id);
+            return self.fail_posted_if_lost(id);
         }
         let Some(link) = self.peers.find(peer) else { return };
         let link = &mut self.peers[link];
@@ -120,7 +120,7 @@ impl State<'_> {
         let mut fault = Some(Fault::Lost(loss));
         let list = match phase {
             // The transport may still be using the buffer, and says when it has let go.
-            Phase::Announced { ticket: Some(_), .. } | Phase::Fetching { .. } if !link.released => return,
+            Phase::AwaitsCts { remote_key: Some(_), .. } | Phase::Getting { .. } if !link.released => return,
             Phase::Unsent => {
                 if let Some(cost) = eager_cost(transport, peer, request.data())
                     && cost <= link.credit.units
@@ -131,11 +131,11 @@ impl State<'_> {
                 }
                 Some(&mut link.sends)
             }
-            Phase::Announced { revocation, .. } => {
-                if revocation != Revocation::Unwanted {
+            Phase::AwaitsCts { cancellation, .. } => {
+                if cancellation != Cancellation::Unwanted {
                     fault = request.fault.or(Some(Fault::Cancelled));
                 }
-                (revocation == Revocation::Owed).then_some(&mut link.replies)
+                (cancellation == Cancellation::Owed).then_some(&mut link.replies)
             }
             Phase::Streaming { .. } => Some(&mut link.streams),
             Phase::Leaving => {
@@ -144,12 +144,12 @@ impl State<'_> {
                 }
                 Some(&mut link.leaving)
             }
-            Phase::OwesDone { .. } => {
+            Phase::OwesFin { .. } => {
                 fault = request.fault;
                 Some(&mut link.replies)
             }
-            Phase::OwesGrant { .. } => Some(&mut link.replies),
-            Phase::Fetching { .. } | Phase::Filling { .. } => None,
+            Phase::OwesCts { .. } => Some(&mut link.replies),
+            Phase::Getting { .. } | Phase::Filling { .. } => None,
             _ => return,
         };
         if let Some(list) = list {
@@ -216,11 +216,11 @@ impl<T: Transport> Engine<'_, T> {
 
     /// Whether a pending receive can only end by being cancelled, because its source has said goodbye.
     #[cfg_attr(unix, inline(always))]
-    pub fn is_hopeless(&self, request: RequestId) -> bool {
+    pub fn cannot_match(&self, request: RequestId) -> bool {
         self.state.peers.any_lost && self.state.loss_of_posted(request.0).is_some()
     }
 
-    /// Fails a receive that [is hopeless](Self::is_hopeless), for a caller that would block on it.
+    /// Fails a receive that [cannot match](Self::cannot_match), for a caller that would block on it.
     #[cold]
     pub fn give_up(&mut self, request: RequestId) {
         if self.state.users_request(request).is_ok() {
@@ -228,10 +228,10 @@ impl<T: Transport> Engine<'_, T> {
         }
     }
 
-    /// Whether a caller that blocks on the request can stop. It [gives up](Self::give_up) a hopeless one.
+    /// Whether a caller that blocks on the request can stop. It [gives up](Self::give_up) one that cannot match.
     #[cfg_attr(unix, inline(always))]
     pub fn is_over(&mut self, request: RequestId) -> bool {
-        if self.is_hopeless(request) {
+        if self.cannot_match(request) {
             self.give_up(request);
         }
         !self.is_pending(request)

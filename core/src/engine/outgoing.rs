@@ -2,13 +2,13 @@
 
 use super::credit::Asking;
 use super::link::{Link, Refusal};
-use super::request::Revocation;
+use super::request::Cancellation;
 use super::send::{eager_cost, send_whole};
 use super::{Phase, Request, State};
 use crate::datatype::Buffer;
 use crate::memory::{Id, List};
-use crate::transport::{Peer, Sent, Ticket, Transfer, Transport};
-use crate::wire::{Frame, PIECE_HEADER, Token};
+use crate::transport::{Peer, RemoteKey, Sent, Transfer, Transport};
+use crate::wire::{FRAGMENT_HEADER, Frame, Token};
 
 /// What one poll sends on one link at most, so that it also gets round to receiving.
 const FRAMES_PER_POLL: u32 = 256;
@@ -51,20 +51,21 @@ impl State<'_> {
     /// For a call that may have left a link owing something, and does not poll.
     #[cfg_attr(unix, inline(always))]
     pub fn flush_if_busy(&mut self, transport: &mut impl Transport) {
-        if self.has_chores {
+        if self.has_deferred {
             self.flush(transport);
         }
     }
 
     #[inline(never)]
     pub(super) fn flush(&mut self, transport: &mut impl Transport) -> bool {
-        let mut active = !self.withdrawals.is_empty();
-        while let Some(id) = self.withdrawals.pop(&mut self.requests) {
-            let Request { peer, phase: Phase::Withdrawing { ticket, receive, len }, .. } = self.requests[id]
+        let mut active = !self.deregistrations.is_empty();
+        while let Some(id) = self.deregistrations.pop(&mut self.requests) {
+            let Request { peer, phase: Phase::Withdrawing { remote_key, receive, len }, .. } =
+                self.requests[id]
             else {
                 unreachable!()
             };
-            withdraw(transport, peer, ticket);
+            deregister(transport, peer, remote_key);
             let link = self.peers.member(peer);
             self.stream(link, id, receive, len);
         }
@@ -91,15 +92,15 @@ impl State<'_> {
         }
         // Pieces have room of their own, so a link that is full for messages may still take them.
         let messages = self.send_messages(turn);
-        self.send_pieces(turn).and(messages)
+        self.send_fragments(turn).and(messages)
     }
 
     /// The frames that the link itself owes. `Resume` must come before any new announcement.
     fn send_flags(&mut self, turn: &mut Turn<impl Transport>) -> Result<(), Blocked> {
         let link = &mut self.peers[turn.link];
-        if let Some(frame) = link.allowance.owed() {
+        if let Some(frame) = link.receive_credit.owed() {
             let _ = turn.control(frame)?;
-            link.allowance.told();
+            link.receive_credit.told();
         }
         if let Refusal::Owed(send) = link.refusal {
             let _ = turn.control(Frame::Refuse { send, envelopes: self.store.envelopes })?;
@@ -109,9 +110,9 @@ impl State<'_> {
             let _ = turn.control(Frame::Resume)?;
             link.owes_resume = false;
         }
-        while let Some(message) = self.peers[turn.link].revoked.first() {
-            let _ = turn.control(Frame::Revoked { send: self.store[message].send })?;
-            self.peers[turn.link].revoked.pop(&mut self.store);
+        while let Some(message) = self.peers[turn.link].cancel_acks.first() {
+            let _ = turn.control(Frame::CancelAck { send: self.store[message].send })?;
+            self.peers[turn.link].cancel_acks.pop(&mut self.store);
             self.discard(message);
         }
         Ok(())
@@ -120,30 +121,30 @@ impl State<'_> {
     fn send_reply(&mut self, turn: &mut Turn<impl Transport>, id: Id<Request>) -> Result<(), Blocked> {
         let target = self.requests[id].target();
         let phase = match self.requests[id].phase {
-            Phase::OwesGrant { send, ticket } if !target.is_empty() => {
-                let fetch = |(ticket, region)| {
+            Phase::OwesCts { send, remote_key } if !target.is_empty() => {
+                let get = |(remote_key, region)| {
                     let memory = turn.transport.remote_memory();
                     memory.is_some_and(|mut memory| {
-                        memory.fetch(turn.peer, ticket, region, Transfer(id.bits()))
+                        memory.get(turn.peer, remote_key, region, Transfer(id.bits()))
                     })
                 };
-                if ticket.zip(target.region()).is_some_and(fetch) {
+                if remote_key.zip(target.region()).is_some_and(get) {
                     turn.active = true;
-                    Phase::Fetching { send }
+                    Phase::Getting { send }
                 } else {
-                    let _ = turn.control(Frame::Grant { send, receive: id.bits(), len: target.len() })?;
+                    let _ = turn.control(Frame::Cts { send, receive: id.bits(), len: target.len() })?;
                     Phase::Filling { filled: 0 }
                 }
             }
-            Phase::OwesGrant { send, .. } | Phase::OwesDone { send } => {
-                let sent = turn.control(Frame::Done { send })?;
+            Phase::OwesCts { send, .. } | Phase::OwesFin { send } => {
+                let sent = turn.control(Frame::Fin { send })?;
                 self.peers[turn.link].replies.pop(&mut self.requests);
                 self.end_after(sent, turn.link, id);
                 return Ok(());
             }
-            Phase::Announced { ticket, .. } => {
-                let _ = turn.control(Frame::Revoke { send: id.bits() })?;
-                Phase::Announced { ticket, revocation: Revocation::Sent }
+            Phase::AwaitsCts { remote_key, .. } => {
+                let _ = turn.control(Frame::Cancel { send: id.bits() })?;
+                Phase::AwaitsCts { remote_key, cancellation: Cancellation::Sent }
             }
             _ => unreachable!(),
         };
@@ -194,26 +195,26 @@ impl State<'_> {
 
     fn announce(&mut self, turn: &mut Turn<impl Transport>, id: Id<Request>) -> Result<(), Blocked> {
         let (envelope, data) = (self.requests[id].envelope(), self.requests[id].data());
-        let ticket =
-            data.region().and_then(|region| turn.transport.remote_memory()?.offer(turn.peer, region));
+        let remote_key =
+            data.region().and_then(|region| turn.transport.remote_memory()?.register(turn.peer, region));
         if let Err(blocked) =
-            turn.control(Frame::Announce { envelope, send: id.bits(), len: data.len(), ticket })
+            turn.control(Frame::Rts { envelope, send: id.bits(), len: data.len(), remote_key })
         {
-            if let Some(ticket) = ticket {
-                withdraw(turn.transport, turn.peer, ticket);
+            if let Some(remote_key) = remote_key {
+                deregister(turn.transport, turn.peer, remote_key);
             }
             return Err(blocked);
         }
         self.peers[turn.link].sends.pop(&mut self.requests);
-        self.await_match(id, ticket);
+        self.await_match(id, remote_key);
         Ok(())
     }
 
-    fn await_match(&mut self, id: Id<Request>, ticket: Option<crate::transport::Ticket>) {
+    fn await_match(&mut self, id: Id<Request>, remote_key: Option<crate::transport::RemoteKey>) {
         let turn = self.next_send_turn();
         let request = &mut self.requests[id];
         request.turn = turn;
-        request.phase = Phase::Announced { ticket, revocation: Revocation::Unwanted };
+        request.phase = Phase::AwaitsCts { remote_key, cancellation: Cancellation::Unwanted };
     }
 
     /// Has a matched send stream its first `len` bytes, which may be none.
@@ -229,17 +230,17 @@ impl State<'_> {
         self.wake_link(link);
     }
 
-    fn send_pieces(&mut self, turn: &mut Turn<impl Transport>) -> Result<(), Blocked> {
+    fn send_fragments(&mut self, turn: &mut Turn<impl Transport>) -> Result<(), Blocked> {
         for _ in 0..PIECES_PER_POLL {
             let Some(id) = self.peers[turn.link].streams.first() else { return Ok(()) };
             let request = &mut self.requests[id];
             let (Phase::Streaming { receive, sent, len }, data) = (request.phase, request.data()) else {
                 unreachable!()
             };
-            let limit = turn.transport.piece_limit(turn.peer, len);
-            let piece = (len - sent).min((limit - PIECE_HEADER) as u64);
-            let fill = |out: &mut [u8]| data.pack(sent, Frame::Piece { receive }.write(out));
-            let last = turn.transport.send_piece(turn.peer, PIECE_HEADER + piece as usize, fill);
+            let limit = turn.transport.fragment_limit(turn.peer, len);
+            let piece = (len - sent).min((limit - FRAGMENT_HEADER) as u64);
+            let fill = |out: &mut [u8]| data.pack(sent, Frame::Fragment { receive }.write(out));
+            let last = turn.transport.send_fragment(turn.peer, FRAGMENT_HEADER + piece as usize, fill);
             let last = turn.taken(last)?;
             request.phase = Phase::Streaming { receive, sent: sent + piece, len };
             if data.region().is_some() {
@@ -258,14 +259,14 @@ impl State<'_> {
         if last_frame == Sent::Gone {
             return self.complete(id);
         }
-        self.has_chores = true;
+        self.has_deferred = true;
         self.requests[id].phase = Phase::Leaving;
         self.peers[link].leaving.push(&mut self.requests, id);
     }
 }
 
-fn withdraw(transport: &mut impl Transport, peer: Peer, ticket: Ticket) {
+fn deregister(transport: &mut impl Transport, peer: Peer, remote_key: RemoteKey) {
     if let Some(mut memory) = transport.remote_memory() {
-        memory.withdraw(peer, ticket);
+        memory.deregister(peer, remote_key);
     }
 }

@@ -32,7 +32,7 @@ impl Incoming {
         let Key { source, tag, .. } = self.envelope.key;
         let operation = Operation::Receive { into: self.into, source, tag, len: 0 };
         let mut request = Request::new(phase, operation).on(self.comm, self.envelope.key);
-        (request.peer, request.claim, request.owner) = (self.peer, self.envelope.claim, owner);
+        (request.peer, request.total_bytes, request.owner) = (self.peer, self.envelope.total_bytes, owner);
         request
     }
 }
@@ -45,7 +45,7 @@ impl State<'_> {
         Ok(pattern.map(|(peer, key)| Incoming {
             comm: comm.0,
             peer,
-            envelope: Envelope { key, claim: 0 },
+            envelope: Envelope { key, total_bytes: 0 },
             into,
         }))
     }
@@ -68,7 +68,7 @@ impl State<'_> {
         }
         self.posted.push(&mut self.requests, id);
         if self.peers.any_lost {
-            self.strand_posted(id);
+            self.fail_posted_if_lost(id);
         }
     }
 
@@ -88,12 +88,12 @@ impl State<'_> {
             if message_len > into.len() {
                 request.fault = Some(Fault::Truncated);
             }
-        } else if envelope.claim != request.claim || message_len != into.len() {
+        } else if envelope.total_bytes != request.total_bytes || message_len != into.len() {
             // Report the sizes that the user gave, unless only this part of them differs.
-            (*len, request.claim) = if envelope.claim == request.claim {
+            (*len, request.total_bytes) = if envelope.total_bytes == request.total_bytes {
                 (message_len, into.len())
             } else {
-                (envelope.claim, request.claim)
+                (envelope.total_bytes, request.total_bytes)
             };
             request.fault = Some(Fault::Mismatch);
             return BufferMut::EMPTY;
@@ -109,11 +109,11 @@ impl State<'_> {
         let freed = self.store.remove(message, target);
         self.budget.put_back(freed);
         if body.has_data() {
-            if send == 0 { self.complete(id) } else { self.reply(id, Phase::OwesDone { send }) }
+            if send == 0 { self.complete(id) } else { self.reply(id, Phase::OwesFin { send }) }
         } else if peer == self.me() {
             self.copy_from_own_send(id, target, send);
         } else {
-            self.reply(id, Phase::OwesGrant { send, ticket: body.ticket() });
+            self.reply(id, Phase::OwesCts { send, remote_key: body.remote_key() });
         }
     }
 
@@ -130,7 +130,7 @@ impl State<'_> {
     pub(super) fn reply(&mut self, id: Id<Request>, phase: Phase) {
         let link = self.peers.member(self.requests[id].peer);
         match (self.peers[link].loss, phase) {
-            (Some(_), Phase::OwesDone { .. }) => self.complete(id),
+            (Some(_), Phase::OwesFin { .. }) => self.complete(id),
             (Some(loss), _) => self.fail(id, Fault::Lost(loss)),
             (None, _) => {
                 self.requests[id].phase = phase;
@@ -244,9 +244,9 @@ impl<T: Transport> Engine<'_, T> {
         };
         let Some(message) = state.look(comm, peer, pattern)? else { return Ok(None) };
         state.unexpected.remove(&mut state.store, message);
-        // The user's lane has no use for `claim`, so it remembers the communicator.
-        (state.store[message].probed, state.store[message].envelope.claim) = (true, comm.bits().into());
-        state.comms[comm.0].holders += 1;
+        // A point-to-point context has no use for `total_bytes`, so it remembers the communicator.
+        (state.store[message].probed, state.store[message].envelope.total_bytes) = (true, comm.bits().into());
+        state.comms[comm.0].ref_count += 1;
         Ok(Some((Some(MessageId(message)), state.status_of(message))))
     }
 
@@ -262,7 +262,7 @@ impl<T: Transport> Engine<'_, T> {
         let stale = Error::Stale(Argument::Message);
         let &Message { peer, envelope, .. } =
             state.store.get(message).filter(|found| found.probed).ok_or(stale)?;
-        let comm = Id::from_bits(envelope.claim as u32).ok_or(stale)?;
+        let comm = Id::from_bits(envelope.total_bytes as u32).ok_or(stale)?;
         let id =
             state.add_request(Incoming { comm, peer, envelope, into }.request(Phase::Waiting, Owner::User));
         state.release_comm(comm);

@@ -6,7 +6,7 @@ use crate::datatype::{Buffer, BufferMut};
 use crate::error::Resource;
 use crate::matching::{Context, Hook, Key, Receive};
 use crate::memory::{Id, Lease, Linked, Links};
-use crate::transport::{Loss, Peer, Ticket};
+use crate::transport::{Loss, Peer, RemoteKey};
 use crate::wire::Token;
 use crate::{Argument, Call, Error, Rank, Result, SendMode, Status, Tag};
 
@@ -49,7 +49,7 @@ pub(crate) enum Operation {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Revocation {
+pub(crate) enum Cancellation {
     Unwanted,
     /// On its link's `replies`.
     Owed,
@@ -65,13 +65,13 @@ pub(crate) enum Phase {
     /// A send on its link's `sends`.
     Unsent,
     /// A send that waits to be matched.
-    Announced {
-        ticket: Option<Ticket>,
-        revocation: Revocation,
+    AwaitsCts {
+        remote_key: Option<RemoteKey>,
+        cancellation: Cancellation,
     },
-    /// A send on `withdrawals`, which then streams `len` bytes to `receive`, or ends if that is zero.
+    /// A send on `deregistrations`, which then streams `len` bytes to `receive`, or ends if that is zero.
     Withdrawing {
-        ticket: Ticket,
+        remote_key: RemoteKey,
         receive: Token,
         len: u64,
     },
@@ -86,12 +86,12 @@ pub(crate) enum Phase {
     /// A receive in `posted`.
     Posted,
     /// A matched receive on its link's `replies`.
-    OwesGrant {
+    OwesCts {
         send: Token,
-        ticket: Option<Ticket>,
+        remote_key: Option<RemoteKey>,
     },
     /// A receive that the transport is filling.
-    Fetching {
+    Getting {
         send: Token,
     },
     /// A receive that pieces are filling.
@@ -99,7 +99,7 @@ pub(crate) enum Phase {
         filled: u64,
     },
     /// A filled receive on its link's `replies`.
-    OwesDone {
+    OwesFin {
         send: Token,
     },
     /// A task that waits for its steps, or a request that someone else completes.
@@ -119,7 +119,7 @@ pub(crate) enum Phase {
 pub(crate) enum Fault {
     Cancelled,
     Truncated,
-    /// A collective's message, whose size is in `len`, disagrees with `claim`.
+    /// A collective's message, whose size is in `len`, disagrees with `total_bytes`.
     Mismatch,
     Lost(Loss),
     ReceiverFull {
@@ -154,7 +154,7 @@ pub(crate) struct Request {
     pub(super) peer: Peer,
     pub persistent: bool,
     /// The size given to the collective that this is a step of.
-    pub(super) claim: u64,
+    pub(super) total_bytes: u64,
     pub phase: Phase,
 }
 
@@ -170,7 +170,7 @@ impl Request {
             comm: None,
             peer: Peer(0),
             key: Key { context: Context(0), source: Rank(0), tag: Tag(0) },
-            claim: 0,
+            total_bytes: 0,
             turn: 0,
             links: Links::NONE,
             hook: Hook::NONE,
@@ -286,7 +286,7 @@ impl State<'_> {
             self.spare_requests -= 1;
             request.data().hold();
             if let Some(comm) = request.comm {
-                self.comms[comm].holders += 1;
+                self.comms[comm].ref_count += 1;
             }
         }
         self.requests.insert(request).expect("a request was spare")
@@ -336,7 +336,7 @@ impl State<'_> {
         request.phase = Phase::Complete;
         match request.owner {
             Owner::User => {
-                self.has_news = true;
+                self.has_progressed = true;
                 self.failures = self.failures.wrapping_add(request.fault.is_some().into());
             }
             Owner::Nobody => self.forget(id),
@@ -373,7 +373,7 @@ impl State<'_> {
 
     #[cold]
     fn explain(&self, request: &Request, fault: Fault) -> Option<Error> {
-        let Request { peer, claim, .. } = *request;
+        let Request { peer, total_bytes, .. } = *request;
         let call = match request.is_receive() {
             _ if !request.key.context.is_user() => Call::Collective,
             true => Call::Receive,
@@ -390,7 +390,12 @@ impl State<'_> {
             (Fault::Mismatch, &Operation::Receive { source, len, .. }) => {
                 let comm = &self.comms[request.comm?];
                 let sender = comm.rank_of_number(source.0);
-                Error::SizeMismatch { sender, receiver: comm.rank, sent_bytes: len, expected_bytes: claim }
+                Error::SizeMismatch {
+                    sender,
+                    receiver: comm.rank,
+                    sent_bytes: len,
+                    expected_bytes: total_bytes,
+                }
             }
             _ => return None,
         })

@@ -1,7 +1,7 @@
 //! Starts sends.
 
 use super::link::Link;
-use super::request::{Fault, Owner, Revocation};
+use super::request::{Cancellation, Fault, Owner};
 use super::store::{Body, Message, cost};
 use super::{Engine, Operation, Phase, Request, RequestId, State};
 use crate::comm::{Comm, CommId};
@@ -45,14 +45,14 @@ impl Outgoing {
     #[cfg_attr(unix, inline(always))]
     pub(super) fn request(self, operation: Operation, owner: Owner) -> Request {
         let mut request = Request::new(Phase::Inactive, operation).on(self.comm, self.envelope.key);
-        (request.peer, request.claim, request.owner) = (self.peer, self.envelope.claim, owner);
+        (request.peer, request.total_bytes, request.owner) = (self.peer, self.envelope.total_bytes, owner);
         request
     }
 }
 
 impl Request {
     pub(super) fn envelope(&self) -> Envelope {
-        Envelope { key: self.key, claim: self.claim }
+        Envelope { key: self.key, total_bytes: self.total_bytes }
     }
 
     pub(super) fn is_synchronous(&self) -> bool {
@@ -85,7 +85,7 @@ impl State<'_> {
         Ok(destination.map(|(peer, key)| Outgoing {
             comm: comm.0,
             peer,
-            envelope: Envelope { key, claim: 0 },
+            envelope: Envelope { key, total_bytes: 0 },
             data,
         }))
     }
@@ -151,7 +151,7 @@ impl State<'_> {
         self.requests[id].phase = Phase::Unsent;
         self.peers[link].sends.push(&mut self.requests, id);
         if self.peers[link].loss.is_some() {
-            self.strand(transport, id);
+            self.fail_if_lost(transport, id);
         } else if is_time_to_try {
             self.wake_link(link);
             self.flush_link(transport, link);
@@ -160,7 +160,7 @@ impl State<'_> {
 
     fn send_to_self(&mut self, id: Id<Request>) {
         // A probe may be waiting for it, and no poll will find it.
-        self.has_news = true;
+        self.has_progressed = true;
         let request = &self.requests[id];
         let (me, envelope, data) = (self.me(), request.envelope(), request.data());
         let may_store = !request.is_synchronous() && data.len() <= LONGEST_STORED_SELF_SEND;
@@ -174,10 +174,11 @@ impl State<'_> {
             self.unexpected.push(&mut self.store, message);
             return self.complete(id);
         }
-        match self.store.add_envelope(Message::new(me, envelope, data.len(), id.bits(), Body::Announced)) {
+        match self.store.add_envelope(Message::new(me, envelope, data.len(), id.bits(), Body::AwaitsCts)) {
             Some(message) => {
                 self.unexpected.push(&mut self.store, message);
-                self.requests[id].phase = Phase::Announced { ticket: None, revocation: Revocation::Unwanted };
+                self.requests[id].phase =
+                    Phase::AwaitsCts { remote_key: None, cancellation: Cancellation::Unwanted };
             }
             None => self.fail(id, Fault::ReceiverFull { envelopes: self.store.envelopes }),
         }

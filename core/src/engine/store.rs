@@ -8,7 +8,7 @@ use core::ops::{Index, IndexMut};
 use crate::datatype::{Buffer, BufferMut};
 use crate::matching::{Arrival, Hook, Key};
 use crate::memory::{Arena, Entries, Id, Linked, Links, Pool};
-use crate::transport::{Peer, Ticket};
+use crate::transport::{Peer, RemoteKey};
 use crate::wire::{Envelope, Token};
 
 // Both sides of a link count credit by these, so they are part of the wire format.
@@ -39,21 +39,21 @@ pub enum Body {
     Inline([u8; INLINE_BYTES]),
     Chunks(Id<Cell>),
     /// The data is with the sender.
-    Announced,
-    /// The same, with the bytes of a ticket.
+    AwaitsCts,
+    /// The same, with the bytes of a remote key.
     Offered([[u8; 8]; 2]),
-    /// A failed collective, whose cause is these bytes, `len` and `claim`.
+    /// A failed collective, whose cause is these bytes, `len` and `total_bytes`.
     Notice([u8; 8]),
 }
 
 impl Body {
-    pub fn announced(ticket: Option<Ticket>) -> Self {
-        ticket.map_or(Self::Announced, |Ticket(words)| Self::Offered(words.map(u64::to_ne_bytes)))
+    pub fn announced(remote_key: Option<RemoteKey>) -> Self {
+        remote_key.map_or(Self::AwaitsCts, |RemoteKey(words)| Self::Offered(words.map(u64::to_ne_bytes)))
     }
 
-    pub fn ticket(self) -> Option<Ticket> {
+    pub fn remote_key(self) -> Option<RemoteKey> {
         match self {
-            Self::Offered(words) => Some(Ticket(words.map(u64::from_ne_bytes))),
+            Self::Offered(words) => Some(RemoteKey(words.map(u64::from_ne_bytes))),
             _ => None,
         }
     }

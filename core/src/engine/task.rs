@@ -11,7 +11,7 @@ use super::{Engine, HeadStart, Incoming, Operation, Outgoing, Phase, Request, Re
 use crate::collective::{Holdings, Piece, Work};
 use crate::comm::Comm;
 use crate::datatype::Buffer;
-use crate::matching::{Context, Key, Lane};
+use crate::matching::{Context, ContextKind, Key};
 use crate::memory::{Chain, Id};
 use crate::transport::{Loss, Peer, Sent, Transport};
 use crate::wire::{Cause, Envelope, Frame};
@@ -21,7 +21,7 @@ use crate::{Call, Error, Rank, Result, Status, Tag};
 const NOTICE: Rank = Rank::ROOT;
 
 /// A longer message is unlikely to come whole, or soon.
-pub(super) const MOST_AWAITED_BYTES: u64 = 16 << 10;
+pub(super) const MAX_AWAITED_BYTES: u64 = 16 << 10;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
@@ -43,19 +43,19 @@ pub(crate) struct Task {
     pub scratch: Chain,
     stage: Stage,
     /// How many steps it needs, and can use, at a time.
-    least_lanes: u32,
-    most_lanes: u32,
+    needed_steps: u32,
+    useful_steps: u32,
     /// How many requests it has set aside for them.
-    pub lanes: u32,
+    pub max_steps: u32,
     pub pending: u32,
     /// It is polled again when no more than this many steps are pending.
     pub wake_at: u32,
     /// The size that all ranks must have given. With `None`, each message speaks for itself.
-    pub claim: Option<u64>,
+    pub total_bytes: Option<u64>,
     /// For a collective that goes by hosts, the root's host and the root.
     pub root: Option<(u32, u32)>,
     /// How long a step may look for its message while the caller is blocked anyway.
-    pub patience: u32,
+    pub spin_count: u32,
     /// The steps that a shortcut has taken, and that the schedule has yet to pass.
     pub head_start: HeadStart,
     pub name: Option<&'static &'static str>,
@@ -70,19 +70,19 @@ pub(crate) struct Task {
 
 impl Task {
     #[cfg_attr(unix, inline(always))]
-    pub fn new(holdings: Holdings, least_lanes: u32, most_lanes: u32, patience: u32) -> Self {
+    pub fn new(holdings: Holdings, needed_steps: u32, useful_steps: u32, spin_count: u32) -> Self {
         Self {
             holdings,
             scratch: Chain::EMPTY,
             stage: Stage::Fresh,
-            least_lanes,
-            most_lanes,
-            lanes: 0,
+            needed_steps,
+            useful_steps,
+            max_steps: 0,
             pending: 0,
             wake_at: 0,
-            claim: None,
+            total_bytes: None,
             root: None,
-            patience,
+            spin_count,
             head_start: HeadStart::default(),
             name: None,
             given_root: Rank::NULL,
@@ -97,8 +97,8 @@ impl Task {
 /// What schedules need of a transport, so that they are compiled once for all transports.
 pub(crate) trait Wire {
     fn send_step(&mut self, state: &mut State, task: Id<Request>, message: &Outgoing);
-    /// Returns whether the message came within `patience`, so that it needs no step.
-    fn receive_now(&mut self, state: &mut State, receive: &Incoming, patience: u32) -> bool;
+    /// Returns whether the message came within `spin_count`, so that it needs no step.
+    fn receive_now(&mut self, state: &mut State, receive: &Incoming, spin_count: u32) -> bool;
     fn send_control(&mut self, peer: Peer, frame: Frame) -> Sent;
     fn flush(&mut self, state: &mut State);
 }
@@ -110,9 +110,9 @@ impl<T: Transport> Wire for T {
         }
     }
 
-    fn receive_now(&mut self, state: &mut State, receive: &Incoming, patience: u32) -> bool {
+    fn receive_now(&mut self, state: &mut State, receive: &Incoming, spin_count: u32) -> bool {
         let accept = |envelope, len| envelope == receive.envelope && len == receive.into.len();
-        state.receive_direct(self, (receive.peer, receive.into), patience, accept).is_some()
+        state.receive_direct(self, (receive.peer, receive.into), spin_count, accept).is_some()
     }
 
     fn send_control(&mut self, peer: Peer, frame: Frame) -> Sent {
@@ -145,9 +145,9 @@ impl Run<'_, '_> {
     /// Like [`receive`](Self::receive), but first looks for a short message from a known source.
     #[cfg_attr(unix, inline(always))]
     pub fn receive_soon(&mut self, receive: &Incoming) {
-        let patience = self.task().patience;
-        if receive.into.len() > MOST_AWAITED_BYTES || !self.wire.receive_now(self.state, receive, patience) {
-            self.task().patience = 0;
+        let spin_count = self.task().spin_count;
+        if receive.into.len() > MAX_AWAITED_BYTES || !self.wire.receive_now(self.state, receive, spin_count) {
+            self.task().spin_count = 0;
             self.receive(*receive);
         }
     }
@@ -175,21 +175,21 @@ impl State<'_> {
     pub fn start_task(&mut self, wire: &mut dyn Wire, id: Id<Request>) -> Result<()> {
         let (spare, requests_full) = (self.spare_requests, self.requests.capacity());
         let task = self.task(id);
-        if spare < task.least_lanes {
+        if spare < task.needed_steps {
             return Err(Error::full(crate::Resource::Requests, requests_full));
         }
         // Leave most of a small pool to others.
-        task.lanes = task.most_lanes.min(spare / 4).max(task.least_lanes);
+        task.max_steps = task.useful_steps.min(spare / 4).max(task.needed_steps);
         // A persistent collective that has failed stays so: a new run would meet the last one's messages.
         let stage = if task.error.is_some() { Stage::Draining } else { Stage::Fresh };
-        (task.stage, task.claim, task.status) = (stage, None, Status::EMPTY);
-        self.spare_requests -= task.lanes;
+        (task.stage, task.total_bytes, task.status) = (stage, None, Status::EMPTY);
+        self.spare_requests -= task.max_steps;
         self.requests[id].phase = Phase::Running;
         if self.has_had_notices || self.peers.any_lost {
             self.fail_task_if_doomed(id);
         }
         self.run_task(wire, id);
-        if self.has_chores {
+        if self.has_deferred {
             wire.flush(self);
         }
         Ok(())
@@ -205,7 +205,7 @@ impl State<'_> {
             let Message { body: Body::Notice(ranks), len, envelope, .. } = self.store[notice] else {
                 unreachable!()
             };
-            let cause = Cause([u64::from_ne_bytes(ranks), len, envelope.claim]);
+            let cause = Cause([u64::from_ne_bytes(ranks), len, envelope.total_bytes]);
             self.fail_task_as_told(id, cause);
             self.unexpected.remove(&mut self.store, notice);
             self.discard(notice);
@@ -240,8 +240,8 @@ impl State<'_> {
             && !matches!(request.phase, Phase::Complete | Phase::Inactive)
         {
             // A member that has not found the death would blame this one, if it went on to say goodbye.
-            let is_news = !self.comms[comm].has_failed;
-            self.fail_task(id, self.peer_lost(comm, Call::Collective, death), is_news);
+            let is_untold = !self.comms[comm].has_failed;
+            self.fail_task(id, self.peer_lost(comm, Call::Collective, death), is_untold);
         }
     }
 
@@ -262,7 +262,7 @@ impl State<'_> {
         if self.requests[id].phase == Phase::Waiting {
             self.requests[id].phase = Phase::Ready;
             self.ready_tasks.push(&mut self.requests, id);
-            self.has_chores = true;
+            self.has_deferred = true;
         }
     }
 
@@ -306,7 +306,7 @@ impl State<'_> {
             let schedule = task.holdings.schedule();
             let poll = schedule.poll(stage == Stage::Fresh, &mut Run { state: self, wire, id });
             let task = self.task(id);
-            task.patience = 0;
+            task.spin_count = 0;
             if poll == Poll::Ready(()) && task.stage == Stage::Polling {
                 (task.stage, task.wake_at) = (Stage::Draining, 0);
             }
@@ -319,11 +319,12 @@ impl State<'_> {
         }
         let task = self.task(id);
         if task.stage == Stage::Draining && task.pending == 0 {
-            let (lanes, mut scratch) = (task.lanes, core::mem::replace(&mut task.scratch, Chain::EMPTY));
+            let (max_steps, mut scratch) =
+                (task.max_steps, core::mem::replace(&mut task.scratch, Chain::EMPTY));
             let has_failed = task.error.is_some();
             self.failures = self.failures.wrapping_add(has_failed.into());
             self.heap.restore_chain(&mut scratch);
-            self.spare_requests += lanes;
+            self.spare_requests += max_steps;
             self.complete(id);
         } else if task.work.is_some() {
             self.requests[id].phase = Phase::HasWork;
@@ -339,8 +340,8 @@ impl State<'_> {
     fn abandon(&mut self, wire: &mut dyn Wire, id: Id<Request>) -> bool {
         let Request { key, comm: Some(comm), .. } = self.requests[id] else { unreachable!() };
         if let Stage::Failed { tell } = self.task(id).stage {
-            let may_tell =
-                !self.comms[comm].errors_are_fatal && key.context == key.context.lane(Lane::Collective);
+            let may_tell = !self.comms[comm].errors_are_fatal
+                && key.context == key.context.of_kind(ContextKind::Collective);
             if !self.cancel_steps_after(id, |state, peer| !may_tell || state.tell(wire, id, peer)) {
                 return false;
             }
@@ -366,14 +367,14 @@ impl State<'_> {
         if peer == self.me() || self.peers.loss(peer).is_some() {
             return true;
         }
-        let is_sent = wire.send_control(peer, Frame::Abandon { context, tag, cause }) != Sent::Full;
+        let is_sent = wire.send_control(peer, Frame::CollectiveFailed { context, tag, cause }) != Sent::Full;
         let link = self.peers.member(peer);
         self.peers[link].notices_sent = self.peers[link].notices_sent.wrapping_add(is_sent.into());
         is_sent
     }
 
     #[cold]
-    pub(super) fn on_abandon(&mut self, from: Peer, context: Context, tag: Tag, cause: Cause) {
+    pub(super) fn on_collective_failed(&mut self, from: Peer, context: Context, tag: Tag, cause: Cause) {
         let link = self.peers.member(from);
         self.peers[link].notices_heard = self.peers[link].notices_heard.wrapping_add(1);
         let is_it = |request: &Request| {
@@ -389,8 +390,8 @@ impl State<'_> {
         if context.is_user() || comm.is_some_and(|comm| self.comms[comm].age(tag).is_some()) {
             return;
         }
-        let Cause([ranks, len, claim]) = cause;
-        let envelope = Envelope { key: Key { context, source: NOTICE, tag }, claim };
+        let Cause([ranks, len, total_bytes]) = cause;
+        let envelope = Envelope { key: Key { context, source: NOTICE, tag }, total_bytes };
         if self.unexpected.find(&mut self.store, envelope.key).is_some() {
             return;
         }
@@ -406,7 +407,7 @@ impl State<'_> {
 
     /// Frees what came too late for earlier collectives that failed, so that failures do not pile up.
     fn discard_leftovers(&mut self, id: Id<Comm>) {
-        let (comm, context) = (&self.comms[id], self.comms[id].context(Lane::Collective));
+        let (comm, context) = (&self.comms[id], self.comms[id].context(ContextKind::Collective));
         let keys = self.requests.iter().map(|(_, request)| request.key);
         let oldest = keys.filter(|key| key.context == context).filter_map(|key| comm.age(key.tag)).max();
         self.discard_unexpected(|state, Message { envelope: Envelope { key, .. }, body, .. }| {

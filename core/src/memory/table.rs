@@ -4,7 +4,7 @@
 use super::{Arena, Id, Prefix, Slots};
 
 /// Up to this size a table has two buckets for each entry, which spares most look-ups a second entry.
-const MOST_SPARE_BUCKETS: u32 = 1 << 14;
+const MAX_SPARE_BUCKETS: u32 = 1 << 14;
 
 /// Says where an entry keeps its key and its chain, since one entry can be in several tables.
 pub trait Keyed<T>: Copy {
@@ -85,7 +85,7 @@ impl<'m, T> Table<'m, T> {
     /// Whether it has enough buckets for one more entry.
     #[cfg_attr(unix, inline(always))]
     pub fn has_room(&self) -> bool {
-        ((self.len + self.len.min(MOST_SPARE_BUCKETS)) as usize) < self.buckets.len()
+        ((self.len + self.len.min(MAX_SPARE_BUCKETS)) as usize) < self.buckets.len()
     }
 
     #[cfg_attr(unix, inline(always))]

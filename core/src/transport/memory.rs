@@ -3,7 +3,7 @@
 use core::marker::PhantomData;
 use core::ops::{Deref, DerefMut};
 
-use super::{Peer, Ticket, Transfer};
+use super::{Peer, RemoteKey, Transfer};
 
 /// Moves a message straight from the sender's buffer to the receiver's.
 ///
@@ -13,21 +13,21 @@ use super::{Peer, Ticket, Transfer};
 /// of its [`poll`](super::Transport::poll), that it is done with it. So neither it, nor the kernel, a device
 /// or a peer on its behalf, may touch a [`Region`] once
 ///
-/// - its offer has been withdrawn, or its move has been declined or reported as [`moved`](super::Sink::moved),
+/// - its registration has been deregistered, or its move has been declined or reported as [`moved`](super::Sink::moved),
 /// - its peer has been reported [`lost`](super::Sink::lost), or
 /// - this value has been dropped.
 ///
-/// An offered region is only read. A wrapper must keep these promises for the transport inside it.
+/// A registered region is only read. A wrapper must keep these promises for the transport inside it.
 pub unsafe trait RemoteMemory {
-    /// Lets the peer [`fetch`](Self::fetch) from `source`. `None` where frames are the better way.
-    fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket>;
+    /// Lets the peer [`get`](Self::get) from `source`. `None` where frames are the better way.
+    fn register(&mut self, peer: Peer, source: Region) -> Option<RemoteKey>;
 
-    /// Ends an offer that the peer has finished with, or will never fetch.
-    fn withdraw(&mut self, peer: Peer, ticket: Ticket);
+    /// Ends a registration that the peer has finished with, or will never fetch.
+    fn deregister(&mut self, peer: Peer, remote_key: RemoteKey);
 
-    /// Starts to fill `target` from the beginning of what the peer offered, which is at least as long. The
-    /// ticket came from the peer, so it must be checked. `false` declines, and the bytes come in frames.
-    fn fetch(&mut self, peer: Peer, ticket: Ticket, target: Region, transfer: Transfer) -> bool;
+    /// Starts to fill `target` from the beginning of what the peer registered, which is at least as long. The
+    /// remote key came from the peer, so it must be checked. `false` declines, and the bytes come in frames.
+    fn get(&mut self, peer: Peer, remote_key: RemoteKey, target: Region, transfer: Transfer) -> bool;
 }
 
 /// Shows that the transport `T` itself implements [`RemoteMemory`].

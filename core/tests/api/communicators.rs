@@ -1,7 +1,7 @@
 //! Groups, constructors, intercommunicators and topologies.
 
 use dunlin_core::reduce::Sum;
-use dunlin_core::{Axis, Edge, Graph, Group, Likeness, Neighbors, Owned, Topology, Varying};
+use dunlin_core::{Axis, Comparison, Edge, Graph, Group, Neighbors, Owned, Topology, Varying};
 
 use super::*;
 
@@ -20,7 +20,7 @@ fn groups_are_sets_in_order() {
         };
         let (some, most) = (all.including([3, 0, 1].map(Rank))?, all.excluding([Rank(1)])?);
         assert_eq!(some.rank(), [Some(1), Some(2), None, Some(0)][world.rank().index()].map(Rank));
-        assert_eq!(some.union(&most)?.compare(&all), Likeness::Similar);
+        assert_eq!(some.union(&most)?.compare(&all), Comparison::Similar);
         assert_eq!(list(some.union(&most)?), [3, 0, 1, 2]);
         assert_eq!(list(some.intersection(&most)?), [3, 0]);
         assert_eq!(list(some.difference(&most)?), [1]);
@@ -33,7 +33,7 @@ fn groups_are_sets_in_order() {
             let among = world.create_among(&some, Tag(3))?.unwrap();
             assert_eq!(
                 (members(&among, world)?, created.compare(&among)),
-                (vec![3, 0, 1], Likeness::Congruent)
+                (vec![3, 0, 1], Comparison::Congruent)
             );
         }
         Ok(())
@@ -59,7 +59,10 @@ fn communicators_are_made_and_free_themselves() {
             thread::yield_now();
         }
         let copy = duplication.wait()?;
-        assert_eq!((copy.compare(world), world.compare(world)), (Likeness::Congruent, Likeness::Identical));
+        assert_eq!(
+            (copy.compare(world), world.compare(world)),
+            (Comparison::Congruent, Comparison::Identical)
+        );
         let sum = copy.all_reduce_in_place(Owned(me), Sum).start()?;
         drop(copy);
         assert_eq!(sum.wait()?.0, Owned(6));

@@ -1,4 +1,4 @@
-//! Finds in a survey what is likely to be the cause: collectives that do not match, a cycle of waiting ranks,
+//! Finds in a snapshot what is likely to be the cause: collectives that do not match, a cycle of waiting ranks,
 //! or waits for ranks that have finalized.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};

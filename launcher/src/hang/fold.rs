@@ -8,7 +8,7 @@ use super::{Sighting, subject};
 
 const ENTRIES_MAX: usize = 40;
 /// Fewer ranks than this are clearer with their peers spelt out.
-const LEAST_IN_A_PATTERN: usize = 4;
+const MIN_IN_A_PATTERN: usize = 4;
 
 /// A peer, as the ranks of an entry have it in common.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -100,11 +100,7 @@ fn entries(pieces: &[String], ranks: &[Doing], size: u32) -> Vec<Entry> {
     for doing in ranks {
         let choose = |(place, [rank, offset]): (usize, [Peer; 2])| {
             let in_pattern = counts[&(place, offset)];
-            if in_pattern >= LEAST_IN_A_PATTERN && in_pattern > counts[&(place, rank)] {
-                offset
-            } else {
-                rank
-            }
+            if in_pattern >= MIN_IN_A_PATTERN && in_pattern > counts[&(place, rank)] { offset } else { rank }
         };
         groups.entry(doing.names(size).enumerate().map(choose).collect()).or_default().push(doing);
     }

@@ -176,7 +176,7 @@ impl Head<'_> {
         let is_stuck = self.ending.phase == Phase::Finishing && are_idle;
         self.ending.stuck_at = is_stuck.then(|| self.ending.stuck_at.unwrap_or(now + STUCK));
         let have_ended =
-            || self.worlds.values().all(|world| world.guest.is_some() || world.inquiry.is_vacated());
+            || self.worlds.values().all(|world| world.guest.is_some() || world.detector.is_vacated());
         if self.ending.stuck_at.is_some_and(|at| at <= now || have_ended()) {
             self.terminate();
         } else if self.ending.phase == Phase::Running {

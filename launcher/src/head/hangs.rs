@@ -44,8 +44,8 @@ impl TimeLimit {
 impl Head<'_> {
     /// The snapshot shows the ranks as they are after `delay`.
     pub(super) fn want_snapshot(&mut self, delay: Duration) {
-        let surveyed = self.worlds.values_mut().filter(|world| world.guest.is_none());
-        surveyed.for_each(|world| world.inquiry.want_snapshot(delay));
+        let snapshot_done = self.worlds.values_mut().filter(|world| world.guest.is_none());
+        snapshot_done.for_each(|world| world.detector.want_snapshot(delay));
     }
 
     pub(super) fn attend_to_hangs(&mut self, now: Instant) {
@@ -68,8 +68,8 @@ impl Head<'_> {
             return;
         }
         let stage = self.time_limit.as_ref().map(|time| time.stage);
-        let findings = self.worlds.iter_mut().filter_map(|(&id, World { inquiry, job, branches, .. })| {
-            Some((id, inquiry.advance(job, branches)?))
+        let findings = self.worlds.iter_mut().filter_map(|(&id, World { detector, job, branches, .. })| {
+            Some((id, detector.advance(job, branches)?))
         });
         for (id, finding) in Vec::from_iter(findings) {
             match finding {
@@ -85,7 +85,7 @@ impl Head<'_> {
             }
         }
         if stage == Some(Stage::Passed)
-            && !self.worlds.values().any(|world| world.inquiry.is_taking_snapshot())
+            && !self.worlds.values().any(|world| world.detector.is_taking_snapshot())
         {
             self.terminate();
         }

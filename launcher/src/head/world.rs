@@ -8,7 +8,7 @@ use nix::sys::signal::Signal;
 use super::guest::Guest;
 use crate::branches::Branches;
 use crate::failure::Failure;
-use crate::hang::Inquiry;
+use crate::hang::HangDetector;
 use crate::job::{HostId, Job, Rank, WorldId};
 use crate::link::{Down, Stop, Up};
 use crate::spawn::Ticket;
@@ -17,7 +17,7 @@ use crate::sys::Watch;
 pub struct World {
     pub job: Rc<Job>,
     pub branches: Branches,
-    pub inquiry: Inquiry,
+    pub detector: HangDetector,
     /// It stands in for the agents, in the first world of an `mpirun` that the library has started.
     pub guest: Option<Guest>,
     pub standing: Standing,
@@ -47,7 +47,7 @@ impl World {
     pub fn start(job: Rc<Job>, guest: Option<Guest>, standing: Standing) -> Result<Self, Failure> {
         let branches = Branches::start(&job, &Vec::from_iter(job.host_ids().filter(|_| guest.is_none())))?;
         Ok(Self {
-            inquiry: Inquiry::new(&job),
+            detector: HangDetector::new(&job),
             job,
             branches,
             guest,
@@ -84,7 +84,7 @@ impl World {
 
     pub fn tick(&mut self) {
         self.branches.tick(&mut self.messages);
-        self.inquiry.tick();
+        self.detector.tick();
     }
 
     pub fn tell(&mut self, message: &Down) {

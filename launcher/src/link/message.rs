@@ -70,7 +70,7 @@ wire! {
         8 => Stop { stop: Stop },
         9 => Suspend,
         10 => Resume,
-        11 => Survey { number: u32, question: Question },
+        11 => Snapshot { number: u32, question: Question },
         /// A rank has failed after finalizing. From now on, ranks that are stuck count as [idle](Up::Idle).
         12 => Finish,
         /// All has gone well, so detached processes may run on.
@@ -99,9 +99,9 @@ wire! {
         8 => Done,
         /// A host has become still, or has moved.
         9 => Still { host: HostId, stillness: Option<Stillness> },
-        /// All ranks of a host have ended, and it answers no more surveys.
+        /// All ranks of a host have ended, and it answers no more snapshots.
         10 => Vacated { host: HostId },
-        11 => Surveyed { number: u32, host: HostId, sightings: Sightings },
+        11 => SnapshotDone { number: u32, host: HostId, sightings: Sightings },
         /// Whether a host has nothing left that is worth waiting for.
         12 => Idle { host: HostId, is_idle: bool },
         /// An agent has caught a signal that is meant for the job.

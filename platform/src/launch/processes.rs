@@ -10,7 +10,7 @@ use rustix::process::{
     wait, waitpid,
 };
 
-use super::{Board, Start};
+use super::{SharedKvs, Start};
 use crate::ending::exit_now;
 use crate::error::say;
 use crate::{InitError, Mpi, Settings};
@@ -72,7 +72,7 @@ pub fn init_forked(ranks: u32, settings: &Settings) -> Result<Mpi, InitError> {
             }
         }
     }
-    exit_now(supervise(children, &start.board, &signals))
+    exit_now(supervise(children, &start.shared_kvs, &signals))
 }
 
 fn expect_one_thread() -> Result<(), InitError> {
@@ -101,7 +101,7 @@ fn signal_all(ranks: &[Option<Pid>], signal: Signal) {
 }
 
 /// Returns the job's exit status when all ranks have ended.
-fn supervise(mut ranks: Vec<Option<Pid>>, board: &Board, signals: &HeldSignals) -> i32 {
+fn supervise(mut ranks: Vec<Option<Pid>>, shared_kvs: &SharedKvs, signals: &HeldSignals) -> i32 {
     let (mut failure, mut deadline) = (None, None::<Instant>);
     let mut asked_to_end = None::<Instant>;
     while ranks.iter().any(Option::is_some) {
@@ -122,7 +122,7 @@ fn supervise(mut ranks: Vec<Option<Pid>>, board: &Board, signals: &HeldSignals) 
             let Some(rank) = ranks.iter().position(|&rank| rank == Some(child)) else { continue };
             ranks[rank] = None;
             if failure.is_none() {
-                failure = judge(rank as u32, status, board);
+                failure = judge(rank as u32, status, shared_kvs);
                 if failure.is_some() {
                     let promised =
                         asked_to_end.map(|at| at + GRACE_AFTER_SIGNAL).filter(|&end| end > Instant::now());
@@ -133,15 +133,15 @@ fn supervise(mut ranks: Vec<Option<Pid>>, board: &Board, signals: &HeldSignals) 
                     deadline = promised.max(Some(Instant::now() + GRACE));
                 }
             }
-            board.note_ending();
+            shared_kvs.note_ending();
         }
     }
     failure.unwrap_or(0)
 }
 
 /// The status that the job ends with, if this rank's end is the end of it.
-fn judge(rank: u32, status: WaitStatus, board: &Board) -> Option<i32> {
-    let (how, status) = match (status.terminating_signal(), status.exit_status(), board.abort_by(rank)) {
+fn judge(rank: u32, status: WaitStatus, shared_kvs: &SharedKvs) -> Option<i32> {
+    let (how, status) = match (status.terminating_signal(), status.exit_status(), shared_kvs.abort_by(rank)) {
         (Some(signal), ..) => (format!("was killed by signal {signal}"), 128 + signal),
         (_, Some(status), Some(true)) => return Some(status),
         (_, Some(status), Some(false)) => (format!("aborted with status {status}"), status),

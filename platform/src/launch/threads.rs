@@ -70,7 +70,7 @@ pub fn run_threads<R: Send>(
     let first_failure = Mutex::new(None);
     let fail = |failure| {
         first_failure.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(failure);
-        start.board.note_ending();
+        start.shared_kvs.note_ending();
     };
     let run = |rank| {
         let mut mpi = None;

@@ -81,7 +81,7 @@ impl EventLoop {
         }
         // A link that is full needs polls for as long as it stays so, and that is no reason to wake up.
         let polls = !has_moved && engine.needs_poll();
-        if has_moved || polls && engine.poll() || engine.has_work() || engine.take_news() {
+        if has_moved || polls && engine.poll() || engine.has_work() || engine.take_progressed() {
             self.ring();
         }
         polls
@@ -234,7 +234,7 @@ impl<T: Transport + Send + 'static> EventSource<'_, T> {
         if polls > 0 {
             self.notify(&mut shared);
         }
-        shared.engine.take_news();
+        shared.engine.take_progressed();
         shared.event_loop().silence();
         if polls == POLLS_PER_TURN || !self.prepare_sleep(&mut shared) {
             self.notify(&mut shared);
@@ -267,7 +267,7 @@ impl<T: Transport + Send + 'static> EventSource<'_, T> {
     fn wake_tasks(&self, mut shared: Guard<'_, Shared<T>>, all: bool) {
         let Shared { engine, waiters, .. } = &mut *shared;
         let Some(event_loop) = &mut waiters.event_loop else { return };
-        let can_go_on = |request| all || !engine.is_pending(request) || engine.is_hopeless(request);
+        let can_go_on = |request| all || !engine.is_pending(request) || engine.cannot_match(request);
         let Some(mut due) = event_loop.tasks.take_due(can_go_on) else { return };
         drop(shared);
         due.drain(..).for_each(std::task::Waker::wake);

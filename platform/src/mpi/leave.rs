@@ -12,8 +12,8 @@ use dunlin_core::transport::Transport;
 
 use super::reports::FINALIZE;
 use super::{Mpi, Shared};
+use crate::bootstrap::Launcher;
 use crate::error::say;
-use crate::join::Launcher;
 use crate::{Call, Engine, Error, ending};
 
 /// How often a rank that is leaving asks after its peers, at first: what is awaited is often another rank's goodbye.
@@ -105,12 +105,12 @@ impl<T: Transport + Send + 'static> Mpi<T> {
         let shared = self.shared.get_mut();
         (shared.check_interval, shared.lost_messages.is_leaving) = (CHECK_INTERVAL, true);
         // A rank that calls for the first time must hear a goodbye, since a closed port means a death.
-        let others = self.membership.directory.as_deref().filter(|_| self.membership.listens);
+        let others = self.membership.kvs.as_deref().filter(|_| self.membership.listens);
         let mut has_left = false;
         loop {
             let (moves, deadline) = (self.shared.lock().moves, max_stall.map(|stall| Instant::now() + stall));
             self.wait_long(Some(&FINALIZE), &mut |engine: &mut Engine<'_, T>| {
-                has_left = engine.leave() && others.is_none_or(|directory| directory.try_barrier());
+                has_left = engine.leave() && others.is_none_or(|kvs| kvs.try_barrier());
                 has_left || deadline.is_some_and(|deadline| Instant::now() > deadline)
             });
             if has_left || self.shared.lock().moves == moves {

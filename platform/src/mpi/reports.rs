@@ -18,7 +18,7 @@ use dunlin_core::transport::{Peer, Transport};
 use self::account::Account;
 use self::threads::Threads;
 use super::Shared;
-use crate::join::{Launcher, Membership};
+use crate::bootstrap::{Launcher, Membership};
 use crate::{Network, Settings, Wait};
 
 /// The time between two looks at a rank that has not reported yet.
@@ -92,7 +92,7 @@ impl Reporter {
         if settings.wait == Wait::Spin && settings.pretouch > 0 {
             return None;
         }
-        let launcher = membership.directory.as_ref()?.launcher.clone()?;
+        let launcher = membership.kvs.as_ref()?.launcher.clone()?;
         launcher.lock().unwrap_or_else(PoisonError::into_inner).takes_reports.then_some(())?;
         let near = Vec::from_iter(transport.downcast_ref::<Network>()?.neighbours());
         Some(Box::new(Self {
@@ -152,7 +152,7 @@ impl Reporter {
             .get_or_insert_with(|| Account::new(scene.engine, scene.calls.clone(), self.namer, is_far));
         // The engine is locked, so the blocked threads stay so while the others are counted.
         let others = if blocked == 0 { None } else { self.threads.beside(blocked) };
-        let is_exposed = scene.is_exposed || scene.engine.has_guests();
+        let is_exposed = scene.is_exposed || scene.engine.has_external_peers();
         let is_shut_in = self.may_be_judged && others == Some(0) && !is_exposed;
         let standing = if is_shut_in { account.standing } else { Standing::Free };
         let mut line = format!(

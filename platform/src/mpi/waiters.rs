@@ -12,8 +12,8 @@ use rustix::thread::futex;
 use super::events::EventLoop;
 use super::reports::Call;
 use crate::Engine;
-use crate::pace::{Idle, Pace};
 use crate::sleep::Sleeper;
+use crate::wait_policy::{Idle, WaitPolicy};
 
 type Done<'a, T> = dyn FnMut(&mut Engine<'_, T>) -> bool + Send + 'a;
 
@@ -49,9 +49,9 @@ impl<'a, T> Waiter<'a, T> {
     }
 
     /// The caller takes the lock afterwards, which orders everything else.
-    pub fn wait_for_signal(&self, pace: &Pace) {
+    pub fn wait_for_signal(&self, wait_policy: &WaitPolicy) {
         let mut idle = Idle::default();
-        while self.signal.load(Relaxed) == QUIET && pace.linger_aside(&mut idle) {}
+        while self.signal.load(Relaxed) == QUIET && wait_policy.linger_aside(&mut idle) {}
         if self.signal.compare_exchange(QUIET, PARKED, Relaxed, Relaxed).is_ok() {
             // Whatever ends the wait, the caller looks again.
             let _ = futex::wait(&self.signal, futex::Flags::PRIVATE, PARKED, None);

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use dunlin_backends::pmi::{Escaped, Line, unescape};
 
 use super::record;
-use crate::join::Launcher;
+use crate::bootstrap::Launcher;
 
 /// A process belongs to one job at most, since it can join its launcher only once.
 static JOB: Mutex<Option<Job>> = Mutex::new(None);

@@ -12,11 +12,11 @@ use rustix::net::{
     AddressFamily, SocketAddrUnix, SocketFlags, SocketType, accept_with, bind, connect, socket_with,
 };
 
-use crate::join::handover::{is_same_user, receive_descriptor, send_segment};
+use crate::bootstrap::handover::{is_same_user, receive_descriptor, send_segment};
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 /// Any user can call, so this many calls are looked at.
-const MOST_CALLS: usize = 64;
+const MAX_CALLS: usize = 64;
 
 fn socket(name: &str) -> io::Result<(OwnedFd, SocketAddrUnix)> {
     let socket = socket_with(AddressFamily::UNIX, SocketType::STREAM, FLAGS, None)?;
@@ -60,7 +60,7 @@ impl Mailbox {
     }
 
     pub fn collect(self) -> Option<Segment> {
-        let calls = std::iter::from_fn(|| accept_with(&self.0, FLAGS).ok()).take(MOST_CALLS);
+        let calls = std::iter::from_fn(|| accept_with(&self.0, FLAGS).ok()).take(MAX_CALLS);
         let mut calls = calls.map(UnixStream::from).filter(is_same_user);
         calls.find_map(|call| Segment::open(receive_descriptor(&call)?).ok())
     }

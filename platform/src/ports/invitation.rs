@@ -15,13 +15,13 @@ use std::time::{Duration, Instant};
 use dunlin_backends::handshake::{KeyPair, PublicKey};
 use dunlin_backends::pmi::Line as Reply;
 
+use super::join::{Join, Purpose, Role};
 use super::line::{Line, timed_out};
-use super::meeting::{Meeting, Purpose, Role};
 use super::name::{PortName, host_key};
 use super::record::garbled;
-use super::waiting::{Manner, to_end};
+use super::waiting::{WaitMode, to_end};
 use super::{Deadline, Port, PortError, draw, port};
-use crate::join::Launcher;
+use crate::bootstrap::Launcher;
 use crate::{Communicator, Mpi, Rank};
 
 /// Between two looks of a child for its parent's second port.
@@ -88,15 +88,15 @@ impl Invitation {
 
     /// Waits until an accept would find the children at once, or for about `time`, and says whether it would.
     pub fn await_children(&mut self, mpi: &Mpi, time: Duration) -> Result<bool, PortError> {
-        let (manner, deadline) = (Manner::blocking(mpi), Some(Instant::now() + time));
+        let (mode, deadline) = (WaitMode::blocking(mpi), Some(Instant::now() + time));
         if !self.is_answered {
-            to_end(manner.pause(deadline, |vigil| self.port.watch(vigil)))?;
+            to_end(mode.pause(deadline, |vigil| self.port.watch(vigil)))?;
             let Some(answer) = Notice::look_up(&self.launcher, &service("child", self.keys.public())) else {
                 return Ok(false);
             };
             self.take_answer(mpi, &answer)?;
         }
-        to_end(self.port.await_caller(manner, deadline))
+        to_end(self.port.await_caller(mode, deadline))
     }
 
     fn take_answer(&mut self, mpi: &Mpi, answer: &str) -> Result<(), PortError> {
@@ -116,7 +116,7 @@ impl Invitation {
 
 /// The first child's side.
 async fn call_parent<'m>(
-    manner: Manner<'m>,
+    mode: WaitMode<'m>,
     launcher: &Arc<Mutex<Launcher>>,
     invitation: &str,
 ) -> Result<Line<'m>, PortError> {
@@ -129,17 +129,17 @@ async fn call_parent<'m>(
     if port.host != host_key() {
         // Dunlin's launcher ends the children of a parent that has given up.
         let is_watched = lock(launcher).takes_reports;
-        let mut deadline = Deadline::after((!is_watched).then_some(manner.mpi.policy().connect_timeout));
+        let mut deadline = Deadline::after((!is_watched).then_some(mode.mpi.policy().connect_timeout));
         port = loop {
             match Notice::look_up(launcher, &service("parent", parent)) {
                 Some(port) => break PortName::parse(&port)?,
                 None if deadline.has_passed() => return Err(timed_out()),
-                None => manner.pause(Some(Instant::now() + LOOK_INTERVAL), |_| Ok(())).await?,
+                None => mode.pause(Some(Instant::now() + LOOK_INTERVAL), |_| Ok(())).await?,
             }
         };
     }
     // A parent that gives up closes its port.
-    port::call_with(manner, &port, &secret, Deadline::after(None)).await
+    port::call_with(mode, &port, &secret, Deadline::after(None)).await
 }
 
 impl Mpi {
@@ -150,8 +150,8 @@ impl Mpi {
         invitation: &str,
     ) -> Result<Communicator<'_>, PortError> {
         let world = self.world();
-        let manner = Manner::blocking(self).minding(&world);
-        let meeting = Meeting::new(manner, &world, Rank(0), Role::Connects, Purpose::Intercommunicator)?;
-        Ok(to_end(meeting.hold(call_parent(manner, launcher, invitation)))?.link)
+        let mode = WaitMode::blocking(self).minding(&world);
+        let join = Join::new(mode, &world, Rank(0), Role::Connects, Purpose::Intercommunicator)?;
+        Ok(to_end(join.hold(call_parent(mode, launcher, invitation)))?.link)
     }
 }

@@ -8,7 +8,7 @@ use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, SocketType, getpeername, recv, send, sockopt};
 
-use super::waiting::Manner;
+use super::waiting::WaitMode;
 use super::{Deadline, PortError};
 use crate::{Argument, Communicator, Error, Rank, Tag};
 
@@ -54,36 +54,36 @@ pub(super) enum Line<'m> {
 }
 
 impl<'m> Line<'m> {
-    pub fn new(socket: OwnedFd, wait: Wait, manner: Manner) -> Result<Self, PortError> {
+    pub fn new(socket: OwnedFd, wait: Wait, mode: WaitMode) -> Result<Self, PortError> {
         let socket =
-            Watched::new(socket, &manner.mpi.policy().tcp).map_err(PortError::cannot("use the socket"))?;
+            Watched::new(socket, &mode.mpi.policy().tcp).map_err(PortError::cannot("use the socket"))?;
         Ok(Self::Socket(socket, wait))
     }
 
-    pub fn over_socket(socket: BorrowedFd, manner: Manner) -> Result<Self, PortError> {
+    pub fn over_socket(socket: BorrowedFd, mode: WaitMode) -> Result<Self, PortError> {
         if sockopt::socket_type(socket) != Ok(SocketType::STREAM) || getpeername(socket).is_err() {
             let rule = "the descriptor must be a connected stream socket";
             return Err(Error::Invalid { argument: Argument::Other, value: None, rule }.into());
         }
         let socket = socket.try_clone_to_owned().map_err(PortError::cannot("use the socket"))?;
-        Self::new(socket, Wait::InMeeting, manner)
+        Self::new(socket, Wait::InMeeting, mode)
     }
 
     /// Sends our message and returns theirs.
-    pub async fn swap(&mut self, manner: Manner<'m>, ours: &[u8]) -> Result<Vec<u8>, PortError> {
+    pub async fn swap(&mut self, mode: WaitMode<'m>, ours: &[u8]) -> Result<Vec<u8>, PortError> {
         let len = u32::try_from(ours.len()).unwrap_or(u32::MAX);
         let header = [MARK, len.to_le_bytes()].concat();
         match self {
             Self::Socket(socket, wait) => {
                 let wait = std::mem::replace(wait, Wait::InMeeting);
-                swap_by_socket(manner, socket, &[&header, ours].concat(), wait).await
+                swap_by_socket(mode, socket, &[&header, ours].concat(), wait).await
             }
             Self::Pair(pair) => {
                 let swap = |ours: Vec<u8>, len| {
                     pair.send_receive(ours, (Rank(0), Tag(0)), vec![0u8; len], (Rank(0), Tag(0))).start()
                 };
-                let (_, header) = manner.finish(swap(header, HEADER)).await?;
-                Ok(manner.finish(swap(ours.to_vec(), length_in(&header)?)).await?.1)
+                let (_, header) = mode.finish(swap(header, HEADER)).await?;
+                Ok(mode.finish(swap(ours.to_vec(), length_in(&header)?)).await?.1)
             }
         }
     }
@@ -96,7 +96,7 @@ fn length_in(header: &[u8]) -> Result<usize, PortError> {
 }
 
 async fn swap_by_socket(
-    manner: Manner<'_>,
+    mode: WaitMode<'_>,
     watched: &mut Watched,
     mut unsent: &[u8],
     wait: Wait,
@@ -134,6 +134,6 @@ async fn swap_by_socket(
         let mut events = EventFlags::empty();
         events.set(EventFlags::IN, !is_whole);
         events.set(EventFlags::OUT, !unsent.is_empty());
-        manner.pause(Some(deadline.next_look()), |vigil| vigil.watch(socket, events)).await?;
+        mode.pause(Some(deadline.next_look()), |vigil| vigil.watch(socket, events)).await?;
     }
 }

@@ -9,9 +9,9 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
-use super::meeting::{Meeting, Met, Purpose, Role, expect_intra};
+use super::join::{Join, Met, Purpose, Role, expect_intra};
 use super::record::garbled;
-use super::waiting::{Manner, step, to_end};
+use super::waiting::{WaitMode, step, to_end};
 use super::{Port, PortError, port};
 use crate::transport::Peer;
 use crate::{Communicator, Mpi, Rank, Runtime, Tag};
@@ -86,7 +86,7 @@ pub struct Lobby<'m> {
 impl<'m> Lobby<'m> {
     /// Opens a lobby whose first members are the ranks of `comm`, all of which call this. Rank 0 is the server.
     pub fn open(mpi: &'m Mpi, comm: &Communicator<'m>) -> Result<Self, PortError> {
-        expect_intra(Manner::blocking(mpi), comm)?;
+        expect_intra(WaitMode::blocking(mpi), comm)?;
         let everyone = comm.duplicate()?;
         let port = (comm.rank() == SERVER).then(|| mpi.open_port()).transpose();
         let mut is_open = u8::from(port.is_ok());
@@ -117,9 +117,9 @@ impl<'m> Lobby<'m> {
         port: &str,
         timeout: Option<Duration>,
     ) -> Result<(Self, Communicator<'m>), PortError> {
-        let manner = Manner::blocking(mpi).minding(comm);
-        let meeting = Meeting::new(manner, comm, Rank(0), Role::Connects, Purpose::Lobby)?;
-        let Met { link, members, nonce } = to_end(meeting.hold(port::call(manner, port, timeout)))?;
+        let mode = WaitMode::blocking(mpi).minding(comm);
+        let join = Join::new(mode, comm, Rank(0), Role::Connects, Purpose::Lobby)?;
+        let Met { link, members, nonce } = to_end(join.hold(port::call(mode, port, timeout)))?;
         let mut roll = Roll { mpi, port: None, members, version: nonce, everyone: link, lines: Vec::new() };
         roll.add_line(SERVER)?;
         let grown = roll.gather(&roll.members, nonce.wrapping_add(1))?;
@@ -192,23 +192,23 @@ impl<'m> Roll<'m> {
 
     /// The next message with this tag, or `None` if the other end or the port has gone.
     async fn hear(&self, line: &Communicator<'m>, tag: Tag) -> Option<Vec<u64>> {
-        let (manner, id) = (Manner::polled(self.mpi), line.as_raw(self.mpi));
+        let (mode, id) = (WaitMode::polled(self.mpi), line.as_raw(self.mpi));
         loop {
             let is_there = self.mpi.lend(|engine| engine.expect_source(id, OTHER).is_ok());
             if let Some(status) = line.try_probe(OTHER, tag).ok()? {
                 let words = vec![0u64; status.count::<u64>()?];
-                return manner.finish(line.receive(words, OTHER, tag).start()).await.ok();
+                return mode.finish(line.receive(words, OTHER, tag).start()).await.ok();
             }
             if !is_there || self.port.as_ref().is_some_and(|port| port.is_closed()) {
                 return None;
             }
-            manner.give_way().await;
+            mode.yield_now().await;
         }
     }
 
     /// The server's part. Returns the verdict.
     async fn call_roll(&mut self, port: &Port) -> Result<Vec<u64>, PortError> {
-        let manner = Manner::polled(self.mpi);
+        let mode = WaitMode::polled(self.mpi);
         let mut verdict = vec![u64::from_le_bytes(super::draw()?), self.version, 0];
         let send = |line: &Option<Communicator<'m>>, words: Vec<u64>, tag| {
             line.as_ref().map(|line| line.send(words, OTHER, tag).start())
@@ -222,7 +222,7 @@ impl<'m> Roll<'m> {
             verdict.extend((answer == Some(vec![self.version])).then_some(place as u64));
             // One that has left need not be reading any more.
             let _ = call.as_ref().map(|call| call.cancel());
-            let _ = manner.finish(call).await;
+            let _ = mode.finish(call).await;
         }
         if port.is_closed() {
             verdict.clear();
@@ -230,7 +230,7 @@ impl<'m> Roll<'m> {
         let told = self.lines.iter().zip(answered).filter(|&(_, answered)| answered || verdict.is_empty());
         for sent in Vec::from_iter(told.filter_map(|(line, _)| send(line, verdict.clone(), VERDICT))) {
             // The meeting finds out if one has died since.
-            let _ = manner.finish(sent).await;
+            let _ = mode.finish(sent).await;
         }
         Ok(verdict)
     }
@@ -240,12 +240,12 @@ impl<'m> Roll<'m> {
         let line = self.lines.first()?.as_ref()?;
         self.hear(line, CALL).await?;
         let answer = line.send(vec![self.version], OTHER, ANSWER).start();
-        Manner::polled(self.mpi).finish(answer).await.ok()?;
+        WaitMode::polled(self.mpi).finish(answer).await.ok()?;
         self.hear(line, VERDICT).await
     }
 
     async fn admit(&mut self) -> Outcome<'m> {
-        let (manner, port) = (Manner::polled(self.mpi), self.port.clone());
+        let (mode, port) = (WaitMode::polled(self.mpi), self.port.clone());
         let verdict = match &port {
             Some(port) => self.call_roll(port).await?,
             None => self.answer_roll().await.unwrap_or_default(),
@@ -268,9 +268,9 @@ impl<'m> Roll<'m> {
         }
 
         let present = self.gather(&present, nonce)?;
-        let meeting = Meeting::new(manner, &present, SERVER, Role::Accepts, Purpose::Lobby)?;
+        let join = Join::new(mode, &present, SERVER, Role::Accepts, Purpose::Lobby)?;
         // The caller may have given up during the roll call.
-        let met = match meeting.hold(Port::answer(port.as_deref(), manner, Some(Instant::now()))).await {
+        let met = match join.hold(Port::answer(port.as_deref(), mode, Some(Instant::now()))).await {
             Err(PortError::TimedOut(_) | PortError::BadPort(_)) => return Ok(None),
             met => met?,
         };

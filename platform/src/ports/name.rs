@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use std::{fmt, fs};
 
 use dunlin_backends::handshake::Secret;
-use dunlin_uring_tcp::Addresses;
+use dunlin_uring_tcp::SocketAddrs;
 use hmac_sha256::{HMAC, Hash};
 
 use super::PortError;
@@ -29,7 +29,7 @@ pub(super) fn host_key() -> u64 {
         let mut hash = Hash::new();
         match boot.ok().zip(network.ok()) {
             Some((boot, network)) => hash.update([&boot[..], &network.ino().to_le_bytes()].concat()),
-            None => hash.update(crate::join::random::<16>().unwrap_or_default()),
+            None => hash.update(crate::bootstrap::random::<16>().unwrap_or_default()),
         }
         // Copies of one snapshot of a virtual machine have the same boot.
         hash.update(rustix::system::uname().nodename().to_bytes());
@@ -40,7 +40,7 @@ pub(super) fn host_key() -> u64 {
 pub(super) struct PortName {
     pub host: u64,
     pub secret: u128,
-    pub addresses: Addresses,
+    pub sockets: SocketAddrs,
 }
 
 impl PortName {
@@ -80,18 +80,17 @@ impl PortName {
     }
 
     fn parse_fields(text: &str) -> Option<Self> {
-        let [_, host, secret, addresses, _] = text.splitn(6, '/').collect::<Vec<_>>()[..] else {
+        let [_, host, secret, sockets, _] = text.splitn(6, '/').collect::<Vec<_>>()[..] else {
             return None;
         };
         let (host, secret) = (u64::from_str_radix(host, 16).ok()?, u128::from_str_radix(secret, 16).ok()?);
-        Some(Self { host, secret, addresses: addresses.parse().ok()? })
-            .filter(|name| name.to_string() == text)
+        Some(Self { host, secret, sockets: sockets.parse().ok()? }).filter(|name| name.to_string() == text)
     }
 }
 
 impl fmt::Display for PortName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let body = format!("{FAMILY}{VERSION}/{:016x}/{:032x}/{}", self.host, self.secret, self.addresses);
+        let body = format!("{FAMILY}{VERSION}/{:016x}/{:032x}/{}", self.host, self.secret, self.sockets);
         write!(f, "{body}/{:08x}", first_word(Hash::hash(body.as_bytes())) as u32)
     }
 }
@@ -102,8 +101,8 @@ mod tests {
 
     #[test]
     fn any_damage_to_a_name_is_found() {
-        let addresses = "10.0.0.5:40112,[fd00::5]:35001".parse().unwrap();
-        let text = PortName { host: 7, secret: u128::MAX / 3, addresses }.to_string();
+        let sockets = "10.0.0.5:40112,[fd00::5]:35001".parse().unwrap();
+        let text = PortName { host: 7, secret: u128::MAX / 3, sockets }.to_string();
         assert_eq!(PortName::parse(&format!("{text}\n")).unwrap().to_string(), text);
         for at in 0..text.len() {
             let other = if &text[at..=at] == "1" { "2" } else { "1" };

@@ -1,7 +1,7 @@
-//! How the links to guests end.
+//! How the links to external peers end.
 //!
-//! A link is closed once its guest is in no communicator, and the guest is forgotten once it is in no group
-//! either. Both are looked into at each meeting and each disconnect.
+//! A link is closed once its external peer is in no communicator, and the external peer is forgotten once it is
+//! in no group either. Both are looked into at each meeting and each disconnect.
 
 use std::time::{Duration, Instant};
 
@@ -9,7 +9,7 @@ use super::waiting::Lent;
 use crate::transport::Peer;
 use crate::{Communicator, Mpi, Result};
 
-/// How long a disconnect waits for its goodbyes to be answered. A guest that is slower is in no hurry to
+/// How long a disconnect waits for its goodbyes to be answered. An external peer that is slower is in no hurry to
 /// part, and may not call MPI for a long time.
 const TIME_TO_PART: Duration = Duration::from_secs(1);
 
@@ -24,9 +24,9 @@ pub(super) fn tidy(engine: Lent) -> Vec<Peer> {
     unneeded.retain(|&peer| !engine.is_member(peer));
     for &peer in &unneeded {
         if engine.drop_peer(peer) == Ok(true)
-            && let Some((guests, guest)) = engine.transport().guest(peer)
+            && let Some((external_peers, external_peer)) = engine.transport().external_peer(peer)
         {
-            guests.remove(guest);
+            external_peers.remove(external_peer);
         }
     }
     unneeded.retain(|&peer| engine.close_peer(peer) == Ok(false));
@@ -46,7 +46,7 @@ impl Mpi {
         let mut closing = self.lend(tidy);
         if !closing.is_empty() {
             let are_closed = |engine: Lent| {
-                // Another thread may meanwhile forget one of them, and give its number to a new guest.
+                // Another thread may meanwhile forget one of them, and give its number to a new external peer.
                 closing.retain(|&peer| !engine.is_member(peer) && engine.close_peer(peer) == Ok(false));
                 closing.is_empty()
             };

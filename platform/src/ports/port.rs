@@ -21,17 +21,17 @@ use rustix::net::{SendFlags, Shutdown, SocketFlags, accept_with, send, shutdown}
 pub(super) use self::call::{call, call_with};
 use super::line::{Line, Wait, read_some};
 use super::name::{PortName, host_key};
-use super::waiting::Manner;
+use super::waiting::WaitMode;
 use super::{PortError, handover};
 use crate::TcpOptions;
-use crate::guests::Vigil;
-use crate::join::random;
+use crate::bootstrap::random;
+use crate::external_peers::Vigil;
 
 /// What both ends of a call agree that it is.
 const CLAIM: &[u8] = b"port";
 
 /// More callers than this wait in the kernel, and take no descriptor.
-const MOST_CALLERS: usize = 32;
+const MAX_CALLERS: usize = 32;
 /// When the port is that full, a silent caller gives way at once, and calls again if it is genuine. One that
 /// has been welcomed does after this long, if no caller is ready.
 const GRACE: Duration = Duration::from_secs(5);
@@ -123,7 +123,7 @@ impl Queue {
                 let mut caller =
                     Caller { socket, stage: Stage::Stranger, since: Instant::now(), heard: Vec::new() };
                 if caller.advance(secret).is_some() {
-                    if let Some(idler) = self.idler().filter(|_| self.callers.len() >= MOST_CALLERS) {
+                    if let Some(idler) = self.idler().filter(|_| self.callers.len() >= MAX_CALLERS) {
                         self.callers.remove(idler);
                     }
                     self.callers.push(caller);
@@ -141,7 +141,7 @@ impl Queue {
     }
 
     fn has_room(&self) -> bool {
-        self.callers.len() < MOST_CALLERS || self.idler().is_some()
+        self.callers.len() < MAX_CALLERS || self.idler().is_some()
     }
 
     fn first(&self) -> Option<usize> {
@@ -177,7 +177,7 @@ impl Port {
         let open = || {
             let (listeners, addresses) = dunlin_uring_tcp::plain::listen(options)?;
             let secret = u128::from_le_bytes(random().map_err(io::Error::other)?);
-            let name = PortName { host: host_key(), secret, addresses };
+            let name = PortName { host: host_key(), secret, sockets: addresses };
             let listeners =
                 listeners.into_iter().map(OwnedFd::from).chain([handover::listen(&name.socket())?]);
             let queue = Queue {
@@ -235,7 +235,7 @@ impl Port {
     /// Waits until there is a caller to answer, or the deadline, and says whether there is.
     pub(super) async fn await_caller(
         &self,
-        manner: Manner<'_>,
+        mode: WaitMode<'_>,
         deadline: Option<Instant>,
     ) -> Result<bool, PortError> {
         loop {
@@ -245,8 +245,7 @@ impl Port {
             if first.is_some() || deadline.is_some_and(|deadline| now >= deadline) {
                 return Ok(first.is_some());
             }
-            manner
-                .pause(deadline.into_iter().chain([now + LOOK_INTERVAL]).min(), |vigil| self.watch(vigil))
+            mode.pause(deadline.into_iter().chain([now + LOOK_INTERVAL]).min(), |vigil| self.watch(vigil))
                 .await?;
         }
     }
@@ -254,14 +253,14 @@ impl Port {
     /// A line to the next caller.
     pub(super) async fn answer<'m>(
         port: Option<&Self>,
-        manner: Manner<'m>,
+        mode: WaitMode<'m>,
         deadline: Option<Instant>,
     ) -> Result<Line<'m>, PortError> {
         let closed = "the root has no such port open; it must accept at one that it opened itself";
         let port = port.ok_or_else(|| PortError::BadPort(closed.into()))?;
-        while port.await_caller(manner, deadline).await? {
+        while port.await_caller(mode, deadline).await? {
             if let Some(caller) = port.tend(|queue, first| first.map(|first| queue.callers.remove(first)))? {
-                return Line::new(caller.socket, Wait::InMeeting, manner);
+                return Line::new(caller.socket, Wait::InMeeting, mode);
             }
         }
         Err(PortError::TimedOut("nobody connected to the port within the timeout".into()))
@@ -270,6 +269,6 @@ impl Port {
 
 impl fmt::Debug for Port {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Port").field("addresses", &self.name.addresses).finish_non_exhaustive()
+        f.debug_struct("Port").field("addresses", &self.name.sockets).finish_non_exhaustive()
     }
 }

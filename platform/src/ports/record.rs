@@ -3,7 +3,7 @@
 //! A *record* is a 32-bit length, a byte that is zero or a kind of failure, and then the content or the
 //! failure's text. A list of records is just one after another, and can be the content of a record.
 
-use dunlin_uring_tcp::Card;
+use dunlin_uring_tcp::Address;
 
 use super::PortError;
 use crate::raw::PeerName;
@@ -66,7 +66,7 @@ pub(super) struct Contact {
     pub name: PeerName,
     pub process: u32,
     /// What all members must agree on: the meeting's purpose, and the segment of their collectives.
-    pub terms: [u32; 2],
+    pub config: [u32; 2],
     /// Random. It also names the socket at which the member takes shared memory.
     pub nonce: u64,
     /// The same for members that can share memory, and zero for one that will not.
@@ -78,7 +78,7 @@ pub(super) struct Contact {
 impl Contact {
     pub fn to_bytes(&self) -> Vec<u8> {
         let wide = [self.name.job, self.nonce, self.neighbourhood, self.host].map(u64::to_le_bytes);
-        let narrow = [self.name.rank.0, self.process, self.terms[0], self.terms[1]].map(u32::to_le_bytes);
+        let narrow = [self.name.rank.0, self.process, self.config[0], self.config[1]].map(u32::to_le_bytes);
         [wide.as_flattened(), narrow.as_flattened()].concat()
     }
 
@@ -89,7 +89,7 @@ impl Contact {
         let [rank, process, purpose, segment] =
             [reader.array()?, reader.array()?, reader.array()?, reader.array()?].map(u32::from_le_bytes);
         let name = PeerName { job, rank: Rank(rank) };
-        Ok(Self { name, process, terms: [purpose, segment], nonce, neighbourhood, host })
+        Ok(Self { name, process, config: [purpose, segment], nonce, neighbourhood, host })
     }
 }
 
@@ -99,23 +99,24 @@ pub(super) struct Offer {
     /// What each new link starts with.
     pub credit: u32,
     /// `None` if it has no new link.
-    pub card: Option<Card>,
+    pub address: Option<Address>,
 }
 
 impl Offer {
-    /// A card is under 650 bytes.
+    /// An address is under 650 bytes.
     pub const MAX_BYTES: usize = 660;
 
     pub fn to_bytes(&self) -> Vec<u8> {
-        let card = self.card.as_ref().map(Card::to_string).unwrap_or_default();
-        [&[self.has_attached.into()][..], &self.credit.to_le_bytes(), card.as_bytes()].concat()
+        let address = self.address.as_ref().map(Address::to_string).unwrap_or_default();
+        [&[self.has_attached.into()][..], &self.credit.to_le_bytes(), address.as_bytes()].concat()
     }
 
     pub fn parse(bytes: &[u8]) -> Result<Self, PortError> {
         let mut reader = Reader(bytes);
         let (has_attached, credit) = (reader.array()? == [1], u32::from_le_bytes(reader.array()?));
-        let parse = || str::from_utf8(reader.0).ok().and_then(|card| card.parse().ok()).ok_or_else(garbled);
-        Ok(Self { has_attached, credit, card: (!reader.0.is_empty()).then(parse).transpose()? })
+        let parse =
+            || str::from_utf8(reader.0).ok().and_then(|address| address.parse().ok()).ok_or_else(garbled);
+        Ok(Self { has_attached, credit, address: (!reader.0.is_empty()).then(parse).transpose()? })
     }
 }
 
@@ -128,7 +129,7 @@ mod tests {
         let contact = Contact {
             name: PeerName { job: 9, rank: Rank(3) },
             process: 4,
-            terms: [5, 6],
+            config: [5, 6],
             nonce: 7,
             neighbourhood: 8,
             host: 1,

@@ -14,7 +14,7 @@ use std::time::Instant;
 
 use super::{Policy, PortError};
 use crate::buffers::Buffers;
-use crate::guests::{Guests, Vigil};
+use crate::external_peers::{ExternalPeers, Vigil};
 use crate::raw::CommId;
 use crate::transport::Transport;
 use crate::{Communicator, Engine, Error, Failed, Mpi, Network, Rank, Request, Result, Runtime, Tag};
@@ -38,16 +38,21 @@ impl Mpi {
         self.lend(|engine| engine.transport().policy())
     }
 
-    /// Lends the guests' transport, which is made the first time.
-    pub(super) fn with_guests<R>(&self, action: impl FnOnce(&mut Guests) -> R) -> Result<R, PortError> {
-        let result = self.lend(|engine| engine.transport().expect_guests().map(action));
+    /// Lends the external peers' transport, which is made the first time.
+    pub(super) fn with_external_peers<R>(
+        &self,
+        action: impl FnOnce(&mut ExternalPeers) -> R,
+    ) -> Result<R, PortError> {
+        let result = self.lend(|engine| engine.transport().expect_external_peers().map(action));
         self.stir();
         result.map_err(PortError::cannot("get ready for other jobs"))
     }
 
     /// A thread that is asleep knows nothing of new descriptors until a poll has found the transport changed.
     pub(super) fn stir(&self) {
-        if self.lend(|engine| engine.transport().guests().is_some_and(|guests| guests.has_changed)) {
+        if self.lend(|engine| {
+            engine.transport().external_peers().is_some_and(|external_peers| external_peers.has_changed)
+        }) {
             Runtime::poll(self);
         }
     }
@@ -66,13 +71,18 @@ impl Mpi {
         mut done: impl FnMut(Lent) -> bool + Send,
     ) -> Result<(), PortError> {
         let vigil = Vigil::new(deadline).and_then(|vigil| watch(&vigil).map(|()| vigil));
-        let begun = self.with_guests(|guests| vigil.and_then(|vigil| guests.begin_vigil(vigil)))?;
+        let begun = self.with_external_peers(|external_peers| {
+            vigil.and_then(|vigil| external_peers.begin_vigil(vigil))
+        })?;
         let number = begun.map_err(PortError::cannot("wait for another job"))?;
         self.lend_until(|engine| {
-            let is_kept = engine.transport().guests().is_some_and(|guests| guests.keeps_vigil(number));
+            let is_kept = engine
+                .transport()
+                .external_peers()
+                .is_some_and(|external_peers| external_peers.keeps_vigil(number));
             (!is_kept || done(engine)).then_some(())
         });
-        self.with_guests(|guests| guests.end_vigil(number))
+        self.with_external_peers(|external_peers| external_peers.end_vigil(number))
     }
 }
 
@@ -90,14 +100,14 @@ pub(super) fn to_end<R>(future: impl Future<Output = R>) -> R {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Manner<'m> {
+pub(super) struct WaitMode<'m> {
     pub mpi: &'m Mpi,
     blocks: bool,
     /// A death among its members ends a pause with an error.
     group: Option<CommId>,
 }
 
-impl<'m> Manner<'m> {
+impl<'m> WaitMode<'m> {
     pub fn blocking(mpi: &'m Mpi) -> Self {
         Self { mpi, blocks: true, group: None }
     }
@@ -118,7 +128,7 @@ impl<'m> Manner<'m> {
     }
 
     /// Lets the owner of a polled future go on.
-    pub async fn give_way(self) {
+    pub async fn yield_now(self) {
         let mut is_first = !self.blocks;
         poll_fn(|_| if std::mem::take(&mut is_first) { Poll::Pending } else { Poll::Ready(()) }).await;
     }
@@ -127,14 +137,14 @@ impl<'m> Manner<'m> {
     pub async fn finish<B: Buffers>(self, started: Result<Request<'m, Mpi, B>, Failed<B>>) -> Result<B> {
         let request = started?;
         while !self.blocks && !request.test() {
-            self.give_way().await;
+            self.yield_now().await;
         }
         Ok(request.wait()?.0)
     }
 
     pub async fn until(self, mut done: impl FnMut(Lent) -> bool + Send) {
         while !self.blocks && !self.mpi.lend(&mut done) {
-            self.give_way().await;
+            self.yield_now().await;
         }
         if self.blocks {
             self.mpi.lend_until(|engine| done(engine).then_some(()));
@@ -147,7 +157,7 @@ impl<'m> Manner<'m> {
         deadline: Option<Instant>,
         watch: impl FnOnce(&Vigil) -> io::Result<()>,
     ) -> Result<(), PortError> {
-        self.give_way().await;
+        self.yield_now().await;
         if self.blocks {
             self.mpi.keep_vigil(deadline, watch, |engine| self.expect_group(engine).is_err())?;
         }

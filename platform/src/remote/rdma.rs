@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use dunlin_uring_tcp::Tcp;
 
 use super::Remote;
+use crate::bootstrap::Kvs;
 use crate::error::say;
-use crate::join::Directory;
 use crate::{InitError, Settings, TransportChoice};
 
 /// What a host publishes if it has nothing to say. A complaint is in hexadecimal, to pass any store.
@@ -91,7 +91,7 @@ impl Rdma {
     }
 
     /// For the lowest rank of each host, before the barrier.
-    pub fn publish(&self, directory: &Directory) -> Result<(), InitError> {
+    pub fn publish(&self, directory: &Kvs) -> Result<(), InitError> {
         let encode = |text: String| {
             text.bytes().take(LONGEST_COMPLAINT).map(|byte| format!("{byte:02x}")).collect::<String>()
         };
@@ -100,7 +100,7 @@ impl Rdma {
 
     /// After the barrier, rank 0 speaks for all hosts. Another rank speaks only if it fares worse than
     /// `leader`, the lowest of its host. `hosts` has a number for each rank's.
-    pub fn report(&self, directory: &Directory, leader: u32, hosts: &[u32]) {
+    pub fn report(&self, directory: &Kvs, leader: u32, hosts: &[u32]) {
         let (rank, complaint_of) = (directory.rank, |leader| decode(&directory.get(&key(leader)).ok()?));
         if rank == 0 {
             let mut seen = HashSet::new();

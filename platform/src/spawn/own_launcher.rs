@@ -11,7 +11,7 @@ use std::{io, thread};
 
 use super::request::is_dunlin;
 use super::{lock, search};
-use crate::join::Launcher;
+use crate::bootstrap::Launcher;
 
 pub struct OwnLauncher {
     /// As the settings name it.

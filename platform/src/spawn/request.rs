@@ -12,7 +12,7 @@ use rustix::fs::{Access, access};
 
 use super::{Program, lock};
 use crate::Rendezvous;
-use crate::join::Launcher;
+use crate::bootstrap::Launcher;
 
 /// Under which the children find their parent's port.
 pub const PARENT_KEY: &str = "dunlin-parent";

@@ -56,7 +56,7 @@ impl<H: Host> Endpoint<'_, H> {
     pub(super) fn watch_ring(
         &mut self,
         sender: Peer,
-        patience: u32,
+        spin_count: u32,
         mut take: impl FnMut(&[u8]) -> Option<Flow>,
     ) {
         let mut rings = self.incoming.as_mut().iter_mut().map_while(Option::as_mut);
@@ -69,13 +69,13 @@ impl<H: Host> Endpoint<'_, H> {
             None if reader.expects_frame() => {
                 let reply =
                     outgoing_to::<H>(&self.links, &mut self.outgoing, sender).map(|ring| &ring.writer);
-                let Some(len) = reader.await_frame(patience, reply) else { return };
+                let Some(len) = reader.await_frame(spin_count, reply) else { return };
                 len
             }
             None => {
                 let reply =
                     outgoing_to::<H>(&self.links, &mut self.outgoing, sender).map(|ring| ring.writer.slot());
-                let Some(len) = reader.await_slot(patience) else { return };
+                let Some(len) = reader.await_slot(spin_count) else { return };
                 // A sender that was waited for is likely to be watching for the answer. Taking that line
                 // from it now overlaps with the making of the answer.
                 reply.inspect(|reply| reply.line().prefetch_to_write());

@@ -4,12 +4,12 @@ use std::boxed::Box;
 use std::time::Instant;
 use std::{thread, vec};
 
-use dunlin_core::transport::{Moved, Peer, Region, Sink, Ticket, Transfer};
+use dunlin_core::transport::{Moved, Peer, Region, RemoteKey, Sink, Transfer};
 
 use super::doorbell::Doorbell;
 use super::habit::{self, Habits};
 use super::identity::Neighbours;
-use super::offer::{MAX_BYTES, OFFERS, Parts, Progress, Record};
+use super::registration::{MAX_BYTES, OFFERS, Parts, Progress, Record};
 use super::segment::Segment;
 use super::sys::{self, Remote};
 use crate::control::ones;
@@ -39,7 +39,7 @@ impl Move {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Fetch {
+struct Get {
     work: Move,
     source: u64,
     transfer: Transfer,
@@ -96,8 +96,8 @@ pub struct Copier {
     rank: Peer,
     crowded: bool,
     serial: u32,
-    offers: Moves<Move>,
-    fetches: Moves<Fetch>,
+    registrations: Moves<Move>,
+    gets: Moves<Get>,
     pub habits: Box<Habits>,
 }
 
@@ -108,80 +108,86 @@ impl Copier {
             rank,
             crowded,
             serial: 0,
-            offers: Moves::new(),
-            fetches: Moves::new(),
+            registrations: Moves::new(),
+            gets: Moves::new(),
             habits: Box::default(),
         }
     }
 
     #[inline(always)]
     pub fn is_busy(&self) -> bool {
-        self.offers.active | self.fetches.active != 0
+        self.registrations.active | self.gets.active != 0
     }
 
     /// Whether a fetch can go on without the sender.
     pub fn has_work(&self) -> bool {
-        let mut fetches = self.fetches.active().filter_map(|index| self.fetches.entries[index]);
-        fetches.any(|fetch| fetch.work.record.progress() != Progress::Pushing)
+        let mut gets = self.gets.active().filter_map(|index| self.gets.entries[index]);
+        gets.any(|get| get.work.record.progress() != Progress::Pushing)
     }
 
-    fn is_worth_offering(&mut self, peer: Peer, bytes: usize) -> bool {
+    fn is_worth_registering(&mut self, peer: Peer, bytes: usize) -> bool {
         if self.crowded {
             return bytes >= MIN_BYTES_CROWDED;
         }
-        bytes >= MIN_BYTES || bytes >= habit::MIN_BYTES && self.habits.offers(peer, bytes, Instant::now)
+        bytes >= MIN_BYTES
+            || bytes >= habit::MIN_BYTES && self.habits.registrations(peer, bytes, Instant::now)
     }
 
-    pub fn offer(&mut self, peer: Peer, source: Region) -> Option<Ticket> {
-        if source.len() as u64 > MAX_BYTES || !self.is_worth_offering(peer, source.len()) {
+    pub fn register(&mut self, peer: Peer, source: Region) -> Option<RemoteKey> {
+        if source.len() as u64 > MAX_BYTES || !self.is_worth_registering(peer, source.len()) {
             return None;
         }
-        let index = self.offers.vacancy()?;
+        let index = self.registrations.vacancy()?;
         self.serial = self.serial.wrapping_add(1);
-        let record = Record::new(self.segment.offers(self.rank), index, self.serial);
-        record.offer(peer, source);
-        self.offers
+        let record = Record::new(self.segment.registrations(self.rank), index, self.serial);
+        record.register(peer, source);
+        self.registrations
             .insert(index, Move { peer, record, buffer: source, parts: Parts::new(0, self.rank, peer) });
         if source.len() < MIN_BYTES {
             // It is one part, which the receiver takes as soon as it knows of it.
-            self.offers.deactivate(index);
+            self.registrations.deactivate(index);
         }
-        Some(Ticket([index as u64, self.serial.into()]))
+        Some(RemoteKey([index as u64, self.serial.into()]))
     }
 
-    pub fn withdraw(&mut self, peer: Peer, Ticket([index, serial]): Ticket, neighbours: &mut Neighbours) {
+    pub fn deregister(
+        &mut self,
+        peer: Peer,
+        RemoteKey([index, serial]): RemoteKey,
+        neighbours: &mut Neighbours,
+    ) {
         if index < OFFERS as u64
-            && let Some(offer) = self.offers.entries[index as usize]
-            && (offer.peer, u64::from(offer.record.serial)) == (peer, serial)
+            && let Some(registration) = self.registrations.entries[index as usize]
+            && (registration.peer, u64::from(registration.record.serial)) == (peer, serial)
         {
-            if offer.end(neighbours) {
+            if registration.end(neighbours) {
                 neighbours.bar(peer);
             }
-            offer.record.withdraw();
-            self.offers.remove(index as usize);
+            registration.record.deregister();
+            self.registrations.remove(index as usize);
             self.habits.note_match();
         }
     }
 
-    pub fn fetch(
+    pub fn get(
         &mut self,
         peer: Peer,
-        ticket: Ticket,
+        remote_key: RemoteKey,
         target: Region,
         transfer: Transfer,
         bell: &Doorbell,
     ) -> bool {
-        let Ticket([index, serial]) = ticket;
+        let RemoteKey([index, serial]) = remote_key;
         let (Some(vacancy), Ok(serial), true) =
-            (self.fetches.vacancy(), serial.try_into(), index < OFFERS as u64)
+            (self.gets.vacancy(), serial.try_into(), index < OFFERS as u64)
         else {
             return false;
         };
-        let record = Record::new(self.segment.offers(peer), index as usize, serial);
+        let record = Record::new(self.segment.registrations(peer), index as usize, serial);
         let parts = Parts::new(target.len(), self.rank, peer);
         let Some(source) = record.start(self.rank, target, parts.count()) else { return false };
-        self.fetches
-            .insert(vacancy, Fetch { work: Move { peer, record, buffer: target, parts }, source, transfer });
+        self.gets
+            .insert(vacancy, Get { work: Move { peer, record, buffer: target, parts }, source, transfer });
         if peer < self.rank && (habit::MIN_BYTES..MIN_BYTES).contains(&target.len()) {
             self.habits.follow(peer, target.len());
         }
@@ -195,18 +201,18 @@ impl Copier {
     #[inline(never)]
     pub fn advance(&mut self, neighbours: &mut Neighbours, sink: &mut impl Sink) -> bool {
         let (mut pulled, mut ended) = (false, false);
-        for index in self.fetches.active() {
-            let Some(fetch) = &mut self.fetches.entries[index] else { continue };
-            if !pulled && !ended && pull(fetch, neighbours) {
-                (pulled, self.fetches.oldest) = (true, index);
+        for index in self.gets.active() {
+            let Some(get) = &mut self.gets.entries[index] else { continue };
+            if !pulled && !ended && pull(get, neighbours) {
+                (pulled, self.gets.oldest) = (true, index);
             }
-            let outcome = match fetch.work.record.progress() {
+            let outcome = match get.work.record.progress() {
                 Progress::Open | Progress::Pushing => continue,
                 Progress::Whole => Moved::Whole,
                 Progress::Over => Moved::Refused,
             };
-            sink.moved(fetch.transfer, outcome);
-            self.fetches.remove(index);
+            sink.moved(get.transfer, outcome);
+            self.gets.remove(index);
             ended = true;
         }
         pulled || ended
@@ -215,8 +221,8 @@ impl Copier {
     /// Copies at most one part for a receiver.
     #[inline(never)]
     pub fn push(&mut self, neighbours: &mut Neighbours, doorbell: &Doorbell) -> bool {
-        for index in self.offers.active() {
-            let Some(Move { peer, record, buffer, parts }) = &mut self.offers.entries[index] else {
+        for index in self.registrations.active() {
+            let Some(Move { peer, record, buffer, parts }) = &mut self.registrations.entries[index] else {
                 continue;
             };
             let Some([address, len]) = record.take_to_push() else { continue };
@@ -225,9 +231,9 @@ impl Copier {
                 .is_some_and(|(pid, part)| sys::push(*buffer, part, Remote { pid, address }).is_ok());
             record.end_push(written);
             doorbell.ring_for(*peer);
-            self.offers.oldest = index;
+            self.registrations.oldest = index;
             if !written {
-                self.offers.deactivate(index);
+                self.registrations.deactivate(index);
             }
             return true;
         }
@@ -236,15 +242,15 @@ impl Copier {
 
     /// Stops copying to and from the peer. It may go on until it has seen our goodbye.
     pub fn stop(&mut self, peer: Peer) {
-        for index in self.offers.active() {
-            if self.offers.entries[index].is_some_and(|offer| offer.peer == peer) {
-                self.offers.deactivate(index);
+        for index in self.registrations.active() {
+            if self.registrations.entries[index].is_some_and(|registration| registration.peer == peer) {
+                self.registrations.deactivate(index);
             }
         }
-        for index in self.fetches.active() {
-            if let Some(fetch) = self.fetches.entries[index].filter(|fetch| fetch.work.peer == peer) {
-                fetch.work.record.stop();
-                self.fetches.deactivate(index);
+        for index in self.gets.active() {
+            if let Some(get) = self.gets.entries[index].filter(|get| get.work.peer == peer) {
+                get.work.record.stop();
+                self.gets.deactivate(index);
             }
         }
     }
@@ -260,11 +266,13 @@ impl Copier {
 
     fn forget_where(&mut self, chosen: impl Fn(Peer) -> bool, neighbours: &mut Neighbours) {
         for index in 0..OFFERS {
-            if let Some(offer) = self.offers.take_if(index, |offer| chosen(offer.peer)) {
-                offer.end(neighbours);
-                offer.record.withdraw();
+            if let Some(registration) =
+                self.registrations.take_if(index, |registration| chosen(registration.peer))
+            {
+                registration.end(neighbours);
+                registration.record.deregister();
             }
-            if let Some(Fetch { work, .. }) = self.fetches.take_if(index, |fetch| chosen(fetch.work.peer)) {
+            if let Some(Get { work, .. }) = self.gets.take_if(index, |get| chosen(get.work.peer)) {
                 work.end(neighbours);
             }
         }
@@ -272,7 +280,7 @@ impl Copier {
 }
 
 /// Copies the next part if there is one, or gives the fetch up.
-fn pull(Fetch { work, source, .. }: &mut Fetch, neighbours: &mut Neighbours) -> bool {
+fn pull(Get { work, source, .. }: &mut Get, neighbours: &mut Neighbours) -> bool {
     if !work.record.take_to_pull() {
         return false;
     }

@@ -33,7 +33,7 @@ struct Habit {
     /// The least timing in pieces, and pulled. Cold caches, page faults and interrupts only ever add.
     best: [Duration; 2],
     pulls: bool,
-    /// The peer leads, and has offered such a message in this round, or in the last.
+    /// The peer leads, and has registered such a message in this round, or in the last.
     is_led: bool,
     was_led: bool,
 }
@@ -72,7 +72,7 @@ pub struct Habits {
 
 impl Habits {
     /// Whether to offer a message of at least [`MIN_BYTES`] to be pulled.
-    pub fn offers(&mut self, peer: Peer, bytes: usize, now: impl FnOnce() -> Instant) -> bool {
+    pub fn registrations(&mut self, peer: Peer, bytes: usize, now: impl FnOnce() -> Instant) -> bool {
         let (matches, habit) = (self.matches, self.of(peer, bytes));
         if mem::replace(&mut habit.matches, matches) != matches {
             habit.begin_round(now);
@@ -108,7 +108,7 @@ mod tests {
         let mut was_pulled = false;
         let mut round = |index: u32| {
             habits.note_match();
-            let [pulls, second, third] = [(); 3].map(|()| habits.offers(Peer(1), MIN_BYTES, || *now));
+            let [pulls, second, third] = [(); 3].map(|()| habits.registrations(Peer(1), MIN_BYTES, || *now));
             assert_eq!([second, third], [pulls; 2]);
             let warming = if mem::replace(&mut was_pulled, pulls) == pulls && !index.is_multiple_of(7) {
                 0
@@ -127,8 +127,8 @@ mod tests {
         for _ in 0..2 {
             assert_eq!(pulled(habits, now, 70, 130), ROUNDS_EACH_WAY);
             assert_eq!(pulled(habits, now, 70, 40), ROUNDS_PER_TRIAL - ROUNDS_EACH_WAY);
-            assert!(!habits.offers(Peer(2), MIN_BYTES, || *now));
-            assert!(!habits.offers(Peer(1), 2 * MIN_BYTES, || *now));
+            assert!(!habits.registrations(Peer(2), MIN_BYTES, || *now));
+            assert!(!habits.registrations(Peer(1), 2 * MIN_BYTES, || *now));
         }
     }
 
@@ -137,9 +137,9 @@ mod tests {
         let habits = &mut Habits::default();
         let rounds = [true, true, false, false].map(|leader_offers| {
             habits.note_match();
-            let offers = habits.offers(Peer(0), MIN_BYTES, Instant::now);
+            let registrations = habits.registrations(Peer(0), MIN_BYTES, Instant::now);
             leader_offers.then(|| habits.follow(Peer(0), MIN_BYTES));
-            offers
+            registrations
         });
         assert_eq!(rounds, [false, true, true, false]);
     }

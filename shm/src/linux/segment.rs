@@ -11,7 +11,7 @@ use std::{format, io};
 use dunlin_core::transport::Peer;
 use memmap2::{Advice, MmapOptions, MmapRaw};
 
-use super::offer::OFFERS_BYTES;
+use super::registration::OFFERS_BYTES;
 use super::sys;
 use crate::endpoint::AttachError;
 use crate::geometry::{Geometry, VERSION};
@@ -54,7 +54,7 @@ static MAPPED: Mutex<Vec<Weak<Mapped>>> = Mutex::new(Vec::new());
 #[derive(Debug)]
 struct Mapped {
     layout: Layout,
-    offers: Area,
+    registrations: Area,
     map: MmapRaw,
     file: File,
     inode: (u64, u64),
@@ -141,8 +141,9 @@ impl Segment {
         let whole = unsafe { Memory::from_raw(start, map.len()) }.area;
         let layout = Layout::new(whole, geometry)
             .map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?;
-        let offers = whole.part(geometry.bytes(), whole.len() - geometry.bytes());
-        let mapped = Arc::new(Mapped { layout, offers, map, file, inode, duplicates: Mutex::default() });
+        let registrations = whole.part(geometry.bytes(), whole.len() - geometry.bytes());
+        let mapped =
+            Arc::new(Mapped { layout, registrations, map, file, inode, duplicates: Mutex::default() });
         all.retain(|mapped| mapped.strong_count() != 0);
         all.push(Arc::downgrade(&mapped));
         Ok(Self(mapped))
@@ -157,8 +158,8 @@ impl Segment {
         &self.0.layout
     }
 
-    pub(super) fn offers(&self, sender: Peer) -> Area {
-        self.0.offers.part(sender.index() * OFFERS_BYTES, OFFERS_BYTES)
+    pub(super) fn registrations(&self, sender: Peer) -> Area {
+        self.0.registrations.part(sender.index() * OFFERS_BYTES, OFFERS_BYTES)
     }
 
     pub(super) fn pretouch(&self) {

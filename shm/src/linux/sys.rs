@@ -177,7 +177,7 @@ pub fn pull(target: Region, part: core::ops::Range<usize>, from: Remote) -> io::
     copy_part(libc::SYS_process_vm_readv, target, part, from)
 }
 
-/// Copies a part of an offered buffer to the same part of the buffer at `to`.
+/// Copies a part of an registered buffer to the same part of the buffer at `to`.
 pub fn push(source: Region, part: core::ops::Range<usize>, to: Remote) -> io::Result<()> {
     copy_part(libc::SYS_process_vm_writev, source, part, to)
 }

@@ -3,7 +3,7 @@
 use std::sync::mpsc;
 use std::thread;
 
-use dunlin_core::transport::{Loss, Moved, Peer, Region, RemoteMemory, Ticket, Transfer};
+use dunlin_core::transport::{Loss, Moved, Peer, Region, RemoteKey, RemoteMemory, Transfer};
 use dunlin_shm::Segment;
 
 use crate::rig::{REFUSE, Rank, Second, filter};
@@ -23,19 +23,19 @@ fn region(buffer: &mut [u8]) -> Region {
 fn serve(rank: &mut Rank) {
     let mut source = pattern();
     rank.receive();
-    let ticket = rank.shm.offer(Peer(0), region(&mut source)).unwrap();
-    rank.send(0, ticket.0.map(u64::to_ne_bytes).as_flattened());
+    let remote_key = rank.shm.register(Peer(0), region(&mut source)).unwrap();
+    rank.send(0, remote_key.0.map(u64::to_ne_bytes).as_flattened());
     rank.receive();
-    rank.shm.withdraw(Peer(0), ticket);
+    rank.shm.deregister(Peer(0), remote_key);
 }
 
-fn start_fetch(rank: &mut Rank, target: &mut [u8]) {
+fn start_get(rank: &mut Rank, target: &mut [u8]) {
     rank.send(1, b"ready");
-    let ticket = Ticket([0, 1].map({
+    let remote_key = RemoteKey([0, 1].map({
         let frame = rank.receive();
         move |index| u64::from_ne_bytes(frame.as_chunks().0[index])
     }));
-    assert!(rank.shm.fetch(Peer(1), ticket, region(target), Transfer(7)));
+    assert!(rank.shm.get(Peer(1), remote_key, region(target), Transfer(7)));
 }
 
 fn outcome(rank: &mut Rank) -> Moved {
@@ -43,9 +43,9 @@ fn outcome(rank: &mut Rank) -> Moved {
     rank.log.moves.remove(0)
 }
 
-fn fetch_whole(segment: &Segment, second: Second) {
+fn get_whole(segment: &Segment, second: Second) {
     let (mut rank, mut target) = (Rank::new(segment, 0), vec![0; BYTES]);
-    start_fetch(&mut rank, &mut target);
+    start_get(&mut rank, &mut target);
     assert_eq!(outcome(&mut rank), Moved::Whole);
     assert!(target == pattern());
     rank.send(1, b"done");
@@ -55,7 +55,7 @@ fn fetch_whole(segment: &Segment, second: Second) {
 #[test]
 fn a_buffer_moves_between_processes() {
     let (segment, second) = Second::start(2, |segment| serve(&mut Rank::new(&segment, 1)));
-    fetch_whole(&segment, second);
+    get_whole(&segment, second);
 }
 
 #[test]
@@ -63,13 +63,13 @@ fn a_forked_child_takes_no_part_in_copies() {
     let (_, second) = Second::start(2, |segment| {
         let (mut source, mut target) = (pattern(), vec![0; BYTES]);
         let [mut receiver, mut sender] = [0, 1].map(|index| Rank::new(&segment, index));
-        let ticket = sender.shm.offer(Peer(0), region(&mut source)).unwrap();
+        let remote_key = sender.shm.register(Peer(0), region(&mut source)).unwrap();
         // SAFETY: this process's other thread only waits for the test, and holds no lock.
         if unsafe { libc::fork() } == 0 {
-            let has_fetched = receiver.shm.fetch(Peer(1), ticket, region(&mut target), Transfer(7));
-            let has_offered = sender.shm.offer(Peer(0), region(&mut source)).is_some();
+            let has_got = receiver.shm.get(Peer(1), remote_key, region(&mut target), Transfer(7));
+            let has_registered = sender.shm.register(Peer(0), region(&mut source)).is_some();
             // SAFETY: it ends the process.
-            unsafe { libc::_exit((has_fetched || has_offered).into()) };
+            unsafe { libc::_exit((has_got || has_registered).into()) };
         }
         let mut status = -1;
         // SAFETY: it writes only `status`.
@@ -83,8 +83,8 @@ fn a_forked_child_takes_no_part_in_copies() {
 fn started_move(source: &mut [u8], target: &mut [u8]) -> [Rank; 2] {
     let segment = Segment::create(2).unwrap();
     let [mut receiver, mut sender] = [0, 1].map(|index| Rank::new(&segment, index));
-    let ticket = sender.shm.offer(Peer(0), region(source)).unwrap();
-    assert!(receiver.shm.fetch(Peer(1), ticket, region(target), Transfer(7)));
+    let remote_key = sender.shm.register(Peer(0), region(source)).unwrap();
+    assert!(receiver.shm.get(Peer(1), remote_key, region(target), Transfer(7)));
     [receiver, sender]
 }
 
@@ -119,13 +119,13 @@ fn a_refused_read_ends_the_offers() {
         filter(libc::SYS_process_vm_readv, REFUSE);
         let mut rank = Rank::new(&segment, 1);
         serve(&mut rank);
-        assert_eq!(rank.shm.offer(Peer(0), region(&mut pattern())), None);
+        assert_eq!(rank.shm.register(Peer(0), region(&mut pattern())), None);
         assert_eq!(rank.check(0), None);
     });
     let test = move || {
         filter(libc::SYS_process_vm_readv, REFUSE);
         let (mut rank, mut target) = (Rank::new(&segment, 0), vec![0; BYTES]);
-        start_fetch(&mut rank, &mut target);
+        start_get(&mut rank, &mut target);
         assert_eq!(outcome(&mut rank), Moved::Refused);
         assert_eq!(rank.check(1), None);
         rank.send(1, b"done");
@@ -141,12 +141,12 @@ fn a_rank_with_copying_off_never_tries_it() {
         let mut rank = Rank::with(&segment, 1, |it| it.cross_process_copy = false);
         rank.send(0, b"here");
         rank.receive();
-        assert_eq!(rank.shm.offer(Peer(0), region(&mut pattern())), None);
+        assert_eq!(rank.shm.register(Peer(0), region(&mut pattern())), None);
         assert_eq!(rank.check(0), None);
     });
     let mut rank = Rank::new(&segment, 0);
     rank.receive();
-    assert_eq!(rank.shm.offer(Peer(1), region(&mut pattern())), None);
+    assert_eq!(rank.shm.register(Peer(1), region(&mut pattern())), None);
     rank.send(1, b"go on");
     second.succeeds();
 }
@@ -198,7 +198,7 @@ fn a_move_from_a_killed_sender_is_not_whole() {
         serve(&mut Rank::new(&segment, 1));
     });
     let (mut rank, mut target) = (Rank::new(&segment, 0), vec![0; BYTES]);
-    start_fetch(&mut rank, &mut target);
+    start_get(&mut rank, &mut target);
     second.kill();
     assert_eq!(rank.check(1), Some(Loss::Died));
     assert!(!rank.log.moves.contains(&Moved::Whole));

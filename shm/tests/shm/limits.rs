@@ -66,7 +66,7 @@ impl Sink for Tally {
 fn traffic(ranks: &mut [Shm], tally: &mut Tally) {
     for len in (1..16_000).step_by(7) {
         assert_eq!(ranks[1].send(Peer(0), len, |frame| frame.fill(1)), Sent::Gone);
-        assert_eq!(ranks[1].send_piece(Peer(0), len, |frame| frame.fill(2)), Sent::Gone);
+        assert_eq!(ranks[1].send_fragment(Peer(0), len, |frame| frame.fill(2)), Sent::Gone);
         while ranks[0].poll(tally) {}
     }
 }
@@ -81,10 +81,10 @@ fn nothing_is_allocated_after_attaching() {
     ranks[0].wake_by_descriptor(true).unwrap();
     ranks[0].prepare_sleep();
     traffic(&mut ranks, &mut tally);
-    let ticket = ranks[1].offer(Peer(0), source).unwrap();
-    assert!(ranks[0].fetch(Peer(1), ticket, target, Transfer(0)));
+    let remote_key = ranks[1].register(Peer(0), source).unwrap();
+    assert!(ranks[0].get(Peer(1), remote_key, target, Transfer(0)));
     while ranks[1].poll(&mut tally) | ranks[0].poll(&mut tally) {}
-    ranks[1].withdraw(Peer(0), ticket);
+    ranks[1].deregister(Peer(0), remote_key);
     ranks[0].check(Peer(1));
     assert!(ranks[0].leave());
     assert_eq!((ALLOCATIONS.get(), tally.moves), (before, 1));
@@ -150,7 +150,7 @@ fn damaged_memory_causes_no_crash() {
         for step in 0..600 {
             let (from, len) = (random() % 3, 1 + random() as usize % 200);
             let _ = ranks[from as usize]
-                .send_piece(Peer((from + 1 + random() % 2) % 3), len, |frame| frame.fill(0));
+                .send_fragment(Peer((from + 1 + random() % 2) % 3), len, |frame| frame.fill(0));
             if step % 150 == 149 {
                 // Changes a bit in some of the words that are in use, among the queues' first slots too.
                 for page in (0..file.metadata().unwrap().len() - 4096).step_by(4096) {

@@ -71,15 +71,17 @@ impl Tcp {
             match self.ready[index] {
                 Owner::Link(peer) => worked |= self.attend(peer, true, sink).worked,
                 Owner::Timer => self.tick(),
-                Owner::Directory => self.peers.cards.advance(&mut self.host),
-                Owner::Listener => self.door.accept(ACCEPTS_PER_POLL, self.peers.me.identity, &mut self.host),
-                Owner::Caller(fd) => self.door.answer(fd, self.peers.me.identity, &mut self.host),
+                Owner::Directory => self.peers.address_book.advance(&mut self.host),
+                Owner::Listener => {
+                    self.listener.accept(ACCEPTS_PER_POLL, self.peers.me.identity, &mut self.host)
+                }
+                Owner::Caller(fd) => self.listener.answer(fd, self.peers.me.identity, &mut self.host),
             }
         }
         self.ready.clear();
         // A peer that has called meanwhile need not be dialed.
         self.admit_arrivals();
-        while let Some(rank) = self.peers.cards.answered.pop() {
+        while let Some(rank) = self.peers.address_book.answered.pop() {
             self.dial(Peer(rank));
         }
         worked || !self.listed.is_empty()
@@ -88,7 +90,7 @@ impl Tcp {
     #[inline]
     fn attend(&mut self, peer: Peer, read: bool, sink: &mut impl Sink) -> Progress {
         let Some(link) = self.peers.link(peer) else { return Progress::default() };
-        let progress = match link.turn(read, &mut self.host, &self.offers, sink) {
+        let progress = match link.turn(read, &mut self.host, &self.registrations, sink) {
             Ok(progress) => progress,
             Err(ending) => {
                 self.end(peer, ending, sink);
@@ -182,10 +184,10 @@ impl Tcp {
 
     /// Checks the callers' claims, and gives opened connections to their peers' links.
     pub(super) fn admit_arrivals(&mut self) {
-        for (fd, claim) in self.door.claims() {
+        for (fd, claim) in self.listener.claims() {
             match self.peers.judge(claim, &mut self.host) {
                 Verdict::True(peer) if self.peers.may_call(peer) => {
-                    let Some(stream) = self.door.admit(fd) else { continue };
+                    let Some(stream) = self.listener.admit(fd) else { continue };
                     if matches!(self.peers.slot(peer), Slot::Unused) {
                         self.begin(peer);
                     }
@@ -195,16 +197,16 @@ impl Tcp {
                     self.list(peer);
                 }
                 // A link takes one call, so a replay of that delivers nothing.
-                Verdict::True(_) | Verdict::False => self.door.hang_up(fd, &mut self.host),
-                Verdict::Pending => self.door.keep(fd, false),
-                Verdict::Unknown => self.door.keep(fd, true),
-                Verdict::TooLate => self.door.see_off(fd, &mut self.host),
+                Verdict::True(_) | Verdict::False => self.listener.hang_up(fd, &mut self.host),
+                Verdict::Pending => self.listener.keep(fd, false),
+                Verdict::Unknown => self.listener.keep(fd, true),
+                Verdict::TooLate => self.listener.see_off(fd, &mut self.host),
             }
         }
     }
 
-    pub(super) fn sweep_door(&mut self) {
-        self.door.sweep(self.peers.me.identity, &mut self.host);
+    pub(super) fn sweep_listener(&mut self) {
+        self.listener.sweep(self.peers.me.identity, &mut self.host);
         self.admit_arrivals();
         self.host.poller.disturb();
     }
@@ -213,7 +215,7 @@ impl Tcp {
     fn end(&mut self, peer: Peer, ending: Ending, sink: &mut impl Sink) {
         if self.peers.may_call(peer) && !matches!(ending.loss, Loss::Garbled | Loss::Left) {
             // Its last frames may be on a call of its own that has not been answered.
-            self.sweep_door();
+            self.sweep_listener();
             if !self.peers.may_call(peer) {
                 return;
             }
@@ -228,7 +230,7 @@ impl Tcp {
         if self.heat.hot == Some(peer) {
             self.heat = Heat::default();
         }
-        self.offers.remove_all(peer);
+        self.registrations.remove_all(peer);
         if let Slot::Live(link) = self.peers.replace(peer, slot) {
             link.close(&mut self.host.poller);
         }
@@ -236,8 +238,8 @@ impl Tcp {
 
     fn tick(&mut self) {
         let waited = self.host.take_tick();
-        self.peers.cards.advance(&mut self.host);
-        self.door.tick(self.peers.me.identity, &mut self.host);
+        self.peers.address_book.advance(&mut self.host);
+        self.listener.tick(self.peers.me.identity, &mut self.host);
         for peer in self.peers.all() {
             if self.peers.link(peer).is_some_and(|link| link.tick(&self.host, waited)) {
                 self.list(peer);

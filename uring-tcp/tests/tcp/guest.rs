@@ -72,14 +72,14 @@ fn messages_allocate_nothing() {
             for len in [8, 8, 4096, 65_536] {
                 assert_ne!(ends[0].send(Peer(1), len, |_| ()), Sent::Full);
             }
-            let ticket = ends[0].offer(Peer(1), source).unwrap();
-            assert!(ends[1].fetch(Peer(0), ticket, target, Transfer(0)));
+            let remote_key = ends[0].register(Peer(1), source).unwrap();
+            assert!(ends[1].get(Peer(0), remote_key, target, Transfer(0)));
             let mut tally = Tally(0);
             until(|| {
                 ends.iter_mut().for_each(|end| _ = end.poll(&mut tally));
                 tally.0 == 5
             });
-            ends[0].withdraw(Peer(1), ticket);
+            ends[0].deregister(Peer(1), remote_key);
             if round % 16 == 0 {
                 ends[1].prepare_sleep();
             }

@@ -33,7 +33,7 @@ impl Host {
     }
 
     /// Listens once the interfaces have come up with this many addresses.
-    fn listen(&self, interfaces: &str, addresses: usize) -> Listening {
+    fn listen(&self, interfaces: &str, sockets: usize) -> Listening {
         self.enter();
         let mut options = Options::default();
         (options.interfaces, options.silence_limit) = (interfaces.parse().unwrap(), SHORT_SILENCE);
@@ -41,7 +41,7 @@ impl Host {
         let mut listening = None;
         until(|| {
             let is_whole =
-                |one: &Listening| one.card().addresses().to_string().split(',').count() == addresses;
+                |one: &Listening| one.address().sockets().to_string().split(',').count() == sockets;
             listening = Tcp::listen(&options).ok().filter(is_whole);
             listening.is_some()
         });
@@ -90,7 +90,7 @@ fn the_working_interface_is_found_and_remembered() {
         let listening = [a.listen("", 4), b.listen("", 4), b.listen("", 4), b.listen("fd00::/64", 1)];
         let [mut caller, mut first, mut busy, mut six] = Rank::job(listening);
         pass(a, &mut caller, 1, b, &mut first);
-        let port = address(first.tcp.card()).port();
+        let port = address(first.tcp.address()).port();
         assert_eq!(caller.tcp.remote_address(Peer(1)).unwrap().to_string(), format!("10.0.0.2:{port}"));
         pass(a, &mut caller, 3, b, &mut six);
         assert!(caller.tcp.remote_address(Peer(3)).unwrap().is_ipv6());

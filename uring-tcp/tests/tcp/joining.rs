@@ -55,7 +55,7 @@ fn calls_that_cross_keep_order_and_end_as_one_connection() {
             arrived && low.tcp.remote_address(Peer(1)).and(high.tcp.remote_address(Peer(0))).is_some()
         });
         assert!(low.seen.frames == sent[1] && high.seen.frames == sent[0], "seed {seed}");
-        assert_eq!(low.tcp.remote_address(Peer(1)), Some(address(high.tcp.card())));
+        assert_eq!(low.tcp.remote_address(Peer(1)), Some(address(high.tcp.address())));
     }
 }
 
@@ -114,33 +114,33 @@ fn an_offer_serves_only_its_peer_within_its_length() {
     // SAFETY: both vectors outlive the transports, and only one move at a time writes the target.
     let lend = |buffer: &mut [u8]| unsafe { Region::new(buffer.as_mut_ptr(), buffer.len()) };
     let mut ranks = Rank::job([(); 3].map(|()| listen()));
-    let ticket = ranks[0].tcp.offer(Peer(1), lend(&mut source)).unwrap();
-    let mut fetch = |ranks: &mut [Rank; 3], rank: usize, len: usize| {
-        assert!(ranks[rank].tcp.fetch(Peer(0), ticket, lend(&mut target[..len]), Transfer(0)));
+    let remote_key = ranks[0].tcp.register(Peer(1), lend(&mut source)).unwrap();
+    let mut get = |ranks: &mut [Rank; 3], rank: usize, len: usize| {
+        assert!(ranks[rank].tcp.get(Peer(0), remote_key, lend(&mut target[..len]), Transfer(0)));
         until(|| ranks.iter_mut().map(|rank| rank.poll().moves.len()).sum::<usize>() > 0);
         (ranks[rank].seen.moves.remove(0), target.iter().filter(|&&byte| byte == 1).count())
     };
-    assert_eq!(fetch(&mut ranks, 2, 100_000), (Moved::Refused, 0));
-    assert_eq!(fetch(&mut ranks, 1, 100_001), (Moved::Refused, 0));
-    assert_eq!(fetch(&mut ranks, 1, 50_000), (Moved::Whole, 50_000));
-    ranks[0].tcp.withdraw(Peer(1), ticket);
-    assert_eq!(fetch(&mut ranks, 1, 100_000), (Moved::Refused, 50_000));
+    assert_eq!(get(&mut ranks, 2, 100_000), (Moved::Refused, 0));
+    assert_eq!(get(&mut ranks, 1, 100_001), (Moved::Refused, 0));
+    assert_eq!(get(&mut ranks, 1, 50_000), (Moved::Whole, 50_000));
+    ranks[0].tcp.deregister(Peer(1), remote_key);
+    assert_eq!(get(&mut ranks, 1, 100_000), (Moved::Refused, 50_000));
 }
 
 #[test]
 fn jobs_join_and_part_many_times_under_one_number() {
     let (mut server, mut client) = (alone(10, &loopback(Driver::Auto)), alone(11, &loopback(Driver::Auto)));
     for round in 0..200 {
-        client.add(10, server.tcp.card(), round as u64).unwrap();
+        client.add(10, server.tcp.address(), round as u64).unwrap();
         client.post(1, b"knock");
         // The call may come before the server knows the client, or before it is done with the last round.
         (0..round % 4).for_each(|_| _ = server.poll());
         until(|| round == 0 || server.poll().losses == [(Peer(1), Loss::Left)]);
         assert_eq!(server.seen.frames.len(), round);
         server.seen.losses.clear();
-        server.add(11, client.tcp.card(), round as u64).unwrap();
+        server.add(11, client.tcp.address(), round as u64).unwrap();
         assert_eq!(
-            server.add(11, client.tcp.card(), round as u64).unwrap_err().kind(),
+            server.add(11, client.tcp.address(), round as u64).unwrap_err().kind(),
             ErrorKind::AlreadyExists
         );
         pass(&mut server, 1, &mut client);
@@ -156,7 +156,7 @@ fn jobs_join_and_part_many_times_under_one_number() {
 #[test]
 fn a_peer_that_is_removed_without_a_goodbye_sees_a_death() {
     let (mut server, mut client) = (alone(10, &loopback(Driver::Auto)), alone(11, &loopback(Driver::Auto)));
-    client.add(10, server.tcp.card(), 1).and(server.add(11, client.tcp.card(), 1)).unwrap();
+    client.add(10, server.tcp.address(), 1).and(server.add(11, client.tcp.address(), 1)).unwrap();
     pass(&mut client, 1, &mut server);
     server.tcp.remove_peer(Peer(1));
     assert_eq!(client.await_loss(1).0, Loss::Died);

@@ -5,15 +5,15 @@ use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 
 use dunlin_core::transport::{Loss, Peer, Sent, Transport};
-use dunlin_uring_tcp::{Answer, Card, Directory, Identity, Listening, Membership};
+use dunlin_uring_tcp::{Address, Answer, Directory, Identity, Listening, Membership};
 
 use crate::rig::{JOB, Rank, Record, listen, pass, until};
 
 /// Gives one answer for each byte that it is sent.
-struct Slow(Vec<Card>, UnixStream);
+struct Slow(Vec<Address>, UnixStream);
 
 impl Directory for Slow {
-    fn card(&mut self, rank: u32) -> Answer {
+    fn address(&mut self, rank: u32) -> Answer {
         match self.1.read_exact(&mut [0]) {
             Ok(()) => Answer::Ready(Ok(self.0[rank as usize].clone())),
             Err(_) => Answer::Pending(Some(self.1.as_raw_fd())),
@@ -29,13 +29,13 @@ fn rank_0(listening: Listening, directory: impl Directory + 'static) -> Rank {
 #[test]
 fn sends_and_calls_wait_for_a_look_up_while_other_links_go_on() {
     let listening = [(); 4].map(|()| listen());
-    let cards = Vec::from_iter(listening.iter().map(|one| one.card().clone()));
+    let addresses = Vec::from_iter(listening.iter().map(|one| one.address().clone()));
     let (mut answers, questions) = UnixStream::pair().unwrap();
     questions.set_nonblocking(true).unwrap();
     let [first, known, called, calling] = listening;
-    let mut rank = rank_0(first, Slow(cards.clone(), questions));
+    let mut rank = rank_0(first, Slow(addresses.clone(), questions));
     let [mut known, mut called, mut calling] =
-        [(known, 1), (called, 2), (calling, 3)].map(|(one, rank)| Rank::new(one, JOB, rank, &cards));
+        [(known, 1), (called, 2), (calling, 3)].map(|(one, rank)| Rank::new(one, JOB, rank, &addresses));
     answers.write_all(&[0]).unwrap();
     pass(&mut rank, 1, &mut known);
 
@@ -52,9 +52,9 @@ fn sends_and_calls_wait_for_a_look_up_while_other_links_go_on() {
 
 #[test]
 fn a_failed_look_up_makes_a_peer_unreachable() {
-    let mut rank = rank_0(listen(), |rank| Err(io::Error::other(format!("no card for {rank}"))));
+    let mut rank = rank_0(listen(), |rank| Err(io::Error::other(format!("no address for {rank}"))));
     assert_eq!(rank.send(1, b"x"), Sent::Full);
-    assert_eq!(rank.await_loss(1), (Loss::Unreachable, "its address is unknown: no card for 1".into()));
+    assert_eq!(rank.await_loss(1), (Loss::Unreachable, "its address is unknown: no address for 1".into()));
 }
 
 #[test]
@@ -62,7 +62,7 @@ fn a_rank_that_has_left_looks_nobody_up_and_still_says_goodbye() {
     let mut rank = rank_0(listen(), |_| panic!("the launcher is in its last barrier"));
     assert!(rank.tcp.leave());
     rank.tcp.check(Peer(1));
-    let mut late = Rank::new(listen(), JOB, 1, &vec![rank.tcp.card().clone(); 2]);
+    let mut late = Rank::new(listen(), JOB, 1, &vec![rank.tcp.address().clone(); 2]);
     late.post(0, b"anybody there?");
     until(|| {
         assert!(rank.poll().frames.is_empty());

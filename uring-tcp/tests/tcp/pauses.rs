@@ -56,10 +56,10 @@ fn either_end_or_both_may_pause_at_any_step_of_a_first_contact() {
 fn a_peer_that_is_expected_may_call_long_before_it_is_added() {
     let [mut server, mut client] = [10, 11].map(|job| alone(job, &impatient()));
     let _expectation = server.tcp.expect_peers();
-    client.add(10, server.tcp.card(), 1).unwrap();
+    client.add(10, server.tcp.address(), 1).unwrap();
     client.post(1, b"early");
     go_on(vec![&mut server, &mut client]);
-    server.add(11, client.tcp.card(), 1).unwrap();
+    server.add(11, client.tcp.address(), 1).unwrap();
     until(|| server.poll().frames == [b"early"]);
     assert_eq!(client.poll().losses, []);
 }

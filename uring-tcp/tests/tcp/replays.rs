@@ -66,12 +66,12 @@ fn replays_of_a_hello_do_not_keep_its_sender_out() {
 fn an_opening_of_an_earlier_meeting_delivers_nothing() {
     let wrong = TcpListener::bind("127.0.0.1:0").unwrap();
     let [mut server, mut client] = [10, 11].map(|job| alone(job, &loopback(Driver::Auto)));
-    client.add(10, &redirected(server.tcp.card(), &[wrong.local_addr().unwrap()]), 1).unwrap();
+    client.add(10, &redirected(server.tcp.address(), &[wrong.local_addr().unwrap()]), 1).unwrap();
     send_off(&mut client, 1);
     let opening = overhear(&mut wrong.accept().unwrap().0);
     client.tcp.remove_peer(Peer(1));
 
-    client.add(10, server.tcp.card(), 2).and(server.add(11, client.tcp.card(), 2)).unwrap();
+    client.add(10, server.tcp.address(), 2).and(server.add(11, client.tcp.address(), 2)).unwrap();
     let _replay = call(&server, &opening);
     pass(&mut client, 1, &mut server);
     assert_eq!(server.seen.frames, [b"passed"]);

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use std::{env, io, thread};
 
 use dunlin_core::transport::{Flow, Loss, Moved, Peer, Sent, Sink, Transfer, Transport};
-use dunlin_uring_tcp::{Card, Driver, Identity, Listening, Membership, Options, Tcp};
+use dunlin_uring_tcp::{Address, Driver, Identity, Listening, Membership, Options, Tcp};
 
 pub const JOB: u128 = 1;
 pub const DRIVERS: [Driver; 2] = [Driver::Auto, Driver::Epoll];
@@ -28,32 +28,33 @@ pub fn listen() -> Listening {
     Tcp::listen(&loopback(Driver::Auto)).unwrap()
 }
 
-pub fn address(card: &Card) -> SocketAddr {
-    card.addresses().to_string().split(',').next().unwrap().parse().unwrap()
+pub fn address(address: &Address) -> SocketAddr {
+    address.sockets().to_string().split(',').next().unwrap().parse().unwrap()
 }
 
-/// A card with the same key and other addresses.
-pub fn redirected(card: &Card, addresses: &[SocketAddr]) -> Card {
-    let addresses = Vec::from_iter(addresses.iter().map(SocketAddr::to_string)).join(",");
-    card.to_string().replace(&card.addresses().to_string(), &addresses).parse().unwrap()
+/// An address with the same key and other sockets.
+pub fn redirected(address: &Address, sockets: &[SocketAddr]) -> Address {
+    let sockets = Vec::from_iter(sockets.iter().map(SocketAddr::to_string)).join(",");
+    address.to_string().replace(&address.sockets().to_string(), &sockets).parse().unwrap()
 }
 
 /// Ranks 0 and 1, of which the first seeks the second at the addresses that `seek` gives for the right one.
 pub fn seeker_and_sought(seek: impl FnOnce(SocketAddr) -> Vec<SocketAddr>) -> [Rank; 2] {
     let [seeker, sought] = [listen(), listen()];
-    let cards = [seeker.card().clone(), redirected(sought.card(), &seek(address(sought.card())))];
-    [Rank::new(seeker, JOB, 0, &cards), Rank::new(sought, JOB, 1, &cards)]
+    let addresses =
+        [seeker.address().clone(), redirected(sought.address(), &seek(address(sought.address())))];
+    [Rank::new(seeker, JOB, 0, &addresses), Rank::new(sought, JOB, 1, &addresses)]
 }
 
 /// A job of one rank.
 pub fn alone(job: u128, options: &Options) -> Rank {
     let listening = Tcp::listen(options).unwrap();
-    let cards = [listening.card().clone()];
-    Rank::new(listening, job, 0, &cards)
+    let addresses = [listening.address().clone()];
+    Rank::new(listening, job, 0, &addresses)
 }
 
 pub fn call(rank: &Rank, bytes: &[u8]) -> TcpStream {
-    let mut stream = TcpStream::connect(address(rank.tcp.card())).unwrap();
+    let mut stream = TcpStream::connect(address(rank.tcp.address())).unwrap();
     stream.write_all(bytes).unwrap();
     stream
 }
@@ -69,15 +70,15 @@ pub fn await_hang_up(rank: &mut Rank, mut stream: TcpStream) -> Vec<u8> {
     said
 }
 
-fn join(listening: Listening, job: u128, rank: u32, cards: &[Card]) -> Tcp {
-    let (cards, identity) = (cards.to_vec(), Identity { job, rank });
-    let membership = Membership { identity, size: cards.len() as u32 };
-    listening.join(membership, move |rank: u32| Ok(cards[rank as usize].clone()))
+fn join(listening: Listening, job: u128, rank: u32, addresses: &[Address]) -> Tcp {
+    let (addresses, identity) = (addresses.to_vec(), Identity { job, rank });
+    let membership = Membership { identity, size: addresses.len() as u32 };
+    listening.join(membership, move |rank: u32| Ok(addresses[rank as usize].clone()))
 }
 
 fn join_all(listening: Vec<Listening>) -> Vec<Tcp> {
-    let cards = Vec::from_iter(listening.iter().map(|one| one.card().clone()));
-    (0..).zip(listening).map(|(rank, one)| join(one, JOB, rank, &cards)).collect()
+    let addresses = Vec::from_iter(listening.iter().map(|one| one.address().clone()));
+    (0..).zip(listening).map(|(rank, one)| join(one, JOB, rank, &addresses)).collect()
 }
 
 pub fn transports(ranks: usize, driver: Driver) -> Vec<Tcp> {
@@ -117,8 +118,8 @@ pub struct Rank {
 }
 
 impl Rank {
-    pub fn new(listening: Listening, job: u128, rank: u32, cards: &[Card]) -> Self {
-        Self { tcp: join(listening, job, rank, cards), seen: Record::default() }
+    pub fn new(listening: Listening, job: u128, rank: u32, addresses: &[Address]) -> Self {
+        Self { tcp: join(listening, job, rank, addresses), seen: Record::default() }
     }
 
     pub fn job<const N: usize>(listening: [Listening; N]) -> [Self; N] {
@@ -127,8 +128,8 @@ impl Rank {
     }
 
     /// Makes the only rank of another job peer 1.
-    pub fn add(&mut self, job: u128, card: &Card, meeting: u64) -> io::Result<()> {
-        self.tcp.add_peer(Peer(1), Identity { job, rank: 0 }, card.clone(), meeting)
+    pub fn add(&mut self, job: u128, address: &Address, meeting: u64) -> io::Result<()> {
+        self.tcp.add_peer(Peer(1), Identity { job, rank: 0 }, address.clone(), meeting)
     }
 
     pub fn pair(options: &Options) -> [Self; 2] {

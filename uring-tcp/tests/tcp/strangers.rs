@@ -22,8 +22,8 @@ fn refusing() -> (Socket, SocketAddr) {
 }
 
 /// Rank 0, which seeks rank 1 at these addresses.
-fn seeker(addresses: &[SocketAddr]) -> Rank {
-    let [seeker, _] = seeker_and_sought(|_| addresses.into());
+fn seeker(sockets: &[SocketAddr]) -> Rank {
+    let [seeker, _] = seeker_and_sought(|_| sockets.into());
     seeker
 }
 
@@ -61,7 +61,7 @@ fn another_version_is_told_ours_and_is_named() {
 #[test]
 fn a_caller_that_has_read_every_card_delivers_nothing() {
     let [mut rank, mut peer] = Rank::pair(&loopback(Driver::Auto));
-    let mut outsider = Rank::new(listen(), JOB, 1, &[rank.tcp.card().clone(), peer.tcp.card().clone()]);
+    let mut outsider = Rank::new(listen(), JOB, 1, &[rank.tcp.address().clone(), peer.tcp.address().clone()]);
     outsider.post(0, b"let me in");
     until(|| {
         rank.poll();
@@ -91,7 +91,7 @@ fn the_right_address_is_found_among_wrong_ones_which_learn_nothing() {
     let (_bound, refuses) = refusing();
     let mute = TcpListener::bind("127.0.0.2:0").unwrap();
     let [mut rank, mut sought] = seeker_and_sought(|right| vec![refuses, mute.local_addr().unwrap(), right]);
-    let right = address(sought.tcp.card());
+    let right = address(sought.tcp.address());
     pass(&mut rank, 1, &mut sought);
 
     let mut overheard = Vec::new();

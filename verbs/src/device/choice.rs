@@ -4,7 +4,7 @@ use std::{fs, io};
 
 use rustix::thread::{CpuSet, sched_getaffinity};
 
-use super::{LEAST_SEND_DEPTH, RECEIVE_SLOTS, unusable};
+use super::{MIN_SEND_DEPTH, RECEIVE_SLOTS, unusable};
 use crate::Options;
 use crate::address::Gid;
 use crate::partition::PartitionKey;
@@ -60,7 +60,7 @@ fn examine(card: &Card, number: u8, options: &Options) -> Result<Choice, String>
     })?;
     let [sends, receives, completions] = card.depths();
     let fewest = u32::from(RECEIVE_SLOTS[RECEIVE_SLOTS.len() - 1]);
-    if sends < LEAST_SEND_DEPTH || receives < fewest || completions < 4 * fewest {
+    if sends < MIN_SEND_DEPTH || receives < fewest || completions < 4 * fewest {
         return Err(format!(
             "{} has no shared receive queue, or its queues are too short; use another card",
             card.name

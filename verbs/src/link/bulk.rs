@@ -1,18 +1,18 @@
 //! Users' buffers that are lent for bulk moves: the receiver's card reads the sender's.
 //!
 //! An ordinary buffer is registered for one move, [part by part](crate::parts). A
-//! [`Registered`](crate::Registered) one keeps a registration that no peer can use, and each offer binds a
+//! [`Registered`](crate::Registered) one keeps a registration that no peer can use, and each registration binds a
 //! window to it; the reader revokes that when it is done.
 
-mod fetches;
-mod offers;
+mod gets;
+mod registrations;
 
 use std::sync::Arc;
 
 use dunlin_core::transport::Region;
 
-pub(super) use self::fetches::Fetches;
-pub(super) use self::offers::Offers;
+pub(super) use self::gets::Gets;
+pub(super) use self::registrations::Registrations;
 
 use crate::device::Setup;
 use crate::memory::kept;

@@ -19,7 +19,7 @@ pub(crate) struct Outbox {
     room: u32,
     /// With less room every request is signalled, so idle links never hold more than the rest.
     scarce: u32,
-    scratch: [u8; QueuePair::MOST_INLINE],
+    scratch: [u8; QueuePair::MAX_INLINE],
 }
 
 impl Outbox {
@@ -30,7 +30,7 @@ impl Outbox {
             holders: vec![None; usize::from(slots) + 1],
             room: requests,
             scarce: requests / 2,
-            scratch: [0; QueuePair::MOST_INLINE],
+            scratch: [0; QueuePair::MAX_INLINE],
         })
     }
 

@@ -61,7 +61,7 @@ pub(crate) struct QueuePair {
 }
 
 impl QueuePair {
-    pub const MOST_INLINE: usize = INLINE_LENS[0] as usize;
+    pub const MAX_INLINE: usize = INLINE_LENS[0] as usize;
 
     pub fn new(domain: &Domain, inbox: &Inbox, route: Route, depth: u32) -> io::Result<Self> {
         let create = |inline_len: u32| {

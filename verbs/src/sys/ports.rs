@@ -98,11 +98,11 @@ impl Card {
         let mut limits = ffi::ibv_device_attr::default();
         // SAFETY: the context is open, and only `limits` is written.
         checked(unsafe { ffi::ibv_query_device(context.raw(), &mut limits) })?;
-        let is_offered =
+        let is_registered =
             limits.device_cap_flags & ffi::IBV_DEVICE_MEM_WINDOW_TYPE_2B != 0 && limits.max_mw > 0;
         let binds_safely =
             || fs::read_to_string("/proc/self/maps").is_ok_and(|maps| mlx5_binds_safely(&maps));
-        let has_windows = is_offered && (!MELLANOX.contains(&limits.vendor_id) || binds_safely());
+        let has_windows = is_registered && (!MELLANOX.contains(&limits.vendor_id) || binds_safely());
         Ok(Self { name, context, limits, has_windows })
     }
 

@@ -4,7 +4,7 @@ mod endings;
 
 use std::mem;
 
-use dunlin_core::transport::{Loss, Peer, Region, Sent, Ticket, Transfer, Transport};
+use dunlin_core::transport::{Loss, Peer, Region, RemoteKey, Sent, Transfer, Transport};
 
 use self::endings::Drain;
 use crate::address::{Address, Greeting};
@@ -176,26 +176,30 @@ impl Links {
         )
     }
 
-    pub fn offer(&mut self, index: u32, source: Region) -> Option<Ticket> {
+    pub fn register(&mut self, index: u32, source: Region) -> Option<RemoteKey> {
         let mut is_short = false;
-        let ticket =
-            entry(&mut self.entries, index).link.offer(&mut self.outbox, &self.setup, source, &mut is_short);
+        let remote_key = entry(&mut self.entries, index).link.register(
+            &mut self.outbox,
+            &self.setup,
+            source,
+            &mut is_short,
+        );
         self.note_shortage(is_short, source);
         if self.at(index).link.is_busy() {
             self.list(index);
         }
-        ticket
+        remote_key
     }
 
-    pub fn fetch(
+    pub fn get(
         &mut self,
         index: u32,
-        wanted: (Ticket, Region, Transfer),
+        wanted: (RemoteKey, Region, Transfer),
         channel: &mut impl Transport,
     ) -> bool {
         let mut is_short = false;
         let taken =
-            entry(&mut self.entries, index).link.fetch(&mut self.outbox, &self.setup, wanted, &mut is_short);
+            entry(&mut self.entries, index).link.get(&mut self.outbox, &self.setup, wanted, &mut is_short);
         self.note_shortage(is_short, wanted.1);
         let taken = taken.inspect_err(|error| self.fail(index, error)).unwrap_or(false);
         if taken {

@@ -64,8 +64,8 @@ fn a_frame_room_and_a_death_each_end_a_sleep() {
 fn guests_that_die_or_are_removed_leave_no_buffer_behind() {
     let alone = |job| Rank::new(Verbs::new(device(|_| ()), channels(job, 1).remove(0)));
     let meet = |rank: &mut Rank, job, other: &Rank| {
-        let card = other.transport.channel().card().clone();
-        rank.transport.channel_mut().add_peer(Peer(1), Identity { job, rank: 0 }, card, 1).unwrap();
+        let address = other.transport.channel().address().clone();
+        rank.transport.channel_mut().add_peer(Peer(1), Identity { job, rank: 0 }, address, 1).unwrap();
         rank.transport.forget(Peer(1));
     };
     let (mut host, mut floods) = (alone(1), Vec::new());

@@ -2,7 +2,7 @@
 
 use std::sync::mpsc::{Receiver, channel};
 
-use dunlin_core::transport::{Loss, Peer, Region, RemoteMemory, Sent, Sink, Ticket, Transfer, Transport};
+use dunlin_core::transport::{Loss, Peer, Region, RemoteKey, RemoteMemory, Sent, Sink, Transfer, Transport};
 use dunlin_uring_tcp::Tcp;
 use dunlin_verbs::{Device, Options, Partition, Plain, Verbs};
 
@@ -37,13 +37,13 @@ impl Transport for Altering {
 
 // SAFETY: it takes no region.
 unsafe impl RemoteMemory for Altering {
-    fn offer(&mut self, _: Peer, _: Region) -> Option<Ticket> {
+    fn register(&mut self, _: Peer, _: Region) -> Option<RemoteKey> {
         None
     }
 
-    fn withdraw(&mut self, _: Peer, _: Ticket) {}
+    fn deregister(&mut self, _: Peer, _: RemoteKey) {}
 
-    fn fetch(&mut self, _: Peer, _: Ticket, _: Region, _: Transfer) -> bool {
+    fn get(&mut self, _: Peer, _: RemoteKey, _: Region, _: Transfer) -> bool {
         false
     }
 }

@@ -12,11 +12,11 @@ pub fn channels(job: u128, ranks: usize) -> Vec<Tcp> {
     let mut options = dunlin_uring_tcp::Options::default();
     options.loopback_only = true;
     let listening = Vec::from_iter((0..ranks).map(|_| Tcp::listen(&options).unwrap()));
-    let cards = Vec::from_iter(listening.iter().map(|one| one.card().clone()));
+    let addresses = Vec::from_iter(listening.iter().map(|one| one.address().clone()));
     let join = |(rank, one): (u32, dunlin_uring_tcp::Listening)| {
-        let (cards, identity) = (cards.clone(), Identity { job, rank });
+        let (addresses, identity) = (addresses.clone(), Identity { job, rank });
         let membership = Membership { identity, size: ranks as u32 };
-        one.join(membership, move |rank: u32| Ok(cards[rank as usize].clone()))
+        one.join(membership, move |rank: u32| Ok(addresses[rank as usize].clone()))
     };
     (0..).zip(listening).map(join).collect()
 }

@@ -5,7 +5,7 @@ use crate::comm::{Comm, CommId};
 use crate::datatype::{Buffer, BufferMut};
 use crate::engine::send::eager_cost;
 use crate::engine::{Engine, State};
-use crate::matching::{Key, Lane};
+use crate::matching::{ContextKind, Key};
 use crate::memory::Id;
 use crate::transport::{Peer, Transport};
 use crate::wire::Envelope;
@@ -14,7 +14,7 @@ use crate::{Rank, SMALL_CODE};
 /// A turn on a shared core takes about as long as twice this many looks, and a poll as long as a few.
 const LOOKS_PER_RANK: u32 = 32;
 const LOOKS_PER_POLL: u32 = 4;
-const MOST_LOOKS: u32 = 1024;
+const MAX_LOOKS: u32 = 1024;
 
 /// How far a shortcut came. Each kind of step comes in the schedule's order, so counts are enough.
 #[derive(Clone, Copy, Default)]
@@ -48,8 +48,8 @@ pub(crate) struct DirectSteps<'e, 'm, T> {
     envelope: Envelope,
     pub done: HeadStart,
     /// How many times a receive looks before it gives way: now, and once it has done so.
-    patience: u32,
-    later_patience: u32,
+    spin_count: u32,
+    later_spin_count: u32,
 }
 
 impl<T: Transport> Engine<'_, T> {
@@ -67,12 +67,15 @@ impl<T: Transport> Engine<'_, T> {
             return false;
         }
         let team = Sides::of(found, &state.job).local.with_members(0, found.size, found.rank.0);
-        let key =
-            Key { context: found.context(Lane::Collective), source: found.rank, tag: found.coming_tag() };
-        let envelope = Envelope { key, claim: message_bytes };
-        let (done, patience) = (HeadStart::default(), state.patience);
+        let key = Key {
+            context: found.context(ContextKind::Collective),
+            source: found.rank,
+            tag: found.coming_tag(),
+        };
+        let envelope = Envelope { key, total_bytes: message_bytes };
+        let (done, spin_count) = (HeadStart::default(), state.spin_count);
         let mut steps =
-            DirectSteps { state, transport, comm: comm.0, envelope, done, patience, later_patience: 0 };
+            DirectSteps { state, transport, comm: comm.0, envelope, done, spin_count, later_spin_count: 0 };
         let is_over = walk(&mut steps, team).is_some();
         if is_over {
             steps.state.comms[comm.0].next_tag(false);
@@ -119,14 +122,14 @@ impl<T: Transport> DirectSteps<'_, '_, T> {
         if has_come { Some(()) } else { self.await_message(from, into) }
     }
 
-    /// The first half of a receive: gives `consume` the data, if it comes within the engine's patience and
+    /// The first half of a receive: gives `consume` the data, if it comes within the engine's spin count and
     /// has not been stored.
     #[cfg_attr(unix, inline(always))]
     pub fn look(&mut self, from: u32, consume: impl Fn(&[u8])) -> bool {
         let (peer, expected) = (self.peer(from), self.expected_from(from));
         let may_be_stored = !self.state.unexpected.is_empty();
-        let patience = if may_be_stored { 0 } else { self.patience };
-        let has_come = self.state.watch(self.transport, (peer, patience), is(expected), consume).is_some();
+        let spin_count = if may_be_stored { 0 } else { self.spin_count };
+        let has_come = self.state.watch(self.transport, (peer, spin_count), is(expected), consume).is_some();
         self.done.receives += u32::from(has_come);
         has_come
     }
@@ -135,9 +138,9 @@ impl<T: Transport> DirectSteps<'_, '_, T> {
     #[cfg_attr(unix, inline(always))]
     pub fn await_message(&mut self, from: u32, into: BufferMut) -> Option<()> {
         let (peer, expected) = (self.peer(from), self.expected_from(from));
-        let patience = (self.patience, self.later_patience);
-        if self.state.await_step(self.transport, (peer, expected), into, patience)? {
-            self.patience = self.later_patience;
+        let spin_count = (self.spin_count, self.later_spin_count);
+        if self.state.await_step(self.transport, (peer, expected), into, spin_count)? {
+            self.spin_count = self.later_spin_count;
         }
         self.done.receives += 1;
         Some(())
@@ -146,8 +149,8 @@ impl<T: Transport> DirectSteps<'_, '_, T> {
     /// Says that the next receives hold up so many ranks. Once this rank has given way, those on its own core
     /// have had their turn, and the others are about to. To give way again would cost a whole round.
     pub fn gather_from(&mut self, ranks: u32) {
-        self.later_patience = (ranks * LOOKS_PER_RANK).min(MOST_LOOKS);
-        self.patience = self.state.patience;
+        self.later_spin_count = (ranks * LOOKS_PER_RANK).min(MAX_LOOKS);
+        self.spin_count = self.state.spin_count;
     }
 
     /// Receives from all of several ranks, or from none.
@@ -158,8 +161,8 @@ impl<T: Transport> DirectSteps<'_, '_, T> {
             let expected = self.expected_from(from);
             while !self.state.has_stored(expected, into)? {
                 if polls == 0 {
-                    self.state.give_way?(turn).then_some(())?;
-                    (turn, polls) = (turn + 1, 1 + self.later_patience / LOOKS_PER_POLL);
+                    self.state.yield_hook?(turn).then_some(())?;
+                    (turn, polls) = (turn + 1, 1 + self.later_spin_count / LOOKS_PER_POLL);
                 }
                 if !self.state.poll_unasked(self.transport) {
                     core::hint::spin_loop();
@@ -185,7 +188,7 @@ impl<T: Transport> DirectSteps<'_, '_, T> {
 #[cfg_attr(unix, inline(always))]
 fn is(expected: Envelope) -> impl Fn(Envelope, u64) -> bool {
     #[cfg_attr(unix, inline(always))]
-    move |envelope, len| envelope == expected && len == expected.claim
+    move |envelope, len| envelope == expected && len == expected.total_bytes
 }
 
 impl State<'_> {
@@ -214,12 +217,12 @@ impl State<'_> {
         transport: &mut impl Transport,
         (peer, expected): (Peer, Envelope),
         into: BufferMut,
-        (patience, later_patience): (u32, u32),
+        (spin_count, later_spin_count): (u32, u32),
     ) -> Option<bool> {
         // A longer message has to be granted, which only a schedule does.
         eager_cost(transport, peer, into.as_buffer())?;
         let is_stored = |state: &mut Self| state.receive_stored((expected.key, into), is(expected)).is_some();
-        let (mut turn, mut patience) = (0, patience);
+        let (mut turn, mut spin_count) = (0, spin_count);
         if !self.unexpected.is_empty() && is_stored(self) {
             return Some(false);
         }
@@ -227,15 +230,15 @@ impl State<'_> {
         let mut must_look = !self.unexpected.is_empty();
         loop {
             let consume = |data: &[u8]| into.unpack(0, data);
-            if must_look && self.watch(transport, (peer, patience), is(expected), consume).is_some() {
+            if must_look && self.watch(transport, (peer, spin_count), is(expected), consume).is_some() {
                 return Some(turn > 0);
             }
             // A poll stores what other ranks have sent, which costs a copy, so it comes last.
             if turn > 0 && self.poll_unasked(transport) && is_stored(self) {
                 return Some(true);
             }
-            self.give_way?(turn).then_some(())?;
-            (turn, patience, must_look) = (turn + 1, later_patience, true);
+            self.yield_hook?(turn).then_some(())?;
+            (turn, spin_count, must_look) = (turn + 1, later_spin_count, true);
         }
     }
 }

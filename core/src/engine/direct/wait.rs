@@ -2,7 +2,7 @@
 
 use crate::engine::request::Owner;
 use crate::engine::store::cost;
-use crate::engine::task::MOST_AWAITED_BYTES;
+use crate::engine::task::MAX_AWAITED_BYTES;
 use crate::engine::{Engine, Operation, Request, RequestId, State};
 use crate::memory::{Id, List};
 use crate::transport::{Flow, Transport};
@@ -12,13 +12,13 @@ use crate::{Rank, SMALL_CODE, Status};
 /// A halo exchange has about so many, and wants each at once.
 const RECEIVES_WITHOUT_PAUSE: u32 = 4;
 const PAUSES_PER_RECEIVE: u32 = 4;
-const MOST_PAUSES: u32 = 28;
+const MAX_PAUSES: u32 = 28;
 
 impl<T: Transport> Engine<'_, T> {
     /// Ends requests one after the other, for a caller that would block on them all. It gives each one's
     /// status to `ended`, which names the next. It stops at the first that [`try_finish`](Self::try_finish)
     /// declines, unless that is the oldest pending receive, and its message is the next to come from its
-    /// source within the engine's [patience](Self::set_patience).
+    /// source within the engine's [spin count](Self::set_spin_count).
     #[cfg_attr(unix, inline(always))]
     pub fn try_wait(&mut self, first: RequestId, mut ended: impl FnMut(Status) -> Option<RequestId>) {
         let mut next = Some(first).filter(|_| !SMALL_CODE);
@@ -46,17 +46,17 @@ impl State<'_> {
     ) -> Option<RequestId> {
         let Request { peer, comm, key, ref operation, .. } = self.requests[first];
         let may_come_whole =
-            matches!(operation, Operation::Receive { into, .. } if into.len() <= MOST_AWAITED_BYTES);
-        if key.source == Rank::ANY || !may_come_whole || self.has_chores {
+            matches!(operation, Operation::Receive { into, .. } if into.len() <= MAX_AWAITED_BYTES);
+        if key.source == Rank::ANY || !may_come_whole || self.has_deferred {
             return None;
         }
-        let Self { requests, peers, budget, patience, .. } = self;
-        let (requests, allowance) = (&mut requests.entries(), &mut peers.recent(peer)?.allowance);
-        let ample = allowance.ample();
+        let Self { requests, peers, budget, spin_count, .. } = self;
+        let (requests, receive_credit) = (&mut requests.entries(), &mut peers.recent(peer)?.receive_credit);
+        let ample = receive_credit.ample();
         let (mut oldest, mut wanted, mut count, mut credit) = (Some(first), None, 0, ample);
         transport.receive_direct(
             peer,
-            *patience,
+            *spin_count,
             #[cfg_attr(unix, inline(always))]
             |frame| {
                 let id = oldest?;
@@ -80,11 +80,11 @@ impl State<'_> {
             },
         );
         if let Some(comm) = comm.filter(|_| count > 0) {
-            allowance.spend(ample - credit);
+            receive_credit.spend(ample - credit);
             budget.put_back(ample - credit);
             self.posted.cut_before(requests, oldest, count);
             self.spare_requests += count;
-            self.comms[comm].holders -= count - 1;
+            self.comms[comm].ref_count -= count - 1;
             self.release_comm(comm);
             if oldest.is_some_and(|next| wanted == Some(RequestId(next)) && self.requests[next].peer == peer)
             {
@@ -98,7 +98,7 @@ impl State<'_> {
     /// that the sender writes next would cost the sender a trip between their caches for every message.
     fn let_sender_ahead(&self) {
         let receives = self.posted.unindexed_len().saturating_sub(RECEIVES_WITHOUT_PAUSE);
-        let pauses = (PAUSES_PER_RECEIVE * receives.min(self.patience)).min(MOST_PAUSES);
+        let pauses = (PAUSES_PER_RECEIVE * receives.min(self.spin_count)).min(MAX_PAUSES);
         (0..pauses).for_each(|_| core::hint::spin_loop());
     }
 }

@@ -12,11 +12,11 @@ use rustix::io::Errno;
 use rustix::net::{SendFlags, send};
 
 use super::{CLAIM, is_ready};
-use crate::guests::Vigil;
-use crate::join::random;
+use crate::bootstrap::random;
+use crate::external_peers::Vigil;
 use crate::ports::line::{Line, Wait, read_some, timed_out};
 use crate::ports::name::{PortName, host_key};
-use crate::ports::waiting::Manner;
+use crate::ports::waiting::WaitMode;
 use crate::ports::{Deadline, PortError, handover};
 
 /// The port's kernel answers even while its process computes. This allows for two lost packets.
@@ -25,7 +25,7 @@ const TIME_TO_REACH: Duration = Duration::from_secs(4);
 const RETRY_INTERVAL: Duration = Duration::from_millis(20);
 
 /// A port that is full hangs up on callers that are slow in their handshake.
-const MOST_CALLS: u32 = 5;
+const MAX_CALLS: u32 = 5;
 
 struct Attempt {
     address: String,
@@ -62,12 +62,12 @@ impl Attempt {
 /// Starts a call to each of the port's addresses. On its own host that is a Unix socket, whose name is
 /// never used again.
 async fn dial(
-    manner: Manner<'_>,
+    mode: WaitMode<'_>,
     name: &PortName,
     deadline: &mut Deadline,
 ) -> Result<Vec<(String, io::Result<OwnedFd>)>, PortError> {
     if name.host != host_key() {
-        let calls = dunlin_uring_tcp::plain::call(&name.addresses, &manner.mpi.policy().tcp);
+        let calls = dunlin_uring_tcp::plain::call(&name.sockets, &mode.mpi.policy().tcp);
         let calls = calls.map_err(PortError::cannot("call the port"))?.into_iter();
         return Ok(calls.map(|(address, socket)| (address.to_string(), socket.map(OwnedFd::from))).collect());
     }
@@ -82,23 +82,23 @@ async fn dial(
         if deadline.has_passed() {
             return Err(timed_out());
         }
-        manner.pause(Some(Instant::now() + RETRY_INTERVAL), |_| Ok(())).await?;
+        mode.pause(Some(Instant::now() + RETRY_INTERVAL), |_| Ok(())).await?;
     }
 }
 
 /// A line to the port with this name. The port may still have others to serve first.
 pub(in crate::ports) async fn call<'m>(
-    manner: Manner<'m>,
+    mode: WaitMode<'m>,
     name: &str,
     timeout: Option<Duration>,
 ) -> Result<Line<'m>, PortError> {
     let name = PortName::parse(name)?;
-    let deadline = Deadline::after(timeout.or(Some(manner.mpi.policy().connect_timeout)));
-    call_with(manner, &name, &name.handshake_secret(), deadline).await
+    let deadline = Deadline::after(timeout.or(Some(mode.mpi.policy().connect_timeout)));
+    call_with(mode, &name, &name.handshake_secret(), deadline).await
 }
 
 pub(in crate::ports) async fn call_with<'m>(
-    manner: Manner<'m>,
+    mode: WaitMode<'m>,
     name: &PortName,
     secret: &Secret,
     mut deadline: Deadline,
@@ -107,22 +107,22 @@ pub(in crate::ports) async fn call_with<'m>(
     loop {
         let mut was_hung_up_on = false;
         calls += 1;
-        match call_once(manner, name, secret, &mut deadline, &mut was_hung_up_on).await {
-            Err(PortError::BadPort(_)) if was_hung_up_on && calls < MOST_CALLS => {}
+        match call_once(mode, name, secret, &mut deadline, &mut was_hung_up_on).await {
+            Err(PortError::BadPort(_)) if was_hung_up_on && calls < MAX_CALLS => {}
             line => return line,
         }
     }
 }
 
 async fn call_once<'m>(
-    manner: Manner<'m>,
+    mode: WaitMode<'m>,
     name: &PortName,
     secret: &Secret,
     deadline: &mut Deadline,
     was_hung_up_on: &mut bool,
 ) -> Result<Line<'m>, PortError> {
     let (mut attempts, mut failures) = (Vec::new(), Vec::new());
-    for (address, socket) in dial(manner, name, deadline).await? {
+    for (address, socket) in dial(mode, name, deadline).await? {
         match socket.and_then(|socket| Ok((socket, random().map_err(io::Error::other)?))) {
             Ok((socket, nonce)) => {
                 let handshake = Caller::new(secret, CLAIM, nonce);
@@ -142,7 +142,7 @@ async fn call_once<'m>(
             match committed {
                 Ok(None) => {}
                 Ok(Some(_)) => {
-                    return Line::new(attempts.swap_remove(index).socket, Wait::InQueue(*deadline), manner);
+                    return Line::new(attempts.swap_remove(index).socket, Wait::InQueue(*deadline), mode);
                 }
                 Err(error) => {
                     *was_hung_up_on |= matches!(error.kind(), UnexpectedEof | ConnectionReset | BrokenPipe);
@@ -163,6 +163,6 @@ async fn call_once<'m>(
                 vigil.watch(attempt.socket.as_fd(), events)
             })
         };
-        manner.pause(Some(deadline.next_look()), watch).await?;
+        mode.pause(Some(deadline.next_look()), watch).await?;
     }
 }

@@ -35,7 +35,7 @@ impl Links {
         self.abandon(peer);
         // Nothing holds the peer's loss back from now on, so the card must let go of its targets at once.
         if let Way::Link(index) = *self.way(peer)
-            && self.at(index).link.is_fetching()
+            && self.at(index).link.is_getting()
         {
             self.draining.retain(|&other| other != index);
             self.remove(index);

@@ -26,12 +26,12 @@ struct Head {
 }
 
 #[derive(Clone)]
-pub struct Board {
+pub struct SharedKvs {
     map: Arc<MmapRaw>,
     size: u32,
 }
 
-impl Board {
+impl SharedKvs {
     pub fn new(size: u32) -> io::Result<Self> {
         let file = memfd_create(c"dunlin-start", MemfdFlags::CLOEXEC)?;
         ftruncate(&file, (size_of::<Head>() + size as usize * BYTES_PER_RANK) as u64)?;
@@ -49,8 +49,8 @@ impl Board {
         self.parts().0
     }
 
-    pub fn seat(&self, rank: u32) -> Seat {
-        Seat { board: self.clone(), rank, barriers_entered: 0 }
+    pub fn member(&self, rank: u32) -> Member {
+        Member { shared_kvs: self.clone(), rank, barriers_entered: 0 }
     }
 
     /// Fails the barriers that a rank which has ended, or never began, was still to come to.
@@ -71,23 +71,23 @@ impl Board {
     }
 }
 
-pub struct Seat {
-    board: Board,
+pub struct Member {
+    shared_kvs: SharedKvs,
     rank: u32,
     barriers_entered: u32,
 }
 
-impl Rendezvous for Seat {
+impl Rendezvous for Member {
     fn rank(&self) -> Rank {
         Rank(self.rank)
     }
 
     fn size(&self) -> u32 {
-        self.board.size
+        self.shared_kvs.size
     }
 
     fn put(&mut self, key: &str, value: &str) -> io::Result<()> {
-        let ((head, text), line) = (self.board.parts(), format!("{key} {value}\n"));
+        let ((head, text), line) = (self.shared_kvs.parts(), format!("{key} {value}\n"));
         let start = head.len.fetch_add(line.len() as u32, Relaxed) as usize;
         let room = text.get(start..start + line.len()).ok_or(io::ErrorKind::OutOfMemory)?;
         room.iter().zip(line.bytes()).for_each(|(slot, byte)| slot.store(byte, Relaxed));
@@ -95,10 +95,10 @@ impl Rendezvous for Seat {
     }
 
     fn get(&mut self, key: &str) -> io::Result<Option<String>> {
-        if key == crate::join::MAPPING_KEY {
+        if key == crate::bootstrap::MAPPING_KEY {
             return Ok(Some("(vector,(0,1,1))".into()));
         }
-        let (head, text) = self.board.parts();
+        let (head, text) = self.shared_kvs.parts();
         let text: Vec<_> =
             text.iter().take(head.len.load(Relaxed) as usize).map(|it| it.load(Relaxed)).collect();
         let value_of = |line: &str| Some(line.strip_prefix(key)?.strip_prefix(' ')?.to_owned());
@@ -106,11 +106,11 @@ impl Rendezvous for Seat {
     }
 
     fn barrier(&mut self, number: u32, wait: bool) -> io::Result<bool> {
-        let (arrivals, all) = (&self.board.head().arrivals, (number + 1) * self.board.size);
+        let (arrivals, all) = (&self.shared_kvs.head().arrivals, (number + 1) * self.shared_kvs.size);
         if self.barriers_entered == number {
             self.barriers_entered += 1;
             if (arrivals.fetch_add(1, AcqRel) + 1) & !SHORT_OF_A_RANK == all {
-                self.board.wake_all();
+                self.shared_kvs.wake_all();
             }
         }
         loop {
@@ -126,6 +126,6 @@ impl Rendezvous for Seat {
 
     fn abort(&mut self, _: i32, is_explained: bool) {
         let abort = (self.rank + 1) << 1 | u32::from(is_explained);
-        let _ = self.board.head().abort.compare_exchange(0, abort, Relaxed, Relaxed);
+        let _ = self.shared_kvs.head().abort.compare_exchange(0, abort, Relaxed, Relaxed);
     }
 }

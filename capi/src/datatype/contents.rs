@@ -12,15 +12,15 @@ const LONGEST_CHAIN: usize = 4 * Layout::MAX_DEPTH;
 
 /// A datatype apart from its handles.
 pub struct Description {
-    /// Borrows from `recipe`.
+    /// Borrows from `contents`.
     layout: Layout<'static>,
     pub kind: Option<Kind>,
-    recipe: Recipe,
+    contents: TypeContents,
 }
 
 /// The arguments of a constructor, sorted by their C type, and the memory that its layout borrows.
 #[derive(Default)]
-pub struct Recipe {
+pub struct TypeContents {
     combiner: c_int,
     integers: Vec<c_int>,
     addresses: Vec<MPI_Aint>,
@@ -38,14 +38,14 @@ enum Ingredient {
 
 /// A number among a constructor's arguments. Its C type decides which array reports it.
 pub trait Argument: Count {
-    fn list(recipe: &mut Recipe) -> &mut Vec<Self>;
+    fn list(contents: &mut TypeContents) -> &mut Vec<Self>;
 }
 
 macro_rules! arguments {
     ($($type:ty: $list:ident),*) => {$(
         impl Argument for $type {
-            fn list(recipe: &mut Recipe) -> &mut Vec<Self> {
-                &mut recipe.$list
+            fn list(contents: &mut TypeContents) -> &mut Vec<Self> {
+                &mut contents.$list
             }
         }
     )*};
@@ -72,16 +72,16 @@ impl Description {
     /// Whether the standard counts it as predefined, though it has no name.
     pub fn is_permanent(&self) -> bool {
         matches!(
-            self.recipe.combiner,
+            self.contents.combiner,
             MPI_COMBINER_F90_INTEGER | MPI_COMBINER_F90_REAL | MPI_COMBINER_F90_COMPLEX
         )
     }
 }
 
-/// What [`Recipe::build`] makes of an old datatype's layout.
+/// What [`TypeContents::build`] makes of an old datatype's layout.
 pub type Built<'a> = std::result::Result<Layout<'a>, LayoutError>;
 
-impl Recipe {
+impl TypeContents {
     pub fn new(combiner: c_int) -> Self {
         Self { combiner, ..Self::default() }
     }
@@ -92,14 +92,14 @@ impl Recipe {
         self
     }
 
-    /// Records an old datatype. The layout lives as long as the recipe, so it must not leave this module.
+    /// Records an old datatype. The layout lives as long as the contents, so it must not leave this module.
     fn keep(&mut self, old: MPI_Datatype) -> Result<&'static Layout<'static>> {
         if let Some(predefined) = predefined::find(old) {
             self.datatypes.push(Ingredient::Permanent(old));
             return Ok(&predefined.layout);
         }
         let old_description = derived::find(old)?.description.clone();
-        self.chain = self.chain.max(old_description.recipe.chain + 1);
+        self.chain = self.chain.max(old_description.contents.chain + 1);
         ensure!(
             self.chain < LONGEST_CHAIN,
             MPI_ERR_TYPE,
@@ -116,9 +116,9 @@ impl Recipe {
         Ok(layout)
     }
 
-    /// A datatype that reduces as `kind`, and has a `layout` that borrows only from statics or the recipe.
+    /// A datatype that reduces as `kind`, and has a `layout` that borrows only from statics or the contents.
     pub fn describe(self, layout: Layout<'static>, kind: Option<Kind>) -> Arc<Description> {
-        Arc::new(Description { layout, kind, recipe: self })
+        Arc::new(Description { layout, kind, contents: self })
     }
 
     /// A datatype that behaves just as `old` does.
@@ -184,18 +184,18 @@ impl Recipe {
     }
 }
 
-/// Reads a datatype's recipe. That of a named one is empty.
-fn with_recipe(datatype: MPI_Datatype, read: impl FnOnce(&Recipe) -> Result) -> Result {
+/// Reads a datatype's contents. That of a named one is empty.
+fn with_contents(datatype: MPI_Datatype, read: impl FnOnce(&TypeContents) -> Result) -> Result {
     match predefined::find(datatype) {
-        Some(_) => read(&Recipe::new(MPI_COMBINER_NAMED)),
-        None => read(&derived::find(datatype)?.description.recipe),
+        Some(_) => read(&TypeContents::new(MPI_COMBINER_NAMED)),
+        None => read(&derived::find(datatype)?.description.contents),
     }
 }
 
 fn refuse_large_counts(datatype: MPI_Datatype) -> Result {
-    with_recipe(datatype, |recipe| {
+    with_contents(datatype, |contents| {
         ensure!(
-            recipe.large_counts.is_empty(),
+            contents.large_counts.is_empty(),
             MPI_ERR_TYPE,
             "the datatype was made by a large-count call; use this call's _c form"
         );
@@ -231,12 +231,12 @@ pub fn get_envelope_c<C: Count>(
     datatypes: Out<C>,
     combiner: Out<c_int>,
 ) -> Result {
-    with_recipe(datatype, |recipe| {
-        integers.set_count(recipe.integers.len() as i64)?;
-        addresses.set_count(recipe.addresses.len() as i64)?;
-        large_counts.set_count(recipe.large_counts.len() as i64)?;
-        datatypes.set_count(recipe.datatypes.len() as i64)?;
-        combiner.set(recipe.combiner)
+    with_contents(datatype, |contents| {
+        integers.set_count(contents.integers.len() as i64)?;
+        addresses.set_count(contents.addresses.len() as i64)?;
+        large_counts.set_count(contents.large_counts.len() as i64)?;
+        datatypes.set_count(contents.datatypes.len() as i64)?;
+        combiner.set(contents.combiner)
     })
 }
 
@@ -286,23 +286,23 @@ pub unsafe fn get_contents_c(
     large_counts: Out<MPI_Count>,
     datatypes: Out<MPI_Datatype>,
 ) -> Result {
-    with_recipe(datatype, |recipe| {
+    with_contents(datatype, |contents| {
         ensure!(
-            recipe.combiner != MPI_COMBINER_NAMED,
+            contents.combiner != MPI_COMBINER_NAMED,
             MPI_ERR_TYPE,
             "a named datatype has no contents; check the combiner from MPI_Type_get_envelope first"
         );
         // SAFETY: the caller's promise.
         let datatypes = unsafe {
-            room(integers, max_integers, recipe.integers.len(), "integers")?
-                .copy_from_slice(&recipe.integers);
-            room(addresses, max_addresses, recipe.addresses.len(), "addresses")?
-                .copy_from_slice(&recipe.addresses);
-            room(large_counts, max_large_counts, recipe.large_counts.len(), "large_counts")?
-                .copy_from_slice(&recipe.large_counts);
-            room(datatypes, max_datatypes, recipe.datatypes.len(), "datatypes")?
+            room(integers, max_integers, contents.integers.len(), "integers")?
+                .copy_from_slice(&contents.integers);
+            room(addresses, max_addresses, contents.addresses.len(), "addresses")?
+                .copy_from_slice(&contents.addresses);
+            room(large_counts, max_large_counts, contents.large_counts.len(), "large_counts")?
+                .copy_from_slice(&contents.large_counts);
+            room(datatypes, max_datatypes, contents.datatypes.len(), "datatypes")?
         };
-        for (handle, ingredient) in datatypes.iter_mut().zip(&recipe.datatypes) {
+        for (handle, ingredient) in datatypes.iter_mut().zip(&contents.datatypes) {
             *handle = match ingredient {
                 Ingredient::Permanent(handle) => *handle,
                 Ingredient::Shared(description) => derived::insert(description.clone(), true)?,

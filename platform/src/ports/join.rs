@@ -11,23 +11,23 @@
 //!
 //! The second round is needed because either end can close a link by itself, at any time before.
 
-mod seat;
+mod member;
 
-use self::seat::Seat;
+use self::member::Member;
 use super::handover::Mailbox;
 use super::line::Line;
 use super::name::host_key;
 use super::record::{self, Contact, Offer, Reader};
-use super::waiting::Manner;
+use super::waiting::WaitMode;
 use super::{PortError, parting};
-use crate::join::SEGMENT;
+use crate::bootstrap::SEGMENT;
 use crate::transport::Peer;
 use crate::{Argument, Communicator, Error, Rank};
 
 /// Every record has room for this much of a failure's text.
-const LEAST_ROOM: usize = 200;
-/// Each hall costs two descriptors and a look in every poll. Beyond this many, TCP is used.
-const MOST_HALLS: u64 = 128;
+const MIN_ROOM: usize = 200;
+/// Each join segment costs two descriptors and a look in every poll. Beyond this many, TCP is used.
+const MAX_JOIN_SEGMENTS: u64 = 128;
 const DESCRIPTORS_PER_HALL: u64 = 6;
 
 /// Decides which group is the low one.
@@ -59,8 +59,8 @@ struct Both<T> {
     far: Vec<T>,
 }
 
-pub(super) struct Meeting<'a, 'm> {
-    manner: Manner<'m>,
+pub(super) struct Join<'a, 'm> {
+    mode: WaitMode<'m>,
     comm: &'a Communicator<'m>,
     root: Rank,
     role: Role,
@@ -70,19 +70,19 @@ pub(super) struct Meeting<'a, 'm> {
     is_last_round: bool,
 }
 
-impl<'a, 'm> Meeting<'a, 'm> {
+impl<'a, 'm> Join<'a, 'm> {
     pub fn new(
-        manner: Manner<'m>,
+        mode: WaitMode<'m>,
         comm: &'a Communicator<'m>,
         root: Rank,
         role: Role,
         purpose: Purpose,
     ) -> crate::Result<Self> {
-        expect_intra(manner, comm)?;
+        expect_intra(mode, comm)?;
         if root.0 >= comm.size() {
             return Err(Error::NoSuchRoot { root, size: comm.size() });
         }
-        Ok(Self { manner, comm, root, role, purpose, line: None, is_last_round: false })
+        Ok(Self { mode, comm, root, role, purpose, line: None, is_last_round: false })
     }
 
     /// Only the root awaits `line`, when all of its group have come.
@@ -90,8 +90,8 @@ impl<'a, 'm> Meeting<'a, 'm> {
         mut self,
         line: impl Future<Output = Result<Line<'m>, PortError>>,
     ) -> Result<Met<'m>, PortError> {
-        let manner = self.manner;
-        manner.mpi.lend(parting::tidy);
+        let mode = self.mode;
+        mode.mpi.lend(parting::tidy);
         let (contact, mailbox) = match self.introduce_self() {
             Ok((contact, mailbox)) => (Ok(contact.to_bytes()), mailbox),
             Err(failure) => (Err(failure), None),
@@ -109,47 +109,47 @@ impl<'a, 'm> Meeting<'a, 'm> {
             records.iter().map(|bytes| Contact::parse(bytes)).collect::<Result<_, _>>()
         };
         let contacts = Both { near: parse(contacts.near)?, far: parse(contacts.far)? };
-        check_terms(&contacts)?;
+        check_config(&contacts)?;
         let is_low = match self.role {
             Role::Equal => contacts.near[0].name < contacts.far[0].name,
             role => role == Role::Accepts,
         };
 
         let widest = contacts.near.len().max(contacts.far.len());
-        let mut seat = Seat::new(manner.mpi, self.comm, contacts, is_low, mailbox);
+        let mut member = Member::new(mode.mpi, self.comm, contacts, is_low, mailbox);
         let links = loop {
-            let claim = match &mut seat {
-                Ok(seat) => Ok(seat.claim(manner).await),
+            let claim = match &mut member {
+                Ok(member) => Ok(member.claim(mode).await),
                 Err(failure) => Err(failure.clone()),
             };
             let links = self.round(claim, widest.div_ceil(8)).await?;
             if !links.near.iter().chain(&links.far).any(Vec::is_empty) {
                 break links.far;
             }
-            seat.iter().for_each(Seat::release);
+            member.iter().for_each(Member::release);
         };
-        let mut seat = seat?;
-        let offer = seat.prepare(manner, &links).await;
+        let mut member = member?;
+        let offer = member.prepare(mode, &links).await;
         self.is_last_round = true;
-        seat.open(&self.round(offer, Offer::MAX_BYTES).await?.far)
+        member.open(&self.round(offer, Offer::MAX_BYTES).await?.far)
     }
 
     fn introduce_self(&self) -> Result<(Contact, Option<Mailbox>), PortError> {
-        let (mpi, policy) = (self.manner.mpi, self.manner.mpi.policy());
+        let (mpi, policy) = (self.mode.mpi, self.mode.mpi.policy());
         let name = mpi.lend(|engine| engine.peer_name(Peer(engine.world_rank().0)));
-        let halls = mpi.with_guests(|guests| guests.halls())?;
+        let join_segments = mpi.with_external_peers(|external_peers| external_peers.join_segments())?;
         let nonce = u64::from_le_bytes(super::draw()?);
         let descriptors = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
-        let has_room =
-            (halls as u64) < MOST_HALLS.min(descriptors.unwrap_or(u64::MAX) / DESCRIPTORS_PER_HALL);
+        let has_room = (join_segments as u64)
+            < MAX_JOIN_SEGMENTS.min(descriptors.unwrap_or(u64::MAX) / DESCRIPTORS_PER_HALL);
         let mailbox = (policy.shares_memory && has_room).then(|| Mailbox::open(nonce).ok()).flatten();
         let user = u64::from(rustix::process::geteuid().as_raw());
         let neighbourhood = if mailbox.is_some() { (host_key() ^ user << 1) | 1 } else { 0 };
-        let (process, terms) = (std::process::id(), [self.purpose as u32, SEGMENT as u32]);
-        Ok((Contact { name, process, terms, nonce, neighbourhood, host: host_key() }, mailbox))
+        let (process, config) = (std::process::id(), [self.purpose as u32, SEGMENT as u32]);
+        Ok((Contact { name, process, config, nonce, neighbourhood, host: host_key() }, mailbox))
     }
 
-    /// Each record's content has at most `room` bytes, or `LEAST_ROOM` if that is more.
+    /// Each record's content has at most `room` bytes, or `MIN_ROOM` if that is more.
     async fn round(
         &mut self,
         mine: Result<Vec<u8>, PortError>,
@@ -161,12 +161,12 @@ impl<'a, 'm> Meeting<'a, 'm> {
 
     /// The list of this group's records, on the root.
     async fn gather(&self, mine: Result<Vec<u8>, PortError>, room: usize) -> Result<Vec<u8>, PortError> {
-        let (room, mut padded) = (room.max(LEAST_ROOM), Vec::new());
+        let (room, mut padded) = (room.max(MIN_ROOM), Vec::new());
         let width = room + record::OVERHEAD;
         record::write(&mut padded, mine.as_deref(), room);
         padded.resize(width, 0);
         let all = (self.comm.rank() == self.root).then(|| vec![0u8; width * self.comm.size() as usize]);
-        let (_, all) = self.manner.finish(self.comm.gather(padded, all, self.root).start()).await?;
+        let (_, all) = self.mode.finish(self.comm.gather(padded, all, self.root).start()).await?;
         mine?;
         let mut list = Vec::new();
         for padded in all.unwrap_or_default().chunks(width) {
@@ -182,7 +182,7 @@ impl<'a, 'm> Meeting<'a, 'm> {
         if self.comm.rank() == self.root {
             record::write(&mut news, ours.as_deref(), usize::MAX);
             if let Some(line) = &mut self.line {
-                theirs = line.swap(self.manner, &news).await;
+                theirs = line.swap(self.mode, &news).await;
             }
             record::write(&mut news, theirs.as_deref(), usize::MAX);
         }
@@ -195,7 +195,7 @@ impl<'a, 'm> Meeting<'a, 'm> {
             // The far side goes on to another round, and such a line has no end to tell it otherwise.
             let mut failure = Vec::new();
             record::write(&mut failure, Err(&PortError::Engine(*error)), usize::MAX);
-            line.swap(self.manner, &failure).await?;
+            line.swap(self.mode, &failure).await?;
         }
         let news = news?;
         let mut news = Reader(&news);
@@ -208,25 +208,24 @@ impl<'a, 'm> Meeting<'a, 'm> {
     }
 
     async fn broadcast(&self, mut bytes: Vec<u8>) -> crate::Result<Vec<u8>> {
-        let len =
-            self.manner.finish(self.comm.broadcast(vec![bytes.len() as u64], self.root).start()).await?;
+        let len = self.mode.finish(self.comm.broadcast(vec![bytes.len() as u64], self.root).start()).await?;
         bytes.resize(len[0] as usize, 0);
-        self.manner.finish(self.comm.broadcast(bytes, self.root).start()).await
+        self.mode.finish(self.comm.broadcast(bytes, self.root).start()).await
     }
 }
 
-pub(super) fn expect_intra(manner: Manner, comm: &Communicator) -> crate::Result<()> {
-    comm.as_raw(manner.mpi);
+pub(super) fn expect_intra(mode: WaitMode, comm: &Communicator) -> crate::Result<()> {
+    comm.as_raw(mode.mpi);
     let rule = "the call does not take an intercommunicator";
     comm.remote_size()
         .map_or(Ok(()), |_| Err(Error::Invalid { argument: Argument::Communicator, value: None, rule }))
 }
 
-fn check_terms(contacts: &Both<Contact>) -> Result<(), PortError> {
-    let [purpose, segment] = contacts.near[0].terms;
-    let problem = if contacts.far.iter().any(|contact| contact.terms[0] != purpose) {
+fn check_config(contacts: &Both<Contact>) -> Result<(), PortError> {
+    let [purpose, segment] = contacts.near[0].config;
+    let problem = if contacts.far.iter().any(|contact| contact.config[0] != purpose) {
         "only one side is using a Lobby; a lobby's port must be entered with Lobby::enter, and no other"
-    } else if contacts.near.iter().chain(&contacts.far).any(|contact| contact.terms[1] != segment) {
+    } else if contacts.near.iter().chain(&contacts.far).any(|contact| contact.config[1] != segment) {
         "the jobs cut their collectives into different segments; use the same Dunlin on both sides"
     } else {
         return Ok(());

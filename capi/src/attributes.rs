@@ -8,10 +8,10 @@ use std::marker::PhantomData;
 use std::sync::Mutex;
 use std::{mem, ptr};
 
-/// A kind of handle whose objects have a [`Cache`]. The bodies in this module then serve its calls.
+/// A kind of handle whose objects have a [`Attributes`]. The bodies in this module then serve its calls.
 pub trait Caching: Handle {
     /// Runs `action` on the object's cache, with no lock held.
-    fn with_cache<R>(self, action: impl FnOnce(&Cache<Self>) -> Result<R>) -> Result<R>;
+    fn with_cache<R>(self, action: impl FnOnce(&Attributes<Self>) -> Result<R>) -> Result<R>;
 
     /// For a predefined key, the attribute if it is set. `None` for any other key.
     fn predefined(self, _keyval: c_int) -> Option<Option<*mut c_void>> {
@@ -147,13 +147,13 @@ struct Attribute<H> {
 }
 
 /// An object's attributes and name. Call [`clear`](Self::clear) when the program frees the object.
-pub struct Cache<H> {
+pub struct Attributes<H> {
     /// In the order in which they were set.
     attributes: Mutex<Vec<Attribute<H>>>,
     name: Mutex<Option<Box<[u8]>>>,
 }
 
-impl<H: Handle> Cache<H> {
+impl<H: Handle> Attributes<H> {
     /// Until it is given a name, a predefined object has its handle's and any other has an empty one.
     pub const fn new() -> Self {
         Self { attributes: Mutex::new(Vec::new()), name: Mutex::new(None) }
@@ -260,7 +260,8 @@ pub fn free_keyval<H: Handle>(keyval: Out<c_int>) -> Result {
 }
 
 pub fn set_attr<H: Caching>(owner: H, keyval: c_int, value: *mut c_void) -> Result {
-    owner.with_cache(|cache| cache.set(owner, KeyOf::new(KEYS.get(Keyval(keyval))?)?, Opaque(value)))
+    owner
+        .with_cache(|attributes| attributes.set(owner, KeyOf::new(KEYS.get(Keyval(keyval))?)?, Opaque(value)))
 }
 
 /// # Safety
@@ -268,9 +269,9 @@ pub fn set_attr<H: Caching>(owner: H, keyval: c_int, value: *mut c_void) -> Resu
 pub unsafe fn get_attr<H: Caching>(owner: H, keyval: c_int, value: *mut c_void, flag: Out<c_int>) -> Result {
     // SAFETY: the caller's promise.
     let value = unsafe { Out::new(value.cast::<*mut c_void>(), &"attribute_val") }.checked()?;
-    let found = owner.with_cache(|cache| match owner.predefined(keyval) {
+    let found = owner.with_cache(|attributes| match owner.predefined(keyval) {
         Some(found) => Ok(found),
-        None => Ok(cache.get(&KeyOf::even_if_freed(keyval)?).map(|found| found.0)),
+        None => Ok(attributes.get(&KeyOf::even_if_freed(keyval)?).map(|found| found.0)),
     })?;
     if let Some(found) = found {
         value.set(found);
@@ -279,25 +280,25 @@ pub unsafe fn get_attr<H: Caching>(owner: H, keyval: c_int, value: *mut c_void, 
 }
 
 pub fn delete_attr<H: Caching>(owner: H, keyval: c_int) -> Result {
-    owner.with_cache(|cache| {
+    owner.with_cache(|attributes| {
         KeyOf::<H>::even_if_freed(keyval)?;
-        cache.delete_last(owner, |other| other == keyval).map(drop)
+        attributes.delete_last(owner, |other| other == keyval).map(drop)
     })
 }
 
 /// Cuts a long name short and drops trailing spaces, as the standard says.
 pub fn set_name<H: Caching>(owner: H, name: In<c_char>) -> Result {
-    owner.with_cache(|cache| {
+    owner.with_cache(|attributes| {
         let name = name.bytes()?;
         let name = &name[..name.len().min(MPI_MAX_OBJECT_NAME as usize - 1)];
         let length = name.iter().rposition(|&byte| byte != b' ').map_or(0, |last| last + 1);
-        *lock(&cache.name) = Some(name[..length].into());
+        *lock(&attributes.name) = Some(name[..length].into());
         Ok(())
     })
 }
 
 pub fn get_name<H: Caching>(owner: H, name: Out<c_char>, length: Out<c_int>) -> Result {
-    let given = if owner == H::NULL { None } else { owner.with_cache(|cache| Ok(cache.name()))? };
+    let given = if owner == H::NULL { None } else { owner.with_cache(|attributes| Ok(attributes.name()))? };
     let text = given.as_deref().unwrap_or(owner.name().unwrap_or_default().as_bytes());
     // SAFETY: the standard has the caller provide `MPI_MAX_OBJECT_NAME` bytes.
     length.set(unsafe { name.set_string(text, MPI_MAX_OBJECT_NAME) }?)

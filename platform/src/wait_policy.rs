@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant, SystemTime};
 
 use crate::Wait;
-use crate::join::Cores;
+use crate::bootstrap::Cores;
 
 /// Long enough to bridge the gaps in a large transfer, at ten or more times the cost of a wake-up.
 const SPIN_TIME: Duration = Duration::from_micros(300);
@@ -15,7 +15,7 @@ const SPINS_PER_YIELD: u32 = 256;
 /// How many turns the ranks of a shared core take between them before one that waits goes to sleep. A rank
 /// that has a core to itself for the moment gets its yields back at once, and must not be the first to.
 const CROWDED_TURNS: u32 = 512;
-const LEAST_YIELDS: u32 = 4;
+const MIN_YIELDS: u32 = 4;
 /// While yields are quick, only two in a row of so many are timed: after a switch of processes, the clock's
 /// pages are as cold as any.
 const YIELDS_PER_TIMING: u32 = 16;
@@ -30,7 +30,7 @@ const SHORTEST_TURN: u64 = 20;
 const LONGEST_TURN: u64 = 1000;
 /// What a slow yield adds to the suspicion, from which a quick one takes 1. Page faults make one slow too.
 const SUSPICION_OF_SLOW: u32 = 16;
-const MOST_SUSPICION: u32 = 2 * SUSPICION_OF_SLOW;
+const MAX_SUSPICION: u32 = 2 * SUSPICION_OF_SLOW;
 /// Ranks that have stopped yielding try again when the clock comes to a multiple of this. They must do so
 /// together: those that wake each other for every message make the others' yields slow.
 const REST_PERIOD: u64 = 64_000;
@@ -60,7 +60,7 @@ struct Yields {
     resting_in: AtomicU64,
 }
 
-pub struct Pace {
+pub struct WaitPolicy {
     wait: Wait,
     /// How many ranks share each core, if more than one.
     crowding: Option<u32>,
@@ -73,7 +73,7 @@ pub struct Idle {
     since: Option<Instant>,
 }
 
-impl Pace {
+impl WaitPolicy {
     pub fn new(wait: Wait, crowding: Option<u32>) -> Self {
         YIELDS.crowding.fetch_max(crowding.unwrap_or(0), Relaxed);
         Self { wait, crowding }
@@ -89,7 +89,7 @@ impl Pace {
     }
 
     /// How a shortcut waits on a shared core. Elsewhere it only spins.
-    pub fn give_way(&self) -> Option<fn(u32) -> bool> {
+    pub fn yield_hook(&self) -> Option<fn(u32) -> bool> {
         (self.wait == Wait::Auto && self.crowding.is_some())
             .then_some(|turn| turn < crowded_yields() && try_yield())
     }
@@ -133,9 +133,9 @@ pub fn share_quota(cores: Cores, ranks: usize) {
 
 fn crowded_yields() -> u32 {
     if IS_ON_QUOTA.load(Relaxed) {
-        return LEAST_YIELDS;
+        return MIN_YIELDS;
     }
-    (CROWDED_TURNS / YIELDS.crowding.load(Relaxed).max(1)).max(LEAST_YIELDS)
+    (CROWDED_TURNS / YIELDS.crowding.load(Relaxed).max(1)).max(MIN_YIELDS)
 }
 
 /// Yields, unless that has lately been slow.
@@ -170,7 +170,7 @@ fn try_timed_yield(was_last_timed: bool) -> bool {
         after > before + SLOW_YIELD + (SHORTEST_TURN + turn) * u64::from(YIELDS.crowding.load(Relaxed));
     let suspicion = YIELDS.suspicion.load(Relaxed);
     let mut suspicion = if is_slow { suspicion + SUSPICION_OF_SLOW } else { suspicion.saturating_sub(1) };
-    if suspicion > MOST_SUSPICION {
+    if suspicion > MAX_SUSPICION {
         YIELDS.resting_in.store(after / REST_PERIOD, Relaxed);
         suspicion = SUSPICION_OF_SLOW;
     }

@@ -1,4 +1,4 @@
-//! An agent's part: it keeps each rank's latest report, says when the host is still, and answers surveys.
+//! An agent's part: it keeps each rank's latest report, says when the host is still, and answers snapshots.
 
 use std::time::{Duration, Instant};
 
@@ -11,9 +11,9 @@ use crate::job::{HostId, Job, Rank};
 use crate::link::Up;
 use crate::sys;
 
-/// What all the reports of one survey may add up to.
+/// What all the reports of one snapshot may add up to.
 const SURVEY_BYTES_MAX: usize = 64 << 20;
-/// How often it looks whether a survey can be answered.
+/// How often it looks whether a snapshot can be answered.
 const SURVEY_STEP: Duration = Duration::from_millis(50);
 
 /// How much longer a rank's first report may take than a repeat.
@@ -37,11 +37,11 @@ struct Heard {
     line: String,
     heading: Heading,
     at: Instant,
-    /// How many reports have come since the last survey began.
+    /// How many reports have come since the last snapshot began.
     times: u32,
 }
 
-struct Survey {
+struct Snapshot {
     number: u32,
     confirms: bool,
     /// When it stops waiting for ranks that are silent, unless it `confirms`.
@@ -50,7 +50,7 @@ struct Survey {
     next_look: Instant,
 }
 
-pub struct Witness {
+pub struct HostMonitor {
     host: HostId,
     report_bytes_max: usize,
     /// By local rank, as far as the highest that has reported.
@@ -59,10 +59,10 @@ pub struct Witness {
     changes: u32,
     announced: Option<Stillness>,
     has_vacated: bool,
-    survey: Option<Survey>,
+    snapshot: Option<Snapshot>,
 }
 
-impl Witness {
+impl HostMonitor {
     pub fn new(job: &Job, host: HostId) -> Self {
         Self {
             host,
@@ -71,7 +71,7 @@ impl Witness {
             changes: 0,
             announced: None,
             has_vacated: false,
-            survey: None,
+            snapshot: None,
         }
     }
 
@@ -91,22 +91,22 @@ impl Witness {
     }
 
     /// All that the ranks have sent so far must have been [heard](Self::hear).
-    pub fn begin_survey(&mut self, number: u32, question: Question, ranks: usize) {
+    pub fn begin_snapshot(&mut self, number: u32, question: Question, ranks: usize) {
         self.heard.iter_mut().flatten().for_each(|heard| heard.times = 0);
         let (now, confirms) = (sys::now(), question == Question::Confirmation);
         let delay = if let Question::Snapshot { milliseconds } = question { milliseconds } else { 0 };
         let next_look = now + Duration::from_millis(delay.into());
-        self.survey = Some(Survey { number, confirms, overdue: now + patience(ranks), next_look });
+        self.snapshot = Some(Snapshot { number, confirms, overdue: now + patience(ranks), next_look });
     }
 
     /// When [`look`](Self::look) is next needed, beside once a tick.
     pub fn deadline(&self) -> Option<Instant> {
-        self.survey.as_ref().map(|survey| survey.next_look)
+        self.snapshot.as_ref().map(|snapshot| snapshot.next_look)
     }
 
     /// All ranks of this host have ended.
     pub fn vacate(&mut self, messages: &mut Vec<Up>) {
-        self.survey = None;
+        self.snapshot = None;
         if !std::mem::replace(&mut self.has_vacated, true) {
             messages.push(Up::Vacated { host: self.host });
         }
@@ -118,18 +118,20 @@ impl Witness {
         let stillness = self.stillness(ranks, now);
         if std::mem::replace(&mut self.announced, stillness) != stillness {
             messages.push(Up::Still { host, stillness });
-            self.survey.take_if(|survey| survey.confirms);
+            self.snapshot.take_if(|snapshot| snapshot.confirms);
         }
         // The head asked before it heard that this host has moved.
-        self.survey.take_if(|survey| survey.confirms && stillness.is_none());
-        let Some(survey) = self.survey.as_mut().filter(|survey| survey.next_look <= now) else { return };
-        survey.next_look = now + SURVEY_STEP;
-        let Survey { number, confirms, overdue, .. } = *survey;
+        self.snapshot.take_if(|snapshot| snapshot.confirms && stillness.is_none());
+        let Some(snapshot) = self.snapshot.as_mut().filter(|snapshot| snapshot.next_look <= now) else {
+            return;
+        };
+        snapshot.next_look = now + SURVEY_STEP;
+        let Snapshot { number, confirms, overdue, .. } = *snapshot;
         if !confirms && now >= overdue || self.all_have_answered(ranks, now) {
             let sight = |(rank, heard): (&Presence, _)| (rank.rank, self.sight(rank, heard, now));
             let sightings = self.with_reports(ranks).map(sight);
-            messages.push(Up::Surveyed { number, host, sightings: sightings.collect() });
-            self.survey = None;
+            messages.push(Up::SnapshotDone { number, host, sightings: sightings.collect() });
+            self.snapshot = None;
         }
     }
 
@@ -169,7 +171,7 @@ impl Witness {
     }
 
     fn is_confirmed(&self, ranks: &[Presence], now: Instant) -> bool {
-        self.survey.as_ref().is_some_and(|survey| survey.confirms) && self.all_have_answered(ranks, now)
+        self.snapshot.as_ref().is_some_and(|snapshot| snapshot.confirms) && self.all_have_answered(ranks, now)
     }
 
     fn all_have_answered(&self, ranks: &[Presence], now: Instant) -> bool {
@@ -179,8 +181,8 @@ impl Witness {
     }
 
     fn is_an_answer(&self, heard: &Heard, now: Instant) -> bool {
-        match self.survey {
-            Some(Survey { confirms: true, .. }) => heard.times >= 2,
+        match self.snapshot {
+            Some(Snapshot { confirms: true, .. }) => heard.times >= 2,
             _ => heard.times > 0 && now - heard.at < patience(self.heard.len()) - SETTLING,
         }
     }

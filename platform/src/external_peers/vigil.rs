@@ -11,7 +11,7 @@ use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create, timerfd_settime,
 };
 
-use super::Guests;
+use super::ExternalPeers;
 
 /// What one thread waits for. It is readable once any of that has happened.
 pub(crate) struct Vigil {
@@ -48,7 +48,7 @@ pub(crate) struct Vigils {
 }
 
 impl Vigils {
-    /// What the other descriptors of the guests' set go under.
+    /// What the other descriptors of the external peers' set go under.
     pub(super) const NONE: u64 = 0;
 
     pub(super) fn is_empty(&self) -> bool {
@@ -75,7 +75,7 @@ impl Vigils {
     }
 }
 
-impl Guests {
+impl ExternalPeers {
     pub fn begin_vigil(&mut self, vigil: Vigil) -> io::Result<u64> {
         let number = self.vigils.last + 1;
         epoll::add(&self.set, &vigil.set, epoll::EventData::new_u64(number), epoll::EventFlags::IN)?;

@@ -39,7 +39,7 @@ impl Handover {
     }
 
     pub fn open(is_giver: bool) -> Result<Self, InitError> {
-        let name = format!("dunlin-{:032x}", u128::from_le_bytes(super::terms::random()?));
+        let name = format!("dunlin-{:032x}", u128::from_le_bytes(super::config::random()?));
         let open = || {
             let socket = socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
             bind(&socket, &SocketAddrUnix::new_abstract_name(name.as_bytes())?)?;

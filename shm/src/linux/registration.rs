@@ -82,7 +82,7 @@ pub enum Progress {
     /// It depends on a write that the sender is making.
     Pushing,
     Whole,
-    /// Given up or withdrawn.
+    /// Given up or deregistered.
     Over,
 }
 
@@ -94,8 +94,8 @@ pub struct Record {
 }
 
 impl Record {
-    pub fn new(offers: Area, index: usize, serial: u32) -> Self {
-        Self { area: offers.part(index * LINE, LINE), serial }
+    pub fn new(registrations: Area, index: usize, serial: u32) -> Self {
+        Self { area: registrations.part(index * LINE, LINE), serial }
     }
 
     fn state(self) -> Word {
@@ -142,13 +142,13 @@ impl Record {
         self.state().fetch_update(AcqRel, Acquire, change).is_ok()
     }
 
-    pub fn offer(self, receiver: Peer, source: Region) {
+    pub fn register(self, receiver: Peer, source: Region) {
         self.label().set(self.label_for(receiver));
         Self::describe(self.source(), source);
         self.state().store(self.unstarted(), Release);
     }
 
-    pub fn withdraw(self) {
+    pub fn deregister(self) {
         self.state().store(!self.unstarted(), Release);
     }
 

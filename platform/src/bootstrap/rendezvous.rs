@@ -19,7 +19,7 @@ const NAP: Duration = Duration::from_millis(1);
 ///
 /// Each job needs a store, or a prefix, of its own, to which only its ranks can write. It holds no secret, so
 /// anybody may read it. Keys and values are printable ASCII without spaces or slashes, of at most 64 and 1,000
-/// bytes. A rank puts up to seven keys, each once. Over TCP it gets a peer's card at first contact, from
+/// bytes. A rank puts up to seven keys, each once. Over TCP it gets a peer's address at first contact, from
 /// inside an MPI call, so no method may call MPI.
 ///
 /// Dunlin sets no time limit on a rank that never comes. Return an error to stop waiting for it.
@@ -106,7 +106,7 @@ pub trait Rendezvous: Send + 'static {
 }
 
 /// A job's [`Rendezvous`], as joining, leaving and the transports share it.
-pub struct Directory {
+pub struct Kvs {
     pub rank: u32,
     pub size: u32,
     /// The same as `store`, if that is a launcher.
@@ -115,7 +115,7 @@ pub struct Directory {
     barriers_passed: AtomicU32,
 }
 
-impl Directory {
+impl Kvs {
     pub fn new(store: Arc<Mutex<dyn Rendezvous>>) -> Result<Self, InitError> {
         let (Rank(rank), size) = {
             let store = store.lock().unwrap_or_else(PoisonError::into_inner);

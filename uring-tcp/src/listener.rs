@@ -9,13 +9,13 @@ use std::time::Duration;
 use socket2::Socket;
 
 use self::caller::Caller;
-use crate::card::MAX_ADDRESSES;
+use crate::address::MAX_ADDRESSES;
 use crate::connection::{Connection, PROMPT, new_socket};
 use crate::handshake::Claim;
 use crate::host::Host;
 use crate::poller::{NOTHING, Owner, READ};
 use crate::stream::Stream;
-use crate::{Addresses, Identity, Options};
+use crate::{Identity, Options, SocketAddrs};
 
 mod caller;
 
@@ -27,10 +27,10 @@ const GRACE: Duration = PROMPT.saturating_mul(3);
 const MAX_CALLS_PER_PROCESS: usize = 2 * MAX_ADDRESSES;
 
 #[derive(Default)]
-pub(crate) struct Door {
+pub(crate) struct Listener {
     listeners: Vec<Socket>,
     /// Of each listener.
-    addresses: Vec<SocketAddr>,
+    sockets: Vec<SocketAddr>,
     callers: BTreeMap<RawFd, Caller>,
     /// Given up to turn a caller away when no descriptor is left, so that it fails instead of waiting.
     reserve: Option<Socket>,
@@ -69,46 +69,46 @@ pub(crate) fn listen_on_all(
     ips: &[IpAddr],
     open: &[SocketAddr],
     options: &Options,
-) -> io::Result<(Vec<Socket>, Addresses)> {
-    let (mut listeners, mut addresses, mut unavailable) = (Vec::new(), Vec::new(), None);
+) -> io::Result<(Vec<Socket>, SocketAddrs)> {
+    let (mut listeners, mut sockets, mut unavailable) = (Vec::new(), Vec::new(), None);
     for &ip in ips {
         let known = open.iter().find(|address| address.ip() == ip).map(|&address| Ok((None, address)));
         match known.unwrap_or_else(|| listen_on(ip, options).map(|(listener, at)| (Some(listener), at))) {
             Ok((listener, address)) => {
                 listeners.extend(listener);
-                addresses.push(address);
+                sockets.push(address);
             }
             // An IPv6 address is listed before it can be used.
             Err(error) if error.kind() == ErrorKind::AddrNotAvailable => unavailable = Some(error),
             Err(error) => return Err(error),
         }
-        if addresses.len() == MAX_ADDRESSES {
+        if sockets.len() == MAX_ADDRESSES {
             break;
         }
     }
-    if let Some(error) = unavailable.filter(|_| addresses.is_empty()) {
+    if let Some(error) = unavailable.filter(|_| sockets.is_empty()) {
         return Err(error);
     }
-    Ok((listeners, Addresses(addresses)))
+    Ok((listeners, SocketAddrs(sockets)))
 }
 
-impl Door {
+impl Listener {
     /// Listens at these addresses too.
     pub(crate) fn listen(
         &mut self,
         ips: &[IpAddr],
         options: &Options,
         host: &mut Host,
-    ) -> io::Result<Addresses> {
-        let (listeners, addresses) = listen_on_all(ips, &self.addresses, options)?;
+    ) -> io::Result<SocketAddrs> {
+        let (listeners, sockets) = listen_on_all(ips, &self.sockets, options)?;
         if let (None, Some(listener)) = (&self.reserve, listeners.first()) {
             self.reserve = Some(listener.try_clone()?);
         }
         self.listeners.extend(listeners);
-        let new = Vec::from_iter(addresses.0.iter().filter(|address| !self.addresses.contains(address)));
-        self.addresses.extend(new);
+        let new = Vec::from_iter(sockets.0.iter().filter(|address| !self.sockets.contains(address)));
+        self.sockets.extend(new);
         self.watch_listeners(READ, host);
-        Ok(addresses)
+        Ok(sockets)
     }
 
     fn watch_listeners(&self, events: u32, host: &mut Host) {

@@ -18,25 +18,25 @@ pub(crate) const MAX_ADDRESSES: usize = 12;
 ///
 /// Its text, such as `tcp2,KEY,10.0.0.5:40112,[fd00::5]:35001`, is under 650 bytes, with no space or `=`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Card {
+pub struct Address {
     pub(crate) key: PublicKey,
-    pub(crate) addresses: Addresses,
+    pub(crate) sockets: SocketAddrs,
 }
 
-impl Card {
+impl Address {
     /// Where the process listens.
-    pub fn addresses(&self) -> &Addresses {
-        &self.addresses
+    pub fn sockets(&self) -> &SocketAddrs {
+        &self.sockets
     }
 }
 
-impl fmt::Display for Card {
+impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{TAG},{},{}", self.key, self.addresses)
+        write!(f, "{TAG},{},{}", self.key, self.sockets)
     }
 }
 
-impl FromStr for Card {
+impl FromStr for Address {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
@@ -44,17 +44,17 @@ impl FromStr for Card {
         let key = (fields.next() == Some(TAG)).then(|| PublicKey::parse(fields.next()?)).flatten();
         let key = key.ok_or_else(|| {
             let advice = "use the same Dunlin everywhere";
-            ParseError(format!("the address card does not start with {TAG} and a key; {advice}"))
+            ParseError(format!("the published address does not start with {TAG} and a key; {advice}"))
         })?;
-        Ok(Self { key, addresses: fields.next().unwrap_or_default().parse()? })
+        Ok(Self { key, sockets: fields.next().unwrap_or_default().parse()? })
     }
 }
 
 /// The addresses at which a process listens, best first. Its text has commas between them.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Addresses(pub(crate) Vec<SocketAddr>);
+pub struct SocketAddrs(pub(crate) Vec<SocketAddr>);
 
-impl Addresses {
+impl SocketAddrs {
     /// The same for all processes of a host.
     pub(crate) fn host(&self) -> Vec<IpAddr> {
         self.0.iter().map(SocketAddr::ip).collect()
@@ -62,26 +62,26 @@ impl Addresses {
 
     /// Whether they are of the host that has these subnets.
     pub(crate) fn are_local(&self, subnets: &[Subnet]) -> bool {
-        self.0.iter().all(|address| is_own(address, subnets))
+        self.0.iter().all(|socket_addr| is_own(socket_addr, subnets))
     }
 
     /// Hosts often share an address, such as docker0's. From here it leads back to this host.
-    pub(crate) fn leads_back(&self, address: SocketAddr, subnets: &[Subnet]) -> bool {
-        !self.are_local(subnets) && is_own(&address, subnets) && !address.ip().is_loopback()
+    pub(crate) fn leads_back(&self, socket_addr: SocketAddr, subnets: &[Subnet]) -> bool {
+        !self.are_local(subnets) && is_own(&socket_addr, subnets) && !socket_addr.ip().is_loopback()
     }
 }
 
-fn is_own(address: &SocketAddr, subnets: &[Subnet]) -> bool {
-    subnets.iter().any(|subnet| subnet.ip == address.ip())
+fn is_own(socket_addr: &SocketAddr, subnets: &[Subnet]) -> bool {
+    subnets.iter().any(|subnet| subnet.ip == socket_addr.ip())
 }
 
-impl fmt::Display for Addresses {
+impl fmt::Display for SocketAddrs {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&Vec::from_iter(self.0.iter().map(SocketAddr::to_string)).join(","))
     }
 }
 
-impl FromStr for Addresses {
+impl FromStr for SocketAddrs {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
@@ -89,14 +89,17 @@ impl FromStr for Addresses {
             let usable =
                 |at: &SocketAddr| at.port() != 0 && !at.ip().is_unspecified() && !field.contains('%');
             let shown = || String::from_iter(field.chars().take(60));
-            let error =
-                || ParseError(format!("{:?} on the address card is not an address and port", shown()));
+            let error = || {
+                ParseError(format!("{:?} in the published address is not an IP address and port", shown()))
+            };
             field.parse().ok().filter(usable).ok_or_else(error)
         };
-        let addresses = text.split(',').take(MAX_ADDRESSES + 1).map(parse).collect::<Result<Vec<_>, _>>()?;
-        if addresses.len() > MAX_ADDRESSES {
-            return Err(ParseError(format!("an address card must hold 1 to {MAX_ADDRESSES} addresses")));
+        let sockets = text.split(',').take(MAX_ADDRESSES + 1).map(parse).collect::<Result<Vec<_>, _>>()?;
+        if sockets.len() > MAX_ADDRESSES {
+            return Err(ParseError(format!(
+                "a published address must hold 1 to {MAX_ADDRESSES} IP addresses"
+            )));
         }
-        Ok(Self(addresses))
+        Ok(Self(sockets))
     }
 }

@@ -1,13 +1,13 @@
 //! One member's part in a meeting: its communicator, and its links to the far group.
 
 use dunlin_shm::{Segment, Shm};
-use dunlin_uring_tcp::{Card, Expectation};
+use dunlin_uring_tcp::{Address, Expectation};
 
 use super::{Both, Met};
-use crate::guests::Reach;
+use crate::external_peers::Reach;
 use crate::ports::handover::Mailbox;
 use crate::ports::record::{Contact, Offer, garbled};
-use crate::ports::waiting::{Lent, Manner};
+use crate::ports::waiting::{Lent, WaitMode};
 use crate::ports::{PortError, parting};
 use crate::raw::CommId;
 use crate::transport::Peer;
@@ -18,12 +18,12 @@ struct Stranger {
     /// In the far group.
     rank: usize,
     peer: Peer,
-    guest: Peer,
+    external_peer: Peer,
     /// Whether the link between us is open, as far as the rounds so far have told.
     is_linked: bool,
 }
 
-pub(super) struct Seat<'m> {
+pub(super) struct Member<'m> {
     mpi: &'m Mpi,
     /// Reserved, until it is handed on.
     comm: Option<CommId>,
@@ -44,7 +44,7 @@ fn has_bit(bits: &[u8], index: usize) -> bool {
     bits.get(index / 8).is_some_and(|byte| byte >> (index % 8) & 1 == 1)
 }
 
-impl<'m> Seat<'m> {
+impl<'m> Member<'m> {
     /// Reserves the communicator. From now on, this end closes no link to its members unasked.
     pub fn new(
         mpi: &'m Mpi,
@@ -59,16 +59,16 @@ impl<'m> Seat<'m> {
             for (rank, contact) in contacts.far.iter().enumerate() {
                 let peer = engine.add_peer(contact.name)?;
                 far.push(peer);
-                if let Some((guests, guest)) = engine.transport().guest(peer) {
-                    guests.add(guest);
-                    strangers.push(Stranger { rank, peer, guest, is_linked: false });
+                if let Some((external_peers, external_peer)) = engine.transport().external_peer(peer) {
+                    external_peers.add(external_peer);
+                    strangers.push(Stranger { rank, peer, external_peer, is_linked: false });
                 }
             }
             let groups = if is_low { [near, far] } else { [far, near] };
             engine.reserve_comm(local, &groups[0], &groups[1]).map(|comm| (comm, groups.concat()))
         });
         let (comm, members) = reserved?;
-        let mut seat = Self {
+        let mut member = Self {
             mpi,
             comm: Some(comm),
             rank,
@@ -81,8 +81,8 @@ impl<'m> Seat<'m> {
             shm: None,
             expectation: None,
         };
-        seat.find_neighbours(is_low);
-        Ok(seat)
+        member.find_neighbours(is_low);
+        Ok(member)
     }
 
     fn me(&self) -> &Contact {
@@ -115,8 +115,8 @@ impl<'m> Seat<'m> {
 
     /// The highest nonce among the meetings that are deciding about any of the strangers.
     fn rival(&self, engine: Lent) -> Option<u64> {
-        let guests = engine.transport().guests()?;
-        self.strangers.iter().filter_map(|stranger| *guests.claimant(stranger.guest)).max()
+        let external_peers = engine.transport().external_peers()?;
+        self.strangers.iter().filter_map(|stranger| *external_peers.claimant(stranger.external_peer)).max()
     }
 
     /// Takes the right to decide about the strangers, and returns a bit for each far member with which the
@@ -124,17 +124,16 @@ impl<'m> Seat<'m> {
     ///
     /// It waits for meetings with a lower nonce. To one with a higher nonce it gives way, by returning
     /// nothing, and all of its own meeting try again. So the highest always gets through.
-    pub async fn claim(&mut self, manner: Manner<'_>) -> Vec<u8> {
+    pub async fn claim(&mut self, mode: WaitMode<'_>) -> Vec<u8> {
         let mut bits = Vec::new();
-        manner
-            .until(|engine| match self.rival(engine) {
-                Some(rival) => rival > self.nonce(),
-                None => {
-                    bits = self.take_claim(engine);
-                    true
-                }
-            })
-            .await;
+        mode.until(|engine| match self.rival(engine) {
+            Some(rival) => rival > self.nonce(),
+            None => {
+                bits = self.take_claim(engine);
+                true
+            }
+        })
+        .await;
         bits
     }
 
@@ -142,9 +141,9 @@ impl<'m> Seat<'m> {
         let (nonce, mut bits) = (self.nonce(), vec![0; self.contacts.far.len().div_ceil(8)]);
         for stranger in &mut self.strangers {
             let is_open = engine.is_peer_open(stranger.peer);
-            let Some(guests) = engine.transport().guests() else { break };
-            *guests.claimant(stranger.guest) = Some(nonce);
-            stranger.is_linked = is_open && guests.has_way(stranger.guest);
+            let Some(external_peers) = engine.transport().external_peers() else { break };
+            *external_peers.claimant(stranger.external_peer) = Some(nonce);
+            stranger.is_linked = is_open && external_peers.has_way(stranger.external_peer);
             bits[stranger.rank / 8] |= u8::from(stranger.is_linked) << (stranger.rank % 8);
         }
         bits
@@ -152,40 +151,40 @@ impl<'m> Seat<'m> {
 
     pub fn release(&self) {
         self.mpi.lend(|engine| {
-            let Some(guests) = engine.transport().guests() else { return };
+            let Some(external_peers) = engine.transport().external_peers() else { return };
             for stranger in &self.strangers {
-                guests.claimant(stranger.guest).take_if(|claimant| *claimant == self.nonce());
+                external_peers.claimant(stranger.external_peer).take_if(|claimant| *claimant == self.nonce());
             }
         });
     }
 
     /// Closes what is left of the links that are not open at both ends, given what each far member
     /// [claimed](Self::claim). Returns this member's [`Offer`].
-    pub async fn prepare(&mut self, manner: Manner<'_>, claims: &[Vec<u8>]) -> Result<Vec<u8>, PortError> {
+    pub async fn prepare(&mut self, mode: WaitMode<'_>, claims: &[Vec<u8>]) -> Result<Vec<u8>, PortError> {
         let mut unlinked = Vec::new();
         for stranger in &mut self.strangers {
             stranger.is_linked &= claims.get(stranger.rank).is_some_and(|bits| has_bit(bits, self.rank));
             unlinked.extend((!stranger.is_linked).then_some(stranger.peer));
         }
-        manner.until(|engine| parting::close(engine, &unlinked)).await;
+        mode.until(|engine| parting::close(engine, &unlinked)).await;
         let segment = self.segment.take().or_else(|| self.mailbox.take()?.collect());
         self.shm = segment.filter(|_| !unlinked.is_empty()).and_then(|segment| self.attach(segment));
-        let card = (!unlinked.is_empty()).then(|| self.listen()).transpose()?;
+        let address = (!unlinked.is_empty()).then(|| self.listen()).transpose()?;
         let credit = self.mpi.lend(|engine| engine.promise_credit(&unlinked))?;
-        Ok(Offer { has_attached: self.shm.is_some(), credit, card }.to_bytes())
+        Ok(Offer { has_attached: self.shm.is_some(), credit, address }.to_bytes())
     }
 
     /// Even on one host, since a far member may have failed to attach.
-    fn listen(&mut self) -> Result<Card, PortError> {
+    fn listen(&mut self) -> Result<Address, PortError> {
         let (me, policy) = (self.me(), self.mpi.policy());
         let is_one_host =
             self.contacts.near.iter().chain(&self.contacts.far).all(|other| other.host == me.host);
-        let listening = self
-            .mpi
-            .with_guests(|guests| guests.listen(me.name, &policy.tcp_for(is_one_host), &policy.settings))?;
-        let (card, expectation) = listening.map_err(PortError::cannot("listen for other jobs"))?;
+        let listening = self.mpi.with_external_peers(|external_peers| {
+            external_peers.listen(me.name, &policy.tcp_for(is_one_host), &policy.settings)
+        })?;
+        let (address, expectation) = listening.map_err(PortError::cannot("listen for other jobs"))?;
         self.expectation = Some(expectation);
-        Ok(card)
+        Ok(address)
     }
 
     fn place_of(&self, contact: &Contact) -> Option<u32> {
@@ -195,9 +194,12 @@ impl<'m> Seat<'m> {
     fn attach(&self, segment: Segment) -> Option<Shm> {
         let place = self.place_of(self.me()).filter(|_| segment.ranks() as usize == self.neighbours.len())?;
         // Nobody knows how many other jobs this host has.
-        crate::pace::share_quota(crate::join::Cores::find(&self.mpi.policy().settings), usize::MAX);
+        crate::wait_policy::share_quota(
+            crate::bootstrap::Cores::find(&self.mpi.policy().settings),
+            usize::MAX,
+        );
         let mut options = dunlin_shm::Options::default();
-        // Otherwise each sleep would cost a `membarrier` for each hall.
+        // Otherwise each sleep would cost a `membarrier` for each join segment.
         options.crowded = true;
         options.cross_process_copy = self.mpi.policy().cross_process_copy;
         let mut shm = Shm::attach(segment, place, options).ok()?;
@@ -212,14 +214,14 @@ impl<'m> Seat<'m> {
         }
         let (far, nonce, comm) = (&self.contacts.far, self.nonce(), self.comm.ok_or_else(garbled)?);
         let unlinked = Vec::from_iter(self.strangers.iter().filter(|stranger| !stranger.is_linked));
-        let way = |&&Stranger { rank, guest, .. }: &&Stranger| {
+        let way = |&&Stranger { rank, external_peer, .. }: &&Stranger| {
             let both_have = self.shm.is_some() && offers[rank].has_attached;
             let Contact { name, process, .. } = far[rank];
             let reach = match self.place_of(&far[rank]).filter(|_| both_have) {
                 Some(place) => Reach::Shared(place),
-                None => Reach::Tcp(name, offers[rank].card.clone()?, nonce),
+                None => Reach::Tcp(name, offers[rank].address.clone()?, nonce),
             };
-            Some((guest, process, reach))
+            Some((external_peer, process, reach))
         };
         let ways = unlinked.iter().map(way).collect::<Option<Vec<_>>>().ok_or_else(garbled)?;
         let shared = ways.iter().filter(|(.., reach)| matches!(reach, Reach::Shared(_))).count();
@@ -228,14 +230,14 @@ impl<'m> Seat<'m> {
             unlinked
                 .iter()
                 .try_for_each(|stranger| engine.renew_peer(stranger.peer, offers[stranger.rank].credit))?;
-            if let Some(guests) = engine.transport().guests() {
-                guests.introduce(shm, self.neighbours.len(), ways);
-                over_tcp = guests.over_tcp();
+            if let Some(external_peers) = engine.transport().external_peers() {
+                external_peers.introduce(shm, self.neighbours.len(), ways);
+                over_tcp = external_peers.over_tcp();
             }
             engine.open_comm(comm, nonce).map(|()| comm)
         })?;
         self.comm = None;
-        crate::join::allow_connections(over_tcp as u32);
+        crate::bootstrap::allow_connections(over_tcp as u32);
         if self.mpi.policy().verbose {
             let (size, tcp) = (far.len(), unlinked.len() - shared);
             let text = format_args!(
@@ -248,7 +250,7 @@ impl<'m> Seat<'m> {
     }
 }
 
-impl Drop for Seat<'_> {
+impl Drop for Member<'_> {
     fn drop(&mut self) {
         self.release();
         if let Some(comm) = self.comm {

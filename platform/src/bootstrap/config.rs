@@ -8,7 +8,7 @@ use crate::{InitError, Job, Rank, Settings};
 /// Of what ranks publish and hand to each other while joining.
 const VERSION: &str = "2";
 
-pub struct Terms {
+pub struct JobConfig {
     pub id: u64,
     /// The name of rank 0's socket for shared memory, if it has one. This saves its host a look-up for each rank.
     pub handover: String,
@@ -21,7 +21,7 @@ pub fn random<const N: usize>() -> Result<[u8; N], InitError> {
     dunlin_uring_tcp::random().doing("draw random numbers")
 }
 
-impl Terms {
+impl JobConfig {
     pub const KEY: &str = "dunlin-job";
 
     pub fn propose(settings: &Settings, size: u32, crowded: bool) -> Result<Self, InitError> {
@@ -37,16 +37,16 @@ impl Terms {
     /// Reads rank 0's terms, and checks that this rank can keep them.
     pub fn accept(text: &str, settings: &Settings, size: u32) -> Result<Self, InitError> {
         let other_version = "rank 0 runs another version of Dunlin; install the same one on all hosts";
-        let terms = Self::parse(text).ok_or_else(|| InitError::new(other_version))?;
-        if terms.shuns_memory == settings.transport.shares_memory() {
+        let config = Self::parse(text).ok_or_else(|| InitError::new(other_version))?;
+        if config.shuns_memory == settings.transport.shares_memory() {
             return Err(InitError::new("DUNLIN_TRANSPORT differs from rank 0's; give all ranks the same"));
         }
-        if terms.first_credit.saturating_mul(size as usize - 1) > settings.limits.budget {
+        if config.first_credit.saturating_mul(size as usize - 1) > settings.limits.budget {
             return Err(InitError::new(
                 "DUNLIN_BUDGET is under a quarter of rank 0's; give all ranks the same",
             ));
         }
-        Ok(terms)
+        Ok(config)
     }
 
     fn parse(text: &str) -> Option<Self> {
@@ -65,7 +65,7 @@ impl Terms {
     }
 }
 
-impl fmt::Display for Terms {
+impl fmt::Display for JobConfig {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { id, handover, first_credit, crowded, shuns_memory } = self;
         write!(f, "{VERSION},{id:x},{handover},{first_credit},{crowded},{shuns_memory}")

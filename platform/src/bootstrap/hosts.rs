@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use super::Directory;
+use super::Kvs;
 use crate::{InitError, Settings, quota};
 
 /// Under which a launcher says where the ranks are.
@@ -13,23 +13,23 @@ pub const MAPPING_KEY: &str = "PMI_process_mapping";
 pub struct Hosts(Vec<u32>);
 
 impl Hosts {
-    pub fn find(directory: &Directory) -> Result<Self, InitError> {
-        let mapping = directory.get(MAPPING_KEY).ok();
-        match mapping.and_then(|mapping| parse_mapping(&mapping, directory.size)) {
+    pub fn find(kvs: &Kvs) -> Result<Self, InitError> {
+        let mapping = kvs.get(MAPPING_KEY).ok();
+        match mapping.and_then(|mapping| parse_mapping(&mapping, kvs.size)) {
             Some(hosts) => Ok(Self(hosts)),
-            None => Self::ask_everyone(directory),
+            None => Self::ask_everyone(kvs),
         }
     }
 
     /// For a launcher that does not say, as Slurm does not when the answer is long.
-    fn ask_everyone(directory: &Directory) -> Result<Self, InitError> {
+    fn ask_everyone(kvs: &Kvs) -> Result<Self, InitError> {
         let key = |rank| format!("dunlin-host-{rank}");
         // A name may hold what PMI cannot carry.
         let name = BuildHasherDefault::<DefaultHasher>::new().hash_one(rustix::system::uname().nodename());
-        directory.put(&key(directory.rank), &name.to_string())?;
-        directory.barrier()?;
-        let (mut lowest_ranks, size) = (HashMap::new(), directory.size);
-        let host_of = |rank| Ok(*lowest_ranks.entry(directory.get(&key(rank))?).or_insert(rank));
+        kvs.put(&key(kvs.rank), &name.to_string())?;
+        kvs.barrier()?;
+        let (mut lowest_ranks, size) = (HashMap::new(), kvs.size);
+        let host_of = |rank| Ok(*lowest_ranks.entry(kvs.get(&key(rank))?).or_insert(rank));
         (0..size).map(host_of).collect::<Result<_, _>>().map(Self)
     }
 

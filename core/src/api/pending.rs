@@ -1,8 +1,8 @@
-//! Where buffers stay while their request is pending: in a *berth* in the engine's heap.
+//! Where buffers stay while their request is pending: in a *buffer slot* in the engine's heap.
 //!
-//! A berth never moves, and needs no destructor of the program's to be run, so a forgotten request only
-//! leaks it. One that has no owner is on a [`Roster`]: its scope's from the start, or else the engine's
-//! from when its request is dropped. Rosters and berths are changed only while the engine is lent.
+//! A buffer slot never moves, and needs no destructor of the program's to be run, so a forgotten request only
+//! leaks it. One that has no owner is on a [`SlotList`]: its scope's from the start, or else the engine's
+//! from when its request is dropped. Rosters and buffer slots are changed only while the engine is lent.
 
 use core::marker::PhantomData;
 use core::mem::{self, ManuallyDrop};
@@ -28,7 +28,7 @@ const SPENT: u8 = 2;
 /// The engine removes its request when that ends.
 const DETACHED: u8 = 3;
 
-/// A roster is swept after this many arrivals, or as many as its last sweep left if that is more.
+/// A slot list is swept after this many arrivals, or as many as its last sweep left if that is more.
 const SWEEP_EVERY: u32 = 256;
 
 struct Head {
@@ -42,7 +42,7 @@ struct Head {
 
 /// The operator comes last, so that a handle need not know its type.
 #[repr(C)]
-struct Berth<B: Buffers, O = ()> {
+struct BufferSlot<B: Buffers, O = ()> {
     head: Head,
     anchor: B::Anchor,
     buffers: B,
@@ -50,13 +50,13 @@ struct Berth<B: Buffers, O = ()> {
 }
 
 unsafe fn drop_buffers<B: Buffers>(head: NonNull<Head>) {
-    // SAFETY: a head has this function only in a berth of `B`, and the caller says that they are there.
-    unsafe { ptr::drop_in_place(&raw mut (*head.cast::<Berth<B>>().as_ptr()).buffers) }
+    // SAFETY: a head has this function only in a buffer slot of `B`, and the caller says that they are there.
+    unsafe { ptr::drop_in_place(&raw mut (*head.cast::<BufferSlot<B>>().as_ptr()).buffers) }
 }
 
 /// # Safety
 ///
-/// The berth must be this engine's, and nothing may use it again.
+/// The buffer slot must be this engine's, and nothing may use it again.
 #[cfg_attr(unix, inline(always))]
 unsafe fn vacate<T>(engine: &mut Engine<'_, T>, head: NonNull<Head>) {
     // SAFETY: the caller's promise.
@@ -81,7 +81,7 @@ fn conclude_any<T: Transport>(engine: &mut Engine<'_, T>, request: RequestId) ->
 }
 
 /// Berths of one engine, the newest first.
-pub(super) struct Roster {
+pub(super) struct SlotList {
     first: Option<NonNull<Head>>,
     arrivals: u32,
     survivors: u32,
@@ -89,29 +89,29 @@ pub(super) struct Roster {
     pub error: Option<Error>,
 }
 
-// SAFETY: the berths move with their engine, and what they hold is `Send`.
-unsafe impl Send for Roster {}
+// SAFETY: the buffer slots move with their engine, and what they hold is `Send`.
+unsafe impl Send for SlotList {}
 
-impl Roster {
+impl SlotList {
     pub const EMPTY: Self = Self { first: None, arrivals: 0, survivors: 0, error: None };
 
     /// # Safety
     ///
-    /// The berth must be on no roster, and be vacated only by this one.
+    /// The buffer slot must be on no slot list, and be vacated only by this one.
     #[cfg_attr(unix, inline(always))]
     unsafe fn push(&mut self, head: NonNull<Head>) {
         // SAFETY: the caller's promise.
         unsafe { (*head.as_ptr()).next = self.first.replace(head) };
     }
 
-    /// Takes a berth's outcome, drops its buffers and vacates it.
+    /// Takes a buffer slot's outcome, drops its buffers and vacates it.
     ///
     /// # Safety
     ///
-    /// It must be this engine's, and on no roster; its request must not be pending, nor its handle used.
+    /// It must be this engine's, and on no slot list; its request must not be pending, nor its handle used.
     #[cfg_attr(unix, inline(always))]
     unsafe fn retire<T: Transport>(engine: &mut Engine<'_, T>, head: NonNull<Head>) -> Option<Error> {
-        // SAFETY: the caller's promise, and the buffers are there unless the berth is spent.
+        // SAFETY: the caller's promise, and the buffers are there unless the buffer slot is spent.
         unsafe {
             let Head { drop_buffers, request, ref state, .. } = *head.as_ptr();
             let state = state.load(Ordering::Acquire);
@@ -124,24 +124,24 @@ impl Roster {
         }
     }
 
-    /// Retires the berths that nobody needs any more. Returns whether there were any.
+    /// Retires the buffer slots that nobody needs any more. Returns whether there were any.
     ///
     /// # Safety
     ///
-    /// The engine must be that of the berths.
+    /// The engine must be that of the buffer slots.
     #[inline(never)]
     unsafe fn sweep<T: Transport>(&mut self, engine: &mut Engine<'_, T>) -> bool {
         let (mut link, mut any) = (&raw mut self.first, false);
         (self.arrivals, self.survivors) = (0, 0);
-        // SAFETY: a link is in this roster or in a berth on it. A berth is taken off before it is retired,
-        // and is over only once its handle has let go.
+        // SAFETY: a link is in this slot list or in a buffer slot on it. A buffer slot is taken off before it
+        // is retired, and is over only once its handle has let go.
         unsafe {
             while let Some(head) = *link {
                 let Head { next, request, ref state, .. } = *head.as_ptr();
                 let is_over = match (state.load(Ordering::Acquire), request) {
                     (HELD, _) => false,
                     (DROPPED, Some(request)) => !engine.is_pending(request),
-                    // If the id has been given out again meanwhile, the berth only stays longer.
+                    // If the id has been given out again meanwhile, the buffer slot only stays longer.
                     (DETACHED, Some(request)) => engine.state.requests.get(request.0).is_none(),
                     _ => true,
                 };
@@ -158,11 +158,11 @@ impl Roster {
 
     /// # Safety
     ///
-    /// The engine must be that of the berths.
+    /// The engine must be that of the buffer slots.
     pub unsafe fn cancel_all<T: Transport>(&self, engine: &mut Engine<'_, T>) {
         let mut at = self.first;
         while let Some(head) = at {
-            // SAFETY: it is on this roster.
+            // SAFETY: it is on this slot list.
             let Head { next, request, state, .. } = unsafe { head.as_ref() };
             if let Some(request) = request.filter(|_| state.load(Ordering::Acquire) != SPENT) {
                 // A collective refuses, and is waited for.
@@ -172,28 +172,28 @@ impl Roster {
         }
     }
 
-    /// The requests of the berths, newest first.
+    /// The requests of the buffer slots, newest first.
     ///
     /// # Safety
     ///
-    /// The roster must not change meanwhile.
+    /// The slot list must not change meanwhile.
     unsafe fn requests(&self) -> impl Iterator<Item = RequestId> {
-        // SAFETY: each is on this roster.
+        // SAFETY: each is on this slot list.
         let follow = |head: Option<NonNull<Head>>| head.map(|head| unsafe { head.as_ref() });
         let heads = core::iter::successors(follow(self.first), move |head| follow(head.next));
         heads.filter(|head| head.state.load(Ordering::Acquire) != SPENT).filter_map(|head| head.request)
     }
 
-    /// Retires all berths once none is pending, and returns whether it has. Until then a reduction's
+    /// Retires all buffer slots once none is pending, and returns whether it has. Until then a reduction's
     /// closure may run, and use any handle. The newest go first, since one may have borrowed from an older
     /// persistent request that was leaked.
     ///
-    /// `awaited` spares most calls a look at every berth. It is the middle one of those pending, so about
+    /// `awaited` spares most calls a look at every buffer slot. It is the middle one of those pending, so about
     /// half are over by the next look, in whichever order they end.
     ///
     /// # Safety
     ///
-    /// The engine must be that of the berths, and only their own closures may use their handles again.
+    /// The engine must be that of the buffer slots, and only their own closures may use their handles again.
     #[inline]
     pub unsafe fn drain<T: Transport>(
         &mut self,
@@ -211,7 +211,7 @@ impl Roster {
             return false;
         }
         while let Some(head) = self.first {
-            // SAFETY: it is on this roster.
+            // SAFETY: it is on this slot list.
             let Head { next, .. } = unsafe { head.as_ref() };
             self.first = *next;
             // SAFETY: the caller's promise, and it has just been found over and taken off.
@@ -223,21 +223,21 @@ impl Roster {
     }
 }
 
-/// The berths of requests that were dropped while pending. They borrow nothing.
-pub(crate) struct Orphans<'m>(Roster, PhantomData<&'m mut [u8]>);
+/// The buffer slots of requests that were dropped while pending. They borrow nothing.
+pub(crate) struct Detached<'m>(SlotList, PhantomData<&'m mut [u8]>);
 
-impl Orphans<'_> {
+impl Detached<'_> {
     pub const fn new() -> Self {
-        Self(Roster::EMPTY, PhantomData)
+        Self(SlotList::EMPTY, PhantomData)
     }
 
     /// Sweeps so seldom that each call costs a constant on average.
     #[inline]
     pub(super) fn sweep_when_due<T: Transport>(engine: &mut Engine<'_, T>) {
-        let orphans = &mut engine.state.orphans.0;
-        if orphans.first.is_some() {
-            orphans.arrivals += 1;
-            if orphans.arrivals >= orphans.survivors {
+        let dropped = &mut engine.state.dropped.0;
+        if dropped.first.is_some() {
+            dropped.arrivals += 1;
+            if dropped.arrivals >= dropped.survivors {
                 Self::sweep(engine);
             }
         }
@@ -246,18 +246,18 @@ impl Orphans<'_> {
     /// Frees the buffers of those that have ended. Returns whether there were any.
     #[inline]
     fn sweep<T: Transport>(engine: &mut Engine<'_, T>) -> bool {
-        if engine.state.orphans.0.first.is_none() {
+        if engine.state.dropped.0.first.is_none() {
             return false;
         }
-        let mut roster = mem::replace(&mut engine.state.orphans.0, Roster::EMPTY);
+        let mut slot_list = mem::replace(&mut engine.state.dropped.0, SlotList::EMPTY);
         // SAFETY: they are this engine's.
-        let any = unsafe { roster.sweep(engine) };
-        engine.state.orphans.0 = roster;
+        let any = unsafe { slot_list.sweep(engine) };
+        engine.state.dropped.0 = slot_list;
         any
     }
 }
 
-impl Drop for Orphans<'_> {
+impl Drop for Detached<'_> {
     fn drop(&mut self) {
         while let Some(head) = self.0.first {
             // SAFETY: the heap's memory outlives 'm, an orphan has its buffers, and the transport, which
@@ -271,25 +271,25 @@ impl Drop for Orphans<'_> {
     }
 }
 
-/// The sole handle on a request and its berth.
-pub(super) struct Parked<'s, R: Runtime, B: Buffers> {
+/// The sole handle on a request and its buffer slot.
+pub(super) struct PendingRequest<'s, R: Runtime, B: Buffers> {
     pub runtime: &'s R,
     pub request: Option<RequestId>,
     is_scoped: bool,
-    berth: NonNull<Berth<B>>,
+    buffer_slot: NonNull<BufferSlot<B>>,
 }
 
 // SAFETY: it owns buffers that are `Send`, and reaches all else through the runtime.
-unsafe impl<R: Runtime + Sync, B: Buffers> Send for Parked<'_, R, B> {}
+unsafe impl<R: Runtime + Sync, B: Buffers> Send for PendingRequest<'_, R, B> {}
 
 // SAFETY: a shared handle reaches nothing but the runtime.
-unsafe impl<R: Runtime + Sync, B: Buffers> Sync for Parked<'_, R, B> {}
+unsafe impl<R: Runtime + Sync, B: Buffers> Sync for PendingRequest<'_, R, B> {}
 
-/// Moves the buffers to a new berth, and launches the operation from there.
+/// Moves the buffers to a new buffer slot, and launches the operation from there.
 ///
 /// # Safety
 ///
-/// The buffers and the operator must stay valid until the berth is vacated, or for ever.
+/// The buffers and the operator must stay valid until the buffer slot is vacated, or for ever.
 #[cfg_attr(unix, inline(always))]
 unsafe fn park<T: Transport, B: Buffers, L: Launch<B>>(
     engine: &mut Engine<'_, T>,
@@ -297,12 +297,12 @@ unsafe fn park<T: Transport, B: Buffers, L: Launch<B>>(
     kind: &mut L,
     form: Form,
 ) -> Result<(NonNull<Head>, Option<RequestId>), Failed<B>> {
-    let Some(lease) = engine.state.heap.lease_uninit::<Berth<B, L::Operator>>(1) else {
+    let Some(lease) = engine.state.heap.lease_uninit::<BufferSlot<B, L::Operator>>(1) else {
         return Err(Failed { error: engine.state.heap_full(), buffers });
     };
     let mut block = Chain::EMPTY;
-    let berth = engine.state.heap.chain(&mut block, lease).cast::<Berth<B, L::Operator>>();
-    let at = berth.as_ptr();
+    let buffer_slot = engine.state.heap.chain(&mut block, lease).cast::<BufferSlot<B, L::Operator>>();
+    let at = buffer_slot.as_ptr();
     // SAFETY: the block is ours, and each field is written before it is read. It is vacated only once the
     // request has ended, or here if there is none.
     unsafe {
@@ -313,7 +313,7 @@ unsafe fn park<T: Transport, B: Buffers, L: Launch<B>>(
             Ok(request) => {
                 let (drop_buffers, state) = (drop_buffers::<B>, AtomicU8::new(HELD));
                 (&raw mut (*at).head).write(Head { next: None, drop_buffers, block, request, state });
-                Ok((berth.cast(), request))
+                Ok((buffer_slot.cast(), request))
             }
             Err(error) => {
                 let buffers = (&raw const (*at).buffers).read();
@@ -324,7 +324,7 @@ unsafe fn park<T: Transport, B: Buffers, L: Launch<B>>(
     }
 }
 
-impl<'s, R: Runtime, B: Buffers> Parked<'s, R, B> {
+impl<'s, R: Runtime, B: Buffers> PendingRequest<'s, R, B> {
     #[cfg_attr(unix, inline(always))]
     pub fn owned<L: Launch<B>>(operation: Operation<'s, R, B, L>, form: Form) -> Result<Self, Failed<B>>
     where
@@ -348,49 +348,50 @@ impl<'s, R: Runtime, B: Buffers> Parked<'s, R, B> {
     {
         let Operation { runtime, buffers, kind } = operation;
         expect_same(runtime, scope.runtime);
-        // SAFETY: the roster is this runtime's, and its scope drains it before 's ends.
-        unsafe { Self::new(scope.runtime, Some(scope.roster.get()), buffers, kind, form) }
+        // SAFETY: the slot list is this runtime's, and its scope drains it before 's ends.
+        unsafe { Self::new(scope.runtime, Some(scope.slot_list.get()), buffers, kind, form) }
     }
 
     /// # Safety
     ///
-    /// As for [`park`]. A roster must be this runtime's, and valid for 's.
+    /// As for [`park`]. A slot list must be this runtime's, and valid for 's.
     #[cfg_attr(unix, inline(always))]
     unsafe fn new<L: Launch<B>>(
         runtime: &'s R,
-        roster: Option<*mut Roster>,
+        slot_list: Option<*mut SlotList>,
         mut buffers: B,
         mut kind: L,
         form: Form,
     ) -> Result<Self, Failed<B>> {
         let (in_flight, kind) = (InFlight, &mut kind);
-        // SAFETY: the caller's promises. Nobody else has the roster while we have the engine, and a sweep
+        // SAFETY: the caller's promises. Nobody else has the slot list while we have the engine, and a sweep
         // finishes only the requests that their owners have left to it.
-        let parked = unsafe {
+        let pending = unsafe {
             runtime.with(
                 #[cfg_attr(unix, inline(always))]
                 |engine| {
-                    let mut roster = roster.map(|roster| &mut *roster);
+                    let mut slot_list = slot_list.map(|slot_list| &mut *slot_list);
                     // A small pool is swept sooner, so that blocking calls find room.
                     let every = SWEEP_EVERY.min(engine.state.requests.capacity() as u32 / 2);
-                    if let Some(roster) = &mut roster
-                        && roster.arrivals >= every.max(roster.survivors)
+                    if let Some(slot_list) = &mut slot_list
+                        && slot_list.arrivals >= every.max(slot_list.survivors)
                     {
-                        roster.sweep(engine);
+                        slot_list.sweep(engine);
                     }
                     loop {
                         let failed = match park(engine, buffers, kind, form) {
                             Ok((head, request)) => {
-                                if let Some(roster) = roster {
-                                    roster.push(head);
-                                    roster.arrivals += 1;
+                                if let Some(slot_list) = slot_list {
+                                    slot_list.push(head);
+                                    slot_list.arrivals += 1;
                                 }
                                 return Ok((head, request));
                             }
                             Err(failed) => failed,
                         };
                         let has_room = matches!(failed.error, Error::PoolFull { .. })
-                            && Orphans::sweep(engine) | roster.as_mut().is_some_and(|own| own.sweep(engine));
+                            && Detached::sweep(engine)
+                                | slot_list.as_mut().is_some_and(|own| own.sweep(engine));
                         if !has_room {
                             return Err(failed);
                         }
@@ -400,11 +401,11 @@ impl<'s, R: Runtime, B: Buffers> Parked<'s, R, B> {
             )
         };
         in_flight.land();
-        parked.map(|(head, request)| Self {
+        pending.map(|(head, request)| Self {
             runtime,
             request,
-            is_scoped: roster.is_some(),
-            berth: head.cast(),
+            is_scoped: slot_list.is_some(),
+            buffer_slot: head.cast(),
         })
     }
 
@@ -432,31 +433,31 @@ impl<'s, R: Runtime, B: Buffers> Parked<'s, R, B> {
 
     #[cfg_attr(unix, inline(always))]
     fn exit(&self) -> Exit<B> {
-        Exit { berth: self.berth, is_scoped: self.is_scoped }
+        Exit { buffer_slot: self.buffer_slot, is_scoped: self.is_scoped }
     }
 
     /// # Safety
     ///
     /// The request must not be pending, nor be started while the view is in use.
     pub unsafe fn view(&mut self) -> B::View<'_> {
-        // SAFETY: the buffers are in their berth, and neither the engine nor anyone else is using them.
-        unsafe { B::view(&(*self.berth.as_ptr()).anchor) }
+        // SAFETY: the buffers are in their buffer slot, and neither the engine nor anyone else is using them.
+        unsafe { B::view(&(*self.buffer_slot.as_ptr()).anchor) }
     }
 
     #[inline(never)]
     fn abandon(&mut self) {
         let (request, exit) = (self.request, self.exit());
-        // SAFETY: the request is ours. The buffers are taken only if it is gone, and otherwise the berth,
-        // which borrows nothing and is on no roster, is left to the engine.
+        // SAFETY: the request is ours. The buffers are taken only if it is gone, and otherwise the buffer slot,
+        // which borrows nothing and is on no slot list, is left to the engine.
         let buffers = unsafe {
             self.runtime.with(|engine| {
                 if !request.is_some_and(|request| let_go(engine, request)) {
                     return Some(exit.take(engine));
                 }
-                let head = exit.berth.cast::<Head>();
+                let head = exit.buffer_slot.cast::<Head>();
                 head.as_ref().state.store(DETACHED, Ordering::Release);
-                engine.state.orphans.0.push(head);
-                Orphans::sweep_when_due(engine);
+                engine.state.dropped.0.push(head);
+                Detached::sweep_when_due(engine);
                 None
             })
         };
@@ -476,9 +477,9 @@ pub(super) fn let_go<T: Transport>(engine: &mut Engine<'_, T>, request: RequestI
     is_pending
 }
 
-/// The way for buffers out of their berth.
+/// The way for buffers out of their buffer slot.
 struct Exit<B: Buffers> {
-    berth: NonNull<Berth<B>>,
+    buffer_slot: NonNull<BufferSlot<B>>,
     is_scoped: bool,
 }
 
@@ -488,13 +489,13 @@ unsafe impl<B: Buffers> Send for Exit<B> {}
 impl<B: Buffers> Exit<B> {
     /// # Safety
     ///
-    /// The berth must be this engine's and its request gone, and its handle must not be used again.
+    /// The buffer slot must be this engine's and its request gone, and its handle must not be used again.
     #[cfg_attr(unix, inline(always))]
     unsafe fn take<T>(&self, engine: &mut Engine<'_, T>) -> B {
-        let head = self.berth.cast::<Head>();
-        // SAFETY: the caller's promise. A scope's berth is on its roster, which vacates it.
+        let head = self.buffer_slot.cast::<Head>();
+        // SAFETY: the caller's promise. A scope's buffer slot is on its slot list, which vacates it.
         unsafe {
-            let buffers = (&raw const (*self.berth.as_ptr()).buffers).read();
+            let buffers = (&raw const (*self.buffer_slot.as_ptr()).buffers).read();
             if self.is_scoped {
                 (*head.as_ptr()).state.store(SPENT, Ordering::Release);
             } else {
@@ -505,12 +506,12 @@ impl<B: Buffers> Exit<B> {
     }
 }
 
-impl<R: Runtime, B: Buffers> Drop for Parked<'_, R, B> {
+impl<R: Runtime, B: Buffers> Drop for PendingRequest<'_, R, B> {
     #[cfg_attr(unix, inline(always))]
     fn drop(&mut self) {
         if self.is_scoped {
-            // SAFETY: until its scope ends, which a handle does not outlive, a held berth is not vacated.
-            unsafe { (*self.berth.as_ptr()).head.state.store(DROPPED, Ordering::Release) };
+            // SAFETY: until its scope ends, which a handle does not outlive, a held buffer slot is not vacated.
+            unsafe { (*self.buffer_slot.as_ptr()).head.state.store(DROPPED, Ordering::Release) };
         } else {
             self.abandon();
         }

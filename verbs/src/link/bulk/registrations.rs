@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use dunlin_core::transport::{Region, Ticket};
+use dunlin_core::transport::{Region, RemoteKey};
 
 use super::{kept_registration, should_register};
 use crate::address::Address;
@@ -21,7 +21,7 @@ struct Binding {
     _block: Arc<Registration>,
     /// The request that binds it, until that is complete. It would fail if the window went first.
     request: Option<u32>,
-    is_withdrawn: bool,
+    is_deregistered: bool,
 }
 
 /// The registrations of an ordinary buffer.
@@ -40,21 +40,21 @@ enum Exposure {
     Window(Binding),
 }
 
-struct Offer {
+struct Exposed {
     key: u32,
     exposure: Exposure,
 }
 
-impl Offer {
+impl Exposed {
     fn parts(&mut self) -> Option<&mut Parts> {
         if let Exposure::Once(parts) = &mut self.exposure { Some(parts) } else { None }
     }
 }
 
 /// What one link lends to its peer. It must be dropped before the queue pair, which windows refer to.
-pub struct Offers {
+pub struct Registrations {
     /// Oldest first.
-    standing: Vec<Offer>,
+    standing: Vec<Exposed>,
     spare: Vec<Window>,
     /// How many windows wait for their requests.
     binding: usize,
@@ -73,7 +73,7 @@ unsafe fn register_part(setup: &Setup, source: Region, part: usize) -> io::Resul
     unsafe { Registration::new(&setup.domain, source.start().add(offset), len, Access::RemoteRead) }
 }
 
-impl Offers {
+impl Registrations {
     pub fn new() -> Self {
         Self {
             standing: Vec::with_capacity(MAX_MOVES),
@@ -84,7 +84,7 @@ impl Offers {
         }
     }
 
-    /// `source` stays readable until `withdraw`, or until `self` is dropped.
+    /// `source` stays readable until `deregister`, or until `self` is dropped.
     pub fn add(
         &mut self,
         sender: &mut Sender,
@@ -93,36 +93,37 @@ impl Offers {
         path: &Address,
         source: Region,
         is_short: &mut bool,
-    ) -> Option<Ticket> {
+    ) -> Option<RemoteKey> {
         if self.standing.len() == MAX_MOVES || source.is_empty() || path.reads == 0 {
             return None;
         }
         let may_bind = path.has_windows && source.len() <= MAX_WINDOW;
         let bound = may_bind.then(|| self.bind(sender, outbox, setup, source)).flatten();
-        let offer = bound.or_else(|| self.register(setup, source, is_short))?;
-        let reach = match &offer.exposure {
+        let registration = bound.or_else(|| self.register(setup, source, is_short))?;
+        let reach = match &registration.exposure {
             Exposure::Window(_) => Reach::Window,
             Exposure::Once(parts) if parts.is_pending => Reach::FirstPart(parts.label),
             Exposure::Once(_) => Reach::Whole,
         };
-        let ticket = Source::new(source.start().addr() as u64, source.len(), offer.key, reach).ticket();
-        self.standing.push(offer);
-        Some(ticket)
+        let remote_key =
+            Source::new(source.start().addr() as u64, source.len(), registration.key, reach).remote_key();
+        self.standing.push(registration);
+        Some(remote_key)
     }
 
-    fn register(&mut self, setup: &Setup, source: Region, is_short: &mut bool) -> Option<Offer> {
+    fn register(&mut self, setup: &Setup, source: Region, is_short: &mut bool) -> Option<Exposed> {
         should_register(setup, source, is_short).then_some(())?;
-        // SAFETY: the offer, which owns the registration, is gone by the time that the loan ends.
+        // SAFETY: the registration, which owns the registration, is gone by the time that the loan ends.
         let first = unsafe { register_part(setup, source, 0) };
         let first =
             first.inspect_err(|error| *is_short |= error.kind() == io::ErrorKind::OutOfMemory).ok()?;
-        let others = self.standing.iter_mut().filter_map(Offer::parts);
+        let others = self.standing.iter_mut().filter_map(Exposed::parts);
         let taken = others.fold(0u64, |taken, parts| taken | 1 << parts.label.slot());
         let label = self.labels.next(taken.trailing_ones() as usize);
         let (key, is_pending) = (first.remote_key, source.len() > part_len(source.len()));
         self.has_pending |= is_pending;
         let parts = Parts { source, label, _first: first, later: Vec::new(), is_pending };
-        Some(Offer { key, exposure: Exposure::Once(parts) })
+        Some(Exposed { key, exposure: Exposure::Once(parts) })
     }
 
     #[inline]
@@ -133,7 +134,7 @@ impl Offers {
     /// Registers the parts after the first, and sends each one's key as soon as it has it, while there is room.
     #[inline(never)]
     pub fn send_keys(&mut self, sender: &mut Sender, outbox: &mut Outbox, setup: &Setup) -> io::Result<()> {
-        for parts in self.standing.iter_mut().filter_map(Offer::parts) {
+        for parts in self.standing.iter_mut().filter_map(Exposed::parts) {
             while parts.is_pending {
                 if !sender.can_send(outbox, KeyNote::LEN) {
                     return Ok(());
@@ -159,11 +160,11 @@ impl Offers {
         outbox: &mut Outbox,
         setup: &Setup,
         source: Region,
-    ) -> Option<Offer> {
-        // The second request is the frame that carries the ticket.
+    ) -> Option<Exposed> {
+        // The second request is the frame that carries the remote key.
         let block = sender.has_room(outbox, 2).then(|| kept_registration(setup, source))??;
         let mut window = self.spare.pop().or_else(|| Window::new(&setup.domain).ok())?;
-        // SAFETY: a spare window has been revoked. This one is revoked or dropped by `withdraw`, or else
+        // SAFETY: a spare window has been revoked. This one is revoked or dropped by `deregister`, or else
         // just after it by `note_completions`; its block stays pinned until then, and is only read.
         let bind = |pair: &mut QueuePair, request, _: &Outbox| unsafe {
             pair.bind(request, &mut window, source, &block)
@@ -171,14 +172,16 @@ impl Offers {
         let key = sender.request(outbox, Purpose::Awaited, bind).ok()?;
         self.binding += 1;
         let binding =
-            Binding { window, _block: block, request: Some(sender.last_posted()), is_withdrawn: false };
-        Some(Offer { key, exposure: Exposure::Window(binding) })
+            Binding { window, _block: block, request: Some(sender.last_posted()), is_deregistered: false };
+        Some(Exposed { key, exposure: Exposure::Window(binding) })
     }
 
-    pub fn withdraw(&mut self, Ticket([_, key]): Ticket) {
-        let Some(index) = self.standing.iter().position(|offer| offer.key == key as u32) else { return };
+    pub fn deregister(&mut self, RemoteKey([_, key]): RemoteKey) {
+        let Some(index) = self.standing.iter().position(|registration| registration.key == key as u32) else {
+            return;
+        };
         match &mut self.standing[index].exposure {
-            Exposure::Window(binding) if binding.request.is_some() => binding.is_withdrawn = true,
+            Exposure::Window(binding) if binding.request.is_some() => binding.is_deregistered = true,
             _ => drop(self.standing.remove(index)),
         }
     }
@@ -191,7 +194,9 @@ impl Offers {
 
     /// The peer has revoked a window, which can be bound again.
     pub fn note_revocation(&mut self, key: u32) {
-        let Some(index) = self.standing.iter().position(|offer| offer.key == key) else { return };
+        let Some(index) = self.standing.iter().position(|registration| registration.key == key) else {
+            return;
+        };
         if let Exposure::Window(binding) = self.standing.remove(index).exposure {
             self.binding -= usize::from(binding.request.is_some());
             self.spare.push(binding.window);
@@ -202,11 +207,11 @@ impl Offers {
         if self.binding == 0 {
             return;
         }
-        self.standing.retain_mut(|offer| {
-            let Exposure::Window(binding) = &mut offer.exposure else { return true };
+        self.standing.retain_mut(|registration| {
+            let Exposure::Window(binding) = &mut registration.exposure else { return true };
             let has_ended = binding.request.take_if(|&mut number| !sender.is_in_flight(number)).is_some();
             self.binding -= usize::from(has_ended);
-            !(has_ended && binding.is_withdrawn)
+            !(has_ended && binding.is_deregistered)
         });
     }
 }

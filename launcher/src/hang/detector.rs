@@ -1,16 +1,16 @@
-//! The head's part: it calls the surveys, and judges them.
+//! The head's part: it takes the snapshots, and judges them.
 
 use std::time::Duration;
 
-use super::{Question, Sighting, Sightings, Stillness, diagnosis, fold, witness};
+use super::{Question, Sighting, Sightings, Stillness, diagnosis, fold, monitor};
 use crate::branches::Branches;
 use crate::job::{HostId, Job, Rank};
 use crate::link::{Down, Up};
 
-/// How many ticks a survey waits for a host, beyond the time that the host gives its ranks.
+/// How many ticks a snapshot waits for a host, beyond the time that the host gives its ranks.
 const TICKS_FOR_THE_LINKS: u32 = 3;
 
-/// What a survey came to, as lines for the user.
+/// What a snapshot came to, as lines for the user.
 pub enum Finding {
     Snapshot(Vec<String>),
     Deadlock(Vec<String>),
@@ -24,7 +24,7 @@ enum Host {
     Vacated,
 }
 
-pub struct Inquiry {
+pub struct HangDetector {
     hosts: Vec<Host>,
     moving_hosts: usize,
     /// What the hosts have said, if it is confirmed, is a deadlock.
@@ -32,11 +32,11 @@ pub struct Inquiry {
     wanted: Option<Question>,
     /// How many ticks a snapshot may take.
     patience: u32,
-    last_survey: u32,
-    survey: Option<Survey>,
+    last_snapshot: u32,
+    snapshot: Option<Snapshot>,
 }
 
-struct Survey {
+struct Snapshot {
     /// It asks the hosts to confirm that they are still.
     confirms: bool,
     ticks_left: u32,
@@ -46,26 +46,26 @@ struct Survey {
     sightings: Sightings,
 }
 
-impl Survey {
+impl Snapshot {
     fn strike_off(&mut self, host: HostId) {
         let was_awaited = self.is_awaited.get_mut(host.index as usize).is_some_and(std::mem::take);
         self.hosts_left -= usize::from(was_awaited);
     }
 }
 
-impl Inquiry {
+impl HangDetector {
     pub fn new(job: &Job) -> Self {
         let mut ranks = vec![0; job.hosts.len()];
         job.placement.iter().for_each(|host| ranks[host.index as usize] += 1);
-        let longest = witness::patience(ranks.into_iter().max().unwrap_or(0));
+        let longest = monitor::patience(ranks.into_iter().max().unwrap_or(0));
         Self {
             hosts: vec![Host::Moving; job.hosts.len()],
             moving_hosts: job.hosts.len(),
             suspects: false,
             wanted: None,
             patience: longest.as_secs() as u32 + TICKS_FOR_THE_LINKS,
-            last_survey: 0,
-            survey: None,
+            last_snapshot: 0,
+            snapshot: None,
         }
     }
 
@@ -83,7 +83,7 @@ impl Inquiry {
     }
 
     pub fn is_taking_snapshot(&self) -> bool {
-        self.survey.as_ref().is_some_and(|survey| !survey.confirms)
+        self.snapshot.as_ref().is_some_and(|snapshot| !snapshot.confirms)
     }
 
     pub fn handle(&mut self, message: Up) {
@@ -91,12 +91,12 @@ impl Inquiry {
             Up::Still { host, stillness } => self.note(host, stillness.map_or(Host::Moving, Host::Still)),
             Up::Vacated { host } => {
                 self.note(host, Host::Vacated);
-                self.survey.iter_mut().for_each(|survey| survey.strike_off(host));
+                self.snapshot.iter_mut().for_each(|snapshot| snapshot.strike_off(host));
             }
-            Up::Surveyed { number, host, sightings } => {
-                if let Some(survey) = self.survey.as_mut().filter(|_| number == self.last_survey) {
-                    survey.strike_off(host);
-                    survey.sightings.extend(sightings);
+            Up::SnapshotDone { number, host, sightings } => {
+                if let Some(snapshot) = self.snapshot.as_mut().filter(|_| number == self.last_snapshot) {
+                    snapshot.strike_off(host);
+                    snapshot.sightings.extend(sightings);
                 }
             }
             _ => {}
@@ -107,7 +107,7 @@ impl Inquiry {
         let Some(known) = self.hosts.get_mut(host.index as usize) else { return };
         self.moving_hosts += usize::from(news == Host::Moving);
         self.moving_hosts -= usize::from(std::mem::replace(known, news) == Host::Moving);
-        self.survey.take_if(|survey| survey.confirms);
+        self.snapshot.take_if(|snapshot| snapshot.confirms);
         let mut still = self.hosts.iter().filter_map(|&host| match host {
             Host::Still(stillness) => Some(stillness),
             _ => None,
@@ -118,48 +118,51 @@ impl Inquiry {
     }
 
     pub fn tick(&mut self) {
-        self.survey.iter_mut().for_each(|survey| survey.ticks_left = survey.ticks_left.saturating_sub(1));
+        self.snapshot
+            .iter_mut()
+            .for_each(|snapshot| snapshot.ticks_left = snapshot.ticks_left.saturating_sub(1));
     }
 
-    /// Starts the survey that is due, and ends the one that is over.
+    /// Starts the snapshot that is due, and ends the one that is over.
     pub fn advance(&mut self, job: &Job, branches: &mut Branches) -> Option<Finding> {
-        let doubt = (self.suspects && self.survey.is_none()).then_some(Question::Confirmation);
+        let doubt = (self.suspects && self.snapshot.is_none()).then_some(Question::Confirmation);
         if let Some(question) = self.wanted.take().or(doubt) {
             branches.broadcast(&self.start(question));
         }
-        let survey = self.survey.take_if(|survey| survey.hosts_left == 0 || survey.ticks_left == 0)?;
-        if !survey.confirms {
-            return Some(Finding::Snapshot(self.explain(job, &survey)));
+        let snapshot =
+            self.snapshot.take_if(|snapshot| snapshot.hosts_left == 0 || snapshot.ticks_left == 0)?;
+        if !snapshot.confirms {
+            return Some(Finding::Snapshot(self.explain(job, &snapshot)));
         }
-        self.suspects = survey.hosts_left > 0;
-        (survey.hosts_left == 0).then(|| Finding::Deadlock(self.explain(job, &survey)))
+        self.suspects = snapshot.hosts_left > 0;
+        (snapshot.hosts_left == 0).then(|| Finding::Deadlock(self.explain(job, &snapshot)))
     }
 
     fn start(&mut self, question: Question) -> Down {
         let confirms = question == Question::Confirmation;
-        self.last_survey = self.last_survey.wrapping_add(1);
+        self.last_snapshot = self.last_snapshot.wrapping_add(1);
         let is_awaited: Vec<_> = self.hosts.iter().map(|&host| host != Host::Vacated).collect();
-        self.survey = Some(Survey {
+        self.snapshot = Some(Snapshot {
             confirms,
             ticks_left: self.patience * if confirms { 2 } else { 1 },
             hosts_left: is_awaited.iter().filter(|&&is_awaited| is_awaited).count(),
             is_awaited,
             sightings: Vec::new(),
         });
-        Down::Survey { number: self.last_survey, question }
+        Down::Snapshot { number: self.last_snapshot, question }
     }
 
-    fn explain(&self, job: &Job, survey: &Survey) -> Vec<String> {
+    fn explain(&self, job: &Job, snapshot: &Snapshot) -> Vec<String> {
         let unheard = |host: &HostId| match self.hosts[host.index as usize] {
             Host::Vacated => &Sighting::Ended,
             _ => &Sighting::Unreached,
         };
         let mut sightings: Vec<&Sighting> = job.placement.iter().map(unheard).collect();
-        for (rank, sighting) in &survey.sightings {
+        for (rank, sighting) in &snapshot.sightings {
             sightings.get_mut(rank.number as usize).into_iter().for_each(|place| *place = sighting);
         }
         let mut lines = fold::lines(&sightings, |number| job.who(Rank { number }));
-        lines.extend(diagnosis::lines(&sightings, survey.confirms));
+        lines.extend(diagnosis::lines(&sightings, snapshot.confirms));
         lines
     }
 }

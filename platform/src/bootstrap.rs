@@ -1,15 +1,15 @@
 //! Joins the job: finds the other ranks, and sets up the transports that reach them.
 //!
 //! Every rank publishes what the others need of it, and all meet in one barrier. After that the ranks of
-//! a host fetch their shared memory from the lowest among them, and TCP cards are looked up at first use.
+//! a host fetch their shared memory from the lowest among them, and TCP addresses are looked up at first use.
 //! Nothing that is published is secret.
 
+mod config;
 pub(crate) mod handover;
 mod hosts;
 #[allow(unsafe_code)]
 mod launcher;
 mod rendezvous;
-mod terms;
 
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
@@ -19,15 +19,15 @@ use dunlin_shm::{Segment, Shm};
 use dunlin_uring_tcp::{Answer, Identity, Listening, Tcp};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+pub(crate) use config::random;
 pub(crate) use hosts::{Cores, MAPPING_KEY};
 pub(crate) use launcher::Launcher;
-pub(crate) use rendezvous::Directory;
+pub(crate) use rendezvous::Kvs;
 pub use rendezvous::Rendezvous;
-pub(crate) use terms::random;
 
+use self::config::JobConfig;
 use self::handover::Handover;
 use self::hosts::Hosts;
-use self::terms::Terms;
 use crate::error::{Doing, say};
 use crate::network::Neighbours;
 use crate::remote::Rdma;
@@ -42,7 +42,7 @@ pub(crate) struct Membership {
     pub host: u32,
     /// How many ranks share each core of this host, if more than one.
     pub crowding: Option<u32>,
-    pub directory: Option<Arc<Directory>>,
+    pub kvs: Option<Arc<Kvs>>,
     /// Whether other ranks of the job may call this one over TCP.
     pub listens: bool,
     /// A child that is forked from this process is no member.
@@ -51,7 +51,7 @@ pub(crate) struct Membership {
 
 impl Membership {
     pub fn alone() -> Self {
-        Self { rank: 0, host: 0, crowding: None, directory: None, listens: false, process: process::id() }
+        Self { rank: 0, host: 0, crowding: None, kvs: None, listens: false, process: process::id() }
     }
 }
 
@@ -65,12 +65,12 @@ pub fn init_with(settings: &Settings) -> Result<Mpi, InitError> {
     let Some(launcher) = Launcher::connect()? else {
         settings.warn_of_unknown();
         Rdma::open(settings, false, 0)?;
-        let job = Terms::propose(settings, 1, false)?.job(0, 1);
+        let job = JobConfig::propose(settings, 1, false)?.job(0, 1);
         let network = Network::new(None, Neighbours::new(Vec::new()), None, settings, 1);
         crate::names::job::join(None);
         return Mpi::new(settings, job, network, None, Membership::alone()).map(Mpi::owning_process);
     };
-    join(settings, Directory::of_launcher(launcher)?, None)?.owning_process().meet_parent()
+    join(settings, Kvs::of_launcher(launcher)?, None)?.owning_process().meet_parent()
 }
 
 /// Joins a job that the caller has started, with no launcher. All of its ranks must call this, and it works
@@ -85,10 +85,10 @@ pub(crate) fn init_sharing(
     rendezvous: impl Rendezvous,
     segment: Option<Segment>,
 ) -> Result<Mpi, InitError> {
-    join(settings, Directory::new(Arc::new(Mutex::new(rendezvous)))?, segment)
+    join(settings, Kvs::new(Arc::new(Mutex::new(rendezvous)))?, segment)
 }
 
-impl Terms {
+impl JobConfig {
     fn job(&self, rank: u32, size: u32) -> Job {
         let mut job = Job::new(Rank(rank), size);
         (job.id, job.first_credit, job.segment, job.crowded) =
@@ -97,18 +97,18 @@ impl Terms {
     }
 }
 
-fn join(settings: &Settings, directory: Directory, segment: Option<Segment>) -> Result<Mpi, InitError> {
-    let (rank, size) = (directory.rank, directory.size);
+fn join(settings: &Settings, kvs: Kvs, segment: Option<Segment>) -> Result<Mpi, InitError> {
+    let (rank, size) = (kvs.rank, kvs.size);
     if rank == 0 {
         settings.warn_of_unknown();
     }
-    let hosts = Hosts::find(&directory)?;
+    let hosts = Hosts::find(&kvs)?;
     let local = hosts.ranks_beside(rank);
     let (host, is_one_host) = (local[0], local.len() == size as usize);
     let local_rank = local.partition_point(|&other| other < rank);
     let cores = Cores::find(settings);
     let crowding = cores.crowding(local.len());
-    crate::pace::share_quota(cores, local.len());
+    crate::wait_policy::share_quota(cores, local.len());
     if settings.transport == TransportChoice::Shm && !is_one_host {
         return Err(InitError::new(
             "DUNLIN_TRANSPORT is shm, but the job has several hosts; use auto or tcp",
@@ -117,38 +117,38 @@ fn join(settings: &Settings, directory: Directory, segment: Option<Segment>) -> 
     let neighbours = if settings.transport.shares_memory() && local.len() > 1 { local } else { Vec::new() };
 
     let rdma = Rdma::open(settings, !is_one_host, local_rank).inspect_err(|_| launcher::defer_to_rank_0())?;
-    let compares_cards = !is_one_host && settings.transport == TransportChoice::Auto;
-    if compares_cards && rank == host {
-        rdma.publish(&directory)?;
+    let compares_devices = !is_one_host && settings.transport == TransportChoice::Auto;
+    if compares_devices && rank == host {
+        rdma.publish(&kvs)?;
     }
     let handover =
         (segment.is_none() && !neighbours.is_empty()).then(|| Handover::open(rank == host)).transpose()?;
     if rank == 0 {
-        let mut terms = Terms::propose(settings, size, cores.crowding(hosts.most_ranks()).is_some())?;
-        terms.handover.extend(handover.iter().map(Handover::name));
-        directory.put(Terms::KEY, &terms.to_string())?;
+        let mut config = JobConfig::propose(settings, size, cores.crowding(hosts.most_ranks()).is_some())?;
+        config.handover.extend(handover.iter().map(Handover::name));
+        kvs.put(JobConfig::KEY, &config.to_string())?;
     } else if let Some(handover) = &handover {
-        directory.put(&Handover::key(rank), handover.name())?;
+        kvs.put(&Handover::key(rank), handover.name())?;
     }
     allow_connections(size - neighbours.len().max(1) as u32);
     let listening =
         (size > 1 && neighbours.len() < size as usize).then(|| listen(settings, is_one_host)).transpose()?;
     if let Some(listening) = &listening {
-        directory.put(&card_key(rank), &listening.card().to_string())?;
+        kvs.put(&address_key(rank), &listening.address().to_string())?;
     }
-    directory.barrier()?;
+    kvs.barrier()?;
 
-    let terms = Terms::accept(&directory.get(Terms::KEY)?, settings, size)?;
+    let config = JobConfig::accept(&kvs.get(JobConfig::KEY)?, settings, size)?;
     let settings = &leaving_room_for_queues(settings);
     let segment = match handover {
         Some(handover) if rank == host => {
             let segment = Segment::create(neighbours.len() as u32).doing("make this host's shared memory")?;
-            let names = neighbours[1..].iter().map(|&other| directory.get(&Handover::key(other)));
+            let names = neighbours[1..].iter().map(|&other| kvs.get(&Handover::key(other)));
             handover.serve(&segment, names.collect::<Result<_, _>>()?)?;
             Some(segment)
         }
-        Some(handover) if host == 0 => Some(handover.fetch(&terms.handover)?),
-        Some(handover) => Some(handover.fetch(&directory.get(&Handover::key(host))?)?),
+        Some(handover) if host == 0 => Some(handover.fetch(&config.handover)?),
+        Some(handover) => Some(handover.fetch(&kvs.get(&Handover::key(host))?)?),
         None => segment.filter(|_| !neighbours.is_empty()),
     };
     let index = neighbours.partition_point(|&neighbour| neighbour < rank) as u32;
@@ -156,12 +156,12 @@ fn join(settings: &Settings, directory: Directory, segment: Option<Segment>) -> 
         .map(|segment| attach(settings, segment, index, crowding.is_some(), listening.is_some()))
         .transpose()?;
 
-    let directory = Arc::new(directory);
+    let kvs = Arc::new(kvs);
     let tcp = listening.map(|listening| {
-        join_tcp(listening, &terms, Cards { directory: directory.clone(), neighbours: neighbours.clone() })
+        join_tcp(listening, &config, AddressBook { kvs: kvs.clone(), neighbours: neighbours.clone() })
     });
-    if compares_cards {
-        rdma.report(&directory, host, hosts.by_rank());
+    if compares_devices {
+        rdma.report(&kvs, host, hosts.by_rank());
     }
     if settings.verbose {
         explain_ways(settings, rank, size, &neighbours, tcp.as_ref(), &rdma);
@@ -172,13 +172,13 @@ fn join(settings: &Settings, directory: Directory, segment: Option<Segment>) -> 
         rank,
         host,
         crowding,
-        directory: Some(directory),
+        kvs: Some(kvs),
         listens: remote.is_some(),
         process: process::id(),
     };
     let mpi = Mpi::new(
         settings,
-        terms.job(rank, size),
+        config.job(rank, size),
         Network::new(shm, Neighbours::new(neighbours), remote, settings, size),
         doorbell,
         membership,
@@ -230,34 +230,34 @@ fn listen(settings: &Settings, is_one_host: bool) -> Result<Listening, InitError
     Tcp::listen(&options).doing("listen for TCP connections")
 }
 
-fn card_key(rank: u32) -> String {
+fn address_key(rank: u32) -> String {
     format!("dunlin-tcp-{rank}")
 }
 
-/// Finds the cards of the ranks that TCP reaches.
-struct Cards {
-    directory: Arc<Directory>,
+/// Finds the addresses of the ranks that TCP reaches.
+struct AddressBook {
+    kvs: Arc<Kvs>,
     neighbours: Vec<u32>,
 }
 
-impl dunlin_uring_tcp::Directory for Cards {
-    fn card(&mut self, rank: u32) -> Answer {
+impl dunlin_uring_tcp::Directory for AddressBook {
+    fn address(&mut self, rank: u32) -> Answer {
         if self.neighbours.binary_search(&rank).is_ok() {
             // So TCP takes no call from it, and never reports a loss while shared memory holds its buffers.
             return Answer::Ready(Err(io::Error::other("it shares memory with this rank")));
         }
-        match self.directory.poll_get(&card_key(rank)) {
-            (Poll::Ready(card), _) => {
-                Answer::Ready(card.map_err(io::Error::other).and_then(|card| Ok(card.parse()?)))
+        match self.kvs.poll_get(&address_key(rank)) {
+            (Poll::Ready(address), _) => {
+                Answer::Ready(address.map_err(io::Error::other).and_then(|address| Ok(address.parse()?)))
             }
             (Poll::Pending, descriptor) => Answer::Pending(descriptor),
         }
     }
 }
 
-fn join_tcp(listening: Listening, terms: &Terms, cards: Cards) -> Tcp {
-    let identity = Identity { job: terms.id.into(), rank: cards.directory.rank };
-    listening.join(dunlin_uring_tcp::Membership { identity, size: cards.directory.size }, cards)
+fn join_tcp(listening: Listening, config: &JobConfig, addresses: AddressBook) -> Tcp {
+    let identity = Identity { job: config.id.into(), rank: addresses.kvs.rank };
+    listening.join(dunlin_uring_tcp::Membership { identity, size: addresses.kvs.size }, addresses)
 }
 
 fn explain_ways(
@@ -282,14 +282,14 @@ fn explain_ways(
         } else {
             "which are on other hosts"
         };
-        let (driver, addresses) = (tcp.driver(), tcp.card().addresses());
+        let (driver, sockets) = (tcp.driver(), tcp.address().sockets());
         if let Some(port) = rdma.describe() {
             let rest = if settings.transport.shares_memory() {
                 "reaches any without verbs"
             } else {
                 "introduces them"
             };
-            let tcp = format!("TCP {rest}, is driven by {driver} and listens at {addresses}");
+            let tcp = format!("TCP {rest}, is driven by {driver} and listens at {sockets}");
             return say(
                 rank,
                 format_args!("verbs reaches ranks {}, {why}, through {port}; {tcp}", others(false)),
@@ -298,7 +298,7 @@ fn explain_ways(
         say(
             rank,
             format_args!(
-                "TCP reaches ranks {}, {why}; it is driven by {driver} and listens at {addresses}",
+                "TCP reaches ranks {}, {why}; it is driven by {driver} and listens at {sockets}",
                 others(false)
             ),
         );

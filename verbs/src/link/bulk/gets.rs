@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 
-use dunlin_core::transport::{Moved, Region, Ticket, Transfer};
+use dunlin_core::transport::{Moved, Region, RemoteKey, Transfer};
 
 use super::{kept_registration, should_register};
 use crate::address::Address;
@@ -13,7 +13,7 @@ use crate::link::sender::{Outbox, Purpose, Sender};
 use crate::parts::{Key, KeyNote, Keys, MAX_MOVES, Reach, Source};
 use crate::sys::{Access, Payload, Registration};
 
-struct Fetch {
+struct Get {
     source: Source,
     target: Region,
     /// If the target stays registered.
@@ -33,14 +33,14 @@ struct Read {
 
 /// What one link reads from its peer, oldest first. It must be dropped after the queue pair, and before its
 /// peer's loss is reported.
-pub struct Fetches {
-    queue: VecDeque<Fetch>,
+pub struct Gets {
+    queue: VecDeque<Get>,
     /// How many of them have posted their last read.
     asked: usize,
     reads: VecDeque<Read>,
     keys: Keys,
-    /// The last ticket that was declined and revoked. The engine tries again if its reply finds no room.
-    spent: Option<Ticket>,
+    /// The last remote key that was declined and revoked. The engine tries again if its reply finds no room.
+    spent: Option<RemoteKey>,
 }
 
 fn revoke(sender: &mut Sender, outbox: &mut Outbox, source: Source) -> io::Result<()> {
@@ -53,7 +53,7 @@ fn revoke(sender: &mut Sender, outbox: &mut Outbox, source: Source) -> io::Resul
     })
 }
 
-impl Fetch {
+impl Get {
     /// Registers the next part and posts its read. `None` if it cannot be registered.
     fn read(
         &mut self,
@@ -86,7 +86,7 @@ impl Fetch {
     }
 }
 
-impl Fetches {
+impl Gets {
     pub fn new() -> Self {
         Self {
             queue: VecDeque::with_capacity(MAX_MOVES),
@@ -114,26 +114,31 @@ impl Fetches {
     pub fn add(
         &mut self,
         setup: &Setup,
-        ticket: Ticket,
+        remote_key: RemoteKey,
         target: Region,
         transfer: Transfer,
         is_short: &mut bool,
     ) -> bool {
-        let Some(source) = Source::read(ticket, target.len()) else { return false };
-        if self.spent == Some(ticket) || target.is_empty() || self.queue.len() == MAX_MOVES {
+        let Some(source) = Source::read(remote_key, target.len()) else { return false };
+        if self.spent == Some(remote_key) || target.is_empty() || self.queue.len() == MAX_MOVES {
             return false;
         }
         let block = kept_registration(setup, target);
         let is_taken = block.is_some() || should_register(setup, target, is_short);
-        self.queue.extend(is_taken.then_some(Fetch { source, target, block, transfer, asked: 0 }));
+        self.queue.extend(is_taken.then_some(Get { source, target, block, transfer, asked: 0 }));
         is_taken
     }
 
     /// Spares the sender of a declined offer a system call.
-    pub fn decline(&mut self, sender: &mut Sender, outbox: &mut Outbox, ticket: Ticket) -> io::Result<()> {
-        match Source::read(ticket, 0) {
+    pub fn decline(
+        &mut self,
+        sender: &mut Sender,
+        outbox: &mut Outbox,
+        remote_key: RemoteKey,
+    ) -> io::Result<()> {
+        match Source::read(remote_key, 0) {
             Some(source @ Source { reach: Reach::Window, .. })
-                if self.spent.replace(ticket) != Some(ticket) =>
+                if self.spent.replace(remote_key) != Some(remote_key) =>
             {
                 revoke(sender, outbox, source)
             }
@@ -152,9 +157,9 @@ impl Fetches {
     ) -> io::Result<bool> {
         let before = self.reads.len();
         while self.reads.len() < path.reads.into() && sender.has_room(outbox, 1) {
-            let Some(fetch) = self.queue.get_mut(self.asked) else { break };
-            let read = match self.keys.get(fetch.source, fetch.asked) {
-                Key::Known(key) => fetch.read(sender, outbox, setup, path, key)?,
+            let Some(get) = self.queue.get_mut(self.asked) else { break };
+            let read = match self.keys.get(get.source, get.asked) {
+                Key::Known(key) => get.read(sender, outbox, setup, path, key)?,
                 Key::Awaited if keys_may_come => break,
                 Key::Awaited | Key::Refused => None,
             };
@@ -182,7 +187,7 @@ impl Fetches {
         outbox: &mut Outbox,
     ) -> io::Result<Option<(Transfer, Moved)>> {
         let Some(outcome) = self.reads.pop_front().and_then(|read| read.outcome) else { return Ok(None) };
-        let Some(Fetch { source, transfer, .. }) = self.queue.pop_front() else { return Ok(None) };
+        let Some(Get { source, transfer, .. }) = self.queue.pop_front() else { return Ok(None) };
         self.asked -= 1;
         revoke(sender, outbox, source).map(|()| Some((transfer, outcome)))
     }
