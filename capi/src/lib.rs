@@ -97,3 +97,8 @@ fn the_list_of_supported_calls_is_current() {
         "docs/supported.md is stale: run `make docs`"
     );
 }
+
+// Loading the shared unwinder would add a twentieth to the start of a process, and nothing here unwinds.
+#[cfg(all(target_env = "gnu", panic = "abort"))]
+#[link(name = "gcc_eh", kind = "static", modifiers = "-bundle")]
+unsafe extern "C" {}

@@ -121,8 +121,9 @@ fn join(settings: &Settings, kvs: Kvs, segment: Option<Segment>) -> Result<Mpi, 
     if compares_devices && rank == host {
         rdma.publish(&kvs)?;
     }
-    let handover =
-        (segment.is_none() && !neighbours.is_empty()).then(|| Handover::open(rank == host)).transpose()?;
+    let handover = (segment.is_none() && !neighbours.is_empty())
+        .then(|| Handover::open(rank, rank == host))
+        .transpose()?;
     if rank == 0 {
         let mut config = JobConfig::propose(settings, size, cores.crowding(hosts.most_ranks()).is_some())?;
         config.handover.extend(handover.iter().map(Handover::name));
@@ -143,8 +144,8 @@ fn join(settings: &Settings, kvs: Kvs, segment: Option<Segment>) -> Result<Mpi, 
     let segment = match handover {
         Some(handover) if rank == host => {
             let segment = Segment::create(neighbours.len() as u32).doing("make this host's shared memory")?;
-            let names = neighbours[1..].iter().map(|&other| kvs.get(&Handover::key(other)));
-            handover.serve(&segment, names.collect::<Result<_, _>>()?)?;
+            let others = neighbours[1..].iter().copied().collect();
+            handover.serve(&segment, others, |other| kvs.get(&Handover::key(other)))?;
             Some(segment)
         }
         Some(handover) if host == 0 => Some(handover.fetch(&config.handover)?),

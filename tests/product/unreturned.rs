@@ -77,7 +77,7 @@ fn run_rust(ranks: &str, case: &str, settings: Settings) -> Outcome {
 #[test]
 fn an_error_from_main_is_printed_and_ends_the_job() {
     for settings in TRANSPORTS {
-        for case in ["fails", "fails_while_sending"] {
+        for case in ["fails", "fails_on_a_thread", "fails_while_sending"] {
             let text = run_rust("3", case, settings).exits(1);
             assert!(text.contains("No such file") && text.contains("rank 0"), "{text}");
         }

@@ -12,6 +12,15 @@ const LARGE: usize = 1 << 20;
 
 fn main() -> Result<(), Box<dyn Error>> {
     let case = env::args().nth(1).ok_or("name a case")?;
+    if case == "fails_on_a_thread" {
+        return Ok(thread::spawn(|| run("fails".into()).map_err(|error| error.to_string()))
+            .join()
+            .expect("no panic")?);
+    }
+    run(case)
+}
+
+fn run(case: String) -> Result<(), Box<dyn Error>> {
     let mpi = dunlin::init()?;
     let world = mpi.world();
     let is_first = world.rank() == Rank(0);

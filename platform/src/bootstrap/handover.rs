@@ -38,8 +38,8 @@ impl Handover {
         format!("dunlin-shm-{rank}")
     }
 
-    pub fn open(is_giver: bool) -> Result<Self, InitError> {
-        let name = format!("dunlin-{:032x}", u128::from_le_bytes(super::config::random()?));
+    pub fn open(rank: u32, is_giver: bool) -> Result<Self, InitError> {
+        let name = format!("dunlin-{:032x}-{rank}", u128::from_le_bytes(super::config::random()?));
         let open = || {
             let socket = socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
             bind(&socket, &SocketAddrUnix::new_abstract_name(name.as_bytes())?)?;
@@ -53,22 +53,31 @@ impl Handover {
         &self.name
     }
 
-    /// Returns when the sockets with these names have been given the segment.
-    pub fn serve(self, segment: &Segment, names: HashSet<String>) -> Result<(), InitError> {
-        self.try_serve(segment, names).doing("share memory with the other ranks of this host")
-    }
-
-    fn try_serve(self, segment: &Segment, mut names: HashSet<String>) -> io::Result<()> {
-        while !names.is_empty() {
+    /// Returns when these ranks have been given the segment. A rank's name is looked up only when it calls, so
+    /// that those before it need not wait.
+    pub fn serve(
+        self,
+        segment: &Segment,
+        mut ranks: HashSet<u32>,
+        published: impl Fn(u32) -> Result<String, InitError>,
+    ) -> Result<(), InitError> {
+        const DOING: &str = "share memory with the other ranks of this host";
+        while !ranks.is_empty() {
             let (caller, address) = match acceptfrom_with(&self.socket, SocketFlags::CLOEXEC) {
                 Err(Errno::INTR | Errno::CONNABORTED) => continue,
-                accepted => accepted?,
+                accepted => accepted.map_err(io::Error::from).doing(DOING)?,
             };
             let address = address.and_then(|address| SocketAddrUnix::try_from(address).ok());
-            let name = address.as_ref().and_then(|address| str::from_utf8(address.abstract_name()?).ok());
             let caller = UnixStream::from(caller);
-            if name.is_some_and(|name| is_same_user(&caller) && names.remove(name)) {
-                give(&caller, segment)?;
+            if let Some(name) =
+                address.as_ref().and_then(|address| str::from_utf8(address.abstract_name()?).ok())
+                && let Some(rank) = name.rsplit_once('-').and_then(|(_, rank)| rank.parse().ok())
+                && ranks.contains(&rank)
+                && is_same_user(&caller)
+                && published(rank)? == name
+            {
+                ranks.remove(&rank);
+                give(&caller, segment).doing(DOING)?;
             }
         }
         Ok(())
@@ -135,11 +144,11 @@ mod tests {
 
     #[test]
     fn only_a_published_socket_gets_the_memory_and_others_hold_nobody_up() {
-        let [giver, rank, stranger] = [true, false, false].map(|is_giver| Handover::open(is_giver).unwrap());
-        let (name, names) = (giver.name().to_owned(), HashSet::from([rank.name().to_owned()]));
+        let [giver, rank, stranger] = [0, 1, 1].map(|rank| Handover::open(rank, rank == 0).unwrap());
+        let (name, published) = (giver.name().to_owned(), rank.name().to_owned());
         let segment = Segment::create(2).unwrap();
         std::thread::scope(|scope| {
-            scope.spawn(|| giver.serve(&segment, names).unwrap());
+            scope.spawn(|| giver.serve(&segment, [1].into(), |_| Ok(published.clone())).unwrap());
             let address = SocketAddr::from_abstract_name(&name).unwrap();
             let _nameless = [(); 100].map(|()| UnixStream::connect_addr(&address).unwrap());
             assert!(stranger.fetch(&name).is_err());

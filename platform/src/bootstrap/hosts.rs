@@ -88,7 +88,10 @@ impl Cores {
     pub fn find(settings: &Settings) -> Self {
         // A rank that is bound sees one core, so our launcher says how many it had. Under another launcher,
         // a mask that is smaller than the host is taken as this rank's share of it.
-        Self::new(settings.host_cores.map(usize::from), super::launcher::online_cores(), quota::cpus())
+        match (settings.host_cores.map(usize::from), quota::cpus()) {
+            (Some(count), None) => Self { count, quota: None },
+            (stated, quota) => Self::new(stated, super::launcher::online_cores(), quota),
+        }
     }
 
     fn new(stated: Option<usize>, online: usize, quota: Option<f64>) -> Self {

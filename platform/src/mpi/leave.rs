@@ -69,7 +69,7 @@ impl<T: Transport + Send + 'static> Mpi<T> {
     /// that nobody waited for. It blocks for as long as the other ranks take to do their part.
     ///
     /// A drop does the same, with two differences where the process is a rank of its own, under a launcher or from
-    /// [`init_forked`](crate::init_forked). If the main thread's drop is held up for a quarter of a second, the rest is done
+    /// [`init_forked`](crate::init_forked). If the drop is held up for a quarter of a second, the rest is done
     /// when the process exits, unless that is with a failure. And if a message to a rank of this job was lost, an exit
     /// status of 0 becomes 1.
     pub fn leave(self) -> Result<(), Error> {
@@ -147,8 +147,10 @@ impl<T: Transport + Send + 'static> Mpi<T> {
 impl<T: Transport + Send + 'static> Drop for Mpi<T> {
     fn drop(&mut self) {
         if !thread::panicking() && self.is_member() {
+            // A process with no launcher may have several jobs of one rank on its threads, which wait for each other.
             let is_main_thread = rustix::thread::gettid() == rustix::process::getpid();
-            if !self.try_to_leave((self.owns_process && is_main_thread).then_some(MAX_STALL)) {
+            let may_defer = self.owns_process && (is_main_thread || self.membership.kvs.is_some());
+            if !self.try_to_leave(may_defer.then_some(MAX_STALL)) {
                 // SAFETY: no field of `self` drops by itself, and this is its last use.
                 let mut rest = ManuallyDrop::new(unsafe { ptr::read(self) });
                 return ending::on_successful_exit(move || {
