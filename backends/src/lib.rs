@@ -4,14 +4,8 @@
 
 #[cfg(feature = "handshake")]
 pub mod handshake;
-pub mod pmi;
-mod ranges;
-pub mod report;
 pub mod router;
-pub mod stat;
 pub mod stream;
-
-pub use ranges::Ranges;
 
 #[cfg(feature = "testing")]
 extern crate std;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fs;
 
-use dunlin_backends::Ranges;
+use dunlin_pmi::Ranges;
 use nix::sched::CpuSet;
 
 use crate::link::wire::wire;

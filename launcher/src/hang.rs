@@ -1,4 +1,4 @@
-//! Explains hangs and finds deadlocks, from the [reports](dunlin_backends::report) of idle ranks.
+//! Explains hangs and finds deadlocks, from the [reports](dunlin_pmi::report) of idle ranks.
 //!
 //! Reports stay with each host's [`HostMonitor`] until the head's [`HangDetector`] takes a snapshot. In
 //! between, a host says only whether it is *still*: all its ranks that have not ended are stuck, and stay as
@@ -69,7 +69,7 @@ fn subject(ranks: &[u32]) -> String {
     const RUNS_MAX: usize = 12;
     let shown: usize = ranks.chunk_by(|a, b| a + 1 == *b).take(RUNS_MAX).map(<[u32]>::len).sum();
     let (noun, ranges) =
-        (if ranks.len() == 1 { "rank" } else { "ranks" }, dunlin_backends::Ranges(&ranks[..shown]));
+        (if ranks.len() == 1 { "rank" } else { "ranks" }, dunlin_pmi::Ranges(&ranks[..shown]));
     match ranks.len() - shown {
         0 => format!("{noun} {ranges}"),
         more => format!("{noun} {ranges} and {more} more"),

@@ -4,7 +4,7 @@ use crate::agent::pmi::session::{Event, Session, Space};
 use crate::hosts::{self, Slots};
 use crate::link::{self, Down, Inbox, Up, wire::Wire};
 use crate::placement::{Dealer, Mapping};
-use dunlin_backends::pmi::Line;
+use dunlin_pmi::Line;
 
 /// A hostfile is refused with a short line, or gives hosts that are safe to pass to `ssh`.
 pub fn hostfile(bytes: &[u8]) {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Write;
 
-use dunlin_backends::Ranges;
+use dunlin_pmi::Ranges;
 
 use crate::hosts::{Host, Slots};
 use crate::job::{HostId, Job, RANKS_MAX};

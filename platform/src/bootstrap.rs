@@ -272,7 +272,7 @@ fn explain_ways(
     let others = |is_near: bool| {
         let ranks =
             (0..size).filter(|&other| other != rank && neighbours.binary_search(&other).is_ok() == is_near);
-        dunlin_backends::Ranges(&ranks.collect::<Vec<_>>()).to_string()
+        dunlin_pmi::Ranges(&ranks.collect::<Vec<_>>()).to_string()
     };
     if !neighbours.is_empty() {
         say(rank, format_args!("shared memory reaches ranks {}, which are on this host", others(true)));

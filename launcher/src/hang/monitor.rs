@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use dunlin_backends::report::Standing;
+use dunlin_pmi::report::Standing;
 use nix::unistd::Pid;
 
 use super::report::Heading;

@@ -1,7 +1,7 @@
 //! Reads a rank's report. It may have been cut short between two fields, and what is garbled is passed over.
 
-use dunlin_backends::pmi::Line;
-use dunlin_backends::report::{SPACE, Standing};
+use dunlin_pmi::Line;
+use dunlin_pmi::report::{SPACE, Standing};
 
 /// The fields that an agent needs.
 #[derive(Clone, Copy)]

@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Poll;
 use std::time::Duration;
 
-use dunlin_backends::pmi::{Line, write_line};
-use dunlin_backends::report;
+use dunlin_pmi::report;
+use dunlin_pmi::{Line, write_line};
 use rustix::io::{Errno, FdFlags, fcntl_setfd, retry_on_intr};
 use rustix::net::{RecvFlags, SendFlags, SocketType, recv, send, sockopt};
 

@@ -11,9 +11,9 @@ use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use dunlin_backends::report::{self, Standing};
 use dunlin_core::raw::{CommId, Inspection, Need};
 use dunlin_core::transport::{Peer, Transport};
+use dunlin_pmi::report::{self, Standing};
 
 use self::account::Account;
 use self::threads::Threads;

@@ -7,7 +7,7 @@ use std::fmt::{self, Display};
 use std::process;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
-use dunlin_backends::pmi::{Escaped, Line, unescape};
+use dunlin_pmi::{Escaped, Line, unescape};
 
 use super::record;
 use crate::bootstrap::Launcher;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use dunlin_backends::pmi::{Escaped, unescape};
+use dunlin_pmi::{Escaped, unescape};
 
 use super::{NAME_BYTES_MAX, PORT_BYTES_MAX};
 

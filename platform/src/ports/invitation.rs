@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use dunlin_backends::handshake::{KeyPair, PublicKey};
-use dunlin_backends::pmi::Line as Reply;
+use dunlin_pmi::Line as Reply;
 
 use super::join::{Join, Purpose, Role};
 use super::line::{Line, timed_out};

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::{env, io};
 
-use dunlin_backends::pmi::{Escaped, Line, unescape};
+use dunlin_pmi::{Escaped, Line, unescape};
 use rustix::fs::{Access, access};
 
 use super::{Program, lock};

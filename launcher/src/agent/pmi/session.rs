@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::fmt::Display;
 
-use dunlin_backends::pmi::{Escaped, Line, write_line};
-use dunlin_backends::report;
+use dunlin_pmi::report;
+use dunlin_pmi::{Escaped, Line, write_line};
 
 use super::spawning::{self, Reader};
 use crate::hosts::excerpt;

@@ -1,13 +1,13 @@
 //! Reads PMI-1's `mcmd=spawn`: for each program, a block of `key=value` lines that ends with `endcmd`.
 //!
-//! Dunlin's library adds the line `dunlin=1`. Then the values are [escaped](dunlin_backends::pmi::Escaped),
+//! Dunlin's library adds the line `dunlin=1`. Then the values are [escaped](dunlin_pmi::Escaped),
 //! the children are on trial, and there may be `sizes`, `directory` and `node` lines.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 
-use dunlin_backends::pmi::unescape;
+use dunlin_pmi::unescape;
 
 use crate::hosts::parse_count;
 use crate::spawn::{Order, Request};

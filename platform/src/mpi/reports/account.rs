@@ -2,10 +2,10 @@
 
 use std::fmt::Write;
 
-use dunlin_backends::report::{self, Standing};
 use dunlin_core::raw::{Activity, Address, CommId, Inspection, Need, PeerName, RequestId};
 use dunlin_core::transport::Peer;
 use dunlin_core::{Rank, Tag};
+use dunlin_pmi::report::{self, Standing};
 
 use super::{Call, FINALIZE, Namer};
 

@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::{fs, io};
 
-use dunlin_backends::stat::Stat;
+use dunlin_pmi::stat::Stat;
 
 const TASKS: &str = "/proc/self/task";
 

@@ -24,7 +24,7 @@ impl Stat {
     /// Reads the file's contents.
     ///
     /// ```
-    /// let stat = dunlin_backends::stat::Stat::parse(b"7 (a) b) T 1 7 7 0 -1 4194324 0").unwrap();
+    /// let stat = dunlin_pmi::stat::Stat::parse(b"7 (a) b) T 1 7 7 0 -1 4194324 0").unwrap();
     /// assert!(stat.is_stopped && stat.is_exiting && stat.is_io_worker && stat.parent == 1);
     /// ```
     pub fn parse(contents: &[u8]) -> Option<Self> {

@@ -43,12 +43,12 @@ impl core::error::Error for Error {}
 /// A line that was received.
 ///
 /// ```
-/// use dunlin_backends::pmi::Line;
+/// use dunlin_pmi::Line;
 ///
 /// let line = Line::parse(b"cmd=appnum rc=0 appnum=-1\n")?;
 /// assert_eq!((line.command(), line.succeeded()), ("appnum", true));
 /// assert_eq!(line.number::<i32>("appnum")?, -1);
-/// # Ok::<(), dunlin_backends::pmi::Error>(())
+/// # Ok::<(), dunlin_pmi::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Line<'a> {
@@ -103,9 +103,9 @@ impl<'a> Line<'a> {
 ///
 /// ```
 /// let mut line = String::new();
-/// dunlin_backends::pmi::write_line(&mut line, "abort", &[("exitcode", &7)])?;
+/// dunlin_pmi::write_line(&mut line, "abort", &[("exitcode", &7)])?;
 /// assert_eq!(line, "cmd=abort exitcode=7\n");
-/// # Ok::<(), dunlin_backends::pmi::Error>(())
+/// # Ok::<(), dunlin_pmi::Error>(())
 /// ```
 pub fn write_line(
     out: &mut impl Write,
@@ -126,7 +126,7 @@ pub fn write_line(
 /// Shows any bytes as one word: `%` and all that is not printable ASCII become `%XX`.
 ///
 /// ```
-/// use dunlin_backends::pmi::{Escaped, unescape};
+/// use dunlin_pmi::{Escaped, unescape};
 ///
 /// assert_eq!(Escaped(b"5% of\n\xff").to_string(), "5%25%20of%0A%FF");
 /// assert_eq!(unescape("5%25%20of%0A%FF").collect::<Option<Vec<u8>>>().unwrap(), b"5% of\n\xff");

@@ -5,7 +5,7 @@ use core::fmt;
 /// Shows rising ranks in short.
 ///
 /// ```
-/// assert_eq!(dunlin_backends::Ranges(&[0, 1, 2, 3, 8]).to_string(), "0-3,8");
+/// assert_eq!(dunlin_pmi::Ranges(&[0, 1, 2, 3, 8]).to_string(), "0-3,8");
 /// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Ranges<'a>(pub &'a [u32]);

@@ -1,6 +1,6 @@
 //! The report in which an idle rank tells Dunlin's own launcher what it waits for.
 //!
-//! It is one [PMI line](crate::pmi) that gets no reply. A rank sends it only to a launcher whose reply to
+//! It is one [PMI line](crate::Line) that gets no reply. A rank sends it only to a launcher whose reply to
 //! `init` has the field [`OFFER`] with this [`VERSION`], and repeats it about once a second for as long as it
 //! is true. Between a report and its repeat, the rank has asked after its peers and has polled.
 //!

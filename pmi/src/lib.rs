@@ -1,0 +1,11 @@
+//! What Dunlin's launcher and ranks say to each other: [lines](Line) of PMI-1 and [reports](report).
+
+#![no_std]
+
+mod line;
+mod ranges;
+pub mod report;
+pub mod stat;
+
+pub use line::{Error, Escaped, Line, unescape, write_line};
+pub use ranges::Ranges;
