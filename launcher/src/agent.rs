@@ -331,6 +331,7 @@ impl Agent {
         // A second signal could cut short what the first has begun.
         let signal = self.undelivered(stop.number).filter(|_| self.ranks.ending == Ending::Natural);
         self.orphans.stop(signal.filter(|_| stop.has_grace), self.ranks.processes(), &self.branches);
+        self.orphans.spares_filters &= stop.number != Signal::SIGKILL as i32;
         self.ranks.stop(stop, signal, &mut self.messages);
         (self.finish, self.suspended_at) = (None, None);
     }
@@ -362,7 +363,7 @@ impl Agent {
             self.orphans.postpone();
         }
         let ending = if self.ranks.awaits_stop() { Ending::Failed } else { self.ranks.ending };
-        let line = self.orphans.advance(ending, self.ranks.output.is_open(), &self.branches);
+        let line = self.orphans.advance(ending, &self.ranks, &self.branches);
         self.messages.extend(line.map(|line| Up::Notice { line }));
     }
 

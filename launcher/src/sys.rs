@@ -5,8 +5,9 @@ mod spawn;
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::{AsFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
 use std::process::ExitStatus;
 
 use dunlin_pmi::stat::Stat;
@@ -110,7 +111,11 @@ pub fn children() -> impl Iterator<Item = (Pid, Stat)> {
 
 /// A process and its descendants.
 pub fn family(process: Pid) -> Vec<Pid> {
-    let all = Vec::from_iter(processes());
+    family_among(&Vec::from_iter(processes()), process)
+}
+
+/// The same from a list of [`processes`].
+pub fn family_among(all: &[(Pid, Stat)], process: Pid) -> Vec<Pid> {
     let (mut family, mut next) = (vec![process], 0);
     while let Some(parent) = family.get(next).map(|parent| parent.as_raw()) {
         family.extend(all.iter().filter(|(_, stat)| stat.parent == parent).map(|&(child, _)| child));
@@ -121,11 +126,20 @@ pub fn family(process: Pid) -> Vec<Pid> {
 
 /// The descriptors of a process that are of a `kind` such as `pipe` or `socket`, with their inodes.
 pub fn descriptors(pid: Pid, kind: &str) -> impl Iterator<Item = (i32, u64)> {
-    let folder = format!("/proc/{pid}/fd");
-    Vec::from_iter(numbered_entries(&folder)).into_iter().filter_map(move |fd| {
-        let target = std::fs::read_link(format!("{folder}/{fd}")).ok()?;
+    Vec::from_iter(numbered_entries(&format!("/proc/{pid}/fd"))).into_iter().filter_map(move |fd| {
+        let target = target(pid, fd).ok()?;
         Some((fd, target.to_str()?.strip_prefix(kind)?.strip_prefix(":[")?.strip_suffix(']')?.parse().ok()?))
     })
+}
+
+/// What a process's descriptor leads to, such as `pipe:[7]` or `/dev/pts/3`.
+pub fn target(pid: Pid, fd: i32) -> io::Result<PathBuf> {
+    std::fs::read_link(format!("/proc/{pid}/fd/{fd}"))
+}
+
+/// The same for a descriptor of ours.
+pub fn own_target(fd: impl AsFd) -> Option<PathBuf> {
+    target(Pid::this(), fd.as_fd().as_raw_fd()).ok()
 }
 
 /// The name that `ps` shows for a process.

@@ -6,6 +6,7 @@
 
 use std::collections::HashMap;
 use std::fs;
+use std::path::Path;
 
 use nix::unistd::Pid;
 
@@ -37,6 +38,12 @@ pub fn exclude(rank: Pid, processes: &[Pid]) -> Vec<Pid> {
         input(process).is_some_and(|pipe| Some(pipe) != input(rank) && is_fed(pipe)) && !uses_mpi(process)
     };
     processes.iter().copied().filter(|&process| !is_filter(process)).collect()
+}
+
+/// Whether a process that has outlived the ranks is a filter. Whatever fed it may be gone by now.
+pub fn is_orphaned_filter(process: Pid, job_input: Option<&Path>) -> bool {
+    let is_own_pipe = |input: &Path| input.to_string_lossy().starts_with("pipe:") && Some(input) != job_input;
+    sys::target(process, 0).is_ok_and(|input| is_own_pipe(&input)) && !uses_mpi(process)
 }
 
 /// The pipes that a process has open: itself, the descriptor and the inode.

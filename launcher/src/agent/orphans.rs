@@ -2,17 +2,23 @@
 //!
 //! The agent adopts them, so each is its child or the descendant of one.
 
-use std::collections::HashSet;
+use std::cell::LazyCell;
+use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::{self, Pid};
 
+use super::filters;
+use super::ranks::Ranks;
+use super::streams::Output;
 use crate::branches::Branches;
 use crate::sys;
 
-/// How long they get after a failure, such as a `tee` that is catching up.
+/// How long they get after a failure.
 const FAILURE_GRACE: Duration = Duration::from_millis(500);
+/// How much longer filters get, such as an `xz` that is catching up. Killing the rest closes their input.
+const FILTER_GRACE: Duration = Duration::from_secs(5);
 /// How long the user waits before being told why.
 const NOTICE_DELAY: Duration = Duration::from_secs(3);
 /// Nothing tells of a process that detaches itself, so they are inspected this often.
@@ -31,11 +37,20 @@ pub enum Ending {
     Failed,
 }
 
+#[derive(Clone, Copy)]
 struct Orphan {
     process: Pid,
     group: Pid,
     has_own_session: bool,
     ignores_hangup: bool,
+    is_exiting: bool,
+}
+
+struct Killing {
+    since: Instant,
+    give_up_at: Instant,
+    /// The names of those that were killed.
+    victims: BTreeMap<Pid, String>,
 }
 
 pub struct Orphans {
@@ -45,10 +60,12 @@ pub struct Orphans {
     /// When the last rank ended, or their output was last held up.
     since: Option<Instant>,
     next_inspection: Option<Instant>,
-    killing_since: Option<Instant>,
-    /// What is killed gets named, unless the ranks were killed as well.
-    names_killed: bool,
+    killing: Option<Killing>,
+    /// At the last inspection, one that is not detached held the ranks' output.
+    had_holder: bool,
     has_told_of_wait: bool,
+    /// Until the user asks for an end at once.
+    pub spares_filters: bool,
     /// Nothing is waited for any more.
     pub are_settled: bool,
     /// Some are left, and may run on if the job succeeds.
@@ -63,9 +80,10 @@ impl Orphans {
             head_group,
             since: None,
             next_inspection: None,
-            killing_since: None,
-            names_killed: false,
+            killing: None,
+            had_holder: false,
             has_told_of_wait: false,
+            spares_filters: true,
             are_settled: false,
             are_detached: false,
         }
@@ -107,57 +125,85 @@ impl Orphans {
     }
 
     /// Once all ranks have ended: kills what is overdue, and gives a line for the user if there is news.
-    pub fn advance(&mut self, ending: Ending, hold_output: bool, branches: &Branches) -> Option<String> {
+    pub fn advance(&mut self, ending: Ending, ranks: &Ranks, branches: &Branches) -> Option<String> {
         let now = sys::now();
         if self.are_settled || self.next_inspection.is_some_and(|at| now < at) {
             return None;
         }
         self.next_inspection = Some(now + INSPECTION_PERIOD);
-        self.names_killed |= ending != Ending::Failed;
         let (since, mut orphans) = (*self.since.get_or_insert(now), find(branches));
-        // Under `nohup mpirun` they all ignore it.
-        let is_nohup = sys::inspect(Pid::this()).is_some_and(|this| this.ignores_hangup);
         let is_attached = |orphan: &Orphan| {
-            !orphan.has_own_session && (ending != Ending::Natural || is_nohup || !orphan.ignores_hangup)
+            !orphan.has_own_session && (ending != Ending::Natural || !orphan.ignores_hangup)
         };
-        let any_attached = orphans.iter().any(is_attached);
+        let attached = Vec::from_iter(orphans.iter().copied().filter(is_attached));
+        let is_open = ranks.output.is_open();
+        let holders =
+            if ending == Ending::Natural && is_open { holders(&attached, &ranks.output) } else { Vec::new() };
+        // One inspection can miss a holder that forks and exits meanwhile.
+        let had_holder = std::mem::replace(&mut self.had_holder, !holders.is_empty());
         let is_awaited = match ending {
-            Ending::Natural if any_attached && hold_output => true,
-            Ending::Natural => (any_attached || hold_output) && now < since + self.grace,
-            Ending::Signalled(deadline) if any_attached => now < deadline.max(since + FAILURE_GRACE),
+            Ending::Natural if is_open && (had_holder || !holders.is_empty()) => true,
+            Ending::Natural => (!attached.is_empty() || is_open) && now < since + self.grace,
+            Ending::Signalled(deadline) if !attached.is_empty() => now < deadline.max(since + FAILURE_GRACE),
             Ending::Signalled(_) | Ending::Failed => now < since + FAILURE_GRACE,
         };
-        if is_awaited && !orphans.is_empty() && self.killing_since.is_none() {
+        if is_awaited && !orphans.is_empty() && self.killing.is_none() {
             let is_news = ending == Ending::Natural && now >= since + NOTICE_DELAY && !self.has_told_of_wait;
             self.has_told_of_wait |= is_news;
-            return is_news.then(|| self.explain_wait(&orphans, any_attached && hold_output));
+            return is_news.then(|| self.explain_wait(&orphans, &holders));
         }
         if ending == Ending::Natural {
-            self.are_detached = !orphans.iter().all(is_attached);
-            orphans.retain(is_attached);
+            self.are_detached = attached.len() < orphans.len();
+            orphans = attached;
         }
-        self.kill(&orphans, now)
+        let spares_filters = self.spares_filters && ending != Ending::Natural;
+        let is_spared =
+            |process| spares_filters && filters::is_orphaned_filter(process, ranks.job_input.as_deref());
+        self.kill(&orphans, is_spared, now)
     }
 
-    fn explain_wait(&self, orphans: &[Orphan], has_no_limit: bool) -> String {
-        let how_long = match has_no_limit {
-            true => "until their output is closed".to_owned(),
-            false => format!("for up to {} s (see --grace)", self.grace.as_secs()),
+    fn explain_wait(&self, orphans: &[Orphan], holders: &[Orphan]) -> String {
+        let (how_long, awaited) = match holders {
+            [] => (format!("for up to {} s (see --grace)", self.grace.as_secs()), orphans),
+            _ => ("until their output is closed".to_owned(), holders),
         };
-        format!("the ranks on {} have ended; waiting {how_long}, because of {}", self.host, list(orphans))
+        let awaited = list(awaited.iter().map(|orphan| (orphan.process, sys::name(orphan.process))));
+        format!("the ranks on {} have ended; waiting {how_long}, because of {awaited}", self.host)
     }
 
-    /// Kills one generation. Only our own children are signalled, whose ids cannot be reused meanwhile.
-    fn kill(&mut self, orphans: &[Orphan], now: Instant) -> Option<String> {
-        let is_first = self.killing_since.is_none();
-        if orphans.is_empty() || now >= *self.killing_since.get_or_insert(now) + KILL_PATIENCE {
-            (self.are_settled, self.killing_since) = (true, None);
-            return None;
+    /// Kills one generation, and names all after the last. Only our own children are signalled, whose ids
+    /// cannot be reused meanwhile.
+    fn kill(&mut self, orphans: &[Orphan], is_spared: impl Fn(Pid) -> bool, now: Instant) -> Option<String> {
+        let give_up_at = now + KILL_PATIENCE;
+        let killing =
+            self.killing.get_or_insert(Killing { since: now, give_up_at, victims: BTreeMap::new() });
+        for &Orphan { process, is_exiting, .. } in orphans {
+            if now < killing.since + FILTER_GRACE && is_spared(process) {
+                killing.give_up_at = give_up_at;
+                continue;
+            }
+            let name = sys::name(process);
+            if kill(process, Signal::SIGKILL).is_ok() && !is_exiting {
+                killing.victims.insert(process, name);
+            }
         }
-        let line = format!("killed what the ranks left running on {}: {}", self.host, list(orphans));
-        orphans.iter().for_each(|orphan| _ = kill(orphan.process, Signal::SIGKILL));
-        (is_first && self.names_killed).then_some(line)
+        let Killing { victims, .. } =
+            self.killing.take_if(|it| orphans.is_empty() || now >= it.give_up_at)?;
+        self.are_settled = true;
+        (!victims.is_empty()).then(|| {
+            format!("killed what the ranks left running on {}: {}", self.host, list(victims.into_iter()))
+        })
     }
+}
+
+/// Those that hold the ranks' output, themselves or by a descendant.
+fn holders(orphans: &[Orphan], output: &Output) -> Vec<Orphan> {
+    let all = LazyCell::new(|| Vec::from_iter(sys::processes()));
+    let holds = |orphan: &Orphan| {
+        output.is_held_by(orphan.process)
+            || sys::family_among(&all, orphan.process)[1..].iter().any(|&it| output.is_held_by(it))
+    };
+    orphans.iter().copied().filter(holds).collect()
 }
 
 /// The running children of this process, other than its branches.
@@ -172,14 +218,14 @@ fn find(branches: &Branches) -> Vec<Orphan> {
         group: Pid::from_raw(stat.group),
         has_own_session: Ok(stat.session) != session,
         ignores_hangup: stat.ignores_hangup,
+        is_exiting: stat.is_exiting,
     });
     orphans.collect()
 }
 
-fn list(orphans: &[Orphan]) -> String {
-    let named = orphans.iter().take(MAX_NAMED);
+fn list(processes: impl ExactSizeIterator<Item = (Pid, String)>) -> String {
+    let more = (processes.len() > MAX_NAMED).then(|| format!("and {} more", processes.len() - MAX_NAMED));
     let named =
-        named.map(|Orphan { process, .. }| format!("{} ({process})", sys::name(*process).escape_debug()));
-    let more = (orphans.len() > MAX_NAMED).then(|| format!("and {} more", orphans.len() - MAX_NAMED));
+        processes.take(MAX_NAMED).map(|(process, name)| format!("{} ({process})", name.escape_debug()));
     Vec::from_iter(named.chain(more)).join(", ")
 }

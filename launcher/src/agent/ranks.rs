@@ -6,6 +6,7 @@ use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -40,6 +41,8 @@ pub struct Ranks {
     pub pmi: Server,
     pub output: Output,
     pub stdin: Input,
+    /// The [target](sys::target) of rank 0's standard input, if that rank is here.
+    pub job_input: Option<PathBuf>,
     pub ending: Ending,
     /// A rank here has failed in a way that ends the job at once.
     has_failed: bool,
@@ -95,6 +98,7 @@ impl Ranks {
             pmi: Server::new(job, planned.len() as u32).map_err(on_host)?,
             output: Output::new(job.terminal_output).map_err(on_host)?,
             stdin: Input::default(),
+            job_input: None,
             ending: Ending::Natural,
             has_failed: false,
             job: job.clone(),
@@ -179,7 +183,11 @@ impl Ranks {
             }
             self.running.values_mut().for_each(|running| running.was_stopped = true);
             self.ending = Ending::Failed;
-            self.signal(Signal::SIGKILL);
+            if !self.running.is_empty() {
+                // Their filters are left to end as orphans. A rank may have moved to another group.
+                self.warn(Signal::SIGKILL);
+                self.running.keys().for_each(|&process| _ = kill(process, Signal::SIGKILL));
+            }
         }
     }
 
@@ -190,6 +198,9 @@ impl Ranks {
             Some(_) => Some(sys::duplicate(io::stdin())?.into()),
             None => Some(self.stdin.open()?),
         };
+        if let Some(stdin) = &stdin {
+            self.job_input = sys::own_target(stdin);
+        }
         let terminal_group = self.head_group.filter(|_| stdin.as_ref().is_some_and(OwnedFd::is_terminal));
         let (stdout, stderr) =
             (self.output.open(rank, Stream::Stdout)?, self.output.open(rank, Stream::Stderr)?);
@@ -340,7 +351,7 @@ impl Running {
     /// Signals the whole group where possible, since the rank may be a script around the real program.
     fn signal(&self, process: Pid, signal: Signal) {
         // A rank may also have moved to another group.
-        if self.shares_terminal || killpg(process, signal).is_err() || signal == Signal::SIGKILL {
+        if self.shares_terminal || killpg(process, signal).is_err() {
             let _ = kill(process, signal);
         }
     }

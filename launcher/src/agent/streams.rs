@@ -1,16 +1,18 @@
 //! The ranks' standard streams.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::fs::{File, OpenOptions};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use nix::fcntl::OFlag;
 use nix::pty;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::termios::{self, OutputFlags, SetArg};
+use nix::unistd::Pid;
 
 use crate::job::Rank;
 use crate::link::{Outbox, Stream, Up};
@@ -68,6 +70,8 @@ pub struct Output {
     pub poller: Poller,
     sources: Vec<(Rank, Stream, Option<File>)>,
     open_sources: usize,
+    /// The [targets](sys::target) of the ends that the ranks write to.
+    targets: HashSet<PathBuf>,
     terminals_left: usize,
     last_read: Instant,
     reads_in_a_row: u32,
@@ -83,6 +87,7 @@ impl Output {
             poller: Poller::new()?,
             sources: Vec::new(),
             open_sources: 0,
+            targets: HashSet::new(),
             terminals_left,
             last_read: sys::now(),
             reads_in_a_row: 0,
@@ -102,12 +107,21 @@ impl Output {
         self.poller.add(&ours, self.sources.len())?;
         self.sources.push((rank, stream, Some(ours)));
         self.open_sources += 1;
+        self.targets.extend(sys::own_target(&theirs));
         Ok(theirs)
     }
 
     /// Whether some process may still write.
     pub fn is_open(&self) -> bool {
         self.open_sources > 0
+    }
+
+    /// Whether this process may still write. One that hides its descriptors, as `sudo tee` does, is taken to.
+    pub fn is_held_by(&self, process: Pid) -> bool {
+        let is_hidden = sys::target(process, 1).is_err_and(|it| it.kind() == io::ErrorKind::PermissionDenied);
+        let is_ours = |fd| sys::target(process, fd).is_ok_and(|target| self.targets.contains(&target));
+        is_hidden && sys::inspect(process).is_some_and(|stat| !stat.is_exiting)
+            || sys::numbered_entries(&format!("/proc/{process}/fd")).any(is_ours)
     }
 
     pub fn watch(&self, watch: &mut Watch) {

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::{HostSource, Options, Site};
 use crate::hosts::{self, excerpt, parse_count};
@@ -94,9 +94,11 @@ const TABLE: &[(&str, Effect)] = &[
     ("fork_agent exec_agent", Refused("put that command before the program")),
 ];
 
-/// Keys that name files of further keys.
+/// Keys that name files of further keys. The first two replace [`USER_FILES`].
 const FILE_KEYS: [&str; 4] =
     ["mca_base_param_files", "mca_param_files", "mca_base_param_file_prefix", "mca_base_envar_file_prefix"];
+/// In the home folder. A later one overrides an earlier one.
+const USER_FILES: [&str; 2] = [".prte/mca-params.conf", ".openmpi/mca-params.conf"];
 const EXPORT_KEY: &str = "mca_base_env_list";
 /// The starts of the keys that the library reads.
 const LIBRARY_KEYS: [&str; 4] = ["btl_tcp_if_", "btl_tcp_port_", "btl_tcp_disable_family", "btl_openib_if_"];
@@ -109,6 +111,10 @@ pub struct Variables(BTreeMap<String, (String, OsString)>);
 fn normal(key: &str) -> String {
     let key = key.strip_prefix("orte_").or(key.strip_prefix("prte_")).unwrap_or(key);
     key.replacen("plm_ssh_", "plm_rsh_", 1).replace("ssh_agent", "rsh_agent")
+}
+
+fn at_home(path: &str) -> Option<PathBuf> {
+    std::env::var_os("HOME").filter(|home| !home.is_empty()).map(|home| Path::new(&home).join(path))
 }
 
 fn is_in_table(name: &str) -> bool {
@@ -158,31 +164,45 @@ impl Variables {
         self.get(name).map(|(_, value)| value.to_string_lossy().to_ascii_lowercase())
     }
 
-    /// The keys in the files that these variables name: `KEY = VALUE` or `--mca KEY VALUE` on each line.
+    /// What the user has called a variable that is set.
+    fn spelling<'a>(&'a self, name: &'a str) -> &'a str {
+        self.get(name).map_or(name, |(spelt, _)| spelt)
+    }
+
+    /// The keys in the user's own files, and in those that these variables name.
     fn files(&self) -> Result<Self, String> {
         let mut keys = Self::default();
+        if FILE_KEYS[..2].iter().all(|key| self.get(key).is_none()) {
+            USER_FILES.into_iter().filter_map(at_home).try_for_each(|path| keys.add_file(&path))?;
+        }
         for (spelt, list) in FILE_KEYS.iter().filter_map(|key| self.get(key)) {
-            // The first file has the last word, and as in Open MPI some may be missing.
-            let paths = list
-                .as_bytes()
-                .rsplit(|byte| b":,".contains(byte))
-                .map(|path| Path::new(OsStr::from_bytes(path)));
-            for path in paths.filter(|path| path.is_file()) {
-                let bytes = hosts::file::load(path).map_err(|cause| format!("{spelt}: {cause}"))?;
-                for line in String::from_utf8_lossy(&bytes).split(['\n', '\r']) {
-                    let line =
-                        line.trim_start_matches('\u{feff}').split('#').next().unwrap_or_default().trim();
-                    let pair = match line.trim_start_matches('-').strip_prefix("mca ") {
-                        Some(rest) => rest.trim().split_once(char::is_whitespace),
-                        None => line.split_once('='),
-                    };
-                    let Some((key, value)) = pair else { continue };
-                    let spelt = format!("{} in {}", key.trim().escape_debug(), path.display());
-                    keys.0.insert(normal(key.trim()), (spelt, value.trim().trim_matches('"').into()));
-                }
+            // The first file has the last word.
+            for path in list.as_bytes().rsplit(|byte| b":,".contains(byte)) {
+                keys.add_file(OsStr::from_bytes(path).as_ref())
+                    .map_err(|cause| format!("{spelt}: {cause}"))?;
             }
         }
         Ok(keys)
+    }
+
+    /// Adds `KEY = VALUE` or `--mca KEY VALUE` from each line. As in Open MPI, the file may be missing.
+    fn add_file(&mut self, path: &Path) -> Result<(), String> {
+        if !path.is_file() {
+            return Ok(());
+        }
+        for line in String::from_utf8_lossy(&hosts::file::load(path)?).split(['\n', '\r']) {
+            let line = line.trim_start_matches('\u{feff}').split('#').next().unwrap_or_default().trim();
+            let pair = match line.trim_start_matches('-').strip_prefix("mca ") {
+                Some(rest) => rest.trim().split_once(char::is_whitespace),
+                None => line.split_once('='),
+            };
+            let Some((key, value)) = pair else { continue };
+            let (key, value) = (key.trim(), value.trim().trim_matches('"'));
+            let value = value.strip_prefix("~/").and_then(at_home).map_or(value.into(), OsString::from);
+            let spelt = format!("{}: {}", path.display(), key.escape_debug());
+            self.0.insert(normal(&key.to_ascii_lowercase()), (spelt, value));
+        }
+        Ok(())
     }
 
     /// What the table makes of these. `all` has those from other places too, for rows that depend on another.
@@ -213,7 +233,7 @@ impl Variables {
                 Refused(_)
                     if text == "none"
                         || switch(&text) == Ok(false)
-                            && !name.contains("_list")
+                            && !name.to_ascii_lowercase().ends_with("_list")
                             && !name.ends_with("_set") =>
                 {
                     Ok(())
@@ -235,6 +255,7 @@ impl Options {
         all.0.extend(inherited.0.iter().chain(&given.0).map(|(name, value)| (name.clone(), value.clone())));
         let mut filed = all.files()?;
         filed.0.retain(|name, _| !all.0.contains_key(name));
+        all.0.extend(filed.0.clone());
         let for_ranks =
             filed.0.iter().filter_map(|(key, (_, value))| Some((for_library(key)?, value.clone())));
         self.environment.splice(..0, for_ranks);
@@ -269,9 +290,9 @@ fn default_hosts(site: &mut Site, list: &str, _: &Variables) -> Result<(), Strin
     Ok(())
 }
 
-fn default_slots(site: &mut Site, count: &str, _: &Variables) -> Result<(), String> {
-    let unknown =
-        |_| format!("set_default_slots is {}, which is not a number; write `HOST:N`", excerpt(count));
+fn default_slots(site: &mut Site, count: &str, all: &Variables) -> Result<(), String> {
+    let name = all.spelling("set_default_slots");
+    let unknown = |_| format!("{name} is {}, which is not a number; write `HOST:N`", excerpt(count));
     site.default_slots = Some(parse_count(count).map_err(unknown));
     Ok(())
 }
@@ -280,10 +301,10 @@ fn no_qrsh(site: &mut Site, value: &str, _: &Variables) -> Result<(), String> {
     switch(value).map(|on| site.reach.avoids_batch_shell = on)
 }
 
-fn launch_agent(site: &mut Site, command: &str, _: &Variables) -> Result<(), String> {
+fn launch_agent(site: &mut Site, command: &str, all: &Variables) -> Result<(), String> {
     if !["orted", "prted"].iter().any(|own| Path::new(command).ends_with(own) && !command.contains(' ')) {
         site.reach.obstacle =
-            Some("the MCA key launch_agent cannot be obeyed; put its wrapper in -rsh".into());
+            Some(format!("{} cannot be obeyed; put its wrapper in -rsh", all.spelling("launch_agent")));
     }
     Ok(())
 }

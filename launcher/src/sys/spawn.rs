@@ -25,6 +25,7 @@ pub const LOW_DESCRIPTORS: c_int = 24;
 /// The process group that a child is put in.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Group {
+    /// No terminal's hang-up reaches it there, so it does not inherit `nohup`, and its own use of that shows.
     Own,
     Join(Pid),
     /// Ours, so that it can prompt on the terminal, but deaf to the signals that are meant for the job.
@@ -123,7 +124,10 @@ impl Spawner {
         }
         let this = Pid::from_raw(0);
         match spawn.group {
-            Group::Own => unistd::setpgid(this, this)?,
+            Group::Own => {
+                unistd::setpgid(this, this)?;
+                set_action(Signal::SIGHUP, SigHandler::SigDfl)?;
+            }
             Group::Join(group) => unistd::setpgid(this, group)?,
             Group::Sheltered => shelter()?,
         }

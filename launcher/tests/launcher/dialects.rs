@@ -69,6 +69,7 @@ fn what_cannot_be_obeyed_is_refused_by_name() {
         ("PE_HOSTFILE=cd | ", "PE_HOSTFILE: cd:1: `c` has no number"),
         ("OMPI_MCA_orte_rankfile=ranks | ", "OMPI_MCA_orte_rankfile: "),
         ("OMPI_MCA_hwloc_base_cpu_list=0 | ", "OMPI_MCA_hwloc_base_cpu_list: "),
+        ("I_MPI_PIN_PROCESSOR_EXCLUDE_LIST=0 | ", "I_MPI_PIN_PROCESSOR_EXCLUDE_LIST: "),
         ("OMPI_MCA_orte_set_default_slots=cores | -f cd", "set_default_slots is `cores`"),
         ("--mca rmaps seq", "--mca rmaps: there is no mapper `seq`"),
         ("-x PRTE_MCA_rmaps_default_mapping_policy=l3cache", "PRTE_MCA_rmaps_default_mapping_policy: "),
@@ -88,6 +89,36 @@ fn what_cannot_be_obeyed_is_refused_by_name() {
         run(mpirun(&rig, line).arg("true")).assert_failed(2, &[phrase]);
     }
     assert_eq!(rig.read("logins"), "");
+}
+
+#[test]
+fn the_users_own_parameter_files_count_last() {
+    let rig = rig();
+    let (ompi, prte) = (".openmpi/mca-params.conf", ".prte/mca-params.conf");
+    let at_home = |line: &str| {
+        let mut job = mpirun(&rig, line);
+        job.env("HOME", &rig.path);
+        job
+    };
+    rig.shell("mkdir .openmpi .prte").lines();
+    rig.write(
+        ompi,
+        "btl = ^openib\r\n\norte_default_hostfile = ~/ab # Ours\nbtl_tcp_if_include=lo\nplm = rsh",
+    );
+    rig.write(prte, "prte_default_hostfile = cd\nrmaps_default_mapping_policy = node\n");
+    for (line, expected) in [
+        ("", "a=0,2 b=1,3"),
+        ("OMPI_MCA_orte_default_hostfile=cd | ", "c=0 d=1"),
+        ("OMPI_MCA_mca_base_param_files=none | -f ab", "a=0-1 b=2-3"),
+    ] {
+        assert_eq!(placed(at_home(line).args(["-dry-run", "program"])), expected, "{line}");
+    }
+    assert_eq!(run(&mut at_home("-H a printenv OMPI_MCA_btl_tcp_if_include")).lines(), ["lo"]);
+    for (key, value) in [("rankfile", "ranks"), ("prte_launch_agent", "mine"), ("set_default_slots", "cores")]
+    {
+        rig.write(prte, format!("{key} = {value}"));
+        run(&mut at_home("-f cd true")).assert_failed(2, &[&format!("{prte}: {key}")]);
+    }
 }
 
 #[test]

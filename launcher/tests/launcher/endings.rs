@@ -86,7 +86,8 @@ fn nothing_outlives_a_killed_process() {
             "group" => send(format!("-{}", job.id()), signal),
             _ => send(job.id(), signal),
         }
-        let outcome = finish(job);
+        let mut outcome = finish(job);
+        outcome.take_killed();
         rig.assert_nothing_left();
         match (victim, signal) {
             ("rank", _) => outcome.assert_failed(137, &["rank 1"]),
@@ -119,7 +120,9 @@ fn what_a_failed_job_leaves_running_is_killed_but_not_the_launchers_own_inherita
     let rig = Rig::new();
     let line =
         "sleep 600 >/dev/null 2>&1 & echo $! >own; exec $MPIRUN -n 1 sh -c 'setsid sleep 600 & exit 3'";
-    rig.shell(line).assert_failed(3, &["status 3"]);
+    let mut outcome = rig.shell(line);
+    assert!(outcome.take_killed().contains("sleep ("));
+    outcome.assert_failed(3, &["status 3"]);
     assert_eq!(Vec::from_iter(rig.processes().iter().map(ToString::to_string)), [rig.read("own").trim()]);
     send(rig.read("own").trim(), Signal::SIGKILL);
 }
@@ -153,7 +156,7 @@ fn user_signals_reach_every_rank_and_nohup_is_respected() {
     let mut job = rig.command("nohup");
     let job = job.args([crate::rig::MPIRUN, "-H", "localhost,b", "sh", "-c", script]).spawn().unwrap();
     rig.await_lines("up", 2);
-    send(job.id(), Signal::SIGHUP);
+    send(format!("-{}", job.id()), Signal::SIGHUP);
     send(job.id(), Signal::SIGUSR1);
     assert_eq!(finish(job).stdout, "got\ngot\n");
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
 
-use crate::rig::{Rig, eventually, finish, send};
+use crate::rig::{Rig, eventually, finish, run, send};
 
 const HOSTS: [&str; 2] = ["-n 2", "-H a,b --fanout 1"];
 /// It notes its agent, and takes longer to save than a failure would allow.
@@ -160,6 +160,62 @@ fn detached_processes_outlive_only_a_job_that_succeeds() {
         assert_eq!(rig.processes().len(), 2);
         rig.processes().into_iter().for_each(|process| send(process, Signal::SIGKILL));
     });
+}
+
+#[test]
+fn a_detached_holder_of_the_output_does_not_lift_the_limit_for_others() {
+    on_all_hosts(|rig, hosts| {
+        let script = "[ $rank = 0 ] || { setsid sleep 600 & tail -f /dev/null >/dev/null 2>&1 & }";
+        let mut outcome = rig.run(&format!("{hosts} --grace 2"), script);
+        let killed = outcome.take_killed();
+        assert!(
+            outcome.status == Some(0) && killed.contains("tail (") && !killed.contains("sleep ("),
+            "{killed}"
+        );
+        eventually("only the server to be left", || rig.processes().len() == 1);
+        send(rig.processes()[0], Signal::SIGKILL);
+    });
+}
+
+#[test]
+fn a_process_whose_child_holds_the_output_is_awaited_beyond_the_grace() {
+    let script = "{ { sleep 3; echo whole; } & exec >/dev/null 2>&1; wait; } &";
+    assert_eq!(Rig::new().run("-n 1 --grace 1", script).stdout, "whole\n");
+}
+
+#[test]
+fn after_a_failure_filters_get_to_finish_and_what_is_killed_is_named() {
+    on_all_hosts(|rig, hosts| {
+        // A stray process keeps the filter's input open, and rank 0 has to be killed.
+        let script = "exec > >(tac | { read -r line; sleep 2; echo $line; } >out$PMI_RANK); echo state
+            setsid tail -f /dev/null & trap '' TERM; echo >>up; [ $PMI_RANK = 1 ] || exec sleep 600
+            until [ $(wc -l <up) = 2 ]; do sleep 0.05; done; exit 3";
+        let mut outcome = run(rig.mpirun(hosts).args(["bash", "-c", script]));
+        let killed = outcome.take_killed();
+        assert!(killed.matches("tail (").count() == 2 && !killed.contains("bash ("), "{killed}");
+        outcome.assert_failed(3, &["rank 1"]);
+        assert_eq!([rig.read("out0"), rig.read("out1")], ["state\n"; 2]);
+        rig.assert_nothing_left();
+    });
+}
+
+#[test]
+fn a_filter_that_never_ends_does_not_outlive_a_failure() {
+    let rig = Rig::new();
+    let mut outcome = rig.run("-n 1", ": | sleep 600 & exit 3");
+    assert!(outcome.take_killed().contains("sleep ("));
+    outcome.assert_failed(3, &["status 3"]);
+    rig.assert_nothing_left();
+}
+
+#[test]
+fn under_nohup_only_a_ranks_own_nohup_detaches() {
+    let rig = Rig::new();
+    let ranks = "{ nohup sleep 600 & tail -f /dev/null & } >/dev/null 2>&1";
+    let killed = rig.shell(&format!("nohup $MPIRUN -n 1 --grace 2 sh -c '{ranks}'")).take_killed();
+    assert!(killed.contains("tail (") && !killed.contains("sleep ("), "{killed}");
+    eventually("only the detached one to be left", || rig.processes().len() == 1);
+    send(rig.processes()[0], Signal::SIGKILL);
 }
 
 #[test]

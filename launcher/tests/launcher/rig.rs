@@ -171,6 +171,14 @@ impl Outcome {
         lines
     }
 
+    /// Takes the lines that name killed orphans out of standard error.
+    pub fn take_killed(&mut self) -> String {
+        let lines = self.stderr.split_inclusive('\n');
+        let (killed, rest) = lines.partition(|line| line.contains("killed what the ranks left running"));
+        self.stderr = rest;
+        killed
+    }
+
     /// Checks the status, and that standard error is one line with all the `phrases`.
     #[track_caller]
     pub fn assert_failed(&self, status: i32, phrases: &[&str]) {
