@@ -20,7 +20,7 @@ use dunlin_core::transport::{
     Transport, Wake,
 };
 
-use crate::random::Random;
+use fastrand::Rng;
 
 mod network;
 
@@ -68,10 +68,10 @@ impl Settings {
 
     /// Draws every setting from the seed, with the extremes well represented.
     pub fn random(seed: u64) -> Self {
-        fn pick<T: Copy>(random: &mut Random, choices: &[T]) -> T {
-            choices[random.below(choices.len())]
+        fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
+            choices[random.usize(..choices.len())]
         }
-        let random = &mut Random::new(!seed);
+        let random = &mut Rng::with_seed(!seed);
         Self {
             seed,
             frame_limit: pick(random, &[MIN_FRAME_LIMIT, 101, 256, 4096]),
@@ -81,7 +81,7 @@ impl Settings {
             queued_percent: pick(random, &[0, 0, 30, 100]),
             bulk_from: pick(random, &[None, Some(1), Some(1024)]),
             refused_percent: pick(random, &[0, 30]),
-            quiet_losses: random.chance(50),
+            quiet_losses: random.bool(),
         }
     }
 }

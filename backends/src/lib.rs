@@ -14,5 +14,3 @@ extern crate std;
 pub mod conformance;
 #[cfg(feature = "testing")]
 pub mod fabric;
-#[cfg(feature = "testing")]
-pub mod random;

@@ -92,20 +92,17 @@ pub fn link_bytes(bytes: &[u8]) {
 mod tests {
     use super::*;
     use crate::failure::Failure;
-    use dunlin_backends::random::Random;
+    use fastrand::Rng;
 
     /// Runs `check` on damaged copies of `sample`.
     fn damage(sample: &[u8], check: fn(&[u8])) {
         for seed in 0..5000 {
-            let (mut random, mut bytes) = (Random::new(seed), sample.to_vec());
-            for _ in 0..random.below(4) {
-                let (at, from) = (random.below(bytes.len()), random.below(sample.len()));
-                let insert = if random.chance(50) {
-                    &[random.bits() as u8]
-                } else {
-                    &sample[from..sample.len().min(from + 6)]
-                };
-                bytes.splice(at..bytes.len().min(at + random.below(3)), insert.iter().copied());
+            let (mut random, mut bytes) = (Rng::with_seed(seed), sample.to_vec());
+            for _ in 0..random.usize(..4) {
+                let (at, from) = (random.usize(..bytes.len()), random.usize(..sample.len()));
+                let insert =
+                    if random.bool() { &[random.u8(..)] } else { &sample[from..sample.len().min(from + 6)] };
+                bytes.splice(at..bytes.len().min(at + random.usize(..3)), insert.iter().copied());
             }
             let outcome = std::panic::catch_unwind(|| check(&bytes));
             assert!(outcome.is_ok(), "seed {seed}: {}", bytes.escape_ascii());
@@ -132,11 +129,10 @@ mod tests {
     #[test]
     fn every_spelling_of_a_hostfile_gives_the_same_hosts() {
         for seed in 0..2000 {
-            let mut random = Random::new(seed);
-            let entries = Vec::from_iter(
-                (0..1 + random.below(5)).map(|_| (random.below(4), 1 + random.below(99) as u32)),
-            );
-            let mut pick = |choices: &[&'static str]| choices[random.below(choices.len())];
+            let mut random = Rng::with_seed(seed);
+            let entries =
+                Vec::from_iter((0..random.usize(1..=5)).map(|_| (random.usize(..4), 1 + random.u32(..99))));
+            let mut pick = |choices: &[&'static str]| choices[random.usize(..choices.len())];
             let mut text = pick(&["", "\u{feff}", "# the cluster\n"]).to_owned();
             for (node, count) in &entries {
                 let (indent, name) = (pick(&["", " ", "\t"]), pick(&["me@node", "me@NODE", "me@Node"]));

@@ -200,20 +200,20 @@ pub fn text(bytes: &[u8]) {
 
 #[cfg(test)]
 mod tests {
-    use dunlin_backends::random::Random;
     use dunlin_backends::stream::wire::{HEADER_LEN, Header, Kind};
+    use fastrand::Rng;
 
     use super::*;
     use crate::session::{DATA, DATA_HEADER_LEN, FETCH, REFUSAL};
 
-    fn damage(bytes: &mut [u8], random: &mut Random) {
-        for _ in 0..random.below(4) {
-            bytes[random.below(bytes.len())] ^= 1 << random.below(8);
+    fn damage(bytes: &mut [u8], random: &mut Rng) {
+        for _ in 0..random.usize(..4) {
+            bytes[random.usize(..bytes.len())] ^= 1 << random.usize(..8);
         }
     }
 
     /// A good stream, and what it should come to.
-    fn good_records(random: &mut Random) -> (Vec<u8>, Findings) {
+    fn good_records(random: &mut Rng) -> (Vec<u8>, Findings) {
         let (mut bytes, mut expected) = (Vec::new(), Findings::default());
         let mut push = |kind, body: &[u8]| {
             let end = bytes.len() + if kind == DATA { DATA_HEADER_LEN } else { HEADER_LEN };
@@ -223,22 +223,22 @@ mod tests {
         };
         for (index, len) in (0..).zip(TARGET_LENS) {
             let mut target = vec![0; len];
-            let outcome = if random.chance(20) { Moved::Refused } else { Moved::Whole };
+            let outcome = if random.u8(..100) < 20 { Moved::Refused } else { Moved::Whole };
             if outcome == Moved::Refused {
                 push(REFUSAL, &[]);
             } else {
                 random.fill(&mut target);
-                let (first, second) = target.split_at(random.below(len.max(1)));
+                let (first, second) = target.split_at(random.usize(..len.max(1)));
                 push(DATA, first);
-                let frame = vec![index as u8; 1 + random.below(20)];
+                let frame = vec![index as u8; random.usize(1..=20)];
                 push(Kind::FRAME, &frame);
                 expected.frames.push(frame);
                 if len > 0 {
                     push(DATA, second);
                 }
             }
-            let registration = [4096, 8193, 5][random.below(3)];
-            push(FETCH, &(registration | (random.below(120) as u128) << 64).to_le_bytes());
+            let registration = [4096, 8193, 5][random.usize(..3)];
+            push(FETCH, &(registration | (random.usize(..120) as u128) << 64).to_le_bytes());
             expected.moves.push((index, outcome));
             expected.targets.push(target);
         }
@@ -249,10 +249,10 @@ mod tests {
     #[test]
     fn good_records_are_understood_and_damaged_ones_do_no_harm() {
         for seed in 0..500 {
-            let mut random = Random::new(seed);
+            let mut random = Rng::with_seed(seed);
             let (mut bytes, expected) = good_records(&mut random);
-            assert_eq!(read_records(&bytes, 1 + random.below(600)), (expected, Fault::Closed), "seed {seed}");
-            let near = [8, 400, bytes.len()][random.below(3)].min(bytes.len());
+            assert_eq!(read_records(&bytes, random.usize(1..=600)), (expected, Fault::Closed), "seed {seed}");
+            let near = [8, 400, bytes.len()][random.usize(..3)].min(bytes.len());
             damage(&mut bytes[..near], &mut random);
             records(&bytes);
         }
@@ -261,8 +261,8 @@ mod tests {
     #[test]
     fn only_an_undamaged_handshake_is_accepted() {
         for seed in 0..600 {
-            let mut random = Random::new(seed);
-            let mut flips = vec![0; 1 + random.below(230)];
+            let mut random = Rng::with_seed(seed);
+            let mut flips = vec![0; random.usize(1..=230)];
             damage(&mut flips, &mut random);
             handshake(&flips);
         }
@@ -285,9 +285,9 @@ mod tests {
             assert!(bad.parse::<Address>().is_err(), "{bad}");
         }
         for seed in 0..3000 {
-            let mut random = Random::new(seed);
+            let mut random = Rng::with_seed(seed);
             let good = [&longest, &format!("{start},10.0.0.1:4000,[fd00::1]:9"), "eth0,10.0.0.0/8,fd00::/64"];
-            let mut bytes = good[random.below(3)].as_bytes().to_vec();
+            let mut bytes = good[random.usize(..3)].as_bytes().to_vec();
             damage(&mut bytes, &mut random);
             text(&bytes);
         }

@@ -5,7 +5,7 @@ use std::vec::Vec;
 use dunlin_core::transport::{MIN_FRAME_LIMIT, Sent, Transport};
 
 use super::job::{Job, Kind, peer};
-use crate::random::Random;
+use fastrand::Rng;
 
 /// A link that takes more than this from a sender has no back-pressure.
 const MAX_LINK_BYTES: usize = 256 << 20;
@@ -27,16 +27,16 @@ pub fn frames_of_every_size_arrive_in_order<T: Transport>(make: impl FnOnce(usiz
 /// `send_fragment` and `send` share one order, also with two senders.
 pub fn pieces_keep_their_place_among_frames<T: Transport>(make: impl FnOnce(usize) -> Vec<T>) {
     let mut job = Job::new(3, make);
-    let mut random = Random::new(1);
+    let mut random = Rng::with_seed(1);
     for _ in 0..400 {
-        let from = 1 + random.below(2);
-        let (kind, limit) = if random.chance(50) {
-            (Kind::Fragment, job.at(from).fragment_limit(peer(0), 1 << random.below(34)))
+        let from = random.usize(1..=2);
+        let (kind, limit) = if random.bool() {
+            (Kind::Fragment, job.at(from).fragment_limit(peer(0), 1 << random.usize(..34)))
         } else {
             (Kind::Frame, job.limit(from, 0))
         };
         assert!(limit >= MIN_FRAME_LIMIT, "a piece limit of {limit}");
-        let len = [limit, 1 + random.below(limit), 1 + random.below(MIN_FRAME_LIMIT)][random.below(3)];
+        let len = [limit, random.usize(1..=limit), random.usize(1..=MIN_FRAME_LIMIT)][random.usize(..3)];
         job.send_as(kind, from, 0, len);
     }
     job.finish();
@@ -45,11 +45,11 @@ pub fn pieces_keep_their_place_among_frames<T: Transport>(make: impl FnOnce(usiz
 /// Each sender's frames stay in order while eleven of them compete.
 pub fn many_senders_reach_one_receiver<T: Transport>(make: impl FnOnce(usize) -> Vec<T>) {
     let mut job = Job::new(12, make);
-    let mut random = Random::new(2);
+    let mut random = Rng::with_seed(2);
     for _ in 0..3000 {
-        let from = 1 + random.below(11);
+        let from = random.usize(1..=11);
         let limit = job.limit(from, 0).min(2000);
-        job.send(from, 0, 1 + random.below(limit));
+        job.send(from, 0, random.usize(1..=limit));
     }
     job.finish();
 }
@@ -63,14 +63,14 @@ pub fn all_pairs_talk_at_once<T: Transport>(make: impl FnOnce(usize) -> Vec<T>) 
             job.send(from, (from + step) % RANKS, 8);
         }
     }
-    let mut random = Random::new(3);
+    let mut random = Rng::with_seed(3);
     for _ in 0..4000 {
-        let from = random.below(RANKS);
-        let to = (from + 1 + random.below(RANKS - 1)) % RANKS;
-        let limit = if random.chance(5) { job.limit(from, to) } else { MIN_FRAME_LIMIT };
-        let _ = job.try_send(Kind::Frame, from, to, 1 + random.below(limit));
-        if random.chance(30) {
-            job.poll(random.below(RANKS));
+        let from = random.usize(..RANKS);
+        let to = (from + 1 + random.usize(..RANKS - 1)) % RANKS;
+        let limit = if random.u8(..100) < 5 { job.limit(from, to) } else { MIN_FRAME_LIMIT };
+        let _ = job.try_send(Kind::Frame, from, to, random.usize(1..=limit));
+        if random.u8(..100) < 30 {
+            job.poll(random.usize(..RANKS));
         }
     }
     job.finish();

@@ -7,7 +7,7 @@ use std::{thread, vec};
 
 use dunlin_core::transport::{Flow, Loss, MIN_FRAME_LIMIT, Moved, Peer, Sent, Sink, Transfer, Transport};
 
-use crate::random::Random;
+use fastrand::Rng;
 
 /// Only a transport that hangs gets here.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -19,7 +19,7 @@ pub(super) fn peer(rank: usize) -> Peer {
 
 pub(super) fn pattern(seed: u64, len: usize) -> Vec<u8> {
     let mut bytes = vec![0; len];
-    Random::new(seed).fill(&mut bytes);
+    Rng::with_seed(seed).fill(&mut bytes);
     bytes
 }
 
@@ -103,7 +103,7 @@ impl<T: Transport> Job<T> {
         let mut filled = false;
         let fill = |frame: &mut [u8]| {
             assert_eq!(frame.len(), len, "the space given to `fill`");
-            Random::new(seed).fill(frame);
+            Rng::with_seed(seed).fill(frame);
             filled = true;
         };
         let sent = match kind {

@@ -7,7 +7,7 @@ use std::{mem, ptr, vec};
 use dunlin_core::transport::{Flow, Loss, Moved, Peer, Region, RemoteKey, Sent, Sink, Transfer};
 
 use super::{Counters, Settings};
-use crate::random::Random;
+use fastrand::Rng;
 
 const MAX_FRAMES_PER_POLL: usize = 16;
 const DECLINED_PERCENT: u8 = 10;
@@ -68,13 +68,13 @@ pub(super) struct Network {
     pub(super) counters: Counters,
     /// The ranks that have been given their endpoint.
     pub(super) attached: BTreeSet<Peer>,
-    random: Random,
+    random: Rng,
     nodes: HashMap<Peer, Node>,
 }
 
 impl Network {
     pub(super) fn new(settings: Settings) -> Self {
-        let random = Random::new(settings.seed);
+        let random = Rng::with_seed(settings.seed);
         Self {
             settings,
             counters: Counters::default(),
@@ -137,7 +137,7 @@ impl Network {
         from: Peer,
         mut take: impl FnMut(&[u8]) -> Option<Flow>,
     ) {
-        while !self.random.chance(DECLINED_PERCENT) {
+        while self.random.u8(..100) >= DECLINED_PERCENT {
             let node = self.node(rank);
             let Some(link) = node.inbound.get_mut(&from) else { return };
             let Some(flow) = take(&link[0].bytes) else { return };
@@ -154,7 +154,7 @@ impl Network {
 
     /// Decides whether the next frame on a link has to wait for its sender's polls.
     fn is_queued(&mut self, from: Peer, to: Peer) -> bool {
-        self.node(from).queued.contains_key(&to) || self.random.chance(self.settings.queued_percent)
+        self.node(from).queued.contains_key(&to) || self.random.u8(..100) < self.settings.queued_percent
     }
 
     fn carry(
@@ -185,7 +185,7 @@ impl Network {
     }
 
     pub(super) fn put_on_wire(&mut self, from: Peer, to: Peer, bytes: Vec<u8>) {
-        let delay = self.random.bits() % (u64::from(self.settings.max_delay) + 1);
+        let delay = self.random.u64(..=u64::from(self.settings.max_delay));
         let receiver = self.node(to);
         if receiver.ended.is_some() {
             return;
@@ -218,7 +218,7 @@ impl Network {
         let peers: Vec<Peer> = self.node(rank).queued.keys().copied().collect();
         let mut worked = false;
         for peer in peers {
-            if self.random.chance(50) {
+            if self.random.bool() {
                 continue;
             }
             let arrives = self.reaches(rank, peer) || self.node(rank).queued[&peer].is_empty();
@@ -233,8 +233,8 @@ impl Network {
     }
 
     fn deliver(&mut self, rank: Peer, sink: &mut impl Sink) -> bool {
-        let mut budget = 1 + self.random.below(MAX_FRAMES_PER_POLL);
-        let heeds_enough = self.random.chance(50);
+        let mut budget = self.random.usize(1..=MAX_FRAMES_PER_POLL);
+        let heeds_enough = self.random.bool();
         let node = self.node(rank);
         let (mut worked, mut not_due) = (false, 0);
         while budget > 0 && not_due < node.turns.len().min(MAX_FRAMES_PER_POLL) {
@@ -271,7 +271,7 @@ impl Network {
         if source.len() < self.settings.bulk_from? || !self.reaches(from, to) {
             return None;
         }
-        let remote_key = RemoteKey([self.random.bits(), self.random.bits()]);
+        let remote_key = RemoteKey([self.random.u64(..), self.random.u64(..)]);
         self.node(from).registrations.insert((to, remote_key.0), source);
         Some(remote_key)
     }
@@ -288,18 +288,18 @@ impl Network {
         target: Region,
         transfer: Transfer,
     ) -> bool {
-        let fails = self.random.chance(self.settings.refused_percent);
-        if !self.reaches(rank, from) || (fails && self.random.chance(50)) {
+        let fails = self.random.u8(..100) < self.settings.refused_percent;
+        if !self.reaches(rank, from) || (fails && self.random.bool()) {
             return false;
         }
-        let refuse_at = fails.then(|| self.random.below(target.len() + 1));
+        let refuse_at = fails.then(|| self.random.usize(..target.len() + 1));
         self.node(rank).moves.push_back(Move { from, remote_key, target, transfer, copied: 0, refuse_at });
         true
     }
 
     /// Copies some more of one move, so that moves end late and in any order.
     fn advance_move(&mut self, rank: Peer, sink: &mut impl Sink) -> bool {
-        if self.node(rank).moves.is_empty() || self.random.below(self.settings.max_delay as usize + 1) > 1 {
+        if self.node(rank).moves.is_empty() || self.random.usize(..self.settings.max_delay as usize + 1) > 1 {
             return false;
         }
         let mut bulk = self.node(rank).moves.pop_front().expect("checked above");
@@ -312,7 +312,7 @@ impl Network {
             sink.moved(bulk.transfer, Moved::Refused);
             return true;
         };
-        let len = (1 + self.random.below(bulk.target.len() + 1)).min(bulk.target.len() - bulk.copied);
+        let len = (1 + self.random.usize(..bulk.target.len() + 1)).min(bulk.target.len() - bulk.copied);
         // SAFETY: `copied + len` is within the target, and the source is no shorter. The offer is removed
         // on withdrawal, loss or its owner's end, and the move before `moved` or `lost` or at its owner's
         // end, all under the lock that we hold: so both regions are still lent.

@@ -3,10 +3,10 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use dunlin_backends::conformance;
-use dunlin_backends::random::Random;
 use dunlin_backends::stream::wire::{GREETING, Garbled, Header, Kind};
 use dunlin_backends::stream::{ByteStream, Closed, StreamTransport};
 use dunlin_core::transport::{Loss, Peer, Sent, Transport};
+use fastrand::Rng;
 
 use crate::Record;
 
@@ -20,7 +20,7 @@ type Serial = StreamTransport<Cable, BUFFER>;
 struct Cable {
     incoming: Line,
     outgoing: Line,
-    random: Random,
+    random: Rng,
 }
 
 impl ByteStream for Cable {
@@ -29,14 +29,14 @@ impl ByteStream for Cable {
         if line.is_empty() && Rc::strong_count(&self.incoming) == 1 {
             return Err(Closed);
         }
-        let len = space.len().min(line.len()).min(1 + self.random.below(200));
+        let len = space.len().min(line.len()).min(self.random.usize(1..=200));
         space.iter_mut().zip(line.drain(..len)).for_each(|(slot, byte)| *slot = byte);
         Ok(len)
     }
 
     fn write(&mut self, bytes: &[u8]) -> Result<usize, Closed> {
         let mut line = self.outgoing.borrow_mut();
-        let len = bytes.len().min(LINE_BYTES - line.len()).min(self.random.below(200));
+        let len = bytes.len().min(LINE_BYTES - line.len()).min(self.random.usize(..200));
         line.extend(&bytes[..len]);
         Ok(len)
     }
@@ -46,7 +46,7 @@ fn pair(seed: u64) -> Vec<Serial> {
     let lines = [Line::default(), Line::default()];
     let end = |rank: usize| {
         let (incoming, outgoing) = (lines[rank].clone(), lines[1 - rank].clone());
-        Serial::new(Cable { incoming, outgoing, random: Random::new(seed) }, Peer(1 - rank as u32))
+        Serial::new(Cable { incoming, outgoing, random: Rng::with_seed(seed) }, Peer(1 - rank as u32))
     };
     vec![end(0), end(1)]
 }
@@ -66,7 +66,7 @@ fn a_cable_passes_the_cases_for_two_ranks() {
 /// What a transport makes of these bytes and then the end of the stream.
 fn receive(bytes: &[u8], seed: u64) -> (Vec<Vec<u8>>, Loss, Option<Garbled>) {
     let incoming = Rc::new(RefCell::new(bytes.iter().copied().collect()));
-    let cable = Cable { incoming, outgoing: Line::default(), random: Random::new(seed) };
+    let cable = Cable { incoming, outgoing: Line::default(), random: Rng::with_seed(seed) };
     let (mut transport, mut record) = (Serial::new(cable, Peer(1)), Record::default());
     for _ in 0..bytes.len() + 10 {
         transport.poll(&mut record);
@@ -96,22 +96,22 @@ fn oracle(bytes: &[u8]) -> (Vec<Vec<u8>>, Loss) {
 #[test]
 fn damaged_streams_read_the_same_however_they_are_cut() {
     for seed in 0..3000 {
-        let mut random = Random::new(seed);
+        let mut random = Rng::with_seed(seed);
         let mut bytes = GREETING.to_vec();
-        for _ in 0..random.below(8) {
-            let longest = [4, BUFFER - 4][random.below(2)];
-            let mut body = vec![0; 1 + random.below(longest)];
+        for _ in 0..random.usize(..8) {
+            let longest = [4, BUFFER - 4][random.usize(..2)];
+            let mut body = vec![0; random.usize(1..=longest)];
             random.fill(&mut body);
             bytes.extend(Header { kind: Kind::FRAME, len: body.len() }.to_bytes());
             bytes.extend(body);
         }
         bytes.extend(Header { kind: Kind::GOODBYE, len: 0 }.to_bytes());
-        for _ in 0..random.below(4) {
-            let at = random.below(bytes.len());
-            bytes[at] ^= 1 << random.below(8);
+        for _ in 0..random.usize(..4) {
+            let at = random.usize(..bytes.len());
+            bytes[at] ^= 1 << random.usize(..8);
         }
-        if random.chance(30) {
-            bytes.truncate(GREETING.len() + random.below(bytes.len()));
+        if random.u8(..100) < 30 {
+            bytes.truncate(GREETING.len() + random.usize(..bytes.len()));
         }
         let (frames, loss, _) = receive(&bytes, seed);
         assert_eq!((frames, loss), oracle(&bytes), "seed {seed}");

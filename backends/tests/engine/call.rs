@@ -1,10 +1,10 @@
 //! One collective call that every rank works out from a seed, and what it must give.
 
-use dunlin_backends::random::Random;
 use dunlin_core::datatype::Primitive;
 use dunlin_core::raw::{Blocks, Combiner, CommId, Reduction, RequestId, Shares, UserFunction};
 use dunlin_core::reduce::{self, Cpu, Kernel, Op};
 use dunlin_core::{Rank, Result};
+use fastrand::Rng;
 
 use crate::array::{Array, Shape};
 use crate::job::Node;
@@ -170,20 +170,20 @@ impl Call {
         Self { seed: 0, kind, count, root: 0, operation, in_place: false, varies: false, persistent: false }
     }
 
-    pub fn random(random: &mut Random, kind: Kind, most: usize) -> Self {
+    pub fn random(random: &mut Rng, kind: Kind, most: usize) -> Self {
         let operations = [Operation::Sum, Operation::Compose, Operation::FloatSum];
         // A scan promises no order of grouping.
         let operations = &operations[..if matches!(kind, Scan | ExclusiveScan) { 2 } else { 3 }];
         let bound = pick(random, &[2, 5, 14, 40, most]).min(most);
         Self {
-            seed: random.bits(),
+            seed: random.u64(..),
             kind,
-            count: random.below(bound + 1),
-            root: random.below(1 << 20),
+            count: random.usize(..bound + 1),
+            root: random.usize(..1 << 20),
             operation: pick(random, operations),
-            in_place: random.chance(40),
-            varies: random.chance(40),
-            persistent: random.chance(20),
+            in_place: random.u8(..100) < 40,
+            varies: random.u8(..100) < 40,
+            persistent: random.u8(..100) < 20,
         }
     }
 
@@ -210,7 +210,7 @@ impl Call {
         let ((near, far), (named, root), me) = (seat.sides(), self.root(seat), seat.rank);
         let seed = mix(&[self.seed, run]);
         let word = |side: u64, from: usize, index: usize| {
-            let bits = Random::new(seed ^ side << 63 ^ (from as u64) << 40 ^ index as u64).bits();
+            let bits = Rng::with_seed(seed ^ side << 63 ^ (from as u64) << 40 ^ index as u64).u64(..);
             match self.operation {
                 Operation::FloatSum => (bits as i64 as f64 / f64::from(1 << (bits % 30))).to_bits(),
                 _ => bits | 1 << 32,

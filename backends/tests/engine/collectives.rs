@@ -1,7 +1,7 @@
 //! Collectives give what a plain reference does.
 
-use dunlin_backends::random::Random;
 use dunlin_core::raw::CommId;
+use fastrand::Rng;
 
 use crate::call::{Call, KINDS, Kind, Operation, Seat};
 use crate::job::{Node, Setup};
@@ -9,7 +9,7 @@ use crate::{for_seeds, pick};
 
 /// One call of each kind that the communicator takes.
 pub async fn all_kinds(node: &Node<'_>, seat: Seat, seed: u64, most: usize) {
-    let random = &mut Random::new(seed);
+    let random = &mut Rng::with_seed(seed);
     for &kind in &KINDS[..if seat.side.is_some() { 9 } else { 11 }] {
         let call = Call::random(random, kind, most);
         node.dawdle().await;
@@ -22,7 +22,7 @@ fn every_collective_at_1_to_33_ranks() {
     for_seeds(66, |seed| {
         let ranks = 1 + seed as u32 % 33;
         let mut setup = Setup::random(ranks, seed);
-        setup.limits.requests = pick(&mut Random::new(seed), &[3, 12, 512]);
+        setup.limits.requests = pick(&mut Rng::with_seed(seed), &[3, 12, 512]);
         let most = (setup.segment * 20).min(1200) / ranks as usize + 2;
         setup.run(async |node| all_kinds(node, Seat::world(node), seed, most).await);
     });
@@ -43,7 +43,7 @@ fn every_root() {
         let mut setup = Setup::random(1 + seed as u32 % 36, seed);
         setup.segment = setup.segment.max(24);
         setup.run(async |node| {
-            let random = &mut Random::new(seed);
+            let random = &mut Rng::with_seed(seed);
             for root in 0..node.size as usize {
                 for kind in [Kind::Broadcast, Kind::Gather, Kind::Scatter, Kind::Reduce] {
                     let call = Call { root, persistent: false, ..Call::random(random, kind, 5) };
@@ -61,7 +61,7 @@ fn floats_have_the_same_bits_on_both_sides_of_every_threshold() {
         (setup.segment, setup.crowded, setup.fabric.frame_limit) = (128 << 10, seed % 2 == 0, 4096);
         setup.fabric.fragment_limit = None;
         setup.run(async |node| {
-            let (random, ranks) = (&mut Random::new(seed), node.size as usize);
+            let (random, ranks) = (&mut Rng::with_seed(seed), node.size as usize);
             let thresholds: &[usize] = if ranks < 4 { &[512, 8192, 16384] } else { &[512, 1024] };
             for count in thresholds.iter().flat_map(|&most| [most, most + 1]) {
                 for kind in [Kind::AllReduce, Kind::Reduce, Kind::ReduceScatter] {
@@ -80,11 +80,10 @@ fn several_are_in_flight_and_persistent_ones_start_in_any_order() {
     for_seeds(60, |seed| {
         Setup::random(1 + seed as u32 % 12, seed).run(async |node| {
             let copy = node.duplicate(CommId::WORLD).await;
-            let (random, seats) = (&mut Random::new(seed), [Seat::world(node), Seat::new(node, copy, 0)]);
+            let (random, seats) = (&mut Rng::with_seed(seed), [Seat::world(node), Seat::new(node, copy, 0)]);
             let mut pending = Vec::new();
             for _ in 0..8 {
-                let (kind, seat, persistent) =
-                    (pick(random, &KINDS), pick(random, &seats), random.chance(50));
+                let (kind, seat, persistent) = (pick(random, &KINDS), pick(random, &seats), random.bool());
                 pending.push(Call { persistent, ..Call::random(random, kind, 30) }.make(node, seat).unwrap());
                 node.dawdle().await;
             }
@@ -117,7 +116,7 @@ fn shortcuts_and_schedules_finish_each_others_work() {
             if seed % 3 > 0 {
                 node.engine().set_yield_hook(|turn| turn < 3);
             }
-            let random = &mut Random::new(seed);
+            let random = &mut Rng::with_seed(seed);
             for kind in kinds.into_iter().cycle().take(if node.size < 60 { 40 } else { 8 }) {
                 let call = Call { persistent: false, varies: false, ..Call::random(random, kind, 12) };
                 node.dawdle().await;
@@ -138,7 +137,7 @@ fn crowded_ranks_need_only_two_lanes_when_every_message_waits_for_its_match() {
         let mut setup = Setup { seed, crowded: true, ..Setup::calm(3 + seed as u32 % 3) };
         setup.limits = setup.limits.with_requests(3).with_budget(0);
         setup.run(async |node| {
-            let random = &mut Random::new(seed);
+            let random = &mut Rng::with_seed(seed);
             for kind in [Kind::Barrier, Kind::AllReduce, Kind::Broadcast] {
                 let call = Call { persistent: false, ..Call::random(random, kind, 12) };
                 call.make(node, Seat::world(node)).unwrap().finish(node).await.unwrap();

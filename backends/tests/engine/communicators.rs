@@ -1,14 +1,14 @@
 //! Constructors, groups and topologies.
 
-use dunlin_backends::random::Random;
 use dunlin_core::raw::{Blocks, CommId, GroupId};
 use dunlin_core::{Axis, Comparison, Edge, Error, Graph, Rank, Resource, SendMode, Tag, Topology};
+use fastrand::Rng;
 
 use crate::array::{Array, Shape};
 use crate::call::Seat;
 use crate::collectives::all_kinds;
 use crate::job::{Node, Setup};
-use crate::{for_seeds, mix, shuffle};
+use crate::{for_seeds, mix};
 
 const WORLD: CommId = CommId::WORLD;
 
@@ -29,9 +29,9 @@ fn group_of(node: &Node, members: &[u32]) -> GroupId {
 
 /// The world in a seeded order, cut in two parts that are not empty if it has two ranks.
 pub fn parts(ranks: u32, seed: u64) -> [Vec<u32>; 2] {
-    let (random, mut order) = (&mut Random::new(seed), Vec::from_iter(0..ranks));
-    shuffle(random, &mut order);
-    let second = order.split_off(1 + random.below((ranks as usize - 1).max(1)));
+    let (random, mut order) = (&mut Rng::with_seed(seed), Vec::from_iter(0..ranks));
+    random.shuffle(&mut order);
+    let second = order.split_off(1 + random.usize(..(ranks as usize - 1).max(1)));
     [order, second]
 }
 

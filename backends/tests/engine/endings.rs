@@ -2,10 +2,10 @@
 
 use std::cell::Cell;
 
-use dunlin_backends::random::Random;
 use dunlin_core::raw::{CommId, PeerName};
 use dunlin_core::transport::{Loss, Peer};
 use dunlin_core::{Error, Rank, Result, SendMode, Tag};
+use fastrand::Rng;
 
 use crate::array::{Array, Shape};
 use crate::call::{Call, KINDS, Kind, Seat};
@@ -17,12 +17,12 @@ use crate::{for_seeds, mix, pick};
 const WORLD: CommId = CommId::WORLD;
 
 /// Passes a message round the ring. Whatever fails, no request is left behind.
-async fn shift(node: &Node<'_>, setup: &Setup, random: &mut Random, wildcard: bool) -> Result<()> {
-    let (tag, distance) = (Tag(random.below(1 << 30) as u32), random.below(node.size as usize) as u32);
+async fn shift(node: &Node<'_>, setup: &Setup, random: &mut Rng, wildcard: bool) -> Result<()> {
+    let (tag, distance) = (Tag(random.usize(..1 << 30) as u32), random.usize(..node.size as usize) as u32);
     let (to, from) =
         (Rank((node.rank + distance) % node.size), Rank((node.rank + node.size - distance) % node.size));
     let (from, sent) =
-        (if wildcard { Rank::ANY } else { from }, payload(random.bits(), tricky_len(random, setup)));
+        (if wildcard { Rank::ANY } else { from }, payload(random.u64(..), tricky_len(random, setup)));
     let [data, into] =
         [&sent, &vec![0; sent.len()]].map(|bytes| Array::new(Shape::of_bytes(node.below(2)), bytes));
     let mode = [SendMode::Standard, SendMode::Synchronous][node.below(2)];
@@ -49,9 +49,9 @@ async fn shift(node: &Node<'_>, setup: &Setup, random: &mut Random, wildcard: bo
 
 /// Messages, collectives and constructors, up to the first error.
 async fn work(node: &Node<'_>, setup: &Setup, steps: usize, wildcards: bool) -> Result<()> {
-    let random = &mut Random::new(setup.seed);
+    let random = &mut Rng::with_seed(setup.seed);
     for _ in 0..steps {
-        match random.below(7) {
+        match random.usize(..7) {
             0..3 => {
                 let wildcard = wildcards && node.below(2) == 0;
                 shift(node, setup, random, wildcard).await?
@@ -74,9 +74,11 @@ async fn work(node: &Node<'_>, setup: &Setup, steps: usize, wildcards: bool) -> 
 #[test]
 fn a_death_fails_every_call_that_needs_the_dead() {
     for_seeds(400, |seed| {
-        let (ranks, random) = (2 + seed as u32 % 6, &mut Random::new(!seed));
-        let (victim, round) =
-            (random.below(ranks as usize) as u32, [random.below(600), random.below(30)][seed as usize % 2]);
+        let (ranks, random) = (2 + seed as u32 % 6, &mut Rng::with_seed(!seed));
+        let (victim, round) = (
+            random.usize(..ranks as usize) as u32,
+            [random.usize(..600), random.usize(..30)][seed as usize % 2],
+        );
         let setup = Setup { death: Some((victim, round as u32)), ..Setup::random(ranks, seed) };
         setup.run(async |node| {
             let Ok(Some(copy)) = node.create(|engine| engine.duplicate(WORLD)).await else {

@@ -1,6 +1,6 @@
 //! Collectives that know which ranks share a host.
 
-use dunlin_backends::random::Random;
+use fastrand::Rng;
 
 use crate::call::{Call, Kind, Operation, Seat};
 use crate::collectives::all_kinds;
@@ -13,10 +13,10 @@ const KINDS: [Kind; 5] = [Kind::Barrier, Kind::Broadcast, Kind::Reduce, Kind::Al
 
 /// Blocks, round-robin, blocks in falling order, or no order at all.
 fn placed(ranks: u32, seed: u64) -> Setup {
-    let random = &mut Random::new(!seed);
-    let (way, width) = (random.below(4), pick(random, &[2, 2, 3, 4, 4, 5, 8]));
+    let random = &mut Rng::with_seed(!seed);
+    let (way, width) = (random.usize(..4), pick(random, &[2, 2, 3, 4, 4, 5, 8]));
     let host = |rank| {
-        [rank / width, rank % width, u32::MAX - rank / width, random.below(width as usize) as u32][way]
+        [rank / width, rank % width, u32::MAX - rank / width, random.usize(..width as usize) as u32][way]
     };
     Setup { hosts: Some((0..ranks).map(host).collect()), ..Setup::random(ranks, seed) }
 }
@@ -27,7 +27,7 @@ fn results_and_bits_are_those_of_one_host() {
         let mut setup = placed(if seed % 5 == 0 { 4 << (seed % 4) } else { 3 + seed as u32 % 19 }, seed);
         setup.limits.requests = [3, 512][seed as usize / 3 % 2];
         setup.run(async |node| {
-            let random = &mut Random::new(seed);
+            let random = &mut Rng::with_seed(seed);
             for kind in KINDS.into_iter().chain([Kind::Reduce, Kind::AllReduce]) {
                 Call::random(random, kind, 40).run(node, Seat::world(node)).await.unwrap();
             }

@@ -11,14 +11,14 @@ use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 
 use dunlin_backends::fabric::{Fabric, Settings};
-use dunlin_backends::random::Random;
 use dunlin_core::raw::{CommId, Creation, Outcome, RequestId};
 use dunlin_core::transport::{Peer, Transport, Wake};
 use dunlin_core::{Job, Limits, Rank, Result};
+use fastrand::Rng;
 
 use crate::array::{self, Array};
 use crate::tap::{Numbers, Tap};
-use crate::{mix, pick, shuffle};
+use crate::{mix, pick};
 
 pub type Engine<'m> = dunlin_core::Engine<'m, Tap>;
 
@@ -73,13 +73,13 @@ impl Setup {
     }
 
     pub fn random(ranks: u32, seed: u64) -> Self {
-        let (random, calm) = (&mut Random::new(mix(&[seed, 1])), Self::calm(ranks));
+        let (random, calm) = (&mut Rng::with_seed(mix(&[seed, 1])), Self::calm(ranks));
         Self {
             seed,
             fabric: Settings::random(seed),
             limits: calm.limits.with_budget(pick(random, &[0, 600, 8 << 10, 1 << 20])),
             segment: pick(random, &[1, 24, 100, 256, 2048, 64 << 10]),
-            crowded: random.chance(30),
+            crowded: random.u8(..100) < 30,
             ..calm
         }
     }
@@ -121,7 +121,7 @@ impl Setup {
         }
         let mut job = Job::new(Rank(at - first), self.jobs[index]);
         (job.id, job.segment, job.crowded) = (self.job_id(index), self.segment, self.crowded == (index == 0));
-        let random = Random::new(mix(&[self.seed, 2, at.into()]));
+        let random = Rng::with_seed(mix(&[self.seed, 2, at.into()]));
         let tap = Tap {
             endpoint: fabric.endpoint(Peer(at)),
             numbers: Numbers { job: first..first + job.size, added: BTreeMap::new() },
@@ -149,7 +149,7 @@ impl Setup {
     }
 
     fn drive(&self, fabric: &Fabric, nodes: &[Node], programs: &mut [Option<Program>]) {
-        let random = &mut Random::new(mix(&[self.seed, 4]));
+        let random = &mut Rng::with_seed(mix(&[self.seed, 4]));
         // The share of rounds in which a rank runs. A slow one in a large job would hold up all the others.
         let speeds: &[u8] = if nodes.len() > 1000 { &[100] } else { &[100, 100, 60, 15] };
         let mut order: Vec<(usize, u8)> = (0..nodes.len()).map(|at| (at, pick(random, speeds))).collect();
@@ -161,11 +161,11 @@ impl Setup {
             }
             let all_ended = programs.iter().all(Option::is_none);
             let (mut active, mut moved) = (false, false);
-            shuffle(random, &mut order);
+            random.shuffle(&mut order);
             for &(at, speed) in &order {
                 let (node, program) = (&nodes[at], &mut programs[at]);
                 let is_polled = program.is_some() || self.lingers || all_ended;
-                if !is_polled || quiet_rounds == 0 && !random.chance(speed) {
+                if !is_polled || quiet_rounds == 0 && random.u8(..100) >= speed {
                     continue;
                 }
                 active |= node.poll();
@@ -203,7 +203,7 @@ pub struct Node<'m> {
     pub job: usize,
     pub rank: u32,
     pub size: u32,
-    random: RefCell<Random>,
+    random: RefCell<Rng>,
     moved: Cell<bool>,
     was_active: Cell<bool>,
     waits_at: Cell<&'static Location<'static>>,
@@ -240,11 +240,11 @@ impl<'m> Node<'m> {
 
     /// A number in `0..bound` that no other rank knows.
     pub fn below(&self, bound: usize) -> usize {
-        self.random.borrow_mut().below(bound)
+        self.random.borrow_mut().usize(..bound)
     }
 
     pub fn shuffle<T>(&self, items: &mut [T]) {
-        shuffle(&mut self.random.borrow_mut(), items);
+        self.random.borrow_mut().shuffle(items);
     }
 
     /// Keeps the buffer of a freed request to the end of the job.

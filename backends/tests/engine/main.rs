@@ -18,7 +18,7 @@ mod tap;
 
 use std::env;
 
-use dunlin_backends::random::Random;
+use fastrand::Rng;
 
 fn setting(name: &str) -> Option<u64> {
     env::var(name).ok().map(|value| value.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
@@ -47,15 +47,9 @@ fn for_seeds(count: u64, mut case: impl FnMut(u64)) {
 
 /// A number that depends on all of `parts`, so that every rank can work it out.
 fn mix(parts: &[u64]) -> u64 {
-    parts.iter().fold(0, |mixed, &part| Random::new(mixed ^ part).bits())
+    parts.iter().fold(0, |mixed, &part| Rng::with_seed(mixed ^ part).u64(..))
 }
 
-fn pick<T: Copy>(random: &mut Random, choices: &[T]) -> T {
-    choices[random.below(choices.len())]
-}
-
-fn shuffle<T>(random: &mut Random, items: &mut [T]) {
-    for end in (1..items.len()).rev() {
-        items.swap(end, random.below(end + 1));
-    }
+fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
+    choices[random.usize(..choices.len())]
 }

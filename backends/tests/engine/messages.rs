@@ -1,8 +1,8 @@
 //! Random point-to-point programs, checked against MPI's rule of order.
 
-use dunlin_backends::random::Random;
 use dunlin_core::raw::{Attachment, CommId, Outcome, RequestId};
 use dunlin_core::{Error, Rank, SendMode, Tag};
+use fastrand::Rng;
 
 use crate::array::{Array, Shape};
 use crate::job::{Node, Setup};
@@ -10,17 +10,17 @@ use crate::{for_seeds, mix, pick};
 
 pub fn payload(seed: u64, len: usize) -> Vec<u8> {
     let mut bytes = vec![0; len];
-    Random::new(seed).fill(&mut bytes);
+    Rng::with_seed(seed).fill(&mut bytes);
     bytes
 }
 
 /// A length at or next to one where the protocol or the store changes its ways.
-pub fn tricky_len(random: &mut Random, setup: &Setup) -> usize {
+pub fn tricky_len(random: &mut Rng, setup: &Setup) -> usize {
     let (frame, piece) =
         (setup.fabric.frame_limit, setup.fabric.fragment_limit.unwrap_or(setup.fabric.frame_limit));
     let edge =
         pick(random, &[1, 1, 16, 16, 112, 224, frame - 32, frame - 32, piece - 8, 2 * (piece - 8), 1024]);
-    edge + random.below(3) - 1
+    edge + random.usize(..3) - 1
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -39,14 +39,14 @@ impl Message {
 }
 
 fn script(setup: &Setup, round: u64) -> Vec<Message> {
-    let (random, ranks) = (&mut Random::new(mix(&[setup.seed, round])), setup.jobs[0] as usize);
+    let (random, ranks) = (&mut Rng::with_seed(mix(&[setup.seed, round])), setup.jobs[0] as usize);
     let count = pick(random, &[3, 20, 20, 60, 200]);
     let message = |_| {
-        let [from, to] = [(); 2].map(|()| Rank(random.below(ranks) as u32));
+        let [from, to] = [(); 2].map(|()| Rank(random.usize(..ranks) as u32));
         let tag = pick(random, &[Tag(0), Tag(1), Tag(2), Tag::MAX]);
         let len =
-            if random.below(200) == 0 { (64 << 10) + random.below(2) } else { tricky_len(random, setup) };
-        Message { seed: random.bits(), from, to, tag, len }
+            if random.usize(..200) == 0 { (64 << 10) + random.usize(..2) } else { tricky_len(random, setup) };
+        Message { seed: random.u64(..), from, to, tag, len }
     };
     (0..count).map(message).collect()
 }

@@ -1,8 +1,8 @@
 //! Collectives whose sizes disagree.
 
-use dunlin_backends::random::Random;
 use dunlin_core::Error;
 use dunlin_core::raw::CommId;
+use fastrand::Rng;
 
 use crate::call::{Call, KINDS, Kind, Seat};
 use crate::job::Setup;
@@ -10,14 +10,14 @@ use crate::{for_seeds, pick};
 
 /// One rank gives another count, on either side of a threshold.
 pub fn disagree(mut setup: Setup, kinds: &[Kind]) {
-    let (random, ranks) = (&mut Random::new(setup.seed), setup.jobs[0] as usize);
+    let (random, ranks) = (&mut Rng::with_seed(setup.seed), setup.jobs[0] as usize);
     (setup.segment, setup.lingers, setup.is_tidy) = (pick(random, &[64, 512, 16 << 10]), true, false);
     let (kind, words) = (pick(random, kinds), setup.segment / 8);
     let is_wide = matches!(kind, Kind::AllToAll | Kind::AllGather | Kind::ReduceScatter);
     let edges = [0, 1, words / 32, words / ranks, words.min(1024), words, 2 * words];
     let edges = edges.map(|edge| if is_wide { edge / ranks } else { edge });
-    let [usual, odd] = [(); 2].map(|()| pick(random, &edges) + random.below(2));
-    let (odd, odd_rank) = (odd + usize::from(odd == usual), random.below(ranks));
+    let [usual, odd] = [(); 2].map(|()| pick(random, &edges) + random.usize(..2));
+    let (odd, odd_rank) = (odd + usize::from(odd == usual), random.usize(..ranks));
     let call = Call { varies: false, ..Call::random(random, kind, 0) };
     let next = Call::random(random, kind, 9);
     let results = setup.run(async |node| {

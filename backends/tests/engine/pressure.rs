@@ -4,9 +4,9 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::mem::MaybeUninit;
 
-use dunlin_backends::random::Random;
 use dunlin_core::raw::{Attachment, BUFFERED_OVERHEAD, CommId, RequestId};
 use dunlin_core::{Error, Rank, Resource, SendMode, Tag};
+use fastrand::Rng;
 
 use crate::array::{Array, Shape};
 use crate::call::{Call, KINDS, Seat};
@@ -33,7 +33,7 @@ struct Ledger {
 
 fn contents(setup: &Setup, (from, to, tag): Entry) -> Vec<u8> {
     let seed = mix(&[setup.seed, from.into(), to.into(), tag.into()]);
-    payload(seed, tricky_len(&mut Random::new(seed), setup))
+    payload(seed, tricky_len(&mut Rng::with_seed(seed), setup))
 }
 
 /// Sends, receives and cancels at random. One request is always left for a receive.
@@ -101,7 +101,7 @@ async fn jostle(node: &Node<'_>, setup: &Setup, ledger: &Ledger) {
 #[test]
 fn a_message_arrives_once_and_in_order_unless_its_sender_is_told_otherwise() {
     for_seeds(80, |seed| {
-        let (random, ledger) = (&mut Random::new(seed), Ledger::default());
+        let (random, ledger) = (&mut Rng::with_seed(seed), Ledger::default());
         let mut setup = Setup::random(1 + seed as u32 % 4, seed);
         (setup.limits.requests, setup.limits.envelopes) =
             (pick(random, &[2, 5, 64]), pick(random, &[1, 2, 64]));
@@ -209,7 +209,7 @@ fn an_attached_buffer_holds_what_it_promises_and_a_refused_send_is_reported() {
 fn collectives_in_tiny_pools_are_right_or_name_the_pool() {
     let (rights, refusals) = (Cell::new(0), Cell::new(0));
     for_seeds(300, |seed| {
-        let (random, mut setup) = (&mut Random::new(seed), Setup::random(1 + seed as u32 % 9, seed));
+        let (random, mut setup) = (&mut Rng::with_seed(seed), Setup::random(1 + seed as u32 % 9, seed));
         setup.limits = setup.limits.with_requests(3).with_envelopes(pick(random, &[1, 2, 8]));
         (setup.limits.heap, setup.lingers, setup.is_tidy) = (pick(random, &[3000, 4000, 8000]), true, false);
         let calls = [(); 4].map(|()| [pick(random, &KINDS)].map(|kind| Call::random(random, kind, 200))[0]);

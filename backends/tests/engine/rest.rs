@@ -1,10 +1,10 @@
 //! What a verdict of deadlock rests on: engines that are at rest, and whose balances add up to zero, stay so.
 
 use dunlin_backends::fabric::{Endpoint, Fabric, Settings};
-use dunlin_backends::random::Random;
 use dunlin_core::datatype::{Buffer, BufferMut};
 use dunlin_core::raw::CommId;
 use dunlin_core::{Engine, Job, Rank, SendMode, Tag};
+use fastrand::Rng;
 
 use crate::job::Setup;
 use crate::{for_seeds, pick};
@@ -28,7 +28,7 @@ fn fingerprints(engines: &[Engine<Endpoint>]) -> Vec<u64> {
 fn a_job_seems_stuck_exactly_when_nothing_more_will_happen() {
     for_seeds(150, |seed| {
         let (random, limits) =
-            (&mut Random::new(seed), Setup::random(RANKS, seed).limits.with_heap(64 << 10));
+            (&mut Rng::with_seed(seed), Setup::random(RANKS, seed).limits.with_heap(64 << 10));
         let mut buffers = vec![[0; LONGEST]; CALLS];
         let mut memory = Box::<[u8]>::new_uninit_slice(limits.bytes() * RANKS as usize);
         let fabric = Fabric::new(RANKS as usize, Settings::random(seed));
@@ -40,13 +40,13 @@ fn a_job_seems_stuck_exactly_when_nothing_more_will_happen() {
             .collect();
         let mut requests = Vec::new();
         for buffer in &mut buffers {
-            let (at, peer) = (random.below(RANKS as usize), Rank(random.below(RANKS as usize) as u32));
-            let (tag, len) = (Tag(random.below(2) as u32), pick(random, &[0, 8, 500, LONGEST]));
+            let (at, peer) = (random.usize(..RANKS as usize), Rank(random.usize(..RANKS as usize) as u32));
+            let (tag, len) = (Tag(random.u32(..2)), pick(random, &[0, 8, 500, LONGEST]));
             // SAFETY: each call has a buffer of its own, which outlives the engines.
             let into = unsafe { BufferMut::bytes(buffer.as_mut_ptr(), LONGEST) };
             let data: Buffer = into.as_buffer().window(0, len as u64);
             let (engine, world) = (&mut engines[at], CommId::WORLD);
-            let request = match random.below(8) {
+            let request = match random.usize(..8) {
                 0..3 => engine.start_send(world, peer, tag, data, SendMode::Standard),
                 3 => engine.start_send(world, peer, tag, data, SendMode::Synchronous),
                 4..6 => engine.start_receive(world, pick(random, &[peer, Rank::ANY]), tag, into),
@@ -63,11 +63,11 @@ fn a_job_seems_stuck_exactly_when_nothing_more_will_happen() {
                 }
             };
             requests.push((at, request.unwrap()));
-            if random.chance(50) {
+            if random.bool() {
                 continue;
             }
             let polls = (0..PATIENCE).position(|_| {
-                engines[random.below(RANKS as usize)].poll();
+                engines[random.usize(..RANKS as usize)].poll();
                 seem_stuck(&engines)
             });
             assert!(polls.is_some(), "the job never seems stuck");

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use dunlin_backends::fabric::Endpoint;
-use dunlin_backends::random::Random;
 use dunlin_core::transport::{
     Flow, Loss, MemoryOf, Moved, Peer, Region, RemoteKey, RemoteMemory, Sent, Sink, Transfer, Transport, Wake,
 };
+use fastrand::Rng;
 
 /// Where an engine's peers are on the fabric.
 pub struct Numbers {
@@ -35,23 +35,23 @@ pub struct Tap {
     /// The frames sent to each peer.
     pub sent: BTreeMap<Peer, u64>,
     /// Damages about one arriving frame in ten.
-    pub noise: Option<Random>,
+    pub noise: Option<Rng>,
 }
 
-struct Inward<'a, S>(&'a mut S, &'a Numbers, &'a mut Option<Random>);
+struct Inward<'a, S>(&'a mut S, &'a Numbers, &'a mut Option<Rng>);
 
 impl<S: Sink> Sink for Inward<'_, S> {
     fn frame(&mut self, from: Peer, frame: &[u8]) -> Flow {
         let Some(from) = self.1.inward(from) else { return Flow::More };
         let Some(random) = self.2 else { return self.0.frame(from, frame) };
         let mut frame = frame.to_vec();
-        let at = random.below(frame.len().min(56));
-        match random.below(70) {
-            0 => frame[at] ^= 1 << random.below(8),
+        let at = random.usize(..frame.len().min(56));
+        match random.usize(..70) {
+            0 => frame[at] ^= 1 << random.usize(..8),
             1 => frame[at..].iter_mut().take(8).for_each(|byte| *byte = 0xff),
             2 => frame[at..].iter_mut().take(4).for_each(|byte| *byte = 0),
-            3 => frame[0] = random.below(18) as u8,
-            4 => frame.resize(1 + random.below(64), 0),
+            3 => frame[0] = random.u8(..18),
+            4 => frame.resize(1 + random.usize(..64), 0),
             5 => random.fill(&mut frame[at..]),
             6 => drop(self.0.frame(from, &frame)),
             _ => {}

@@ -293,22 +293,22 @@ mod tests {
     #[test]
     fn lines_stay_whole_and_in_order_however_they_are_cut_and_mixed() {
         for seed in 0..200 {
-            let mut random = dunlin_backends::random::Random::new(seed);
+            let mut random = fastrand::Rng::with_seed(seed);
             let layout = Layout { is_one_file: true, is_terminal: [false; 2] };
             let (mut lines, mut now) = (Lines::new(Label::None, layout, 3), Instant::now());
             let letters = ["a", "b", "c"];
             let written = letters.map(|letter| {
-                let mut line = |_| letter.repeat(1 << random.below(18)) + "\n";
+                let mut line = |_| letter.repeat(1 << random.usize(..18)) + "\n";
                 String::from_iter((0..4).map(&mut line))
             });
             let mut rests = written.each_ref().map(|text| text.as_bytes());
             while rests.iter().any(|rest| !rest.is_empty()) {
-                let (number, most) = (random.below(3), 16 << random.below(13));
+                let (number, most) = (random.usize(..3), 16 << random.usize(..13));
                 let piece = rests[number].split_off(..rests[number].len().min(most)).unwrap();
                 if !piece.is_empty() {
                     lines.push((WorldId::FIRST, Rank { number: number as u32 }), Stream::Stdout, piece, now);
                 }
-                now += Duration::from_millis(random.bits() % 20);
+                now += Duration::from_millis(random.u64(..20));
                 lines.advance(now, false);
             }
             let all = shown(&mut lines);

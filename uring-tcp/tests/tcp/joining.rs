@@ -5,9 +5,9 @@ use std::net::TcpListener;
 use std::thread;
 use std::time::Instant;
 
-use dunlin_backends::random::Random;
 use dunlin_core::transport::{Loss, Moved, Peer, Region, RemoteMemory, Sent, Transfer, Transport};
 use dunlin_uring_tcp::{Driver, Tcp};
+use fastrand::Rng;
 
 use crate::rig::{DRIVERS, Rank, SHORT_SILENCE, address, alone, listen, loopback, pass, until};
 
@@ -27,8 +27,8 @@ fn a_first_send_needs_nothing_of_a_busy_peer_and_outlives_its_sender() {
 #[test]
 fn calls_that_cross_keep_order_and_end_as_one_connection() {
     for seed in 0..120 {
-        let mut random = Random::new(seed);
-        let mut ranks = Rank::pair(&loopback(DRIVERS[random.below(2)]));
+        let mut random = Rng::with_seed(seed);
+        let mut ranks = Rank::pair(&loopback(DRIVERS[random.usize(..2)]));
         let mut sent = [Vec::new(), Vec::new()];
         let mut send = |ranks: &mut [Rank; 2], from: usize, len: usize| {
             let frame = vec![sent[from].len() as u8; len];
@@ -38,13 +38,13 @@ fn calls_that_cross_keep_order_and_end_as_one_connection() {
         };
         for from in 0..2 {
             // Now and then, more than the socket takes, so that the move happens within a frame.
-            for _ in 0..if random.chance(10) { 100 } else { 1 } {
-                send(&mut ranks, from, 1 + random.below(65_000));
+            for _ in 0..if random.u8(..100) < 10 { 100 } else { 1 } {
+                send(&mut ranks, from, random.usize(1..=65_000));
             }
         }
         for _ in 0..40 {
-            match (random.below(2), random.chance(50)) {
-                (rank, true) => send(&mut ranks, rank, 1 + random.below(3000)),
+            match (random.usize(..2), random.bool()) {
+                (rank, true) => send(&mut ranks, rank, random.usize(1..=3000)),
                 (rank, false) => _ = ranks[rank].poll(),
             }
         }

@@ -3,9 +3,9 @@
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener};
 
-use dunlin_backends::random::Random;
 use dunlin_core::transport::{Loss, Peer, Transport};
 use dunlin_uring_tcp::{Driver, Tcp};
+use fastrand::Rng;
 use socket2::{Domain, Socket, Type};
 
 use crate::rig::{
@@ -30,7 +30,7 @@ fn seeker(sockets: &[SocketAddr]) -> Rank {
 #[test]
 fn garbage_is_dropped_unanswered() {
     let mut noise = [0; 500];
-    Random::new(1).fill(&mut noise);
+    Rng::with_seed(1).fill(&mut noise);
     for driver in DRIVERS {
         let [mut rank, mut peer] = Rank::pair(&loopback(driver));
         for bytes in [b"GET / HTTP/1.1\r\n\r\n", &noise[..], &[b"DUNLIN\x01\x00", &noise[..]].concat()] {
