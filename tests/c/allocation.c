@@ -62,7 +62,8 @@ int main(int argc, char **argv) {
     CHECK(allocations > before); /* The library's calls are seen. */
     MPI_Type_commit(&strided);
     MPI_Op_create(add, 1, &own_sum);
-    MPI_Barrier(WORLD); /* Over TCP, this connects. */
+    /* Over TCP this connects. The first message travels with the handshake, which ends later. */
+    for (int round = 0; round < 4; round++) MPI_Barrier(WORLD);
 
     before = allocations;
     for (long round = 0; round < atol(argv[1]) / 100; round++) common_calls();

@@ -49,6 +49,11 @@ static void window(int round) {
         OK(MPI_Isend(out[w], 2, MPI_INT, next, w, world, &sends[w]));
     }
     CHECK(MPI_Waitall(WINDOW, receives, statuses) == (oddity == 1 ? MPI_ERR_IN_STATUS : MPI_SUCCESS));
+    for (int w = 0; w < WINDOW; w++)
+        if (receives[w] != MPI_REQUEST_NULL) {
+            CHECK(oddity == 1 && statuses[w].MPI_ERROR == MPI_ERR_PENDING);
+            statuses[w].MPI_ERROR = MPI_Wait(&receives[w], &statuses[w]);
+        }
     OK(MPI_Request_free(&sends[odd]));
     OK(MPI_Waitall(WINDOW, sends, MPI_STATUSES_IGNORE));
     for (int w = 0; w < WINDOW; w++) {
