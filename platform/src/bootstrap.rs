@@ -5,11 +5,8 @@
 //! Nothing that is published is secret.
 
 mod config;
-pub(crate) mod handover;
+mod handover;
 mod hosts;
-#[allow(unsafe_code)]
-mod launcher;
-mod rendezvous;
 
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
@@ -17,47 +14,22 @@ use std::{io, process};
 
 use dunlin_shm::{Segment, Shm};
 use dunlin_uring_tcp::{Answer, Identity, Listening, Tcp};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-
-pub(crate) use config::random;
-pub(crate) use hosts::{Cores, MAPPING_KEY};
-pub(crate) use launcher::Launcher;
-pub(crate) use rendezvous::Kvs;
-pub use rendezvous::Rendezvous;
 
 use self::config::JobConfig;
 use self::handover::Handover;
 use self::hosts::Hosts;
+pub(crate) use self::hosts::MAPPING_KEY;
+use crate::cores::Cores;
 use crate::error::{Doing, say};
 use crate::network::Neighbours;
-use crate::remote::Rdma;
+use crate::remote::{Rdma, allow_connections};
+use crate::rendezvous::{Kvs, Launcher, Membership, Rendezvous, defer_to_rank_0};
+use crate::reservation::SEGMENT;
 use crate::{InitError, Job, Mpi, Network, Rank, Settings, TransportChoice};
-
-/// How much a collective moves at a time: two segments fit in a core's own cache.
-pub(crate) const SEGMENT: usize = 256 << 10;
-
-/// What a process knows of its place in the job, beyond what the engine does.
-pub(crate) struct Membership {
-    pub rank: u32,
-    pub host: u32,
-    /// How many ranks share each core of this host, if more than one.
-    pub crowding: Option<u32>,
-    pub kvs: Option<Arc<Kvs>>,
-    /// Whether other ranks of the job may call this one over TCP.
-    pub listens: bool,
-    /// A child that is forked from this process is no member.
-    pub process: u32,
-}
-
-impl Membership {
-    pub fn alone() -> Self {
-        Self { rank: 0, host: 0, crowding: None, kvs: None, listens: false, process: process::id() }
-    }
-}
 
 /// Joins the job, with the settings in the `DUNLIN_*` variables. Under a launcher it works only once.
 pub fn init() -> Result<Mpi, InitError> {
-    init_with(&Settings::from_env().inspect_err(|_| launcher::defer_to_rank_0())?)
+    init_with(&Settings::from_env().inspect_err(|_| defer_to_rank_0())?)
 }
 
 /// Joins the job with these settings, whatever the `DUNLIN_*` variables say.
@@ -70,6 +42,8 @@ pub fn init_with(settings: &Settings) -> Result<Mpi, InitError> {
         crate::names::job::join(None);
         return Mpi::new(settings, job, network, None, Membership::alone()).map(Mpi::owning_process);
     };
+    let launcher = Arc::new(Mutex::new(launcher));
+    crate::names::job::join(Some(&launcher));
     join(settings, Kvs::of_launcher(launcher)?, None)?.owning_process().meet_parent()
 }
 
@@ -116,7 +90,7 @@ fn join(settings: &Settings, kvs: Kvs, segment: Option<Segment>) -> Result<Mpi, 
     }
     let neighbours = if settings.transport.shares_memory() && local.len() > 1 { local } else { Vec::new() };
 
-    let rdma = Rdma::open(settings, !is_one_host, local_rank).inspect_err(|_| launcher::defer_to_rank_0())?;
+    let rdma = Rdma::open(settings, !is_one_host, local_rank).inspect_err(|_| defer_to_rank_0())?;
     let compares_devices = !is_one_host && settings.transport == TransportChoice::Auto;
     if compares_devices && rank == host {
         rdma.publish(&kvs)?;
@@ -213,16 +187,6 @@ fn attach(
     let mut shm = Shm::attach(segment, index, options).doing("attach to this host's shared memory")?;
     shm.wake_by_descriptor(has_tcp).doing("make a socket to be woken through")?;
     Ok(shm)
-}
-
-/// Each TCP peer can take a descriptor, and a second while both ends call at once. If that would leave the
-/// program short, the soft limit rises by as much. Past the hard limit, a connection fails and names it.
-pub(crate) fn allow_connections(peers: u32) {
-    let (needed, limit) = (2 * u64::from(peers), getrlimit(Resource::Nofile));
-    if let Some(soft) = limit.current.filter(|&soft| needed > soft / 4) {
-        let current = Some((soft + needed).min(limit.maximum.unwrap_or(u64::MAX)));
-        let _ = setrlimit(Resource::Nofile, Rlimit { current, ..limit });
-    }
 }
 
 fn listen(settings: &Settings, is_one_host: bool) -> Result<Listening, InitError> {

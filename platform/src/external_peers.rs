@@ -6,6 +6,7 @@
 
 mod beyond;
 mod join_segment;
+mod policy;
 mod vigil;
 
 use std::io;
@@ -22,6 +23,7 @@ use rustix::event::epoll;
 
 pub(crate) use self::beyond::{Beyond, Boundary};
 use self::join_segment::JoinSegment;
+pub(crate) use self::policy::Policy;
 pub(crate) use self::vigil::Vigil;
 use self::vigil::Vigils;
 use crate::raw::PeerName;

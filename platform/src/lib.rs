@@ -25,12 +25,15 @@
 #![deny(unsafe_code)]
 
 mod bootstrap;
+mod cores;
 #[doc(hidden)] // Shared with the C library, and not promised to others.
 #[allow(unsafe_code)]
 pub mod ending;
 mod error;
 mod external_peers;
+mod family;
 mod launch;
+mod local_socket;
 #[allow(unsafe_code)]
 mod lock;
 #[allow(unsafe_code)]
@@ -38,8 +41,8 @@ mod mpi;
 mod names;
 mod network;
 mod ports;
-mod quota;
 mod remote;
+mod rendezvous;
 mod reservation;
 mod settings;
 #[allow(unsafe_code)]
@@ -49,7 +52,7 @@ mod spawn;
 mod steady;
 mod wait_policy;
 
-pub use bootstrap::{Rendezvous, init, init_through, init_with};
+pub use bootstrap::{init, init_through, init_with};
 pub use dunlin_core::*;
 pub use dunlin_uring_tcp::{Driver as TcpDriver, InterfaceFilter, Options as TcpOptions};
 pub use dunlin_verbs::{Options as VerbsOptions, Partition as VerbsPartition, Registered};
@@ -59,6 +62,7 @@ pub use mpi::{EventSource, Mpi};
 pub use names::{NameError, Names, Publication};
 pub use network::Network;
 pub use ports::{Lobby, Port, PortError};
+pub use rendezvous::Rendezvous;
 pub use settings::{InitialErrhandler, Setting, Settings, TransportChoice, Wait};
 pub use spawn::{Children, Program, SpawnError};
 

@@ -11,8 +11,7 @@ use dunlin_core::transport::{
 use dunlin_shm::Shm;
 use rustix::event::epoll;
 
-use crate::external_peers::{Beyond, Boundary, ExternalPeers, include};
-use crate::ports::Policy;
+use crate::external_peers::{Beyond, Boundary, ExternalPeers, Policy, include};
 use crate::remote::Remote;
 use crate::{Error, Settings};
 

@@ -5,11 +5,11 @@
 
 mod deadline;
 mod error;
-mod handover;
 mod invitation;
 mod join;
 mod line;
 mod lobby;
+mod mailbox;
 mod name;
 mod parting;
 mod port;
@@ -31,42 +31,10 @@ pub use self::lobby::Lobby;
 pub use self::port::Port;
 pub(crate) use self::waiting::bridge_on_any;
 use self::waiting::{WaitMode, to_end};
-use crate::{Communicator, Mpi, Rank, Settings, Tag, TcpOptions, TransportChoice};
-
-/// The settings that meetings go by.
-pub(crate) struct Policy {
-    tcp: TcpOptions,
-    settings: Settings,
-    shares_memory: bool,
-    cross_process_copy: bool,
-    connect_timeout: Duration,
-    verbose: bool,
-}
-
-impl Policy {
-    pub fn new(settings: &Settings) -> Self {
-        let mut tcp = settings.tcp.clone();
-        tcp.loopback_only |= settings.transport == TransportChoice::Shm;
-        Self {
-            tcp,
-            settings: settings.clone(),
-            shares_memory: settings.transport.shares_memory(),
-            cross_process_copy: settings.allows_copy(),
-            connect_timeout: settings.connect_timeout,
-            verbose: settings.verbose,
-        }
-    }
-
-    /// Nothing listens on the network for the sake of processes that are all on this host.
-    fn tcp_for(&self, is_one_host: bool) -> TcpOptions {
-        let mut tcp = self.tcp.clone();
-        tcp.loopback_only |= is_one_host;
-        tcp
-    }
-}
+use crate::{Communicator, Mpi, Rank, Tag};
 
 fn draw<const N: usize>() -> Result<[u8; N], PortError> {
-    crate::bootstrap::random().map_err(|error| PortError::System(error.to_string()))
+    dunlin_uring_tcp::random().map_err(PortError::cannot("draw random numbers"))
 }
 
 /// `None` if it is too far off to tell from never.
@@ -118,7 +86,8 @@ impl Mpi {
 
     /// Waits until the port with this name accepts, and returns an intercommunicator with its group.
     ///
-    /// `port` and `timeout` count only on `root`. With no timeout, [`Settings::connect_timeout`] applies.
+    /// `port` and `timeout` count only on `root`. With no timeout, [`connect_timeout`](crate::Settings::connect_timeout)
+    /// applies.
     pub fn connect<'m>(
         &'m self,
         comm: &Communicator<'m>,

@@ -9,6 +9,7 @@ use dunlin_core::transport::{
 };
 use dunlin_uring_tcp::{Address, Identity, Tcp};
 use dunlin_verbs::Plain;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 pub(crate) use self::rdma::Rdma;
 use crate::error::say;
@@ -150,5 +151,15 @@ unsafe impl RemoteMemory for Remote {
 
     fn get(&mut self, peer: Peer, remote_key: RemoteKey, target: Region, transfer: Transfer) -> bool {
         either!(self, |transport| transport.get(peer, remote_key, target, transfer))
+    }
+}
+
+/// Each TCP peer can take a descriptor, and a second while both ends call at once. If that would leave the
+/// program short, the soft limit rises by as much. Past the hard limit, a connection fails and names it.
+pub(crate) fn allow_connections(peers: u32) {
+    let (needed, limit) = (2 * u64::from(peers), getrlimit(Resource::Nofile));
+    if let Some(soft) = limit.current.filter(|&soft| needed > soft / 4) {
+        let current = Some((soft + needed).min(limit.maximum.unwrap_or(u64::MAX)));
+        let _ = setrlimit(Resource::Nofile, Rlimit { current, ..limit });
     }
 }

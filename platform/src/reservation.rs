@@ -5,6 +5,9 @@ use rustix::process::{Resource, getrlimit};
 
 use crate::{InitError, Limits};
 
+/// How much a collective moves at a time: two segments fit in a core's own cache.
+pub(crate) const SEGMENT: usize = 256 << 10;
+
 /// Where the kernel counts address space as if it were memory, a rank starts from this much.
 const MAX_WHEN_COUNTED: u64 = 512 << 20;
 

@@ -3,23 +3,20 @@
 //! The root has a launcher start the children, which find its [`Invitation`] in their PMI space and connect
 //! while they initialise. Until one calls, the root asks the launcher how they are doing.
 
-mod own_launcher;
 mod program;
 mod request;
-mod search;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{error, fmt};
 
-use self::own_launcher::OwnLauncher;
 pub use self::program::Program;
 use self::request::{Dialect, PARENT_KEY, Trial};
-use crate::bootstrap::Launcher;
 use crate::error::Doing;
+use crate::family::lock;
 use crate::ports::{Deadline, Invitation};
-use crate::raw::CommId;
-use crate::{Argument, Communicator, Error, InitError, Mpi, PortError, Rank, Settings};
+use crate::rendezvous::Launcher;
+use crate::{Argument, Communicator, Error, InitError, Mpi, PortError, Rank};
 
 /// Between two questions to the launcher.
 const NEWS_INTERVAL: Duration = Duration::from_millis(20);
@@ -70,22 +67,6 @@ impl From<Error> for SpawnError {
     fn from(error: Error) -> Self {
         Self::Engine(error)
     }
-}
-
-/// A process's ties to its parents and its children.
-pub(crate) struct Family {
-    parent: Mutex<Option<CommId>>,
-    own_launcher: OwnLauncher,
-}
-
-impl Family {
-    pub fn new(settings: &Settings) -> Self {
-        Self { parent: Mutex::new(None), own_launcher: OwnLauncher::new(settings.mpirun.clone()) }
-    }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Children whose first rank is calling at the port.

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant, SystemTime};
 
 use crate::Wait;
-use crate::bootstrap::Cores;
+use crate::cores::Cores;
 
 /// Long enough to bridge the gaps in a large transfer, at ten or more times the cost of a wake-up.
 const SPIN_TIME: Duration = Duration::from_micros(300);

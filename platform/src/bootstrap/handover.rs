@@ -5,31 +5,22 @@
 //! the name and the user of the other.
 
 use std::collections::HashSet;
-use std::io::{self, IoSlice, IoSliceMut};
-use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::UnixStream;
+use std::io;
+use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use dunlin_shm::Segment;
-use rustix::io::{Errno, retry_on_intr};
-use rustix::net::{
-    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType, acceptfrom_with, bind, connect,
-    listen, recvmsg, sendmsg, socket_with, sockopt,
-};
+use rustix::io::Errno;
+use rustix::net::{SocketAddrUnix, acceptfrom_with};
 
 use crate::InitError;
 use crate::error::Doing;
+use crate::local_socket::{self, BLOCKING, is_same_user, receive_descriptor, send_segment};
 
 /// A rank's end.
 pub struct Handover {
     name: String,
     socket: OwnedFd,
-}
-
-pub fn is_same_user(socket: &UnixStream) -> bool {
-    sockopt::socket_peercred(socket).is_ok_and(|caller| caller.uid == rustix::process::geteuid())
 }
 
 impl Handover {
@@ -40,13 +31,8 @@ impl Handover {
 
     pub fn open(rank: u32, is_giver: bool) -> Result<Self, InitError> {
         let name = format!("dunlin-{:032x}-{rank}", u128::from_le_bytes(super::config::random()?));
-        let open = || {
-            let socket = socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
-            bind(&socket, &SocketAddrUnix::new_abstract_name(name.as_bytes())?)?;
-            // The kernel caps it.
-            if is_giver { listen(&socket, i32::MAX) } else { Ok(()) }.map(|()| socket)
-        };
-        Ok(Self { socket: open().doing("open a socket to share memory through")?, name })
+        let open = if is_giver { local_socket::listening } else { local_socket::bound };
+        Ok(Self { socket: open(&name, BLOCKING).doing("open a socket to share memory through")?, name })
     }
 
     pub fn name(&self) -> &str {
@@ -63,12 +49,11 @@ impl Handover {
     ) -> Result<(), InitError> {
         const DOING: &str = "share memory with the other ranks of this host";
         while !ranks.is_empty() {
-            let (caller, address) = match acceptfrom_with(&self.socket, SocketFlags::CLOEXEC) {
+            let (caller, address) = match acceptfrom_with(&self.socket, BLOCKING) {
                 Err(Errno::INTR | Errno::CONNABORTED) => continue,
                 accepted => accepted.map_err(io::Error::from).doing(DOING)?,
             };
             let address = address.and_then(|address| SocketAddrUnix::try_from(address).ok());
-            let caller = UnixStream::from(caller);
             if let Some(name) =
                 address.as_ref().and_then(|address| str::from_utf8(address.abstract_name()?).ok())
                 && let Some(rank) = name.rsplit_once('-').and_then(|(_, rank)| rank.parse().ok())
@@ -94,9 +79,7 @@ impl Handover {
     }
 
     fn call(self, giver: &str) -> io::Result<OwnedFd> {
-        let address = SocketAddrUnix::new_abstract_name(giver.as_bytes())?;
-        retry_on_intr(|| connect(&self.socket, &address))?;
-        let socket = UnixStream::from(self.socket);
+        let socket = local_socket::connect(self.socket, giver)?;
         if !is_same_user(&socket) {
             return Err(io::Error::other("it belongs to another user"));
         }
@@ -104,15 +87,7 @@ impl Handover {
     }
 }
 
-pub fn send_segment(socket: &UnixStream, segment: &Segment) -> Result<(), Errno> {
-    let descriptors = [segment.as_fd()];
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let mut control = SendAncillaryBuffer::new(&mut space);
-    control.push(SendAncillaryMessage::ScmRights(&descriptors));
-    sendmsg(socket, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL).map(drop)
-}
-
-fn give(caller: &UnixStream, segment: &Segment) -> io::Result<()> {
+fn give(caller: &OwnedFd, segment: &Segment) -> io::Result<()> {
     loop {
         match send_segment(caller, segment) {
             // A user may have only `ulimit -n` descriptors in flight, and earlier callers are taking theirs.
@@ -122,23 +97,10 @@ fn give(caller: &UnixStream, segment: &Segment) -> io::Result<()> {
     }
 }
 
-pub fn receive_descriptor(socket: &UnixStream) -> Option<OwnedFd> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let mut control = RecvAncillaryBuffer::new(&mut space);
-    retry_on_intr(|| {
-        recvmsg(socket, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC)
-    })
-    .ok()?;
-    control.drain().find_map(|message| match message {
-        RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
-        _ => None,
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use std::os::linux::net::SocketAddrExt;
-    use std::os::unix::net::SocketAddr;
+    use std::os::unix::net::{SocketAddr, UnixStream};
 
     use super::*;
 

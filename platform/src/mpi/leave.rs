@@ -12,8 +12,8 @@ use dunlin_core::transport::Transport;
 
 use super::reports::FINALIZE;
 use super::{Mpi, Shared};
-use crate::bootstrap::Launcher;
 use crate::error::say;
+use crate::rendezvous::Launcher;
 use crate::{Call, Engine, Error, ending};
 
 /// How often a rank that is leaving asks after its peers, at first: what is awaited is often another rank's goodbye.

@@ -18,7 +18,7 @@ use dunlin_pmi::report::{self, Standing};
 use self::account::Account;
 use self::threads::Threads;
 use super::Shared;
-use crate::bootstrap::{Launcher, Membership};
+use crate::rendezvous::{Launcher, Membership};
 use crate::{Network, Settings, Wait};
 
 /// The time between two looks at a rank that has not reported yet.

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use dunlin_pmi::{Escaped, Line, unescape};
 
 use super::record;
-use crate::bootstrap::Launcher;
+use crate::rendezvous::Launcher;
 
 /// A process belongs to one job at most, since it can join its launcher only once.
 static JOB: Mutex<Option<Job>> = Mutex::new(None);

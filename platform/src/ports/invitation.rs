@@ -21,7 +21,7 @@ use super::name::{PortName, host_key};
 use super::record::garbled;
 use super::waiting::{WaitMode, to_end};
 use super::{Deadline, Port, PortError, draw, port};
-use crate::bootstrap::Launcher;
+use crate::rendezvous::Launcher;
 use crate::{Communicator, Mpi, Rank};
 
 /// Between two looks of a child for its parent's second port.

@@ -14,13 +14,13 @@
 mod member;
 
 use self::member::Member;
-use super::handover::Mailbox;
 use super::line::Line;
+use super::mailbox::Mailbox;
 use super::name::host_key;
 use super::record::{self, Contact, Offer, Reader};
 use super::waiting::WaitMode;
 use super::{PortError, parting};
-use crate::bootstrap::SEGMENT;
+use crate::reservation::SEGMENT;
 use crate::transport::Peer;
 use crate::{Argument, Communicator, Error, Rank};
 

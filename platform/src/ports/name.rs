@@ -29,7 +29,7 @@ pub(super) fn host_key() -> u64 {
         let mut hash = Hash::new();
         match boot.ok().zip(network.ok()) {
             Some((boot, network)) => hash.update([&boot[..], &network.ino().to_le_bytes()].concat()),
-            None => hash.update(crate::bootstrap::random::<16>().unwrap_or_default()),
+            None => hash.update(dunlin_uring_tcp::random::<16>().unwrap_or_default()),
         }
         // Copies of one snapshot of a virtual machine have the same boot.
         hash.update(rustix::system::uname().nodename().to_bytes());

@@ -13,19 +13,20 @@ use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 use dunlin_backends::handshake::{Greeted, Hello, Proof, Secret};
+use dunlin_uring_tcp::random;
 use rustix::event::epoll::EventFlags;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::{SendFlags, Shutdown, SocketFlags, accept_with, send, shutdown};
 
 pub(super) use self::call::{call, call_with};
+use super::PortError;
 use super::line::{Line, Wait, read_some};
 use super::name::{PortName, host_key};
 use super::waiting::WaitMode;
-use super::{PortError, handover};
 use crate::TcpOptions;
-use crate::bootstrap::random;
 use crate::external_peers::Vigil;
+use crate::local_socket::{NONBLOCKING, listening};
 
 /// What both ends of a call agree that it is.
 const CLAIM: &[u8] = b"port";
@@ -176,10 +177,10 @@ impl Port {
     pub(super) fn open(options: &TcpOptions, token: Arc<()>) -> Result<Self, PortError> {
         let open = || {
             let (listeners, addresses) = dunlin_uring_tcp::plain::listen(options)?;
-            let secret = u128::from_le_bytes(random().map_err(io::Error::other)?);
+            let secret = u128::from_le_bytes(random()?);
             let name = PortName { host: host_key(), secret, sockets: addresses };
             let listeners =
-                listeners.into_iter().map(OwnedFd::from).chain([handover::listen(&name.socket())?]);
+                listeners.into_iter().map(OwnedFd::from).chain([listening(&name.socket(), NONBLOCKING)?]);
             let queue = Queue {
                 listeners: listeners.collect(),
                 callers: Vec::new(),

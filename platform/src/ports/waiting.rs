@@ -12,9 +12,9 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Instant;
 
-use super::{Policy, PortError};
+use super::PortError;
 use crate::buffers::Buffers;
-use crate::external_peers::{ExternalPeers, Vigil};
+use crate::external_peers::{ExternalPeers, Policy, Vigil};
 use crate::raw::CommId;
 use crate::transport::Transport;
 use crate::{Communicator, Engine, Error, Failed, Mpi, Network, Rank, Request, Result, Runtime, Tag};

@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use dunlin_uring_tcp::Tcp;
 
 use super::Remote;
-use crate::bootstrap::Kvs;
 use crate::error::say;
+use crate::rendezvous::Kvs;
 use crate::{InitError, Settings, TransportChoice};
 
 /// What a host publishes if it has nothing to say. A complaint is in hexadecimal, to pass any store.

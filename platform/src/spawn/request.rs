@@ -3,16 +3,15 @@
 use std::ffi::OsStr;
 use std::fmt::Write;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::{env, io};
 
 use dunlin_pmi::{Escaped, Line, unescape};
-use rustix::fs::{Access, access};
 
-use super::{Program, lock};
-use crate::Rendezvous;
-use crate::bootstrap::Launcher;
+use super::Program;
+use crate::family::{is_program, lock};
+use crate::rendezvous::Launcher;
 
 /// Under which the children find their parent's port.
 pub const PARENT_KEY: &str = "dunlin-parent";
@@ -26,11 +25,6 @@ pub enum Dialect {
     Dunlin,
     /// MPICH's launcher, which ends the job when a child fails, and says nothing when one exits.
     Hydra,
-}
-
-pub fn is_dunlin(launcher: &mut Launcher) -> bool {
-    launcher.space().starts_with("dunlin_")
-        && matches!(launcher.get("dunlin-spawn"), Ok(Some(version)) if version == "1")
 }
 
 impl Dialect {
@@ -52,17 +46,13 @@ impl Dialect {
                 && locate(program)
                     .is_some_and(|(file, directory)| is_plain(file.as_ref()) && is_plain(directory.as_ref()))
         };
-        if is_dunlin(launcher) {
+        if launcher.is_dunlin() {
             return Some(Self::Dunlin);
         }
         let is_short = programs.iter().flat_map(Program::words).count() <= HYDRA_WORDS_MAX;
         (launcher.space().starts_with("kvs_") && is_short && programs.iter().all(suits_hydra))
             .then_some(Self::Hydra)
     }
-}
-
-pub fn is_program(path: &Path) -> bool {
-    access(path, Access::EXEC_OK).is_ok() && path.is_file()
 }
 
 /// A program's file and its working directory, if this host has both.

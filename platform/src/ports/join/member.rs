@@ -5,7 +5,7 @@ use dunlin_uring_tcp::{Address, Expectation};
 
 use super::{Both, Met};
 use crate::external_peers::Reach;
-use crate::ports::handover::Mailbox;
+use crate::ports::mailbox::Mailbox;
 use crate::ports::record::{Contact, Offer, garbled};
 use crate::ports::waiting::{Lent, WaitMode};
 use crate::ports::{PortError, parting};
@@ -194,10 +194,7 @@ impl<'m> Member<'m> {
     fn attach(&self, segment: Segment) -> Option<Shm> {
         let place = self.place_of(self.me()).filter(|_| segment.ranks() as usize == self.neighbours.len())?;
         // Nobody knows how many other jobs this host has.
-        crate::wait_policy::share_quota(
-            crate::bootstrap::Cores::find(&self.mpi.policy().settings),
-            usize::MAX,
-        );
+        crate::wait_policy::share_quota(crate::cores::Cores::find(&self.mpi.policy().settings), usize::MAX);
         let mut options = dunlin_shm::Options::default();
         // Otherwise each sleep would cost a `membarrier` for each join segment.
         options.crowded = true;
@@ -237,7 +234,7 @@ impl<'m> Member<'m> {
             engine.open_comm(comm, nonce).map(|()| comm)
         })?;
         self.comm = None;
-        crate::bootstrap::allow_connections(over_tcp as u32);
+        crate::remote::allow_connections(over_tcp as u32);
         if self.mpi.policy().verbose {
             let (size, tcp) = (far.len(), unlinked.len() - shared);
             let text = format_args!(

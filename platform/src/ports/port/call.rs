@@ -6,18 +6,19 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use dunlin_backends::handshake::{Caller, Hello, Proof, Secret, Welcome};
+use dunlin_uring_tcp::random;
 use rustix::event::PollFlags;
 use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
 use rustix::net::{SendFlags, send};
 
 use super::{CLAIM, is_ready};
-use crate::bootstrap::random;
 use crate::external_peers::Vigil;
+use crate::local_socket::{NONBLOCKING, connect, unbound};
 use crate::ports::line::{Line, Wait, read_some, timed_out};
 use crate::ports::name::{PortName, host_key};
 use crate::ports::waiting::WaitMode;
-use crate::ports::{Deadline, PortError, handover};
+use crate::ports::{Deadline, PortError};
 
 /// The port's kernel answers even while its process computes. This allows for two lost packets.
 const TIME_TO_REACH: Duration = Duration::from_secs(4);
@@ -72,7 +73,7 @@ async fn dial(
         return Ok(calls.map(|(address, socket)| (address.to_string(), socket.map(OwnedFd::from))).collect());
     }
     loop {
-        match handover::call(&name.socket()) {
+        match unbound(NONBLOCKING).and_then(|socket| connect(socket, &name.socket())) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
             Err(error) if error.kind() != io::ErrorKind::ConnectionRefused => {
                 return Err(PortError::cannot("call the port")(error));
@@ -123,7 +124,7 @@ async fn call_once<'m>(
 ) -> Result<Line<'m>, PortError> {
     let (mut attempts, mut failures) = (Vec::new(), Vec::new());
     for (address, socket) in dial(mode, name, deadline).await? {
-        match socket.and_then(|socket| Ok((socket, random().map_err(io::Error::other)?))) {
+        match socket.and_then(|socket| Ok((socket, random()?))) {
             Ok((socket, nonce)) => {
                 let handshake = Caller::new(secret, CLAIM, nonce);
                 attempts.push(Attempt { address, socket, handshake, has_greeted: false, heard: Vec::new() });

@@ -7,9 +7,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, io};
 
+use rustix::fs::{Access, access};
 use rustix::process::{getegid, geteuid};
-
-use super::request::is_program;
 
 const STICKY: u32 = 0o1000;
 const GROUP_WRITES: u32 = 0o020;
@@ -47,6 +46,10 @@ pub fn mpirun(named: Option<&Path>) -> Result<PathBuf, String> {
             )
         });
     Err(format!("spawning needs Dunlin's mpirun, {cause}; name it in DUNLIN_MPIRUN"))
+}
+
+pub fn is_program(path: &Path) -> bool {
+    access(path, Access::EXEC_OK).is_ok() && path.is_file()
 }
 
 /// The `bin` of the tree that `code` is installed in: a library in `lib` or one folder below, a program in `bin`.

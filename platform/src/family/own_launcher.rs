@@ -9,9 +9,8 @@ use std::process::{self, Child, Command};
 use std::sync::{Arc, Mutex};
 use std::{io, thread};
 
-use super::request::is_dunlin;
 use super::{lock, search};
-use crate::bootstrap::Launcher;
+use crate::rendezvous::Launcher;
 
 pub struct OwnLauncher {
     /// As the settings name it.
@@ -34,7 +33,7 @@ impl OwnLauncher {
     /// Starts it, unless it is running. It ends when one of its ranks fails, and is then started afresh.
     pub fn start(&self) -> Result<Arc<Mutex<Launcher>>, String> {
         let mut running = lock(&self.running);
-        running.take_if(|running| !is_dunlin(&mut lock(&running.launcher)));
+        running.take_if(|running| !lock(&running.launcher).is_dunlin());
         if let Some(running) = &*running {
             return Ok(running.launcher.clone());
         }

@@ -81,11 +81,6 @@ pub fn defer_to_rank_0() {
     }
 }
 
-pub fn online_cores() -> usize {
-    // SAFETY: it has no preconditions.
-    usize::try_from(unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }).unwrap_or(1).max(1)
-}
-
 impl Launcher {
     /// `None` if there is no launcher.
     pub fn connect() -> Result<Option<Self>, InitError> {
@@ -135,6 +130,12 @@ impl Launcher {
             .and_then(|reply| reply.require("kvsname").map_err(io::Error::other));
         launcher.space = space.doing("learn the job's name")?.to_owned();
         Ok(launcher)
+    }
+
+    /// Whether it is Dunlin's own, and spawns as this version asks.
+    pub fn is_dunlin(&mut self) -> bool {
+        self.space.starts_with("dunlin_")
+            && matches!(self.get("dunlin-spawn"), Ok(Some(version)) if version == "1")
     }
 
     /// The name of the job's key-value space, which also tells one launcher from another.

@@ -1,13 +1,16 @@
 //! How the ranks of a job find each other: through PMI, or through a store of the embedder's.
 
+#[allow(unsafe_code)]
+mod launcher;
+
 use std::os::fd::RawFd;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 use std::task::Poll;
 use std::time::Duration;
-use std::{io, thread};
+use std::{io, process, thread};
 
-use super::Launcher;
+pub(crate) use self::launcher::{Launcher, defer_to_rank_0};
 use crate::error::Doing;
 use crate::{InitError, Rank};
 
@@ -127,9 +130,7 @@ impl Kvs {
         Ok(Self { rank, size, launcher: None, store, barriers_passed: AtomicU32::new(0) })
     }
 
-    pub fn of_launcher(launcher: Launcher) -> Result<Self, InitError> {
-        let launcher = Arc::new(Mutex::new(launcher));
-        crate::names::job::join(Some(&launcher));
+    pub fn of_launcher(launcher: Arc<Mutex<Launcher>>) -> Result<Self, InitError> {
         Ok(Self { launcher: Some(launcher.clone()), ..Self::new(launcher)? })
     }
 
@@ -184,5 +185,24 @@ impl Kvs {
 
     pub fn abort(&self, status: i32, is_explained: bool) {
         self.store().abort(status, is_explained);
+    }
+}
+
+/// What a process knows of its place in the job, beyond what the engine does.
+pub(crate) struct Membership {
+    pub rank: u32,
+    pub host: u32,
+    /// How many ranks share each core of this host, if more than one.
+    pub crowding: Option<u32>,
+    pub kvs: Option<Arc<Kvs>>,
+    /// Whether other ranks of the job may call this one over TCP.
+    pub listens: bool,
+    /// A child that is forked from this process is no member.
+    pub process: u32,
+}
+
+impl Membership {
+    pub fn alone() -> Self {
+        Self { rank: 0, host: 0, crowding: None, kvs: None, listens: false, process: process::id() }
     }
 }
