@@ -169,9 +169,11 @@ unsafe impl Send for Word {}
 unsafe impl Sync for Word {}
 
 impl Word {
-    #[cfg(feature = "linux")]
-    pub(crate) fn address(self) -> usize {
-        self.0.addr().get()
+    /// The word in memory, which under `loom` is not what it dereferences to.
+    #[cfg_attr(unix, inline(always))]
+    pub(crate) fn native(&self) -> &core::sync::atomic::AtomicU32 {
+        // SAFETY: `Area::word` and `Slots::new` checked that the word is aligned and inside the region.
+        unsafe { self.0.cast().as_ref() }
     }
 }
 
@@ -181,8 +183,7 @@ impl Deref for Word {
     #[cfg(not(all(test, loom)))]
     #[cfg_attr(unix, inline(always))]
     fn deref(&self) -> &AtomicU32 {
-        // SAFETY: `Area::word` and `Slots::new` checked that the word is aligned and inside the region.
-        unsafe { self.0.cast().as_ref() }
+        self.native()
     }
 
     #[cfg(all(test, loom))]

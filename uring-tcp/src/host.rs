@@ -3,15 +3,18 @@
 use std::collections::HashMap;
 use std::io;
 use std::net::IpAddr;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use dunlin_backends::handshake::KeyPair;
+use rustix::time::{
+    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create, timerfd_settime,
+};
 
 use crate::Options;
 use crate::interfaces::Subnet;
 use crate::poller::{Owner, Poller, READ};
-use crate::sys::{Timer, random};
+use crate::sys::random;
 
 pub(crate) struct Host {
     pub(crate) poller: Poller,
@@ -20,15 +23,17 @@ pub(crate) struct Host {
     pub(crate) subnets: Vec<Subnet>,
     /// For the addresses of another host, the one at which it has proved itself.
     pub(crate) proven: HashMap<Vec<IpAddr>, IpAddr>,
-    timer: Timer,
+    timer: OwnedFd,
     next_tick: Option<Instant>,
     last_tick: Instant,
 }
 
 impl Host {
     pub(crate) fn new(options: &Options) -> io::Result<Self> {
-        let (mut poller, timer) = (Poller::new(options.driver)?, Timer::new()?);
-        poller.watch(timer.0.as_raw_fd(), Owner::Timer, READ);
+        let mut poller = Poller::new(options.driver)?;
+        let timer =
+            timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK)?;
+        poller.watch(timer.as_raw_fd(), Owner::Timer, READ);
         let keys = KeyPair::new(random()?);
         Ok(Self {
             poller,
@@ -40,6 +45,14 @@ impl Host {
             next_tick: None,
             last_tick: Instant::now(),
         })
+    }
+
+    /// Replaces any earlier setting or expiry. Zero turns it off.
+    fn set_timer(&self, delay: Duration) {
+        let setting =
+            Itimerspec { it_value: delay.try_into().unwrap_or_default(), it_interval: Default::default() };
+        // It cannot fail on a valid timer.
+        let _ = timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &setting);
     }
 
     fn tick_interval(&self) -> Duration {
@@ -60,14 +73,14 @@ impl Host {
         let at = Instant::now() + delay;
         if self.next_tick.is_none_or(|next| at < next) {
             self.next_tick = Some(at);
-            self.timer.set(delay);
+            self.set_timer(delay);
         }
     }
 
     /// Takes a tick, and returns the time since the last, without any in which this process was not polling.
     pub(crate) fn take_tick(&mut self) -> Duration {
         self.next_tick = None;
-        self.timer.set(Duration::ZERO);
+        self.set_timer(Duration::ZERO);
         std::mem::replace(&mut self.last_tick, Instant::now()).elapsed().min(self.tick_interval())
     }
 }

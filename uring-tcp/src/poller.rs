@@ -3,12 +3,13 @@
 //! A descriptor is reported for as long as it is ready, and now and then when it is not.
 
 use std::io;
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 
 use dunlin_core::transport::{Peer, Wake};
+use rustix::event::{EventfdFlags, eventfd};
 
 use crate::Driver;
-use crate::sys::{Bell, Epoll};
+use crate::sys::Epoll;
 
 #[allow(unsafe_code)]
 mod ring;
@@ -49,15 +50,16 @@ pub(crate) struct Poller {
     watches: Vec<Watch>,
     /// Descriptors whose `armed` may differ from `wanted`.
     changed: Vec<RawFd>,
-    bell: Bell,
+    /// An eventfd, which is readable while `rung`.
+    bell: OwnedFd,
     rung: bool,
     maybe_sleeping: bool,
 }
 
 impl Poller {
     pub(crate) fn new(driver: Driver) -> io::Result<Self> {
-        let (epoll, bell) = (Epoll::new()?, Bell::new()?);
-        epoll.change(bell.0.as_raw_fd(), NOTHING, READ)?;
+        let (epoll, bell) = (Epoll::new()?, eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
+        epoll.change(bell.as_raw_fd(), NOTHING, READ)?;
         let ring = match driver {
             Driver::Auto => Ring::new(false).ok(),
             Driver::Epoll => None,
@@ -156,7 +158,7 @@ impl Poller {
 
     pub(crate) fn prepare_sleep(&mut self) -> Wake {
         if std::mem::take(&mut self.rung) {
-            self.bell.silence();
+            let _ = rustix::io::read(&self.bell, &mut [0; 8]);
         }
         self.apply_changes();
         self.maybe_sleeping = true;
@@ -168,7 +170,8 @@ impl Poller {
     pub(crate) fn disturb(&mut self) {
         if self.maybe_sleeping {
             (self.maybe_sleeping, self.rung) = (false, true);
-            self.bell.ring();
+            // It fails only if the counter is full, and so readable.
+            let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
         }
     }
 }

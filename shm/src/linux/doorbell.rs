@@ -10,6 +10,7 @@ use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::sync::Arc;
 
 use dunlin_core::transport::Peer;
+use rustix::net::{SocketAddrUnix, bind};
 
 use super::identity::Identity;
 use super::segment::Segment;
@@ -135,7 +136,7 @@ impl Doorbell {
         let published = Identity::of(&self.segment, self.rank).socket;
         if published.get() == 0 {
             let number = sys::random()? | 1;
-            sys::bind_abstract(self.socket.as_fd(), &socket_name(number))?;
+            bind(&self.socket, &SocketAddrUnix::new_abstract_name(&socket_name(number))?)?;
             published.set(number);
         }
         Ok(())

@@ -117,7 +117,7 @@ impl Segment {
     }
 
     fn map(file: File, geometry: impl FnOnce(&File, u64) -> io::Result<Geometry>) -> io::Result<Self> {
-        sys::close_on_exec(&file)?;
+        rustix::io::fcntl_setfd(&file, rustix::io::FdFlags::CLOEXEC)?;
         let metadata = file.metadata()?;
         let (inode, bytes) = ((metadata.dev(), metadata.ino()), metadata.len());
         let mut all = MAPPED.lock().unwrap_or_else(PoisonError::into_inner);
