@@ -292,7 +292,7 @@ impl Agent {
                 self.hear_reports();
                 self.monitor.begin_snapshot(number, question, self.ranks.count());
             }
-            Down::Stdin { bytes } => self.ranks.stdin.push(bytes),
+            Down::Stdin { bytes } => self.ranks.stdin.push(bytes.into_boxed_slice()),
             Down::Credit { bytes } => self.parent.credit += i64::from(bytes),
             Down::Name { rank, answer } => self.ranks.pmi.answer(rank, &answer),
             Down::Signal { number } => {

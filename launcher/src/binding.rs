@@ -5,32 +5,27 @@ use std::fs;
 
 use dunlin_pmi::Ranges;
 use nix::sched::CpuSet;
+use serde::{Deserialize, Serialize};
 
-use crate::link::wire::wire;
-
-wire! {
-    /// A part of a host that has several CPUs.
-    #[derive(Clone, Copy, Debug, PartialEq)]
-    pub enum Domain {
-        0 => Core,
-        1 => Package,
-        2 => Numa,
-    }
+/// A part of a host that has several CPUs.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Domain {
+    Core,
+    Package,
+    Numa,
 }
 
-wire! {
-    #[derive(Clone, Debug, PartialEq)]
-    pub struct Binding {
-        pub cpus_per_rank: u32,
-        /// The CPUs to hand out, in order. If there are none, all that the job may use.
-        pub listed: Vec<u32>,
-        /// Consecutive ranks go to different ones of these.
-        pub across: Option<Domain>,
-        /// A rank may use the rest of the one that its CPUs are in.
-        pub widen_to: Option<Domain>,
-        /// It is an error for two ranks to get the same CPU.
-        pub is_exclusive: bool,
-    }
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Binding {
+    pub cpus_per_rank: u32,
+    /// The CPUs to hand out, in order. If there are none, all that the job may use.
+    pub listed: Vec<u32>,
+    /// Consecutive ranks go to different ones of these.
+    pub across: Option<Domain>,
+    /// A rank may use the rest of the one that its CPUs are in.
+    pub widen_to: Option<Domain>,
+    /// It is an error for two ranks to get the same CPU.
+    pub is_exclusive: bool,
 }
 
 impl Domain {

@@ -5,37 +5,32 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
 use nix::sys::signal::Signal;
+use serde::{Deserialize, Serialize};
 
-use crate::link::wire::wire;
-
-wire! {
-    /// How surely a failure is a cause and not an effect, from least to most.
-    ///
-    /// A rank's death and its peers' reactions race each other to the head, so the order of arrival
-    /// decides only between equals.
-    #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-    pub enum Blame {
-        /// A fatal MPI error, which is how a rank reacts to a lost peer.
-        0 => MpiError,
-        /// The program called `MPI_Abort`.
-        1 => Abort,
-        /// The program exited in the middle of the job.
-        2 => Exit,
-        /// Nothing that another rank did explains it.
-        3 => Certain,
-    }
+/// How surely a failure is a cause and not an effect, from least to most.
+///
+/// A rank's death and its peers' reactions race each other to the head, so the order of arrival
+/// decides only between equals.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Blame {
+    /// A fatal MPI error, which is how a rank reacts to a lost peer.
+    MpiError,
+    /// The program called `MPI_Abort`.
+    Abort,
+    /// The program exited in the middle of the job.
+    Exit,
+    /// Nothing that another rank did explains it.
+    Certain,
 }
 
-wire! {
-    #[derive(Clone, Debug, PartialEq)]
-    pub struct Failure {
-        pub status: u8,
-        /// Empty if the user needs no line from `mpirun`.
-        pub line: String,
-        pub blame: Blame,
-        /// Whether the other ranks may be about to finish, and deserve a moment for it.
-        pub after_finalize: bool,
-    }
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    pub status: u8,
+    /// Empty if the user needs no line from `mpirun`.
+    pub line: String,
+    pub blame: Blame,
+    /// Whether the other ranks may be about to finish, and deserve a moment for it.
+    pub after_finalize: bool,
 }
 
 impl Failure {

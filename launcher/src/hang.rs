@@ -15,50 +15,47 @@ mod fold;
 mod monitor;
 mod report;
 
+use serde::{Deserialize, Serialize};
+
 pub use detector::{Finding, HangDetector};
 pub use monitor::{HostMonitor, Presence, patience};
 
 use crate::job::Rank;
-use crate::link::wire::wire;
 
-wire! {
-    /// A spell in which a host is still.
-    #[derive(Clone, Copy, Debug, PartialEq)]
-    pub struct Stillness {
-        /// Tells it from the host's other spells.
-        pub spell: u32,
-        pub balance: u64,
-        /// Some rank there needs more than that the others finalize.
-        pub is_stuck: bool,
-    }
+/// A spell in which a host is still.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stillness {
+    /// Tells it from the host's other spells.
+    pub spell: u32,
+    pub balance: u64,
+    /// Some rank there needs more than that the others finalize.
+    pub is_stuck: bool,
 }
 
-wire! {
-    /// What a snapshot finds of one rank.
-    #[derive(Clone, Debug, PartialEq)]
-    pub enum Sighting {
-        0 => Reported { line: String },
-        1 => NotStarted,
-        2 => BeforeInit,
-        3 => InInit,
-        4 => Silent,
-        5 => Stopped,
-        6 => Finalized,
-        7 => Ended,
-        /// Its host gave no answer.
-        8 => Unreached,
-    }
+/// What a snapshot finds of one rank.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Sighting {
+    Reported {
+        line: String,
+    },
+    NotStarted,
+    BeforeInit,
+    InInit,
+    Silent,
+    Stopped,
+    Finalized,
+    Ended,
+    /// Its host gave no answer.
+    Unreached,
 }
 
-wire! {
-    /// What a snapshot asks.
-    #[derive(Clone, Copy, PartialEq)]
-    pub enum Question {
-        /// What are the ranks doing, this long from now?
-        0 => Snapshot { milliseconds: u32 },
-        /// Does the host stay still? If it does not, it says so and gives no answer.
-        1 => Confirmation,
-    }
+/// What a snapshot asks.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Question {
+    /// What are the ranks doing, this long from now?
+    Snapshot { milliseconds: u32 },
+    /// Does the host stay still? If it does not, it says so and gives no answer.
+    Confirmation,
 }
 
 pub type Sightings = Vec<(Rank, Sighting)>;

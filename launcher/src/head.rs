@@ -187,7 +187,7 @@ impl Head<'_> {
             && branches.all_connected()
         {
             while let Some(bytes) = self.console.take_input() {
-                branches.send_towards(Rank::FIRST, &Down::Stdin { bytes });
+                branches.send_towards(Rank::FIRST, &Down::Stdin { bytes: Vec::from(bytes).into() });
             }
         }
         self.lines.advance(now, self.worlds.is_empty());

@@ -9,19 +9,18 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::net::Ipv6Addr;
 
-use crate::link::wire::wire;
+use serde::{Deserialize, Serialize};
+
 pub use local::{ThisHost, this_host};
 
-wire! {
-    /// A machine. Its name and user are checked, so neither a shell nor an option parser finds more in them.
-    #[derive(Clone, Debug)]
-    pub struct Host {
-        /// As it was written, since the settings of `ssh` tell cases apart. Comparisons do not.
-        pub name: String,
-        pub user: Option<String>,
-        /// It is where `mpirun` runs, and needs no remote shell.
-        pub is_local: bool,
-    }
+/// A machine. Its name and user are checked, so neither a shell nor an option parser finds more in them.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Host {
+    /// As it was written, since the settings of `ssh` tell cases apart. Comparisons do not.
+    pub name: String,
+    pub user: Option<String>,
+    /// It is where `mpirun` runs, and needs no remote shell.
+    pub is_local: bool,
 }
 
 impl Host {

@@ -2,7 +2,7 @@
 
 use crate::agent::pmi::session::{Event, Session, Space};
 use crate::hosts::{self, Slots};
-use crate::link::{self, Down, Inbox, Up, wire::Wire};
+use crate::link::{self, Down, Inbox, Up};
 use crate::placement::{Dealer, Mapping};
 use dunlin_pmi::Line;
 
@@ -69,7 +69,7 @@ pub fn pmi_requests(bytes: &[u8]) {
 
 /// Bytes on a link are refused, or give messages that survive another trip.
 pub fn link_bytes(bytes: &[u8]) {
-    fn check<M: Wire>(bytes: &[u8]) {
+    fn check<M: serde::Serialize + serde::de::DeserializeOwned>(bytes: &[u8]) {
         let encode = |message: &M| {
             let mut frame = Vec::new();
             link::frame(message, &mut frame);

@@ -3,9 +3,10 @@
 use std::ffi::OsString;
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use crate::binding::Binding;
 use crate::hosts::Host;
-use crate::link::wire::wire;
 use crate::remote::Starter;
 use crate::stage::Cargo;
 
@@ -14,12 +15,10 @@ pub const LINK_TIMEOUT_DEFAULT: u32 = 25;
 /// Slurm's `KillWait` gives a job as long.
 pub const GRACE_DEFAULT: u32 = 30;
 
-wire! {
-    /// A rank in `MPI_COMM_WORLD`.
-    #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-    pub struct Rank {
-        pub number: u32,
-    }
+/// A rank in `MPI_COMM_WORLD`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Rank {
+    pub number: u32,
 }
 
 impl Rank {
@@ -33,12 +32,10 @@ impl fmt::Display for Rank {
     }
 }
 
-wire! {
-    /// Worlds are numbered in the order in which they are spawned.
-    #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-    pub struct WorldId {
-        pub number: u32,
-    }
+/// Worlds are numbered in the order in which they are spawned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct WorldId {
+    pub number: u32,
 }
 
 impl WorldId {
@@ -46,59 +43,55 @@ impl WorldId {
     pub const FIRST: Self = Self { number: 0 };
 }
 
-wire! {
-    /// A place in [`Job::hosts`]. Hosts are numbered in the order of their lowest ranks.
-    #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-    pub struct HostId {
-        pub index: u32,
-    }
+/// A place in [`Job::hosts`]. Hosts are numbered in the order of their lowest ranks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct HostId {
+    pub index: u32,
 }
 
-wire! {
-    /// One of the programs between the colons of a command line. Its ranks follow the previous one's.
-    pub struct App {
-        pub ranks: u32,
-        /// The program and its arguments.
-        pub command: Vec<OsString>,
-        pub directory: OsString,
-        /// The user named the directory, so no other will do.
-        pub directory_is_required: bool,
-        /// Variables from the command line.
-        pub environment: Vec<(OsString, OsString)>,
-        /// Where a spawned program is looked for before the usual places, and after them.
-        pub first_folders: Vec<OsString>,
-        pub last_folder: Option<OsString>,
-    }
+/// One of the programs between the colons of a command line. Its ranks follow the previous one's.
+#[derive(Serialize, Deserialize)]
+pub struct App {
+    pub ranks: u32,
+    /// The program and its arguments.
+    pub command: Vec<OsString>,
+    pub directory: OsString,
+    /// The user named the directory, so no other will do.
+    pub directory_is_required: bool,
+    /// Variables from the command line.
+    pub environment: Vec<(OsString, OsString)>,
+    /// Where a spawned program is looked for before the usual places, and after them.
+    pub first_folders: Vec<OsString>,
+    pub last_folder: Option<OsString>,
 }
 
-wire! {
-    pub struct Job {
-        /// The name of its PMI key-value space.
-        pub name: String,
-        pub world: WorldId,
-        /// What that space holds from the start.
-        pub values: Vec<(String, String)>,
-        pub apps: Vec<App>,
-        pub hosts: Vec<Host>,
-        /// How many ranks of other worlds each host has.
-        pub other_ranks: Vec<u32>,
-        /// Where each rank runs.
-        pub placement: Vec<HostId>,
-        pub universe_size: Option<u32>,
-        /// What other hosts take over from `mpirun`'s environment.
-        pub environment: Vec<(OsString, OsString)>,
-        pub binding: Option<Binding>,
-        /// `mpirun` writes to a terminal, so ranks should buffer their output as they would for one.
-        pub terminal_output: bool,
-        pub starter: Starter,
-        /// How many agents one process starts.
-        pub fanout: u32,
-        /// Seconds of silence after which a link counts as cut.
-        pub link_timeout: u32,
-        /// Seconds that the ranks get after a `SIGTERM` from outside.
-        pub grace: u32,
-        pub cargo: Option<Cargo>,
-    }
+#[derive(Serialize, Deserialize)]
+pub struct Job {
+    /// The name of its PMI key-value space.
+    pub name: String,
+    pub world: WorldId,
+    /// What that space holds from the start.
+    pub values: Vec<(String, String)>,
+    pub apps: Vec<App>,
+    pub hosts: Vec<Host>,
+    /// How many ranks of other worlds each host has.
+    pub other_ranks: Vec<u32>,
+    /// Where each rank runs.
+    pub placement: Vec<HostId>,
+    pub universe_size: Option<u32>,
+    /// What other hosts take over from `mpirun`'s environment.
+    pub environment: Vec<(OsString, OsString)>,
+    pub binding: Option<Binding>,
+    /// `mpirun` writes to a terminal, so ranks should buffer their output as they would for one.
+    pub terminal_output: bool,
+    pub starter: Starter,
+    /// How many agents one process starts.
+    pub fanout: u32,
+    /// Seconds of silence after which a link counts as cut.
+    pub link_timeout: u32,
+    /// Seconds that the ranks get after a `SIGTERM` from outside.
+    pub grace: u32,
+    pub cargo: Option<Cargo>,
 }
 
 impl Job {

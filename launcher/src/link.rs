@@ -1,11 +1,10 @@
 //! Messages over a byte stream, between an agent and its parent.
 //!
 //! The agent speaks first, with a greeting line that is searched for, because a login script may print
-//! before it. After that each message is a 32-bit length and a body.
+//! before it. After that each message is a 32-bit length and a body in [`postcard`]'s format.
 
 pub mod liveness;
 mod message;
-pub mod wire;
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -13,12 +12,14 @@ use std::io::{ErrorKind, Write};
 use std::os::fd::AsFd;
 use std::rc::Rc;
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
 use crate::sys::{self, Watch};
 pub use message::{Down, NameAnswer, NameRequest, OUTPUT_WINDOW, Stop, Stream, Up};
-use wire::Wire;
 
 const GREETING: &str = "dunlin agent, protocol ";
-const PROTOCOL: &str = "5";
+const PROTOCOL: &str = "6";
 const CHATTER_BYTES_MAX: usize = 1 << 20;
 /// The job with its staged files is the largest message.
 pub const MESSAGE_BYTES_MAX: usize = 1 << 30;
@@ -42,7 +43,7 @@ impl Outbox {
         self.pieces.push_back(piece);
     }
 
-    pub fn send(&mut self, message: &impl Wire) {
+    pub fn send(&mut self, message: &impl Serialize) {
         frame(message, &mut self.tail);
     }
 
@@ -86,10 +87,10 @@ impl Outbox {
 }
 
 /// Appends `message` as it travels.
-pub fn frame(message: &impl Wire, out: &mut Vec<u8>) {
+pub fn frame(message: &impl Serialize, out: &mut Vec<u8>) {
     let start = out.len();
-    0u32.put(out);
-    message.put(out);
+    out.extend([0; 4]);
+    *out = postcard::to_extend(message, std::mem::take(out)).expect("every sequence knows its length");
     let length = (out.len() - start - 4) as u32;
     out[start..start + 4].copy_from_slice(&length.to_le_bytes());
 }
@@ -151,15 +152,16 @@ impl Inbox {
         Ok(false)
     }
 
-    pub fn next<M: Wire>(&mut self) -> Result<Option<M>, String> {
+    pub fn next<M: DeserializeOwned>(&mut self) -> Result<Option<M>, String> {
         let garbled = || "its link carried something that is not a message".to_owned();
-        let mut rest = &self.bytes[self.taken..];
-        let Some(length) = u32::take(&mut rest).map(|length| length as usize) else { return Ok(None) };
+        let Some((length, rest)) = self.bytes[self.taken..].split_first_chunk() else { return Ok(None) };
+        let length = u32::from_le_bytes(*length) as usize;
         if length > MESSAGE_BYTES_MAX {
             return Err(garbled());
         }
-        let Some(mut body) = rest.get(..length) else { return Ok(None) };
+        let Some(body) = rest.get(..length) else { return Ok(None) };
         self.taken += 4 + length;
-        M::take(&mut body).filter(|_| body.is_empty()).map(Some).ok_or_else(garbled)
+        let Ok((message, [])) = postcard::take_from_bytes(body) else { return Err(garbled()) };
+        Ok(Some(message))
     }
 }

@@ -6,8 +6,9 @@
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
+use serde::{Deserialize, Serialize};
+
 use crate::hosts::{Host, batch};
-use crate::link::wire::wire;
 use crate::options::AGENT_OPTION;
 use crate::shell;
 use crate::stage::Cargo;
@@ -42,17 +43,15 @@ pub fn travelling_variables() -> Vec<(OsString, OsString)> {
     std::env::vars_os().filter(|(name, _)| !stays(name)).collect()
 }
 
-wire! {
-    #[derive(Default)]
-    pub struct Starter {
-        pub use_srun: bool,
-        /// `srun` or the remote shell, and the user's options for it. Empty if all hosts are local.
-        pub program: Vec<OsString>,
-        /// For each of Slurm's nodes, the options that give its step the job's devices. Empty if the job has no devices.
-        pub devices: Vec<(String, String)>,
-        /// The path of `mpirun` on the other hosts.
-        pub agent: OsString,
-    }
+#[derive(Default, Serialize, Deserialize)]
+pub struct Starter {
+    pub use_srun: bool,
+    /// `srun` or the remote shell, and the user's options for it. Empty if all hosts are local.
+    pub program: Vec<OsString>,
+    /// For each of Slurm's nodes, the options that give its step the job's devices. Empty if the job has no devices.
+    pub devices: Vec<(String, String)>,
+    /// The path of `mpirun` on the other hosts.
+    pub agent: OsString,
 }
 
 impl Starter {

@@ -6,27 +6,28 @@ use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
 use crate::agent::program;
 use crate::failure::Failure;
 use crate::hosts::this_host;
 use crate::install::{self, SHARED_LIBRARY};
 use crate::job::App;
 use crate::link::MESSAGE_BYTES_MAX;
-use crate::link::wire::wire;
 use crate::options::STAGED_AGENT_OPTION;
 
 const FOLDER_PREFIX: &str = "dunlin.";
 const FILE_BYTES_MAX: usize = MESSAGE_BYTES_MAX / 2;
 
-wire! {
-    pub struct Cargo {
-        /// The size of the agent, which goes ahead of the first message.
-        pub agent_bytes: u32,
-        /// For each app, where its program is on the first host, and its contents.
-        pub programs: Vec<(OsString, Box<[u8]>)>,
-        /// Missing if only the launcher is installed, as for programs in Rust.
-        pub library: Option<Box<[u8]>>,
-    }
+#[derive(Serialize, Deserialize)]
+pub struct Cargo {
+    /// The size of the agent, which goes ahead of the first message.
+    pub agent_bytes: u32,
+    /// For each app, where its program is on the first host, and its contents.
+    pub programs: Vec<(OsString, ByteBuf)>,
+    /// Missing if only the launcher is installed, as for programs in Rust.
+    pub library: Option<ByteBuf>,
 }
 
 /// The running program, even if its file has been replaced since.
@@ -41,7 +42,7 @@ pub fn load(apps: &[App]) -> Result<Cargo, Failure> {
         let length = path.metadata().map_err(|error| cannot(error.to_string()))?.len();
         let too_large = || cannot(format!("the files may have {} MiB in all", FILE_BYTES_MAX >> 20));
         room = room.checked_sub(length).ok_or_else(too_large)?;
-        fs::read(path).map(Box::from).map_err(|error| cannot(error.to_string()))
+        fs::read(path).map(ByteBuf::from).map_err(|error| cannot(error.to_string()))
     };
     let mut programs = Vec::new();
     for app in apps {

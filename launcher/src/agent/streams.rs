@@ -142,7 +142,7 @@ impl Output {
         for number in self.poller.ready::<16>() {
             let (rank, stream, file) = &mut self.sources[number];
             if let Some(bytes) = file.as_ref().and_then(|file| sys::read_ready(file, &mut self.scratch)) {
-                messages.push(Up::Output { rank: *rank, stream: *stream, bytes: bytes.into() });
+                messages.push(Up::Output { rank: *rank, stream: *stream, bytes: bytes.to_vec().into() });
                 self.was_short &= bytes.len() % PAGE_BYTES != 0 && bytes.len() < 8 * PAGE_BYTES;
                 self.open_sources -= usize::from(bytes.is_empty());
                 file.take_if(|_| bytes.is_empty()).into_iter().for_each(|file| self.poller.remove(file));
