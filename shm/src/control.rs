@@ -1,6 +1,6 @@
 //! What a rank shows its peers besides frames: whether it is there, and whether it sleeps.
 
-use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use core::sync::atomic::Ordering::{self, AcqRel, Acquire, Relaxed, Release, SeqCst};
 
 use dunlin_core::transport::{Loss, Peer};
 
@@ -91,32 +91,49 @@ impl Control {
 #[derive(Clone, Copy, Debug)]
 pub struct Bell(pub(crate) Word);
 
+bitflags::bitflags! {
+    /// What a [`Bell`] holds. None holds all of them.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct BellFlags: u32 {
+        /// The rank fences on its senders' behalf before it sleeps.
+        const FENCES_FOR_ALL = 1;
+        const ON_FUTEX = 2;
+        const ON_SOCKET = 4;
+        /// The rank does not sleep, so there is no wake-up to lose.
+        const POLLS = 8;
+        const ASLEEP = Self::ON_FUTEX.bits() | Self::ON_SOCKET.bits();
+    }
+}
+
 impl Bell {
-    /// The rank fences on its senders' behalf before it sleeps.
+    #[inline]
+    pub(crate) fn get(self, order: Ordering) -> BellFlags {
+        BellFlags::from_bits_retain(self.0.load(order))
+    }
+
+    /// Returns what it held before.
     #[cfg(feature = "linux")]
-    pub(crate) const FENCES_FOR_ALL: u32 = 1;
-    /// The rank does not sleep, so there is no wake-up to lose.
-    #[cfg(feature = "linux")]
-    pub(crate) const POLLS: u32 = 8;
-    pub(crate) const ON_FUTEX: u32 = 2;
-    pub(crate) const ON_SOCKET: u32 = 4;
-    pub(crate) const ASLEEP: u32 = Self::ON_FUTEX | Self::ON_SOCKET;
-    /// A value that no bell has.
-    pub(crate) const NEVER: u32 = u32::MAX;
+    pub(crate) fn set(self, flags: BellFlags, order: Ordering) -> BellFlags {
+        BellFlags::from_bits_retain(self.0.fetch_or(flags.bits(), order))
+    }
+
+    /// Clears the flags, and returns those of them that were set. With none set it writes nothing.
+    #[inline]
+    pub(crate) fn take(self, flags: BellFlags, order: Ordering) -> Option<BellFlags> {
+        let clear = || BellFlags::from_bits_retain(self.0.fetch_and(!flags.bits(), order)) & flags;
+        self.get(Relaxed).intersects(flags).then(clear).filter(|taken| !taken.is_empty())
+    }
 
     /// Only a hint, since it does not fence.
     pub(crate) fn seems_asleep(self) -> bool {
-        self.0.load(Relaxed) & Self::ASLEEP != 0
+        self.get(Relaxed).intersects(BellFlags::ASLEEP)
     }
 
     /// Marks the rank as awake. Returns how it slept to the one caller that must wake it.
     #[inline]
-    pub(crate) fn take_sleeper(self) -> Option<u32> {
+    pub(crate) fn take_sleeper(self) -> Option<BellFlags> {
         fence(SeqCst);
-        if self.0.load(Relaxed) & Self::ASLEEP == 0 {
-            return None;
-        }
-        Some(self.0.fetch_and(!Self::ASLEEP, AcqRel) & Self::ASLEEP).filter(|&how| how != 0)
+        self.take(BellFlags::ASLEEP, AcqRel)
     }
 }
 

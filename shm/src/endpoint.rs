@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::Release;
 
 use dunlin_core::transport::{Flow, Loss, Peer, Sent, Sink, Transport};
 
-use crate::control::Bell;
+use crate::control::{Bell, BellFlags};
 use crate::geometry::Geometry;
 use crate::host::{Host, Polled};
 use crate::inbox::InboxReader;
@@ -131,7 +131,7 @@ pub struct Endpoint<'a, H: Host> {
     links: H::Table<Link>,
     outgoing: H::Table<Option<Outgoing>>,
     /// The value of a peer's bell that lets a send by ring skip its fence.
-    unfenced_bell: u32,
+    unfenced_bell: BellFlags,
     next_chunk: u16,
     inbox: InboxReader,
     /// The first `rings` entries are in use.
@@ -186,7 +186,7 @@ impl<H: Host> Endpoint<'_, H> {
             layout,
             links: H::table(ranks as usize, || link),
             outgoing: H::table(MAX_OUTGOING.min(ranks as usize), || None),
-            unfenced_bell: Bell::NEVER,
+            unfenced_bell: BellFlags::all(),
             next_chunk: 0,
             inbox: InboxReader::new(layout.inbox(Peer(rank))),
             incoming: H::table(rings as usize, || None),

@@ -2,7 +2,7 @@
 
 use dunlin_core::transport::Peer;
 
-use crate::control::Bell;
+use crate::control::{Bell, BellFlags};
 use crate::memory::Area;
 
 /// Not exported, so the only hosts are this crate's.
@@ -37,7 +37,7 @@ pub trait Host {
     }
 
     /// Ends a peer's sleep. `how` is what its bell held.
-    fn wake(&self, _peer: Peer, _bell: Bell, _how: u32) {}
+    fn wake(&self, _peer: Peer, _bell: Bell, _how: BellFlags) {}
 
     /// A frame has come from the peer since it was last asked after.
     fn heard_from(&mut self, _peer: Peer) {}

@@ -9,7 +9,7 @@ use dunlin_core::transport::{
     Wake,
 };
 
-use crate::control::Bell;
+use crate::control::{Bell, BellFlags};
 use crate::endpoint::Endpoint;
 use crate::host::Host;
 use crate::memory::LINE;
@@ -108,7 +108,7 @@ impl Host for Linux {
         self.bypass.as_mut().map_or(len <= MAX_PREPARED_CROWDED, |bypass| bypass.prepares(peer, len))
     }
 
-    fn wake(&self, peer: Peer, bell: Bell, how: u32) {
+    fn wake(&self, peer: Peer, bell: Bell, how: BellFlags) {
         self.doorbell.wake(peer, bell, how);
     }
 
@@ -182,9 +182,9 @@ impl Shm {
         }
         endpoint.host.neighbours.introduce()?;
         if options.never_sleeps {
-            endpoint.waive_fences(Bell::POLLS);
+            endpoint.waive_fences(BellFlags::POLLS);
         } else if !options.crowded && layout.geometry.rings != 0 && sys::register_for_membarrier() {
-            endpoint.waive_fences(Bell::FENCES_FOR_ALL);
+            endpoint.waive_fences(BellFlags::FENCES_FOR_ALL);
         }
         if options.pretouch {
             segment.pretouch();
@@ -272,13 +272,14 @@ impl Transport for Shm {
 
     fn prepare_sleep(&mut self) -> Wake {
         let (how, wake) = if self.by_descriptor || self.endpoint.host.doorbell.always_uses_descriptor() {
-            (Bell::ON_SOCKET, Wake::Descriptor(self.endpoint.host.doorbell.drained_socket().as_raw_fd()))
+            (BellFlags::ON_SOCKET, Wake::Descriptor(self.endpoint.host.doorbell.drained_socket().as_raw_fd()))
         } else {
-            (Bell::ON_FUTEX, Wake::Arranged)
+            (BellFlags::ON_FUTEX, Wake::Arranged)
         };
         // It is refused if a filter has been installed since we attached.
         let is_refused = self.endpoint.set_bell(how) && !sys::membarrier();
-        if self.endpoint.demand_fences(if is_refused { Bell::FENCES_FOR_ALL } else { Bell::POLLS }) {
+        if self.endpoint.demand_fences(if is_refused { BellFlags::FENCES_FOR_ALL } else { BellFlags::POLLS })
+        {
             self.napping_since = Some(sys::coarse_milliseconds());
         }
         self.napping_since

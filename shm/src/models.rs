@@ -11,7 +11,7 @@ use std::vec::Vec;
 use dunlin_core::transport::{Flow, Loss, Moved, Peer, Sent, Sink, Transfer, Transport};
 use loom::sync::mpsc::{Receiver, Sender, channel};
 
-use crate::control::Bell;
+use crate::control::{Bell, BellFlags};
 use crate::endpoint::Endpoint;
 use crate::geometry::Geometry;
 use crate::host::Host;
@@ -42,7 +42,7 @@ impl Host for Futexes {
         self.finished
     }
 
-    fn wake(&self, peer: Peer, _: Bell, _: u32) {
+    fn wake(&self, peer: Peer, _: Bell, _: BellFlags) {
         self.wakers[peer.index()].send(()).unwrap();
     }
 }
@@ -80,13 +80,13 @@ struct Rank {
 impl Rank {
     fn until(&mut self, mut done: impl FnMut(&mut Self) -> bool) {
         while !done(self) {
-            if self.endpoint.set_bell(Bell::ON_FUTEX) {
+            if self.endpoint.set_bell(BellFlags::ON_FUTEX) {
                 fence(SeqCst);
             }
             if !self.endpoint.has_work() {
                 self.futex.recv().unwrap();
             }
-            self.endpoint.bell().0.fetch_and(!Bell::ASLEEP, Acquire);
+            self.endpoint.bell().take(BellFlags::ASLEEP, Acquire);
             self.endpoint.poll(&mut self.log);
         }
     }
@@ -215,7 +215,7 @@ fn a_bulk_chunk_is_reused_only_once_read() {
 #[test]
 fn a_sleeper_that_fences_for_its_senders_is_woken() {
     let share = |ranks: &mut [Rank]| {
-        ranks.iter_mut().for_each(|rank| rank.endpoint.waive_fences(Bell::FENCES_FOR_ALL))
+        ranks.iter_mut().for_each(|rank| rank.endpoint.waive_fences(BellFlags::FENCES_FOR_ALL))
     };
     model(2, tiny(2, 1), share, &[|it| it.receive([0, 3, 0]), |it| it.send(&[SHORT; 3])]);
 }

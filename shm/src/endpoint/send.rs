@@ -98,7 +98,7 @@ impl<H: Host> Endpoint<'_, H> {
     #[cfg_attr(unix, inline(always))]
     fn ring_bell_unfenced(&self, peer: Peer, bell: Bell) {
         compiler_fence(SeqCst);
-        if bell.0.load(Relaxed) != self.unfenced_bell {
+        if bell.get(Relaxed) != self.unfenced_bell {
             ring_bell(&self.host, peer, bell);
         }
     }

@@ -3,7 +3,7 @@
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 use core::time::Duration;
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
@@ -15,15 +15,13 @@ use rustix::net::{SocketAddrUnix, bind};
 use super::identity::Identity;
 use super::segment::Segment;
 use super::sys;
-use crate::control::Bell;
+use crate::control::{Bell, BellFlags};
 
 /// The most wake-ups that are thrown away before one sleep. A stranger can send them too.
 const DRAIN_LIMIT: usize = 64;
 
-fn socket_name(number: u64) -> [u8; 23] {
-    let mut name = [0; 23];
-    let _ = write!(&mut name[..], "dunlin-{number:016x}");
-    name
+fn socket_name(number: u64) -> heapless::String<23> {
+    heapless::format!("dunlin-{number:016x}").unwrap_or_default()
 }
 
 fn unbound_socket() -> io::Result<UnixDatagram> {
@@ -62,12 +60,12 @@ impl Doorbell {
     /// Sleeps until there may be work, or for `timeout`. It returns at once if the bell has rung since
     /// `prepare_sleep`, and may return early for no reason.
     pub fn wait(&self, timeout: impl Into<Option<Duration>>) {
-        let word = self.bell(self.rank).0;
-        let value = word.load(Acquire);
-        if value & Bell::ON_SOCKET != 0 {
+        let bell = self.bell(self.rank);
+        let value = bell.get(Acquire);
+        if value.contains(BellFlags::ON_SOCKET) {
             sys::wait_readable(self.socket.as_fd(), timeout.into());
-        } else if value & Bell::ON_FUTEX != 0 {
-            sys::futex_wait(word, value, timeout.into());
+        } else if value.contains(BellFlags::ON_FUTEX) {
+            sys::futex_wait(bell.0, value.bits(), timeout.into());
         }
         self.cancel();
     }
@@ -75,10 +73,7 @@ impl Doorbell {
     /// Says that the rank is awake, which spares the next sender a system call. Call it after waiting on
     /// the descriptor by other means, too.
     pub fn cancel(&self) {
-        let word = self.bell(self.rank).0;
-        if word.load(Relaxed) & Bell::ASLEEP != 0 {
-            word.fetch_and(!Bell::ASLEEP, Acquire);
-        }
+        self.bell(self.rank).take(BellFlags::ASLEEP, Acquire);
     }
 
     /// Ends the sleep that has been prepared, whether or not it has begun. Otherwise it does nothing.
@@ -110,11 +105,11 @@ impl Doorbell {
     }
 
     #[cold]
-    pub(super) fn wake(&self, rank: Peer, bell: Bell, how: u32) {
-        if how & Bell::ON_FUTEX != 0 {
+    pub(super) fn wake(&self, rank: Peer, bell: Bell, how: BellFlags) {
+        if how.contains(BellFlags::ON_FUTEX) {
             sys::futex_wake(bell.0);
         }
-        if how & Bell::ON_SOCKET != 0 {
+        if how.contains(BellFlags::ON_SOCKET) {
             let _ = self.send_datagram(rank);
         }
     }
@@ -136,7 +131,7 @@ impl Doorbell {
         let published = Identity::of(&self.segment, self.rank).socket;
         if published.get() == 0 {
             let number = sys::random()? | 1;
-            bind(&self.socket, &SocketAddrUnix::new_abstract_name(&socket_name(number))?)?;
+            bind(&self.socket, &SocketAddrUnix::new_abstract_name(socket_name(number).as_bytes())?)?;
             published.set(number);
         }
         Ok(())
