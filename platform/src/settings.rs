@@ -111,6 +111,11 @@ pub struct Settings {
     /// Whether large messages may be copied straight between the processes of a host. That takes system calls,
     /// so by default they may unless `wait` is [`Wait::Spin`].
     pub cross_process_copy: Option<bool>,
+    /// From how many bytes such a copy is the first choice; at most 512 KiB. A shorter message goes through shared
+    /// memory while its sender waits.
+    pub min_single_copy: usize,
+    /// The same for a message that comes while this rank has a long send of its own.
+    pub min_exchange_copy: usize,
     /// How many bytes of each pool are touched at the start. Unless it is 0, so are the shared memory and
     /// the library's code.
     pub pretouch: usize,
@@ -148,12 +153,15 @@ impl Default for Settings {
             .with_communicators(1 << 21)
             .with_groups(1 << 21)
             .with_heap(usize::try_from(32u64 << 30).unwrap_or(1 << 28));
+        let shm = dunlin_shm::Options::default();
         Self {
             transport: TransportChoice::Auto,
             wait: Wait::Auto,
             host_cores: None,
             limits,
             cross_process_copy: None,
+            min_single_copy: shm.min_single_copy,
+            min_exchange_copy: shm.min_exchange_copy,
             pretouch: 0,
             tcp: TcpOptions::default(),
             verbs: VerbsOptions::default(),
@@ -222,6 +230,18 @@ const VARIABLES: &[Variable] = &[
         description: "Whether large messages may be copied straight between processes: auto, 0 or 1",
         read: |settings, text| choose(&COPYING, text).map(|choice| settings.cross_process_copy = choice),
         show: |settings| word_for(&COPYING, settings.cross_process_copy),
+    },
+    Variable {
+        name: "DUNLIN_CROSS_COPY_FROM",
+        description: "From what size a copy straight between processes is the first choice: 64K to 512K",
+        read: |settings, text| read_threshold(text).map(|bytes| settings.min_single_copy = bytes),
+        show: |settings| settings.min_single_copy.to_string(),
+    },
+    Variable {
+        name: "DUNLIN_EXCHANGE_COPY_FROM",
+        description: "From what size such a copy is the first choice of a rank that is sending too: 64K to 512K",
+        read: |settings, text| read_threshold(text).map(|bytes| settings.min_exchange_copy = bytes),
+        show: |settings| settings.min_exchange_copy.to_string(),
     },
     Variable {
         name: "DUNLIN_PRETOUCH",
@@ -341,6 +361,11 @@ fn read_size(text: &str) -> Result<usize, String> {
     bytes.filter(|bytes| SIZES.contains(bytes)).ok_or_else(|| "use a size from 64K to 512M".into())
 }
 
+fn read_threshold(text: &str) -> Result<usize, String> {
+    let bytes = read_size(text).ok().filter(|&bytes| bytes <= dunlin_shm::Options::MAX_STAGED);
+    bytes.ok_or_else(|| "use a size from 64K to 512K".into())
+}
+
 fn read_path(text: &str) -> Result<PathBuf, String> {
     text.starts_with('/').then(|| text.into()).ok_or_else(|| "use an absolute path".into())
 }
@@ -446,6 +471,7 @@ mod tests {
         for budget in ["1", "1G", "-1M", "99999999999999999999M"] {
             assert!(complaint("DUNLIN_BUDGET", budget).ends_with("from 64K to 512M"));
         }
+        assert!(complaint("DUNLIN_CROSS_COPY_FROM", "1M").ends_with("from 64K to 512K"));
         assert!(complaint("DUNLIN_TCP_PORTS", "9-3").contains("rising range"));
         assert!(complaint("DUNLIN_VERBS_MTU", "1500").ends_with("2048, 4096"));
     }

@@ -159,7 +159,8 @@ impl Rank {
                 Way::Pieces => self.signal(ANNOUNCE, RemoteKey([0; 2])),
                 Way::Copy => {
                     let source = self.region(index, size);
-                    let remote_key = self.shm.register(self.peer, source).expect("too short to be offered");
+                    let remote_key =
+                        self.shm.register(self.peer, source).expect("cross-process copy is refused");
                     self.registrations.push(remote_key);
                     self.signal(ANNOUNCE, remote_key);
                 }

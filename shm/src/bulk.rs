@@ -39,16 +39,6 @@ impl Bulk {
         self.holders.word(chunk.into()).store(0, Release);
     }
 
-    /// Takes the room for a piece out of its last reader's cache, if the chunk is free.
-    #[cfg(feature = "linux")]
-    pub fn prepare(&self, chunk: u16, len: usize) {
-        if self.is_free(chunk) {
-            self.chunks
-                .part(usize::from(chunk) * self.chunk_bytes, len.min(self.chunk_bytes))
-                .prefetch_to_write();
-        }
-    }
-
     /// `len` is within a chunk.
     pub fn frame(&self, chunk: u16, len: usize) -> Area {
         long_frame(self.chunks, usize::from(chunk) * self.chunk_bytes, len)

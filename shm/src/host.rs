@@ -3,7 +3,6 @@
 use dunlin_core::transport::Peer;
 
 use crate::control::{Bell, BellFlags};
-use crate::memory::Area;
 
 /// Not exported, so the only hosts are this crate's.
 pub trait Host {
@@ -18,23 +17,6 @@ pub trait Host {
 
     /// A table with at least `len` entries, which is no more than the number of ranks.
     fn table<T>(len: usize, entry: impl Fn() -> T) -> Self::Table<T>;
-
-    /// Has `fill` write a frame that may be long.
-    ///
-    /// # Safety
-    ///
-    /// Nobody else may touch the lines in which a long frame lies, or a short one's bytes, until this returns.
-    #[allow(unsafe_code)]
-    #[cfg_attr(unix, inline(always))]
-    unsafe fn write(&mut self, _peer: Peer, frame: Area, fill: impl FnOnce(&mut [u8])) {
-        // SAFETY: the caller's promise.
-        unsafe { frame.write(fill) };
-    }
-
-    /// Whether to take the room for a frame that may come next out of the receiver's cache now.
-    fn prepares(&mut self, _peer: Peer, _len: usize) -> bool {
-        true
-    }
 
     /// Ends a peer's sleep. `how` is what its bell held.
     fn wake(&self, _peer: Peer, _bell: Bell, _how: BellFlags) {}

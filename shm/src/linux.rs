@@ -12,18 +12,15 @@ use dunlin_core::transport::{
 use crate::control::{Bell, BellFlags};
 use crate::endpoint::Endpoint;
 use crate::host::Host;
-use crate::memory::LINE;
 
-#[cfg(target_arch = "x86_64")]
-#[allow(unsafe_code)]
-mod bypass;
 mod copy;
 mod doorbell;
-mod habit;
 mod identity;
 mod registration;
 #[allow(unsafe_code)]
 mod segment;
+#[allow(unsafe_code)]
+mod stage;
 #[allow(unsafe_code)]
 mod sys;
 
@@ -31,10 +28,6 @@ use copy::Copier;
 pub use doorbell::Doorbell;
 use identity::Neighbours;
 pub use segment::Segment;
-
-/// A rank that shares its core has little idle time in which to make ready for its next frame.
-#[cfg(target_arch = "x86_64")]
-const MAX_PREPARED_CROWDED: usize = 2 << 10;
 
 /// How long a rank only naps after it has told its senders to fence. One of them may just have skipped a
 /// fence, and this is far longer than a store takes to be seen.
@@ -55,6 +48,11 @@ pub struct Options {
     /// Large messages may be copied straight between address spaces. When this is off, the rank never
     /// calls `process_vm_readv` or `process_vm_writev`, and no peer calls them on it. On by default.
     pub cross_process_copy: bool,
+    /// From this many bytes, the kernel copies a message even if its sender is polling and could stage it in shared
+    /// memory. [`MAX_STAGED`](Self::MAX_STAGED) by default, and at most.
+    pub min_single_copy: usize,
+    /// The same for a message that comes while this rank has a long send of its own. 128 KiB by default.
+    pub min_exchange_copy: usize,
     /// Where Yama restricts `ptrace`, let this process and its descendants copy to and from this one: the
     /// launcher, as a rule. It replaces any earlier `PR_SET_PTRACER`. None by default.
     pub trusted_ancestor: Option<u32>,
@@ -65,12 +63,19 @@ pub struct Options {
     pub trusts_signs_of_life: bool,
 }
 
+impl Options {
+    /// A longer message would not leave room in the bulk area, or in a core's cache, for the next.
+    pub const MAX_STAGED: usize = registration::PART_BYTES;
+}
+
 impl Default for Options {
     fn default() -> Self {
         Self {
             crowded: false,
             never_sleeps: false,
             cross_process_copy: true,
+            min_single_copy: Self::MAX_STAGED,
+            min_exchange_copy: 128 << 10,
             trusted_ancestor: None,
             pretouch: false,
             trusts_signs_of_life: false,
@@ -82,9 +87,6 @@ struct Linux {
     neighbours: Neighbours,
     copier: Copier,
     doorbell: Doorbell,
-    /// Not where ranks share cores, and so have no fixed distance.
-    #[cfg(target_arch = "x86_64")]
-    bypass: Option<bypass::Bypass>,
 }
 
 impl Host for Linux {
@@ -92,20 +94,6 @@ impl Host for Linux {
 
     fn table<T>(len: usize, entry: impl Fn() -> T) -> Box<[T]> {
         (0..len).map(|_| entry()).collect()
-    }
-
-    #[cfg(target_arch = "x86_64")]
-    #[allow(unsafe_code)]
-    #[inline(always)]
-    unsafe fn write(&mut self, peer: Peer, frame: crate::memory::Area, fill: impl FnOnce(&mut [u8])) {
-        // SAFETY: the terms are the same.
-        unsafe { bypass::Bypass::write(self.bypass.as_mut(), peer, frame, fill) }
-    }
-
-    #[cfg(target_arch = "x86_64")]
-    #[inline]
-    fn prepares(&mut self, peer: Peer, len: usize) -> bool {
-        self.bypass.as_mut().map_or(len <= MAX_PREPARED_CROWDED, |bypass| bypass.prepares(peer, len))
     }
 
     fn wake(&self, peer: Peer, bell: Bell, how: BellFlags) {
@@ -170,10 +158,8 @@ impl Shm {
         let (rank, layout) = (Peer(index), *segment.layout());
         let host = Linux {
             neighbours: Neighbours::new(segment.clone(), rank, &options)?,
-            copier: Copier::new(segment.clone(), rank, options.crowded),
+            copier: Copier::new(segment.clone(), rank, &options),
             doorbell: Doorbell::new(segment.clone(), rank)?,
-            #[cfg(target_arch = "x86_64")]
-            bypass: (!options.crowded).then(bypass::Bypass::new),
         };
         let mut endpoint = Endpoint::with_host(layout, index, host)
             .map_err(|error| io::Error::new(io::ErrorKind::InvalidInput, error))?;
@@ -234,31 +220,27 @@ impl Transport for Shm {
 
     #[inline(always)]
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
-        let Linux { neighbours, copier, .. } = &mut self.endpoint.host;
-        let pulled = copier.is_busy() && copier.advance(neighbours, sink);
-        if self.endpoint.receive(sink) | pulled {
-            return true;
+        let has_received = self.endpoint.receive(sink);
+        let Linux { neighbours, copier, doorbell } = &mut self.endpoint.host;
+        if !copier.is_busy() {
+            has_received
+        } else if has_received {
+            // A flood of frames must not starve a get.
+            copier.advance(neighbours, sink);
+            true
+        } else {
+            copier.work(neighbours, doorbell, sink)
         }
-        // Pushing while we have work of our own would only move work from one busy rank to another.
-        let Linux { neighbours, copier, doorbell, .. } = &mut self.endpoint.host;
-        copier.is_busy() && copier.push(neighbours, doorbell)
     }
 
-    /// The receiver starts only when the first piece is whole, so a short message goes in equal halves.
     #[inline]
     fn fragment_limit(&self, _peer: Peer, bytes: u64) -> usize {
-        FRAGMENT_HEADER + (bytes.div_ceil(2).clamp(8 << 10, 16 << 10) as usize).next_multiple_of(LINE)
+        FRAGMENT_HEADER + copy::fragment_bytes(bytes)
     }
 
     #[inline]
     fn send_fragment(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
-        self.endpoint.host.copier.habits.note_match();
         self.endpoint.send_fragment(peer, len, fill)
-    }
-
-    #[inline]
-    fn prepare_piece(&mut self, peer: Peer, len: usize) {
-        self.endpoint.prepare_chunk(peer, len);
     }
 
     fn remote_memory(&mut self) -> Option<MemoryOf<'_, Self>> {
@@ -324,6 +306,6 @@ unsafe impl RemoteMemory for Shm {
     fn get(&mut self, peer: Peer, remote_key: RemoteKey, target: Region, transfer: Transfer) -> bool {
         let open = self.endpoint.is_open(peer);
         let Linux { neighbours, copier, doorbell, .. } = &mut self.endpoint.host;
-        open && !neighbours.is_forked() && copier.get(peer, remote_key, target, transfer, doorbell)
+        open && !neighbours.is_forked() && copier.get(peer, remote_key, target, transfer, doorbell).is_some()
     }
 }

@@ -88,11 +88,6 @@ impl Area {
         self.start.addr().get()
     }
 
-    #[cfg(all(feature = "linux", target_arch = "x86_64"))]
-    pub(crate) fn start(self) -> *mut u8 {
-        self.start.as_ptr()
-    }
-
     #[inline]
     pub(crate) fn part(self, offset: usize, len: usize) -> Self {
         assert!(offset <= self.len && len <= self.len - offset);

@@ -11,6 +11,7 @@ mod joining;
 mod local_calls;
 mod names;
 mod output;
+mod overlap;
 mod reductions;
 mod requests;
 mod resources;

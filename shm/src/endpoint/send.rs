@@ -7,9 +7,13 @@ use dunlin_core::transport::{Peer, Sent};
 use super::{Endpoint, Link, NO_RING, Outgoing, ring_bell};
 use crate::control::Bell;
 use crate::host::Host;
-use crate::memory::{INLINE, compiler_fence, fence};
+use crate::memory::{INLINE, LINE, compiler_fence, fence};
 use crate::ring::RingWriter;
 use crate::slot::{NOTE, Note, Place};
+
+/// The room for a short frame is fetched ahead. A core has only a few dozen cache misses in flight, so fetching
+/// more lines would hold the sender up as long as writing them does.
+const MAX_PREPARED_BYTES: usize = (2 << 10) + LINE;
 
 #[cfg_attr(unix, inline(always))]
 pub(super) fn outgoing_to<'a, H: Host>(
@@ -80,18 +84,11 @@ impl<H: Host> Endpoint<'_, H> {
         Sent::Gone
     }
 
-    #[cfg(feature = "linux")]
-    pub(crate) fn prepare_chunk(&mut self, peer: Peer, len: usize) {
-        if self.host.prepares(peer, len) {
-            self.layout.bulk(self.rank).prepare(self.next_chunk, len);
-        }
-    }
-
     #[cfg_attr(unix, inline(always))]
     fn fill_and_publish(&mut self, peer: Peer, place: Place, next_len: usize, fill: impl FnOnce(&mut [u8])) {
-        // SAFETY: a claim is on room that its last reader has given back and no other sender can get, which
-        // for a long frame is whole lines. The receiver stays out until it is published.
-        unsafe { self.host.write(peer, place.frame, fill) };
+        // SAFETY: a claim is on room that its last reader has given back and no other sender can get. The
+        // receiver stays out until it is published.
+        unsafe { place.frame.write(fill) };
         self.publish(peer, place, next_len);
     }
 
@@ -110,7 +107,7 @@ impl<H: Host> Endpoint<'_, H> {
         let Some(Outgoing { writer, bell }) = outgoing_to::<H>(&self.links, &mut self.outgoing, peer) else {
             return ring_bell(&self.host, peer, self.layout.control(peer).bell());
         };
-        if next_len > INLINE && self.host.prepares(peer, next_len) {
+        if (INLINE + 1..=MAX_PREPARED_BYTES).contains(&next_len) {
             writer.prepare(next_len);
         }
         let bell = *bell;

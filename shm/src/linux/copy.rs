@@ -1,33 +1,59 @@
-//! Large messages, copied once by the kernel: the receiver pulls, and the sender pushes if it is polling.
+//! Messages too long for a frame. The receiver can always pull one by the kernel's copy, with no help.
+//!
+//! A sender that is polling does help: it stages a shorter message in shared memory, and pushes half of a longer.
 
-use std::boxed::Box;
-use std::time::Instant;
-use std::{thread, vec};
+use std::collections::VecDeque;
+use std::thread;
+use std::time::{Duration, Instant};
+use std::vec::Vec;
 
 use dunlin_core::transport::{Moved, Peer, Region, RemoteKey, Sink, Transfer};
 
+use super::Options;
 use super::doorbell::Doorbell;
-use super::habit::{self, Habits};
 use super::identity::Neighbours;
-use super::registration::{MAX_BYTES, OFFERS, Parts, Progress, Record};
+use super::registration::{Help, MAX_BYTES, PART_BYTES, Parts, Progress, Record};
 use super::segment::Segment;
+use super::stage::Stage;
 use super::sys::{self, Remote};
-use crate::control::ones;
+use crate::memory::LINE;
 
-/// From here up, both ranks can copy half, which always beats pieces.
-const MIN_BYTES: usize = 512 << 10;
-/// Where ranks take turns on a core, the two copies of pieces do not overlap, and cost the sender a turn.
-const MIN_BYTES_CROWDED: usize = 16 << 10;
+const MIN_FRAGMENT_BYTES: usize = 8 << 10;
 
+/// How many of its oldest sends a poll looks at, so that a backlog does not slow it.
+const MAX_HELPED: usize = 64;
+
+/// How long a receiver waits for more to be staged before it pulls the rest. It is about what pulling takes, so a
+/// sender that has left MPI at worst doubles the time.
+fn staging_timeout(bytes: usize) -> Duration {
+    Duration::from_nanos(2000 + bytes as u64 / 8)
+}
+
+/// The receiver starts only when the first fragment is whole, so a short message goes in equal halves.
+pub fn fragment_bytes(message_bytes: u64) -> usize {
+    (message_bytes.div_ceil(2).clamp(MIN_FRAGMENT_BYTES as u64, 16 << 10) as usize).next_multiple_of(LINE)
+}
+
+/// What either rank knows of a message.
 #[derive(Clone, Copy, Debug)]
 struct Move {
     peer: Peer,
     record: Record,
     buffer: Region,
+    help: Help,
     parts: Parts,
+    /// Only the sender keeps this.
+    stage: Option<Stage>,
+    /// How many bytes this rank has copied into the stage, or out of it.
+    staged: usize,
 }
 
 impl Move {
+    fn new(rank: Peer, peer: Peer, record: Record, buffer: Region, help: Help) -> Self {
+        let parts = Parts::new(buffer.len(), help, rank, peer);
+        Self { peer, record, buffer, help, parts, stage: None, staged: 0 }
+    }
+
     /// Returns once the peer can no longer touch the buffer, and says whether the move had been given up.
     fn end(&self, neighbours: &mut Neighbours) -> bool {
         let was_stopped = self.record.stop();
@@ -36,6 +62,26 @@ impl Move {
         }
         was_stopped
     }
+
+    /// Writes the next part to the receiver, if there is one, and says whether the kernel allowed it.
+    fn push(&mut self, neighbours: &mut Neighbours) -> Option<bool> {
+        let [address, len] = self.record.take_to_push()?;
+        self.parts.resize(len.min(self.buffer.len() as u64) as usize);
+        let written = (neighbours.verified_pid(self.peer).zip(self.parts.take()))
+            .is_some_and(|(pid, part)| sys::push(self.buffer, part, Remote { pid, address }).is_ok());
+        self.record.end_push(written);
+        Some(written)
+    }
+
+    /// Stages the next fragment, and says whether more are wanted.
+    fn stage_fragment(&mut self, stage: Stage) -> bool {
+        let len = self.buffer.len();
+        let end = len.min(self.staged + fragment_bytes(len as u64));
+        stage.write(self.buffer, self.staged..end);
+        self.record.publish_staged(stage.first_chunk, end);
+        self.staged = end;
+        end < len
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -43,109 +89,126 @@ struct Get {
     work: Move,
     source: u64,
     transfer: Transfer,
+    /// Whether it counts on the sender's staging, and since when that has brought nothing.
+    awaits_staging: bool,
+    stalled_since: Option<Instant>,
+    /// We have said goodbye to the peer, so it only waits to be forgotten.
+    is_closed: bool,
 }
 
-/// Up to 64 moves, some of which are active: they need polling.
-struct Moves<T> {
-    entries: Box<[Option<T>]>,
-    active: u64,
-    /// Where searches start, so that no entry waits for ever behind newer ones.
-    oldest: usize,
-    next: usize,
-}
-
-impl<T: Copy> Moves<T> {
-    fn new() -> Self {
-        Self { entries: vec![None; OFFERS].into(), active: 0, oldest: 0, next: 0 }
-    }
-
-    fn vacancy(&self) -> Option<usize> {
-        (0..OFFERS).map(|step| (self.next + step) % OFFERS).find(|&index| self.entries[index].is_none())
-    }
-
-    fn insert(&mut self, index: usize, entry: T) {
-        if self.active == 0 {
-            self.oldest = index;
+impl Get {
+    /// Copies what has been staged, or pulls a part once no more is awaited. Returns whether it did either.
+    fn advance(&mut self, segment: &Segment, neighbours: &mut Neighbours) -> bool {
+        if self.awaits_staging {
+            let len = self.work.buffer.len();
+            if self.read_staged(segment).is_none() {
+                let now = Instant::now();
+                if now - *self.stalled_since.get_or_insert(now) < staging_timeout(len) {
+                    return false;
+                }
+            } else if self.work.staged < len {
+                return true;
+            }
         }
-        self.entries[index] = Some(entry);
-        self.active |= 1 << index;
-        self.next = (index + 1) % OFFERS;
+        self.pull(neighbours)
     }
 
-    fn deactivate(&mut self, index: usize) {
-        self.active &= !(1 << index);
+    fn read_staged(&mut self, segment: &Segment) -> Option<()> {
+        let Move { peer, record, buffer, staged, .. } = &mut self.work;
+        let (first_chunk, end) = record.staged()?;
+        let end = Some(end.min(buffer.len())).filter(|end| end > staged)?;
+        Stage::at(&segment.layout().bulk(*peer), first_chunk, end)?.read(*buffer, *staged..end);
+        (*staged, self.stalled_since) = (end, None);
+        Some(())
     }
 
-    fn remove(&mut self, index: usize) {
-        self.entries[index] = None;
-        self.deactivate(index);
-    }
-
-    fn active(&self) -> impl Iterator<Item = usize> + use<T> {
-        let oldest = self.oldest;
-        ones(self.active.rotate_right(oldest as u32)).map(move |step| (oldest + step) % OFFERS)
-    }
-
-    fn take_if(&mut self, index: usize, is_chosen: impl FnOnce(&T) -> bool) -> Option<T> {
-        self.entries[index].filter(is_chosen).inspect(|_| self.remove(index))
+    /// Copies the next part if there is one, or gives the move up. A staged message is one part.
+    fn pull(&mut self, neighbours: &mut Neighbours) -> bool {
+        let Self { work: Move { peer, record, buffer, parts, staged, .. }, source, .. } = self;
+        if !record.take_to_pull() {
+            return false;
+        }
+        let read = *staged == buffer.len()
+            || (neighbours.verified_pid(*peer).zip(parts.take())).is_some_and(|(pid, part)| {
+                sys::pull(*buffer, part.start.max(*staged)..part.end, Remote { pid, address: *source })
+                    .is_ok()
+            });
+        record.end_pull(read);
+        true
     }
 }
 
+/// Its collections never outgrow their first capacity, and touch only as much of it as they need.
 pub struct Copier {
     segment: Segment,
     rank: Peer,
     crowded: bool,
+    min_single_copy: usize,
+    min_exchange_copy: usize,
     serial: u32,
-    registrations: Moves<Move>,
-    gets: Moves<Get>,
-    pub habits: Box<Habits>,
+    /// By the index of their records.
+    registrations: Vec<Option<Move>>,
+    vacant: Vec<usize>,
+    /// The registrations that this rank may yet help with, oldest first.
+    helping: VecDeque<usize>,
+    next_chunk: u16,
+    gets: VecDeque<Get>,
 }
 
 impl Copier {
-    pub fn new(segment: Segment, rank: Peer, crowded: bool) -> Self {
+    pub fn new(segment: Segment, rank: Peer, options: &Options) -> Self {
+        let capacity = segment.records_per_rank();
         Self {
             segment,
             rank,
-            crowded,
+            crowded: options.crowded,
+            min_single_copy: options.min_single_copy.min(PART_BYTES),
+            min_exchange_copy: options.min_exchange_copy,
             serial: 0,
-            registrations: Moves::new(),
-            gets: Moves::new(),
-            habits: Box::default(),
+            registrations: Vec::with_capacity(capacity),
+            vacant: Vec::with_capacity(capacity),
+            helping: VecDeque::with_capacity(capacity),
+            next_chunk: 0,
+            gets: VecDeque::with_capacity(capacity),
         }
     }
 
     #[inline(always)]
     pub fn is_busy(&self) -> bool {
-        self.registrations.active | self.gets.active != 0
+        self.helping.len() | self.gets.len() != 0
     }
 
-    /// Whether a fetch can go on without the sender.
+    /// Whether a get can go on without the sender.
     pub fn has_work(&self) -> bool {
-        let mut gets = self.gets.active().filter_map(|index| self.gets.entries[index]);
-        gets.any(|get| get.work.record.progress() != Progress::Pushing)
+        self.gets.iter().any(|get| !get.is_closed && get.work.record.progress() != Progress::Pushing)
     }
 
-    fn is_worth_registering(&mut self, peer: Peer, bytes: usize) -> bool {
-        if self.crowded {
-            return bytes >= MIN_BYTES_CROWDED;
+    fn help_for(&self, bytes: usize) -> Help {
+        if bytes >= self.min_single_copy {
+            Help::Pushes
+        } else if self.crowded || bytes <= MIN_FRAGMENT_BYTES {
+            // The two copies cannot overlap where ranks take turns on a core, or with only one fragment.
+            Help::None
+        } else {
+            Help::Stages
         }
-        bytes >= MIN_BYTES
-            || bytes >= habit::MIN_BYTES && self.habits.registrations(peer, bytes, Instant::now)
     }
 
     pub fn register(&mut self, peer: Peer, source: Region) -> Option<RemoteKey> {
-        if source.len() as u64 > MAX_BYTES || !self.is_worth_registering(peer, source.len()) {
+        if source.is_empty() || source.len() as u64 > MAX_BYTES {
             return None;
         }
-        let index = self.registrations.vacancy()?;
+        let index = self.vacant.pop().unwrap_or(self.registrations.len());
         self.serial = self.serial.wrapping_add(1);
-        let record = Record::new(self.segment.registrations(self.rank), index, self.serial);
-        record.register(peer, source);
-        self.registrations
-            .insert(index, Move { peer, record, buffer: source, parts: Parts::new(0, self.rank, peer) });
-        if source.len() < MIN_BYTES {
-            // It is one part, which the receiver takes as soon as it knows of it.
-            self.registrations.deactivate(index);
+        let record = Record::new(self.segment.records(self.rank), index, self.serial)?;
+        if index == self.registrations.len() {
+            self.registrations.push(None);
+        }
+        let help = self.help_for(source.len());
+        record.register(peer, source, help);
+        self.registrations[index] = Some(Move::new(self.rank, peer, record, source, help));
+        if help != Help::None {
+            self.helping.push_back(index);
         }
         Some(RemoteKey([index as u64, self.serial.into()]))
     }
@@ -156,84 +219,116 @@ impl Copier {
         RemoteKey([index, serial]): RemoteKey,
         neighbours: &mut Neighbours,
     ) {
-        if index < OFFERS as u64
-            && let Some(registration) = self.registrations.entries[index as usize]
-            && (registration.peer, u64::from(registration.record.serial)) == (peer, serial)
-        {
-            if registration.end(neighbours) {
-                neighbours.bar(peer);
-            }
-            registration.record.deregister();
-            self.registrations.remove(index as usize);
-            self.habits.note_match();
+        let Ok(index) = usize::try_from(index) else { return };
+        let is_it = |it: &mut Move| (it.peer, u64::from(it.record.serial)) == (peer, serial);
+        let Some(registration) = self.registrations.get_mut(index).and_then(|it| it.take_if(is_it)) else {
+            return;
+        };
+        if registration.end(neighbours) {
+            neighbours.bar(peer);
+        }
+        self.vacate(index, registration.record);
+        if let Some(stage) = registration.stage {
+            let bulk = self.segment.layout().bulk(self.rank);
+            stage.chunks(&bulk).for_each(|chunk| bulk.release(chunk));
+        }
+    }
+
+    fn vacate(&mut self, index: usize, record: Record) {
+        record.deregister();
+        self.vacant.push(index);
+        if let Some(place) = self.helping.iter().position(|&other| other == index) {
+            self.helping.remove(place);
         }
     }
 
     pub fn get(
         &mut self,
         peer: Peer,
-        remote_key: RemoteKey,
+        RemoteKey([index, serial]): RemoteKey,
         target: Region,
         transfer: Transfer,
         bell: &Doorbell,
-    ) -> bool {
-        let RemoteKey([index, serial]) = remote_key;
-        let (Some(vacancy), Ok(serial), true) =
-            (self.gets.vacancy(), serial.try_into(), index < OFFERS as u64)
-        else {
-            return false;
-        };
-        let record = Record::new(self.segment.registrations(peer), index as usize, serial);
-        let parts = Parts::new(target.len(), self.rank, peer);
-        let Some(source) = record.start(self.rank, target, parts.count()) else { return false };
-        self.gets
-            .insert(vacancy, Get { work: Move { peer, record, buffer: target, parts }, source, transfer });
-        if peer < self.rank && (habit::MIN_BYTES..MIN_BYTES).contains(&target.len()) {
-            self.habits.follow(peer, target.len());
-        }
-        if !self.crowded && parts.count() > 1 {
+    ) -> Option<()> {
+        (self.gets.len() < self.segment.records_per_rank()).then_some(())?;
+        let record =
+            Record::new(self.segment.records(peer), index.try_into().ok()?, serial.try_into().ok()?)?;
+        let work = Move::new(self.rank, peer, record, target, record.help());
+        let source = record.start(self.rank, target, work.parts.count())?;
+        // The two copies of staging overlap only if this rank has no message of its own to stage.
+        let is_sending = self.vacant.len() < self.registrations.len();
+        let is_exchange = is_sending && target.len() >= self.min_exchange_copy;
+        let awaits_staging = work.help == Help::Stages && !self.crowded && !is_exchange;
+        self.gets.push_back(Get {
+            work,
+            source,
+            transfer,
+            awaits_staging,
+            stalled_since: None,
+            is_closed: false,
+        });
+        if awaits_staging || !self.crowded && work.help == Help::Pushes {
             bell.ring_for(peer);
         }
-        true
+        Some(())
     }
 
-    /// Pulls at most one part, and reports the fetches that have ended.
+    /// Does one step of this rank's own gets, or of help to its receivers.
+    #[inline(never)]
+    pub fn work(&mut self, neighbours: &mut Neighbours, doorbell: &Doorbell, sink: &mut impl Sink) -> bool {
+        if self.gets.iter().all(|get| get.awaits_staging) {
+            // The peer may be waiting in the same way, and would time out.
+            self.help(neighbours, doorbell) || self.advance(neighbours, sink)
+        } else {
+            // Helping while there is a part to pull would only move work from one busy rank to another.
+            self.advance(neighbours, sink) || self.help(neighbours, doorbell)
+        }
+    }
+
+    /// Advances the oldest get that can, and reports it if it has ended.
     #[inline(never)]
     pub fn advance(&mut self, neighbours: &mut Neighbours, sink: &mut impl Sink) -> bool {
-        let (mut pulled, mut ended) = (false, false);
-        for index in self.gets.active() {
-            let Some(get) = &mut self.gets.entries[index] else { continue };
-            if !pulled && !ended && pull(get, neighbours) {
-                (pulled, self.gets.oldest) = (true, index);
-            }
+        for (place, get) in self.gets.iter_mut().enumerate().filter(|(_, get)| !get.is_closed) {
+            let has_copied = get.advance(&self.segment, neighbours);
             let outcome = match get.work.record.progress() {
-                Progress::Open | Progress::Pushing => continue,
                 Progress::Whole => Moved::Whole,
                 Progress::Over => Moved::Refused,
+                Progress::Open | Progress::Pushing if has_copied => return true,
+                Progress::Open | Progress::Pushing => continue,
             };
             sink.moved(get.transfer, outcome);
-            self.gets.remove(index);
-            ended = true;
+            self.gets.remove(place);
+            return true;
         }
-        pulled || ended
+        false
     }
 
-    /// Copies at most one part for a receiver.
-    #[inline(never)]
-    pub fn push(&mut self, neighbours: &mut Neighbours, doorbell: &Doorbell) -> bool {
-        for index in self.registrations.active() {
-            let Some(Move { peer, record, buffer, parts }) = &mut self.registrations.entries[index] else {
+    /// Pushes at most one part, or stages at most one fragment.
+    fn help(&mut self, neighbours: &mut Neighbours, doorbell: &Doorbell) -> bool {
+        let (bulk, mut has_room) = (self.segment.layout().bulk(self.rank), true);
+        for (place, &index) in self.helping.iter().take(MAX_HELPED).enumerate() {
+            let Some(work) = &mut self.registrations[index] else { continue };
+            let goes_on = if work.help == Help::Pushes {
+                let Some(written) = work.push(neighbours) else { continue };
+                doorbell.ring_for(work.peer);
+                written
+            } else if work.stage.is_none() && !(has_room && work.record.is_started()) {
                 continue;
+            } else if work.record.progress() != Progress::Open {
+                false
+            } else if let Some(stage) = work.stage {
+                work.stage_fragment(stage)
+            } else {
+                work.stage = Stage::reserve(&bulk, self.next_chunk, work.buffer.len(), work.peer);
+                let Some(stage) = work.stage else {
+                    has_room = false;
+                    continue;
+                };
+                self.next_chunk = stage.chunks(&bulk).end % bulk.count();
+                work.stage_fragment(stage)
             };
-            let Some([address, len]) = record.take_to_push() else { continue };
-            parts.resize(len.min(buffer.len() as u64) as usize);
-            let written = (neighbours.verified_pid(*peer).zip(parts.take()))
-                .is_some_and(|(pid, part)| sys::push(*buffer, part, Remote { pid, address }).is_ok());
-            record.end_push(written);
-            doorbell.ring_for(*peer);
-            self.registrations.oldest = index;
-            if !written {
-                self.registrations.deactivate(index);
+            if !goes_on {
+                self.helping.remove(place);
             }
             return true;
         }
@@ -242,20 +337,14 @@ impl Copier {
 
     /// Stops copying to and from the peer. It may go on until it has seen our goodbye.
     pub fn stop(&mut self, peer: Peer) {
-        for index in self.registrations.active() {
-            if self.registrations.entries[index].is_some_and(|registration| registration.peer == peer) {
-                self.registrations.deactivate(index);
-            }
-        }
-        for index in self.gets.active() {
-            if let Some(get) = self.gets.entries[index].filter(|get| get.work.peer == peer) {
-                get.work.record.stop();
-                self.gets.deactivate(index);
-            }
+        self.helping.retain(|&index| self.registrations[index].is_some_and(|it| it.peer != peer));
+        for get in self.gets.iter_mut().filter(|get| get.work.peer == peer) {
+            get.work.record.stop();
+            get.is_closed = true;
         }
     }
 
-    /// Ends the moves with a lost peer. One that was dropped as garbled may still be copying.
+    /// Ends the moves with a lost peer. One that was dropped as garbled may still be copying, so it keeps its stages.
     pub fn forget(&mut self, peer: Peer, neighbours: &mut Neighbours) {
         self.forget_where(|other| other == peer, neighbours);
     }
@@ -265,27 +354,15 @@ impl Copier {
     }
 
     fn forget_where(&mut self, chosen: impl Fn(Peer) -> bool, neighbours: &mut Neighbours) {
-        for index in 0..OFFERS {
-            if let Some(registration) =
-                self.registrations.take_if(index, |registration| chosen(registration.peer))
-            {
+        for index in 0..self.registrations.len() {
+            if let Some(registration) = self.registrations[index].take_if(|it| chosen(it.peer)) {
                 registration.end(neighbours);
-                registration.record.deregister();
-            }
-            if let Some(Get { work, .. }) = self.gets.take_if(index, |get| chosen(get.work.peer)) {
-                work.end(neighbours);
+                self.vacate(index, registration.record);
             }
         }
+        for get in self.gets.iter().filter(|get| chosen(get.work.peer)) {
+            get.work.end(neighbours);
+        }
+        self.gets.retain(|get| !chosen(get.work.peer));
     }
-}
-
-/// Copies the next part if there is one, or gives the fetch up.
-fn pull(Get { work, source, .. }: &mut Get, neighbours: &mut Neighbours) -> bool {
-    if !work.record.take_to_pull() {
-        return false;
-    }
-    let read = (neighbours.verified_pid(work.peer).zip(work.parts.take()))
-        .is_some_and(|(pid, part)| sys::pull(work.buffer, part, Remote { pid, address: *source }).is_ok());
-    work.record.end_pull(read);
-    true
 }

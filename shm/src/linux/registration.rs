@@ -11,12 +11,8 @@ use dunlin_core::transport::{Peer, Region};
 use super::identity::Wide;
 use crate::memory::{Area, LINE, Word};
 
-/// The most offers that a rank has open, and the most fetches.
-pub const OFFERS: usize = 64;
-pub const OFFERS_BYTES: usize = OFFERS * LINE;
-
 /// The most that one poll copies.
-const PART_BYTES: usize = 512 << 10;
+pub const PART_BYTES: usize = 512 << 10;
 
 /// The longest buffer whose parts can be counted.
 pub const MAX_BYTES: u64 = UNTAKEN as u64 * PART_BYTES as u64;
@@ -33,19 +29,33 @@ const PUSHING: u32 = 1 << 23;
 const STOPPED: u32 = 1 << 24;
 const SERIAL_SHIFT: u32 = 25;
 
+const CHUNK_SHIFT: u32 = 20;
+const _: () = assert!(PART_BYTES < 1 << CHUNK_SHIFT);
+
+/// What the sender does for the receiver while it polls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Help {
+    None,
+    /// It copies the buffer, which is one part, to its bulk area.
+    Stages,
+    /// It writes parts to the target.
+    Pushes,
+}
+
 /// One rank's progress through the parts of a buffer.
 #[derive(Clone, Copy, Debug)]
 pub struct Parts {
     len: usize,
     taken: usize,
+    is_shared: bool,
     /// The lower rank works from the front whichever way the data goes. So when a buffer goes back and
     /// forth, each half stays in one core's cache.
     from_front: bool,
 }
 
 impl Parts {
-    pub fn new(len: usize, rank: Peer, peer: Peer) -> Self {
-        Self { len, taken: 0, from_front: rank < peer }
+    pub fn new(len: usize, help: Help, rank: Peer, peer: Peer) -> Self {
+        Self { len, taken: 0, is_shared: help == Help::Pushes, from_front: rank < peer }
     }
 
     pub fn resize(&mut self, len: usize) {
@@ -53,11 +63,10 @@ impl Parts {
     }
 
     fn part_bytes(&self) -> usize {
-        // Less is copied only where the sender is too busy to push a half, or not running.
-        if self.len < PART_BYTES {
-            PART_BYTES
+        if self.is_shared {
+            self.len.div_ceil(2).next_multiple_of(4096).clamp(4096, PART_BYTES)
         } else {
-            self.len.div_ceil(2).next_multiple_of(4096).min(PART_BYTES)
+            PART_BYTES
         }
     }
 
@@ -94,8 +103,9 @@ pub struct Record {
 }
 
 impl Record {
-    pub fn new(registrations: Area, index: usize, serial: u32) -> Self {
-        Self { area: registrations.part(index * LINE, LINE), serial }
+    /// `None` if there is no such record.
+    pub fn new(records: Area, index: usize, serial: u32) -> Option<Self> {
+        (index < records.len() / LINE).then(|| Self { area: records.part(index * LINE, LINE), serial })
     }
 
     fn state(self) -> Word {
@@ -120,6 +130,33 @@ impl Record {
         [8, 10].map(|index| Wide::at(self.area, index))
     }
 
+    /// The stage's first chunk in the top 12 bits, and below them the bytes that it holds.
+    fn staging(self) -> Word {
+        self.area.word(12)
+    }
+
+    /// The announcement that named this record has ordered the read.
+    pub fn help(self) -> Help {
+        let helps = [Help::None, Help::Stages, Help::Pushes];
+        helps.get(self.area.word(1).load(Relaxed) as usize).copied().unwrap_or(Help::None)
+    }
+
+    pub fn publish_staged(self, first_chunk: u16, bytes: usize) {
+        self.staging().store(u32::from(first_chunk) << CHUNK_SHIFT | bytes as u32, Release);
+    }
+
+    /// The stage's first chunk and the bytes in it, both unchecked.
+    pub fn staged(self) -> Option<(u16, usize)> {
+        let word = self.staging().load(Acquire);
+        let staged = ((word >> CHUNK_SHIFT) as u16, word as usize % (1 << CHUNK_SHIFT));
+        self.is_current(self.state().load(Acquire)).then_some(staged)
+    }
+
+    /// Whether the message has been matched.
+    pub fn is_started(self) -> bool {
+        self.state().load(Relaxed) & STARTED != 0
+    }
+
     fn describe([address, len]: [Wide; 2], buffer: Region) {
         address.set(buffer.start().expose_provenance() as u64);
         len.set(buffer.len() as u64);
@@ -142,9 +179,11 @@ impl Record {
         self.state().fetch_update(AcqRel, Acquire, change).is_ok()
     }
 
-    pub fn register(self, receiver: Peer, source: Region) {
+    pub fn register(self, receiver: Peer, source: Region, help: Help) {
         self.label().set(self.label_for(receiver));
         Self::describe(self.source(), source);
+        self.area.word(1).store(help as u32, Relaxed);
+        self.publish_staged(0, 0);
         self.state().store(self.unstarted(), Release);
     }
 

@@ -11,12 +11,11 @@ use std::{format, io};
 use dunlin_core::transport::Peer;
 use memmap2::{Advice, MmapOptions, MmapRaw};
 
-use super::registration::OFFERS_BYTES;
 use super::sys;
 use crate::endpoint::AttachError;
 use crate::geometry::{Geometry, VERSION};
 use crate::layout::Layout;
-use crate::memory::{Area, Memory};
+use crate::memory::{Area, LINE, Memory};
 
 pub(super) const FRAME_LIMIT: u32 = (16 << 10) + 64;
 
@@ -42,9 +41,9 @@ fn geometries(ranks: u32) -> [Geometry; 3] {
     [best, plain, least]
 }
 
-/// The region, then each rank's offers.
+/// The region, then each rank's records: one for each message that a peer's inbox can announce.
 fn file_bytes(geometry: &Geometry) -> u64 {
-    geometry.wide_bytes() + u64::from(geometry.ranks) * OFFERS_BYTES as u64
+    geometry.wide_bytes() + u64::from(geometry.ranks) * geometry.inbox.slot_bytes() as u64
 }
 
 /// The segments that this process has mapped. Closing any descriptor of a file drops all of the process's
@@ -54,7 +53,7 @@ static MAPPED: Mutex<Vec<Weak<Mapped>>> = Mutex::new(Vec::new());
 #[derive(Debug)]
 struct Mapped {
     layout: Layout,
-    registrations: Area,
+    records: Area,
     map: MmapRaw,
     file: File,
     inode: (u64, u64),
@@ -141,9 +140,8 @@ impl Segment {
         let whole = unsafe { Memory::from_raw(start, map.len()) }.area;
         let layout = Layout::new(whole, geometry)
             .map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?;
-        let registrations = whole.part(geometry.bytes(), whole.len() - geometry.bytes());
-        let mapped =
-            Arc::new(Mapped { layout, registrations, map, file, inode, duplicates: Mutex::default() });
+        let records = whole.part(geometry.bytes(), whole.len() - geometry.bytes());
+        let mapped = Arc::new(Mapped { layout, records, map, file, inode, duplicates: Mutex::default() });
         all.retain(|mapped| mapped.strong_count() != 0);
         all.push(Arc::downgrade(&mapped));
         Ok(Self(mapped))
@@ -158,8 +156,13 @@ impl Segment {
         &self.0.layout
     }
 
-    pub(super) fn registrations(&self, sender: Peer) -> Area {
-        self.0.registrations.part(sender.index() * OFFERS_BYTES, OFFERS_BYTES)
+    pub(super) fn records_per_rank(&self) -> usize {
+        self.0.layout.geometry.inbox.slots as usize
+    }
+
+    pub(super) fn records(&self, sender: Peer) -> Area {
+        let bytes = self.records_per_rank() * LINE;
+        self.0.records.part(sender.index() * bytes, bytes)
     }
 
     pub(super) fn pretouch(&self) {

@@ -101,6 +101,38 @@ fn either_rank_can_do_any_share_of_the_work() {
 }
 
 #[test]
+fn the_receiver_pulls_what_the_sender_has_not_staged() {
+    for (polls, wanted) in [(0, 200_000), (1, 200_000), (5, 200_000), (5, 20_000), (100, 200_000)] {
+        let (mut source, mut target) = (pattern(), vec![0; wanted + 1]);
+        let [mut receiver, mut sender] = started_move(&mut source[..200_000], &mut target[..wanted]);
+        let staged = (0..polls).filter(|_| sender.poll()).count();
+        assert_eq!(staged, polls.min(13), "a poll stages one fragment of 16 KiB");
+        assert_eq!(outcome(&mut receiver), Moved::Whole);
+        assert!(target[..wanted] == source[..wanted] && target[wanted] == 0);
+    }
+}
+
+#[test]
+fn staged_messages_need_no_kernel_and_give_their_room_back() {
+    let test = || {
+        filter(libc::SYS_process_vm_readv, REFUSE);
+        let segment = Segment::create(2).unwrap();
+        let [mut receiver, mut sender] = [0, 1].map(|index| Rank::new(&segment, index));
+        for round in 1..=20 {
+            let (mut source, mut target) = (vec![round; 300_001], vec![0; 300_001]);
+            let remote_key = sender.shm.register(Peer(0), region(&mut source)).unwrap();
+            assert!(!sender.poll(), "an unmatched message takes no room");
+            assert!(receiver.shm.get(Peer(1), remote_key, region(&mut target), Transfer(7)));
+            while sender.poll() {}
+            assert_eq!(outcome(&mut receiver), Moved::Whole);
+            sender.shm.deregister(Peer(0), remote_key);
+            assert!(target == source);
+        }
+    };
+    thread::spawn(test).join().unwrap();
+}
+
+#[test]
 fn the_receiver_takes_back_a_part_that_the_sender_may_not_write() {
     let test = || {
         filter(libc::SYS_process_vm_writev, REFUSE);
