@@ -218,8 +218,10 @@ impl<'e, 'm> Inspection<'e, 'm> {
             Operation::Task(task) => {
                 let (comm, task) = (comm?, &task[0]);
                 let takes_turn = key.context == key.context.of_kind(ContextKind::Collective);
+                let parent =
+                    task.parent.filter(|&parent| !takes_turn && self.0.comms.get_open(parent).is_ok());
                 Activity::Collective {
-                    comm: CommId(comm),
+                    comm: parent.unwrap_or(CommId(comm)),
                     name: task.name.copied(),
                     turn: takes_turn.then_some(key.tag.0 % crate::collective::PERSISTENT_TAG),
                     root: Some(task.given_root)

@@ -9,7 +9,7 @@ use super::request::{Fault, Owner};
 use super::store::{Body, Message};
 use super::{Engine, HeadStart, Incoming, Operation, Outgoing, Phase, Request, RequestId, SendMode, State};
 use crate::collective::{Holdings, Piece, Work};
-use crate::comm::Comm;
+use crate::comm::{Comm, CommId};
 use crate::datatype::Buffer;
 use crate::matching::{Context, ContextKind, Key};
 use crate::memory::{Chain, Id};
@@ -63,6 +63,8 @@ pub(crate) struct Task {
     pub given_root: Rank,
     /// The communicator that it makes. It holds that, so that the id names no other if the user frees it.
     pub makes: Option<Id<Comm>>,
+    /// The one that the user makes it from, for reports. That may since have been freed.
+    pub parent: Option<CommId>,
     pub work: Option<Piece>,
     pub error: Option<Error>,
     pub status: Status,
@@ -87,6 +89,7 @@ impl Task {
             name: None,
             given_root: Rank::NULL,
             makes: None,
+            parent: None,
             work: None,
             error: None,
             status: Status::EMPTY,
