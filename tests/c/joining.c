@@ -3,6 +3,7 @@
 #include "job.h"
 
 #include <dirent.h>
+#include <fcntl.h>
 #include <netinet/in.h>
 #include <pthread.h>
 #include <signal.h>
@@ -401,6 +402,43 @@ static void socket_pair(void) {
     FAILS(MPI_ERR_PROC_ABORTED, MPI_Comm_join(ends[0], &link));
 }
 
+static void *continue_soon(void *child) {
+    usleep(50000);
+    CHECK(kill(*(pid_t *)child, SIGCONT) == 0);
+    return NULL;
+}
+
+/* A child is stopped in its second join, while its parent sends it COUNT messages over the first link and closes
+ * that. So the child learns from the meeting that the link is closed, before it has read them. */
+static void unread(void) {
+    int ends[2], status, number;
+    MPI_Comm first, second;
+    pthread_t waker;
+    CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
+    pid_t child = fork();
+    int end = ends[child == 0];
+    close(ends[child != 0]);
+    begin();
+    OK(MPI_Comm_join(end, &first));
+    /* The child's next write to the socket stops it, so it has no chance to poll while it waits for the answer. */
+    if (child) CHECK(!fcntl(end, F_SETOWN, child) && !fcntl(end, F_SETSIG, SIGSTOP) && !fcntl(end, F_SETFL, O_ASYNC));
+    OK(MPI_Barrier(first));
+    if (child) {
+        CHECK(waitpid(child, &status, WUNTRACED) == child && WIFSTOPPED(status) && !fcntl(end, F_SETFL, 0));
+        CHECK(pthread_create(&waker, NULL, continue_soon, &child) == 0);
+        for (int i = 0; i < count; i++) OK(MPI_Send(&i, 1, MPI_INT, 0, 0, first));
+        OK(MPI_Comm_free(&first));
+    }
+    OK(MPI_Comm_join(end, &second));
+    for (int i = 0; !child && i < count; i++) {
+        OK(MPI_Recv(&number, 1, MPI_INT, 0, 0, first, NO_STATUS));
+        CHECK(number == i);
+    }
+    use(second);
+    OK(MPI_Comm_disconnect(&second));
+    if (child) CHECK(pthread_join(waker, NULL) == 0 && wait(&status) == child && status == 0);
+}
+
 /* Prints the name of a port that closes at once, or with a role, connects to that name and must fail soon. */
 static void stale(void) {
     begin();
@@ -416,7 +454,7 @@ int main(int argc, char **argv) {
     const struct test_case cases[] = {
         CASE(rounds), CASE(visitors),  CASE(again),   CASE(freed_sends), CASE(three),  CASE(threads),     CASE(deaths),
         CASE(stale),  CASE(unnoticed), CASE(goodbye), CASE(errors),      CASE(halves), CASE(socket_pair),
-        CASE(buffered), CASE(admitted_dies),
+        CASE(buffered), CASE(admitted_dies), CASE(unread),
     };
     name = argv[1];
     if (argc > 3) count = atoi(argv[3]);

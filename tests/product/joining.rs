@@ -54,8 +54,16 @@ fn jobs_meet_part_and_fail() {
             settings,
         );
     }
-    together(["server", "client"].map(|role| side(0, "threads", role, "5")), &[]);
+    together(["server", "client"].map(|role| side(0, "threads", role, "100")), &[]);
     together(["server", "client"].map(|role| side(0, "goodbye", role, "1")), &[]);
     together(["server", "client"].map(|role| side(0, "deaths", role, "10")), &[TCP]);
     together([side(3, "errors", "", "1"), side(3, "halves", "", "8"), side(0, "socket_pair", "", "1")], &[]);
+}
+
+#[test]
+fn a_meeting_loses_nothing_that_came_over_a_link_before_it_was_closed() {
+    let program = Program::build("tests/c/joining.c");
+    for settings in [&[][..], &[TCP]] {
+        together([job(&program, 0, &["unread", "", "20"])], settings);
+    }
 }

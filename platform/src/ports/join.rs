@@ -6,7 +6,7 @@
 //! | Round | Each member says | Afterwards it |
 //! |---|---|---|
 //! | 1 | its [`Contact`] | holds on to the far members, and the first on each host posts shared memory |
-//! | 2 | to which of them it has an open link | closes the links that only one end has, and attaches |
+//! | 2 | to which of them it has an open link | drains and closes the links that only one end has, and attaches |
 //! | 3 | its [`Offer`] | makes new links for the pairs that have none |
 //!
 //! The second round is needed because either end can close a link by itself, at any time before.

@@ -5,8 +5,9 @@
 
 use std::time::{Duration, Instant};
 
-use super::waiting::Lent;
-use crate::transport::Peer;
+use super::PortError;
+use super::waiting::{Lent, WaitMode};
+use crate::transport::{Peer, Transport};
 use crate::{Communicator, Mpi, Result};
 
 /// How long a disconnect waits for its goodbyes to be answered. An external peer that is slower is in no hurry to
@@ -16,6 +17,26 @@ const TIME_TO_PART: Duration = Duration::from_secs(1);
 /// Says goodbye to each of `peers`, and returns whether all their links are closed.
 pub(super) fn close(engine: Lent, peers: &[Peer]) -> bool {
     peers.iter().filter(|&&peer| engine.close_peer(peer) == Ok(false)).count() == 0
+}
+
+/// Reads the links that `peers` have closed at their ends, until the transport reports each of them lost.
+///
+/// What they sent before may still be on its way, and [`close`] would fail the receives that wait for it.
+pub(super) async fn drain(mode: WaitMode<'_>, peers: &[Peer]) -> Result<(), PortError> {
+    if peers.is_empty() {
+        return Ok(());
+    }
+    mode.mpi.lend(|engine| {
+        // A peer whose last meeting failed never had the link, and says no goodbye of its own.
+        for &peer in peers {
+            if engine.is_peer_open(peer) {
+                engine.transport().disconnect(peer);
+            }
+        }
+    });
+    mode.mpi.with_external_peers(|external_peers| external_peers.has_changed = true)?;
+    mode.until(|engine| !peers.iter().any(|&peer| engine.is_peer_open(peer))).await;
+    Ok(())
 }
 
 /// Closes and forgets what can be, and returns the peers whose goodbyes are under way.

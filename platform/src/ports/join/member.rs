@@ -161,11 +161,14 @@ impl<'m> Member<'m> {
     /// Closes what is left of the links that are not open at both ends, given what each far member
     /// [claimed](Self::claim). Returns this member's [`Offer`].
     pub async fn prepare(&mut self, mode: WaitMode<'_>, claims: &[Vec<u8>]) -> Result<Vec<u8>, PortError> {
-        let mut unlinked = Vec::new();
+        let (mut half_closed, mut unlinked) = (Vec::new(), Vec::new());
         for stranger in &mut self.strangers {
-            stranger.is_linked &= claims.get(stranger.rank).is_some_and(|bits| has_bit(bits, self.rank));
+            let is_open_there = claims.get(stranger.rank).is_some_and(|bits| has_bit(bits, self.rank));
+            half_closed.extend((stranger.is_linked && !is_open_there).then_some(stranger.peer));
+            stranger.is_linked &= is_open_there;
             unlinked.extend((!stranger.is_linked).then_some(stranger.peer));
         }
+        parting::drain(mode, &half_closed).await?;
         mode.until(|engine| parting::close(engine, &unlinked)).await;
         let segment = self.segment.take().or_else(|| self.mailbox.take()?.collect());
         self.shm = segment.filter(|_| !unlinked.is_empty()).and_then(|segment| self.attach(segment));
