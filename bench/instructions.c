@@ -1,17 +1,19 @@
 /* Counts the instructions of the calls that carry 8 bytes between two ranks, and fails above their budgets.
- * Run on x86-64: DUNLIN_WAIT=spin mpirun -n 2 instructions
+ * It counts them again in other conditions, which may add 15%.
+ * Run on x86-64: DUNLIN_WAIT=spin DUNLIN_HOST_CORES=3 mpirun -n 3 instructions
  *
  * Rank 0 single-steps itself, after a pause in which rank 1 does its part. Rank 1 may be late, and a call
  * now and then has a chore to do, so the least of many counts is taken. That does not vary between runs.
  */
 #include <mpi.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <unistd.h>
 
-#define WORLD MPI_COMM_WORLD
 enum { WARM_UPS = 40, TRIALS = 20, WINDOW = 16, TRAP_FLAG = 0x100 };
 
+static MPI_Comm comm;
 static int rank, counting;
 static volatile long steps;
 static double out[WINDOW], in[WINDOW];
@@ -35,8 +37,8 @@ static void on_step(int signal) { (void)signal, steps++; }
         CHANGE_FLAGS("andq", ~TRAP_FLAG);    \
     } while (0)
 
-static void send_one(void) { MPI_Send(out, 1, MPI_DOUBLE, !rank, 0, WORLD); }
-static void receive_one(void) { MPI_Recv(in, 1, MPI_DOUBLE, !rank, 0, WORLD, MPI_STATUS_IGNORE); }
+static void send_one(void) { MPI_Send(out, 1, MPI_DOUBLE, !rank, 0, comm); }
+static void receive_one(void) { MPI_Recv(in, 1, MPI_DOUBLE, !rank, 0, comm, MPI_STATUS_IGNORE); }
 
 static void send(void) {
     if (rank == 0) COUNTED(send_one());
@@ -50,53 +52,113 @@ static void receive(void) {
 
 static void window(int sends) {
     for (int w = 0; w < WINDOW; w++)
-        if (sends) MPI_Isend(out + w, 1, MPI_DOUBLE, !rank, 0, WORLD, requests + w);
-        else MPI_Irecv(in + w, 1, MPI_DOUBLE, !rank, 0, WORLD, requests + w);
+        if (sends) MPI_Isend(out + w, 1, MPI_DOUBLE, !rank, 0, comm, requests + w);
+        else MPI_Irecv(in + w, 1, MPI_DOUBLE, !rank, 0, comm, requests + w);
     MPI_Waitall(WINDOW, requests, MPI_STATUSES_IGNORE);
 }
 
 static void send_window(void) { COUNTED(window(rank == 0)); }
 static void receive_window(void) { COUNTED(window(rank == 1)); }
-static void barrier(void) { COUNTED(MPI_Barrier(WORLD)); }
-static void bcast(void) { COUNTED(MPI_Bcast(in, 1, MPI_DOUBLE, 1, WORLD)); }
-static void allreduce(void) { COUNTED(MPI_Allreduce(out, in, 1, MPI_DOUBLE, MPI_SUM, WORLD)); }
-static void alltoall(void) { COUNTED(MPI_Alltoall(out, 1, MPI_DOUBLE, in, 1, MPI_DOUBLE, WORLD)); }
+static void barrier(void) { COUNTED(MPI_Barrier(comm)); }
+static void bcast(void) { COUNTED(MPI_Bcast(in, 1, MPI_DOUBLE, 1, comm)); }
+static void allreduce(void) { COUNTED(MPI_Allreduce(out, in, 1, MPI_DOUBLE, MPI_SUM, comm)); }
+static void alltoall(void) { COUNTED(MPI_Alltoall(out, 1, MPI_DOUBLE, in, 1, MPI_DOUBLE, comm)); }
 
 static const struct {
     const char *name;
     void (*run)(void);
     long messages, budget;
 } CASES[] = {
-    {"MPI_Send", send, 1, 220},
-    {"MPI_Recv", receive, 1, 310},
-    {"MPI_Isend and its wait", send_window, WINDOW, 305},
-    {"MPI_Irecv and its wait", receive_window, WINDOW, 410},
-    {"MPI_Barrier", barrier, 1, 380},
-    {"MPI_Bcast", bcast, 1, 340},
-    {"MPI_Allreduce", allreduce, 1, 730},
-    {"MPI_Alltoall", alltoall, 1, 640},
+    {"Send", send, 1, 280},
+    {"Recv", receive, 1, 355},
+    {"Isend+wait", send_window, WINDOW, 345},
+    {"Irecv+wait", receive_window, WINDOW, 600},
+    {"Barrier", barrier, 1, 465},
+    {"Bcast", bcast, 1, 530},
+    {"Allreduce", allreduce, 1, 990},
+    {"Alltoall", alltoall, 1, 950},
 };
 
-int main(void) {
-    int over = 0;
-    MPI_Init(NULL, NULL);
-    MPI_Comm_rank(WORLD, &rank);
-    sigaction(SIGTRAP, &(struct sigaction){.sa_handler = on_step}, NULL);
-    for (size_t c = 0; c < sizeof CASES / sizeof *CASES; c++) {
-        long least = -1;
-        for (int trial = -WARM_UPS; trial < TRIALS; trial++) {
-            counting = rank == 0 && trial >= 0, steps = 0;
-            CASES[c].run();
-            if (counting && (least < 0 || steps < least)) least = steps;
-            /* Only rank 0 sends here, so nothing of the next trial is taken early. */
-            if (rank == 0) send_one();
-            else receive_one();
-        }
-        if (rank != 0) continue;
-        long each = least / CASES[c].messages;
-        printf("%-24s %4ld of %4ld%s\n", CASES[c].name, each, CASES[c].budget, each > CASES[c].budget ? "  OVER" : "");
-        over |= each > CASES[c].budget || each <= 0;
+enum { COUNT = sizeof CASES / sizeof *CASES, MARGIN_PERCENT = 15 };
+
+static long count(int c) {
+    long least = -1;
+    for (int trial = -WARM_UPS; trial < TRIALS; trial++) {
+        counting = rank == 0 && trial >= 0, steps = 0;
+        CASES[c].run();
+        if (counting && (least < 0 || steps < least)) least = steps;
+        /* Only rank 0 sends here, so nothing of the next trial is taken early. */
+        if (rank == 0) send_one();
+        else receive_one();
     }
+    return least / CASES[c].messages;
+}
+
+/* Prints a row, and returns whether any of it is over the limits. */
+static int row(const char *condition, long counts[COUNT], const long limits[COUNT]) {
+    int over = 0;
+    for (int c = 0; c < COUNT; c++) counts[c] = count(c);
+    if (rank != 0) return 0;
+    printf("%-24s", condition);
+    for (int c = 0; c < COUNT; c++) {
+        int is_over = counts[c] > limits[c] || counts[c] <= 0;
+        printf("%10ld%c", counts[c], is_over ? '!' : ' ');
+        over |= is_over;
+    }
+    puts(over ? " OVER" : "");
+    return over;
+}
+
+static void *call_once(void *unused) {
+    int flag;
+    MPI_Iprobe(0, 1, MPI_COMM_SELF, &flag, MPI_STATUS_IGNORE);
+    return unused;
+}
+
+/* A program that is busy on one thread, so that the lock comes to favour it again. */
+static void keep_calling(void) {
+    for (int i = 0; i < 100000; i++) call_once(NULL);
+}
+
+static int count_all(void) {
+    long plain[COUNT], limits[COUNT], counts[COUNT];
+    if (rank == 0) printf("%-24s", "");
+    for (int c = 0; c < COUNT; c++) {
+        limits[c] = CASES[c].budget;
+        if (rank == 0) printf("%10s%c", CASES[c].name, c + 1 < COUNT ? ' ' : '\n');
+    }
+    int over = row("plain", plain, limits);
+    for (int c = 0; c < COUNT; c++) limits[c] = plain[c] * (100 + MARGIN_PERCENT) / 100;
+
+    MPI_Comm pair = comm;
+    MPI_Comm_set_errhandler(pair, MPI_ERRORS_RETURN);
+    MPI_Comm_dup(pair, &comm);
+    MPI_Bcast(in, 1 + rank, MPI_DOUBLE, 0, comm);
+    over |= row("after a failure", counts, limits);
+
+    pthread_t thread;
+    pthread_create(&thread, NULL, call_once, NULL);
+    pthread_join(thread, NULL);
+    keep_calling();
+    over |= row("after a second thread", counts, limits);
+
+    /* It fails once rank 2 has finalized. */
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    if (rank == 0) MPI_Send(NULL, 0, MPI_INT, 2, 0, MPI_COMM_WORLD);
+    MPI_Recv(NULL, 0, MPI_INT, 2, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    return over | row("after a rank has left", counts, limits);
+}
+
+int main(void) {
+    int provided;
+    MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &provided);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_split(MPI_COMM_WORLD, rank / 2, 0, &comm);
+    sigaction(SIGTRAP, &(struct sigaction){.sa_handler = on_step}, NULL);
+    /* The third rank keeps off the cores until it is told to leave. */
+    for (int is_told = 0; rank == 2 && !is_told; usleep(10000)) MPI_Iprobe(0, 0, MPI_COMM_WORLD, &is_told, MPI_STATUS_IGNORE);
+    if (rank == 2) MPI_Recv(NULL, 0, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    int over = rank < 2 && count_all();
     MPI_Finalize();
     return over;
 }

@@ -16,8 +16,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::vec::Vec;
 
 use dunlin_core::transport::{
-    Flow, Loss, MIN_FRAME_LIMIT, MemoryOf, Peer, Region, RemoteKey, RemoteMemory, Sent, Sink, Transfer,
-    Transport, Wake,
+    Loss, MIN_FRAME_LIMIT, MemoryOf, Peer, Region, RemoteKey, RemoteMemory, Sent, Sink, Transfer, Transport,
+    Wake,
 };
 
 use fastrand::Rng;
@@ -199,13 +199,8 @@ impl Transport for Endpoint {
         self.fabric.network().poll(self.rank, sink)
     }
 
-    fn send_direct(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
-        assert!((1..=self.frame_limit(peer)).contains(&len), "a frame of {len} bytes");
-        peer != self.rank && self.toward(peer).send_direct(self.rank, peer, len, fill)
-    }
-
-    fn receive_direct(&mut self, peer: Peer, _: u32, take: impl FnMut(&[u8]) -> Option<Flow>) {
-        self.fabric.network().receive_direct(self.rank, peer, take);
+    fn poll_peer(&mut self, peer: Peer, _: u32, sink: &mut impl Sink) {
+        self.fabric.network().poll_peer(self.rank, peer, sink);
     }
 
     fn fragment_limit(&self, _: Peer, _: u64) -> usize {

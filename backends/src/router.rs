@@ -144,17 +144,9 @@ impl<A: Transport, B: Transport, R: Routes> Transport for Router<A, B, R> {
     }
 
     #[cfg_attr(unix, inline(always))]
-    fn send_direct(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
-        let (Route::First(peer), Some(first)) = (self.routes.route(peer), &mut self.first) else {
-            return false;
-        };
-        first.send_direct(peer, len, fill)
-    }
-
-    #[cfg_attr(unix, inline(always))]
-    fn receive_direct(&mut self, peer: Peer, spin_count: u32, take: impl FnMut(&[u8]) -> Option<Flow>) {
-        if let (Route::First(peer), Some(first)) = (self.routes.route(peer), &mut self.first) {
-            first.receive_direct(peer, spin_count, take);
+    fn poll_peer(&mut self, peer: Peer, spin_count: u32, sink: &mut impl Sink) {
+        if let (Route::First(inner), Some(first)) = (self.routes.route(peer), &mut self.first) {
+            first.poll_peer(inner, spin_count, &mut Renumbered { sink, peer: |_| peer, enough: false });
         }
     }
 
@@ -166,11 +158,6 @@ impl<A: Transport, B: Transport, R: Routes> Transport for Router<A, B, R> {
     #[inline]
     fn send_fragment(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
         routed!(self.as_mut(), peer, |transport| transport.send_fragment(peer, len, fill), self.strand(peer))
-    }
-
-    #[inline]
-    fn prepare_piece(&mut self, peer: Peer, len: usize) {
-        routed!(self.as_mut(), peer, |transport| transport.prepare_piece(peer, len), ());
     }
 
     fn check(&mut self, peer: Peer) {

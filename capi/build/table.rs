@@ -85,7 +85,7 @@ impl Type {
 }
 
 impl Call {
-    fn parse([name, body, kind, returns, types, names, chapter, _deprecated, note]: [Text; 9]) -> Self {
+    fn parse([name, body, kind, returns, types, names, chapter, note]: [Text; 8]) -> Self {
         let kind = match kind {
             "" => Kind::Running,
             "collective" => Kind::Collective,

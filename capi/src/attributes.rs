@@ -4,6 +4,7 @@
 
 use crate::prelude::*;
 use crate::table::{Ref, Table};
+use std::collections::{BTreeMap, BTreeSet};
 use std::marker::PhantomData;
 use std::sync::Mutex;
 use std::{mem, ptr};
@@ -146,17 +147,46 @@ struct Attribute<H> {
     leaving: bool,
 }
 
+/// Values by the turn in which they were set. A key has several only while a delete callback sets it anew.
+struct Values<H> {
+    by_turn: BTreeMap<u64, Attribute<H>>,
+    turns_of_keys: BTreeSet<(c_int, u64)>,
+    last_turn: u64,
+}
+
+impl<H: Handle> Values<H> {
+    fn push(&mut self, key: KeyOf<H>, value: Opaque) {
+        self.last_turn += 1;
+        self.turns_of_keys.insert((key.keyval(), self.last_turn));
+        self.by_turn.insert(self.last_turn, Attribute { key, value, leaving: false });
+    }
+
+    /// The turns of a key's attributes, the newest first.
+    fn turns_of(&self, keyval: c_int) -> impl Iterator<Item = u64> {
+        self.turns_of_keys.range((keyval, 0)..=(keyval, u64::MAX)).rev().map(|&(_, turn)| turn)
+    }
+
+    /// The turn of the newest attribute, of one key or of any, that is not being deleted.
+    fn newest(&self, keyval: Option<c_int>) -> Option<u64> {
+        let stays = |turn: &u64| !self.by_turn[turn].leaving;
+        match keyval {
+            Some(keyval) => self.turns_of(keyval).find(stays),
+            None => self.by_turn.keys().rev().copied().find(stays),
+        }
+    }
+}
+
 /// An object's attributes and name. Call [`clear`](Self::clear) when the program frees the object.
 pub struct Attributes<H> {
-    /// In the order in which they were set.
-    attributes: Mutex<Vec<Attribute<H>>>,
+    attributes: Mutex<Values<H>>,
     name: Mutex<Option<Box<[u8]>>>,
 }
 
 impl<H: Handle> Attributes<H> {
     /// Until it is given a name, a predefined object has its handle's and any other has an empty one.
     pub const fn new() -> Self {
-        Self { attributes: Mutex::new(Vec::new()), name: Mutex::new(None) }
+        let attributes = Values { by_turn: BTreeMap::new(), turns_of_keys: BTreeSet::new(), last_turn: 0 };
+        Self { attributes: Mutex::new(attributes), name: Mutex::new(None) }
     }
 
     /// The name that it has been given.
@@ -167,12 +197,13 @@ impl<H: Handle> Attributes<H> {
     /// Runs the copy callbacks, as duplicating `owner` does. If one fails, the copies made so far are
     /// deleted. `copy_owner` must already be a valid handle, since the delete callbacks see it.
     pub fn copy_to(&self, owner: H, copy: &Self, copy_owner: H) -> Result {
-        let keys: Vec<_> = lock(&self.attributes).iter().map(|attribute| attribute.key.clone()).collect();
+        let keys: Vec<_> =
+            lock(&self.attributes).by_turn.values().map(|attribute| attribute.key.clone()).collect();
         for key in keys {
             // An earlier callback may have deleted it.
             let Some(value) = self.get(&key) else { continue };
             match key.copy(owner, value) {
-                Ok(Some(value)) => lock(&copy.attributes).push(Attribute { key, value, leaving: false }),
+                Ok(Some(value)) => lock(&copy.attributes).push(key, value),
                 Ok(None) => {}
                 Err(failure) => {
                     // The first failure is the one to report.
@@ -186,50 +217,44 @@ impl<H: Handle> Attributes<H> {
 
     /// Deletes the attributes, newest first. It stops at a callback that fails, and keeps the rest.
     pub fn clear(&self, owner: H) -> Result {
-        while self.delete_last(owner, |_| true)? {}
+        while self.delete_last(owner, None)? {}
         Ok(())
     }
 
     fn get(&self, key: &KeyOf<H>) -> Option<Opaque> {
         let attributes = lock(&self.attributes);
-        attributes.iter().rfind(|attribute| attribute.key.keyval() == key.keyval()).map(|found| found.value)
+        attributes.turns_of(key.keyval()).next().map(|turn| attributes.by_turn[&turn].value)
     }
 
     fn set(&self, owner: H, key: KeyOf<H>, value: Opaque) -> Result {
         let keyval = key.keyval();
         loop {
             let mut attributes = lock(&self.attributes);
-            if attributes.iter().all(|attribute| attribute.leaving || attribute.key.keyval() != keyval) {
-                attributes.push(Attribute { key, value, leaving: false });
+            if attributes.newest(Some(keyval)).is_none() {
+                attributes.push(key, value);
                 return Ok(());
             }
             drop(attributes);
-            self.delete_last(owner, |other| other == keyval)?;
+            self.delete_last(owner, Some(keyval))?;
         }
     }
 
-    /// Deletes the newest attribute whose keyval is wanted, and tells whether there was one.
-    fn delete_last(&self, owner: H, wanted: impl Fn(c_int) -> bool) -> Result<bool> {
+    /// Deletes the newest attribute, of one key or of any, and tells whether there was one.
+    fn delete_last(&self, owner: H, keyval: Option<c_int>) -> Result<bool> {
         let mut attributes = lock(&self.attributes);
-        let Some(found) = attributes.iter_mut().rfind(|found| !found.leaving && wanted(found.key.keyval()))
-        else {
-            return Ok(false);
-        };
-        found.leaving = true;
-        let Attribute { key, value, .. } = found.clone();
+        let Some(turn) = attributes.newest(keyval) else { return Ok(false) };
+        attributes.by_turn.entry(turn).and_modify(|found| found.leaving = true);
+        let Attribute { key, value, .. } = attributes.by_turn[&turn].clone();
         drop(attributes);
 
         let outcome = key.delete(owner, value);
 
         let mut attributes = lock(&self.attributes);
-        let is_ours =
-            |it: &Attribute<H>| it.leaving && it.key.keyval() == key.keyval() && it.value.0 == value.0;
-        if let Some(index) = attributes.iter().rposition(is_ours) {
-            if outcome.is_ok() {
-                attributes.remove(index);
-            } else {
-                attributes[index].leaving = false;
-            }
+        if outcome.is_ok() {
+            attributes.by_turn.remove(&turn);
+            attributes.turns_of_keys.remove(&(key.keyval(), turn));
+        } else {
+            attributes.by_turn.entry(turn).and_modify(|found| found.leaving = false);
         }
         outcome.map(|()| true)
     }
@@ -282,7 +307,7 @@ pub unsafe fn get_attr<H: Caching>(owner: H, keyval: c_int, value: *mut c_void, 
 pub fn delete_attr<H: Caching>(owner: H, keyval: c_int) -> Result {
     owner.with_cache(|attributes| {
         KeyOf::<H>::even_if_freed(keyval)?;
-        attributes.delete_last(owner, |other| other == keyval).map(drop)
+        attributes.delete_last(owner, Some(keyval)).map(drop)
     })
 }
 

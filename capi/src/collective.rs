@@ -7,7 +7,6 @@
 
 pub mod blocks;
 pub mod movement;
-pub mod quick;
 pub mod reduction;
 
 use crate::engine::{self, Engine};
@@ -64,7 +63,7 @@ impl Form {
             |engine| make(Call { engine, comm, form: self }),
         )?;
         if let Self::Blocking(name) = self {
-            return request::block_in(name, made);
+            return if made == RequestId::DONE { Ok(()) } else { request::block_in(name, made) };
         }
         handle.inspect(|handle| handle.set(request::handle(made)));
         Ok(())
@@ -114,7 +113,16 @@ fn same_buffer() -> Failure {
 
 #[inline(always)]
 pub fn barrier(comm: MPI_Comm, form: Form) -> Result {
-    form.run(comm, |call| call.make(|collective| collective.barrier()))
+    form.run(
+        comm,
+        #[inline(always)]
+        |call| {
+            call.make(
+                #[inline(always)]
+                |collective| collective.barrier(),
+            )
+        },
+    )
 }
 
 #[inline(always)]
@@ -126,12 +134,19 @@ pub unsafe fn bcast(
     comm: MPI_Comm,
     form: Form,
 ) -> Result {
-    form.run(comm, |call| {
-        let data = match root {
-            MPI_PROC_NULL => BufferMut::EMPTY,
-            // SAFETY: the caller's promise. The root's data is only read.
-            _ => unsafe { datatype::buffer_mut(address, count, datatype) }?,
-        };
-        call.make(|collective| collective.broadcast(data, engine::rank(root)))
-    })
+    form.run(
+        comm,
+        #[inline(always)]
+        |call| {
+            let data = match root {
+                MPI_PROC_NULL => BufferMut::EMPTY,
+                // SAFETY: the caller's promise. The root's data is only read.
+                _ => unsafe { datatype::buffer_mut(address, count, datatype) }?,
+            };
+            call.make(
+                #[inline(always)]
+                |collective| collective.broadcast(data, engine::rank(root)),
+            )
+        },
+    )
 }

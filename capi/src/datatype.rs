@@ -69,11 +69,7 @@ pub unsafe fn buffer_mut(
 
 /// The common case of [`buffer_mut`], with its terms: a predefined type with no gaps, and nothing amiss.
 #[inline(always)]
-pub unsafe fn plain_buffer(
-    address: *mut c_void,
-    count: MPI_Count,
-    datatype: MPI_Datatype,
-) -> Option<BufferMut> {
+unsafe fn plain_buffer(address: *mut c_void, count: MPI_Count, datatype: MPI_Datatype) -> Option<BufferMut> {
     let size = predefined::dense_size(datatype);
     let is_plain = size > 0 && count >> 55 == 0 && (address.addr() > MPI_IN_PLACE.addr() || count == 0);
     // SAFETY: the caller's promises. No size has more than 8 bits, so the length fits an `isize`.

@@ -1,8 +1,7 @@
 //! The way from a body to the engine, and from C's numbers to its types.
 
 use crate::prelude::*;
-use crate::{datatype, runtime};
-use dunlin::datatype::BufferMut;
+use crate::runtime;
 use dunlin::raw::{CommId, Need};
 use dunlin::{Mpi, Network, Rank, Runtime, Status, Tag};
 
@@ -20,42 +19,6 @@ pub fn with_job<R>(mpi: &Mpi, action: impl FnOnce(&mut Engine) -> R) -> R {
     unsafe { mpi.with(action) }
 }
 
-/// Tries one of the engine's shortcuts on a communicator and a contiguous buffer of a predefined type.
-///
-/// # Safety
-/// As for [`datatype::buffer_mut`].
-#[inline(always)]
-pub unsafe fn shortcut<R>(
-    (address, count, datatype): (*const c_void, MPI_Count, MPI_Datatype),
-    comm: MPI_Comm,
-    action: impl FnOnce(&mut Engine, CommId, BufferMut) -> Option<R>,
-) -> Option<R> {
-    // SAFETY: the caller's promise.
-    let buffer = unsafe { datatype::plain_buffer(address.cast_mut(), count, datatype) }?;
-    shortcut_on(
-        comm,
-        #[inline(always)]
-        |engine, comm| action(engine, comm, buffer),
-    )
-}
-
-/// Tries one of the engine's shortcuts on a communicator.
-#[inline(always)]
-pub fn shortcut_on<R>(comm: MPI_Comm, action: impl FnOnce(&mut Engine, CommId) -> Option<R>) -> Option<R> {
-    let comm = try_comm(comm)?;
-    if_cheap(
-        #[inline(always)]
-        |engine| action(engine, comm),
-    )
-}
-
-/// Lends the engine for a shortcut, if that costs next to nothing.
-#[inline(always)]
-pub fn if_cheap<R>(action: impl FnOnce(&mut Engine) -> Option<R>) -> Option<R> {
-    // SAFETY: as in `with_job`.
-    unsafe { runtime::mpi().shortcut(action) }
-}
-
 /// Blocks until `done` gives a value, which depends on nothing but the call's `needs`.
 #[inline(always)]
 pub fn wait_in<R: Send>(
@@ -69,11 +32,9 @@ pub fn wait_in<R: Send>(
 
 /// Asks `done`, and if it gives nothing, polls once and asks again.
 #[inline(always)]
-pub fn test<R>(mut done: impl FnMut(&mut Engine) -> Option<R>) -> Option<R> {
-    with(&mut done).or_else(|| {
-        runtime::mpi().poll();
-        with(done)
-    })
+pub fn test<R>(done: impl FnMut(&mut Engine) -> Option<R>) -> Option<R> {
+    // SAFETY: as in `with_job`.
+    unsafe { runtime::mpi().test(done) }
 }
 
 /// The number of this rank's host.

@@ -92,6 +92,7 @@ handles! {
     MPI_Request: MPI_REQUEST_NULL, MPI_ERR_REQUEST, "request";
     MPI_Session: MPI_SESSION_NULL, MPI_ERR_SESSION, "session";
     MPI_T_cvar_handle: MPI_T_CVAR_HANDLE_NULL, MPI_T_ERR_INVALID_HANDLE, "control variable handle";
+    MPI_T_pvar_handle: MPI_T_PVAR_HANDLE_NULL, MPI_T_ERR_INVALID_HANDLE, "performance variable";
     MPI_T_pvar_session: MPI_T_PVAR_SESSION_NULL, MPI_T_ERR_INVALID_SESSION, "performance session";
     MPI_Win: MPI_WIN_NULL, MPI_ERR_WIN, "window";
 }

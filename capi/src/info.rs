@@ -3,13 +3,16 @@
 use crate::environment::system_name;
 use crate::prelude::*;
 use crate::table::Table;
+use indexmap::IndexMap;
 use std::env;
+use std::hash::{BuildHasherDefault, DefaultHasher};
 use std::os::unix::ffi::OsStringExt;
 use std::sync::{LazyLock, Mutex};
 
-/// Keys and values, in the order in which the keys were first set. Neither need be UTF-8.
+/// Keys and values, in the order in which the keys were first set, except that the last takes the place of one that
+/// is deleted. Neither need be UTF-8.
 #[derive(Clone, Default)]
-pub struct Info(Vec<(Vec<u8>, Vec<u8>)>);
+pub struct Info(IndexMap<Vec<u8>, Vec<u8>, BuildHasherDefault<DefaultHasher>>);
 
 static INFOS: Table<MPI_Info, Mutex<Info>> = Table::new();
 
@@ -22,7 +25,7 @@ impl Info {
     }
 
     pub fn get(&self, key: impl AsRef<[u8]>) -> Option<&[u8]> {
-        self.position(key.as_ref()).map(|index| &*self.0[index].1)
+        self.0.get(key.as_ref()).map(Vec::as_slice)
     }
 
     pub fn pairs(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
@@ -38,19 +41,12 @@ impl Info {
     pub fn set(&mut self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) {
         let (key, value) = (key.as_ref(), value.as_ref());
         let value = value[..value.len().min(MPI_MAX_INFO_VAL as usize)].to_vec();
-        match self.position(key) {
-            Some(index) => self.0[index].1 = value,
-            None => self.0.push((key.to_vec(), value)),
-        }
+        self.0.insert(key.to_vec(), value);
     }
 
     /// Hands the object to the program.
     pub fn give(self, handle: Out<MPI_Info>) -> Result {
         handle.set_with(|| INFOS.insert(Mutex::new(self)))
-    }
-
-    fn position(&self, key: &[u8]) -> Option<usize> {
-        self.0.iter().position(|(known, _)| known == key)
     }
 }
 
@@ -159,10 +155,9 @@ pub fn set(handle: MPI_Info, key: In<c_char>, value: In<c_char>) -> Result {
 pub fn delete(handle: MPI_Info, key: In<c_char>) -> Result {
     with(handle, |info| {
         let key = checked_key(&key)?;
-        let Some(index) = info.position(key) else {
+        if info.0.swap_remove(key).is_none() {
             bail!(MPI_ERR_INFO_NOKEY, "the key \"{}\" is not set; look it up first", key.escape_ascii());
-        };
-        info.0.remove(index);
+        }
         Ok(())
     })
 }
@@ -200,7 +195,7 @@ pub fn get_nkeys(handle: MPI_Info, keys: Out<c_int>) -> Result {
 pub fn get_nthkey(handle: MPI_Info, n: c_int, key: Out<c_char>) -> Result {
     with(handle, |info| {
         let keys = info.0.len();
-        let Some((found, _)) = usize::try_from(n).ok().and_then(|n| info.0.get(n)) else {
+        let Some((found, _)) = usize::try_from(n).ok().and_then(|n| info.0.get_index(n)) else {
             bail!(MPI_ERR_ARG, "there is no key number {n}; the object has {keys}, numbered from 0");
         };
         // SAFETY: the standard has the caller provide `MPI_MAX_INFO_KEY` bytes.

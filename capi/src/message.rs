@@ -6,20 +6,17 @@
 #![allow(clippy::too_many_arguments, reason = "the standard fixes them")]
 
 pub mod probe;
-pub mod quick;
 
 use crate::datatype::{buffer, buffer_mut};
 use crate::engine::{self, rank, tag};
 use crate::prelude::*;
 use crate::request;
 use dunlin::SendMode;
-use dunlin::datatype::{Buffer, BufferMut};
-use dunlin::raw::RequestId;
 
 /// The blocking, nonblocking and persistent call of one send mode.
 macro_rules! sends {
     ($mode:ident: $send:ident as $call:literal $(, $isend:ident, $send_init:ident)?) => {
-        #[inline(never)]
+        #[inline(always)]
         pub unsafe fn $send(
             buf: *const c_void,
             count: MPI_Count,
@@ -31,6 +28,7 @@ macro_rules! sends {
             // SAFETY: see the top of the file.
             let (comm, data) = (engine::comm(comm)?, unsafe { buffer(buf, count, datatype) }?);
             match engine::with(
+                #[inline(always)]
                 |engine| engine.send(comm, rank(dest), tag(label), data, SendMode::$mode),
             )? {
                 None => Ok(()),
@@ -44,7 +42,7 @@ macro_rules! sends {
         )?
     };
     ($mode:ident: $name:ident by $method:ident) => {
-        #[inline(never)]
+        #[inline(always)]
         pub unsafe fn $name(
             buf: *const c_void,
             count: MPI_Count,
@@ -58,6 +56,7 @@ macro_rules! sends {
             let (comm, data) = (engine::comm(comm)?, unsafe { buffer(buf, count, datatype) }?);
             request::make(
                 request,
+                #[inline(always)]
                 |engine| engine.$method(comm, rank(dest), tag(label), data, SendMode::$mode),
             )
         }
@@ -70,7 +69,7 @@ sends!(Standard: rsend as "MPI_Rsend");
 sends!(Synchronous: ssend as "MPI_Ssend", issend, ssend_init);
 sends!(Buffered: bsend as "MPI_Bsend", ibsend, bsend_init);
 
-#[inline(never)]
+#[inline(always)]
 pub unsafe fn recv(
     buf: *mut c_void,
     count: MPI_Count,
@@ -82,13 +81,16 @@ pub unsafe fn recv(
 ) -> Result {
     // SAFETY: see the top of the file.
     let (comm, into) = (engine::comm(comm)?, unsafe { buffer_mut(buf, count, datatype) }?);
-    let pending = engine::with(|engine| engine.start_receive(comm, rank(source), tag(label), into))?;
-    request::block_with_status(&"MPI_Recv", pending, status)
+    let pending = engine::with(
+        #[inline(always)]
+        |engine| engine.receive(comm, rank(source), tag(label), into, |found| status.report(found.into())),
+    )?;
+    request::conclude(&"MPI_Recv", pending, status)
 }
 
 macro_rules! receives {
     ($($name:ident by $method:ident),*) => {$(
-        #[inline(never)]
+        #[inline(always)]
         pub unsafe fn $name(
             buf: *mut c_void,
             count: MPI_Count,
@@ -102,6 +104,7 @@ macro_rules! receives {
             let (comm, into) = (engine::comm(comm)?, unsafe { buffer_mut(buf, count, datatype) }?);
             request::make(
                 request,
+                #[inline(always)]
                 |engine| engine.$method(comm, rank(source), tag(label), into),
             )
         }
@@ -110,19 +113,9 @@ macro_rules! receives {
 
 receives!(irecv by start_receive, recv_init by prepare_receive);
 
-fn start_exchange(
-    comm: MPI_Comm,
-    (dest, send_tag, data): (c_int, c_int, Option<Buffer>),
-    (source, receive_tag, into): (c_int, c_int, BufferMut),
-) -> Result<RequestId> {
-    let (send, receive) = ((rank(dest), tag(send_tag), data), (rank(source), tag(receive_tag), into));
-    let comm = engine::comm(comm)?;
-    Ok(engine::with(|engine| engine.start_exchange(comm, send, receive))?)
-}
-
 /// The two forms of an exchange, which differ in their last argument and what they do with the request.
 macro_rules! exchanges {
-    ($name:ident, $replace:ident, |$last:ident: $type:ty, $start:ident, $replaces:pat_param| $finish:expr) => {
+    ($name:ident, $replace:ident, $method:ident($($over:expr)?), |$last:ident: $type:ty, $start:ident, $replaces:pat_param| $finish:expr) => {
         pub unsafe fn $name(
             sendbuf: *const c_void,
             sendcount: MPI_Count,
@@ -142,7 +135,10 @@ macro_rules! exchanges {
             // SAFETY: likewise.
             let into = unsafe { buffer_mut(recvbuf, recvcount, recvtype) }?;
             let $replaces = false;
-            let $start = || start_exchange(comm, (dest, sendtag, Some(data)), (source, recvtag, into));
+            let (send, receive) =
+                ((rank(dest), tag(sendtag), Some(data)), (rank(source), tag(recvtag), into));
+            let comm = engine::comm(comm)?;
+            let $start = || engine::with(#[inline(always)] |engine| engine.$method(comm, send, receive $(, $over)?));
             $finish
         }
 
@@ -160,7 +156,9 @@ macro_rules! exchanges {
             // SAFETY: see the top of the file.
             let into = unsafe { buffer_mut(buf, count, datatype) }?;
             let $replaces = true;
-            let $start = || start_exchange(comm, (dest, sendtag, None), (source, recvtag, into));
+            let (send, receive) = ((rank(dest), tag(sendtag), None), (rank(source), tag(recvtag), into));
+            let comm = engine::comm(comm)?;
+            let $start = || engine::with(#[inline(always)] |engine| engine.$method(comm, send, receive $(, $over)?));
             $finish
         }
     };
@@ -169,11 +167,10 @@ macro_rules! exchanges {
 exchanges!(
     sendrecv,
     sendrecv_replace,
-    |status: Out<MPI_Status>, start, replaces| request::block_with_status(
-        if replaces { &"MPI_Sendrecv_replace" } else { &"MPI_Sendrecv" },
-        start()?,
-        status
-    )
+    exchange(|found| status.report(found.into())),
+    |status: Out<MPI_Status>, start, replaces| {
+        request::conclude(if replaces { &"MPI_Sendrecv_replace" } else { &"MPI_Sendrecv" }, start()?, status)
+    }
 );
-exchanges!(isendrecv, isendrecv_replace, |request: Out<MPI_Request>, start, _| request
-    .set_with(|| start().map(request::handle)));
+exchanges!(isendrecv, isendrecv_replace, start_exchange(), |request: Out<MPI_Request>, start, _| request
+    .set_with(|| Ok(request::handle(start()?))));

@@ -71,12 +71,6 @@ fn resolve(op: MPI_Op, datatype: MPI_Datatype) -> Result<Reduction> {
     }
 }
 
-/// The kernel of a predefined operation on a named datatype, if there is one.
-#[inline(always)]
-pub fn kernel(op: MPI_Op, datatype: MPI_Datatype) -> Option<Kernel> {
-    Kernel::find(predefined(op)?, datatype::kind(datatype).ok()??, *CPU)
-}
-
 /// What a collective reduces a committed `datatype` with. The collective must hold the datatype.
 #[inline]
 pub fn combiner(op: MPI_Op, datatype: MPI_Datatype) -> Result<Combiner> {

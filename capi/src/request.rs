@@ -2,7 +2,6 @@
 
 pub mod many;
 
-use crate::argument::Place;
 use crate::engine::{self, Engine};
 use crate::general::Callbacks;
 use crate::prelude::*;
@@ -36,6 +35,16 @@ pub fn make(
     let place = request.checked()?;
     place.set(handle(engine::with(make)?));
     Ok(())
+}
+
+/// Ends a send or a receive that has succeeded, and gives its handle the value that it has afterwards.
+#[inline(always)]
+fn take_success(engine: &mut Engine, id: RequestId, handle: &mut MPI_Request) -> Option<Status> {
+    let (status, is_persistent) = engine.finish_if_succeeded(id)?;
+    if !is_persistent {
+        *handle = MPI_REQUEST_NULL;
+    }
+    Some(status)
 }
 
 /// What became of a request, as far as it can be learnt under the engine's lock.
@@ -78,12 +87,20 @@ impl Ending {
     /// Ends a request that is not pending, and gives its handle the value that it has afterwards.
     #[inline(always)]
     fn take(engine: &mut Engine, id: RequestId, handle: &mut MPI_Request) -> Self {
-        match engine.try_finish(id) {
-            Some(status) => {
-                *handle = MPI_REQUEST_NULL;
-                Self::Succeeded(status)
-            }
-            None => Self::take_any(engine, id, handle),
+        take_success(engine, id, handle).map_or_else(|| Self::take_any(engine, id, handle), Self::Succeeded)
+    }
+
+    /// The same for any request, unless `is_over` says that it goes on.
+    #[inline(always)]
+    fn take_if(
+        engine: &mut Engine,
+        id: RequestId,
+        handle: &mut MPI_Request,
+        is_over: impl FnOnce(&mut Engine) -> bool,
+    ) -> Option<Self> {
+        match take_success(engine, id, handle) {
+            Some(status) => Some(Self::Succeeded(status)),
+            None => is_over(engine).then(|| Self::take_any(engine, id, handle)),
         }
     }
 
@@ -148,8 +165,14 @@ impl Other {
 #[inline(never)]
 pub fn block_with_status(call: &&'static str, id: RequestId, status: Out<MPI_Status>) -> Result {
     let mut handle = handle(id);
-    let done = |engine: &mut Engine| engine.is_over(id).then(|| Ending::take(engine, id, &mut handle));
+    let done = |engine: &mut Engine| Ending::take_if(engine, id, &mut handle, |engine| engine.is_over(id));
     engine::wait_in(call, move |need| need(Need::Own(id)), done).report(status)
+}
+
+/// Ends a blocking call that receives. It has reported its status unless it is `pending`.
+#[inline(always)]
+pub fn conclude(call: &&'static str, pending: Option<RequestId>, status: Out<MPI_Status>) -> Result {
+    pending.map_or(Ok(()), |id| block_with_status(call, id, status))
 }
 
 #[inline(always)]
@@ -175,39 +198,24 @@ fn is_over(engine: &mut Engine, id: RequestId) -> bool {
 
 pub fn wait(request: Out<MPI_Request>, status: Out<MPI_Status>) -> Result {
     let place = request.checked()?;
-    let handle = place.get();
+    let mut handle = place.get();
     if handle == MPI_REQUEST_NULL {
         status.offer(MPI_Status::EMPTY);
         return Ok(());
     }
     let id = id(handle)?;
-    let mut found = None;
-    engine::if_cheap(|engine| {
-        engine.try_wait(id, |status| {
-            found = Some(status);
-            None
-        });
-        Some(())
-    });
-    let Some(found) = found else { return wait_long(id, place, status) };
-    place.set(MPI_REQUEST_NULL);
-    status.report(found.into());
-    Ok(())
-}
-
-#[inline(never)]
-fn wait_long(id: RequestId, place: Place<MPI_Request>, status: Out<MPI_Status>) -> Result {
-    let mut handle = handle(id);
     let ending = engine::wait_in(
         "MPI_Wait",
         move |need| need(Need::Request(id)),
-        |engine| is_over(engine, id).then(|| Ending::take(engine, id, &mut handle)),
+        #[inline(always)]
+        |engine| Ending::take_if(engine, id, &mut handle, |engine| is_over(engine, id)),
     );
     place.set(handle);
     ending.report(status)
 }
 
 /// A test of one request, which `end` ends or only looks at.
+#[inline(always)]
 fn test_with(
     handle: MPI_Request,
     flag: Out<c_int>,

@@ -1,5 +1,7 @@
 //! The tool interface, `MPI_T`. Each setting is a control variable that holds a string and cannot be
-//! written. There are no performance variables, events, sources, enumerations or categories.
+//! written, and each counter a performance variable. There are no events, sources, enumerations or categories.
+
+pub mod pvar;
 
 use crate::prelude::*;
 use crate::runtime;
@@ -10,7 +12,6 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 /// How many more times `MPI_T_init_thread` was called than `MPI_T_finalize`.
 static USERS: AtomicU64 = AtomicU64::new(0);
 static CVARS: Table<MPI_T_cvar_handle, &'static Setting> = Table::new();
-static SESSIONS: Table<MPI_T_pvar_session, ()> = Table::new();
 
 /// Runs a body. These calls have their own codes, and return them past every error handler.
 pub fn enter(body: impl FnOnce() -> Result) -> c_int {
@@ -128,39 +129,4 @@ pub unsafe fn cvar_read(handle: MPI_T_cvar_handle, buffer: *mut c_void) -> Resul
 pub fn cvar_write(handle: MPI_T_cvar_handle, _buffer: *const c_void) -> Result {
     CVARS.get(handle)?;
     refuse(MPI_T_ERR_CVAR_SET_NEVER)
-}
-
-pub fn pvar_session_create(session: Out<MPI_T_pvar_session>) -> Result {
-    session.set_with(|| SESSIONS.insert(()))
-}
-
-pub fn pvar_session_free(session: Out<MPI_T_pvar_session>) -> Result {
-    SESSIONS.free_and_null(session)
-}
-
-pub fn pvar_handle_alloc(
-    session: MPI_T_pvar_session,
-    _index: c_int,
-    _object: *mut c_void,
-    _handle: Out<MPI_T_pvar_handle>,
-    _count: Out<c_int>,
-) -> Result {
-    SESSIONS.get(session)?;
-    refuse(MPI_T_ERR_INVALID_INDEX)
-}
-
-pub fn pvar_handle_free(session: MPI_T_pvar_session, _handle: Out<MPI_T_pvar_handle>) -> Result {
-    pvar_access(session, MPI_T_PVAR_HANDLE_NULL, std::ptr::null())
-}
-
-/// Start, stop and reset. Doing so to all of no variables succeeds.
-pub fn pvar_control(session: MPI_T_pvar_session, handle: MPI_T_pvar_handle) -> Result {
-    SESSIONS.get(session)?;
-    if handle == MPI_T_PVAR_ALL_HANDLES { Ok(()) } else { refuse(MPI_T_ERR_INVALID_HANDLE) }
-}
-
-/// Read and write.
-pub fn pvar_access(session: MPI_T_pvar_session, _: MPI_T_pvar_handle, _buffer: *const c_void) -> Result {
-    SESSIONS.get(session)?;
-    refuse(MPI_T_ERR_INVALID_HANDLE)
 }

@@ -1,5 +1,5 @@
-//! Collectives. Each algorithm is an `async fn`, so the compiler makes its constant-size cursor, and a
-//! program links only those that it calls. One schedule serves the blocking, nonblocking and persistent
+//! Collectives. An algorithm is arithmetic on [rounds](rounds::Rounds), or else an `async fn`, whose cursor the
+//! compiler makes. A program links only those that it calls. One serves the blocking, nonblocking and persistent
 //! call.
 //!
 //! Where the algorithm depends on the size, all choices begin by talking to the same ranks. Every
@@ -7,7 +7,6 @@
 
 mod all_to_all;
 mod broadcast;
-mod direct;
 mod exchange;
 mod gather;
 mod hosts;
@@ -16,15 +15,16 @@ mod neighbor;
 mod operands;
 mod placement;
 mod reduce;
+mod reducer;
+mod rounds;
 mod scan;
-#[allow(unsafe_code)]
-mod schedule;
 mod team;
 mod tree;
 
 pub use operands::{Combiner, Reduction, UserFunction, Work};
 pub use reduce::Shares;
 
+pub(crate) use crate::engine::{attempt, scratch, with};
 pub(crate) use all_to_all::exchange_with_all;
 pub(crate) use broadcast::{broadcast, broadcast_small};
 pub(crate) use gather::all_gather;
@@ -32,15 +32,16 @@ pub(crate) use hosts::Hosts;
 pub(crate) use operands::Piece;
 pub(crate) use placement::Placement;
 pub(crate) use reduce::all_reduce_across;
-pub(crate) use schedule::{Holdings, attempt, scratch, with};
 pub(crate) use team::{Sides, Team, settle};
 pub(crate) use tree::Tree;
 
-use self::schedule::Kept;
+use core::ptr::NonNull;
+
 use crate::comm::{Comm, CommId};
 use crate::datatype::{Buffer, BufferMut};
-use crate::engine::{Operation, Phase, Request, State, Task, Wire};
+use crate::engine::{Holdings, Kept, Looks, Plan, State, Wire};
 use crate::matching::{ContextKind, Key};
+use crate::memory::Heap;
 use crate::transport::Transport;
 use crate::{Argument, Engine, Error, Rank, RequestId, Result, Tag};
 
@@ -95,12 +96,15 @@ pub(crate) enum Parts<B> {
 }
 
 impl<B: Window> Parts<B> {
-    #[inline]
+    #[cfg_attr(unix, inline(always))]
     pub fn even(all: B, blocks: u32) -> Self {
-        Self::Even { all, each: all.readable().len().checked_div(blocks.into()).unwrap_or(0) }
+        Self::Even {
+            all,
+            each: (all.readable().len() as usize).checked_div(blocks as usize).unwrap_or(0) as u64,
+        }
     }
 
-    #[inline]
+    #[cfg_attr(unix, inline(always))]
     fn get(&self, index: u32) -> B {
         match *self {
             Self::Even { all, each } => all.part(each * u64::from(index), each),
@@ -136,7 +140,7 @@ pub struct Collective<'e, 'm> {
     tagged: Option<(ContextKind, Tag)>,
     needed_steps: u32,
     useful_steps: u32,
-    spin_count: u32,
+    looks: Looks,
     name: Option<&'static &'static str>,
     root: Rank,
     holdings: Holdings,
@@ -154,7 +158,7 @@ impl<'m, T: Transport> Engine<'m, T> {
             tagged: None,
             needed_steps: MIN_STEPS,
             useful_steps: 8,
-            spin_count: 0,
+            looks: Looks::NONE,
             name: None,
             root: Rank::NULL,
             holdings: Holdings::EMPTY,
@@ -172,11 +176,11 @@ impl Collective<'_, '_> {
         self
     }
 
-    /// Says that the caller will block until it ends, so it may use the engine's
+    /// Says that the caller will block until it ends, so it may poll for the engine's
     /// [spin count](Engine::set_spin_count) to end before this call returns.
     #[cfg_attr(unix, inline(always))]
     pub fn blocking(mut self) -> Self {
-        self.spin_count = self.state.spin_count;
+        self.looks = Looks { after_yield: Some(0), ..self.state.looks_when_blocked() };
         self
     }
 
@@ -187,8 +191,8 @@ impl Collective<'_, '_> {
         self
     }
 
-    pub(crate) fn tagged(mut self, of_kind: ContextKind, tag: Tag) -> Self {
-        self.tagged = Some((of_kind, tag));
+    pub(crate) fn tagged(mut self, kind: ContextKind, tag: Tag) -> Self {
+        self.tagged = Some((kind, tag));
         self
     }
 
@@ -196,16 +200,17 @@ impl Collective<'_, '_> {
     #[cfg_attr(unix, inline(always))]
     pub(crate) fn wide(mut self) -> Self {
         self.useful_steps = MAX_STEPS;
-        // Looking for one rank's message would hold back the steps with all the others.
-        if self.comm().is_ok_and(|comm| comm.numbers() > 2) {
-            self.spin_count = 0;
-        }
         self
     }
 
     #[cfg_attr(unix, inline(always))]
     fn comm(&self) -> Result<&Comm> {
         self.state.comms.get_open(self.comm)
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    fn sides(&self) -> Result<Sides> {
+        Ok(Sides::of(self.comm()?, &self.state.job))
     }
 
     #[cfg_attr(unix, inline(always))]
@@ -224,8 +229,21 @@ impl Collective<'_, '_> {
     /// Keeps a buffer's layout alive as long as the request.
     #[cfg_attr(unix, inline(always))]
     fn hold<B: Window>(&mut self, buffer: B) -> Result<B> {
-        match self.holdings.hold(&mut self.state.heap, buffer.readable()) {
-            Some(()) => Ok(buffer),
+        let data = buffer.readable();
+        if data.region().is_none() {
+            self.add_holding(move |holdings, heap| holdings.hold(heap, data))?;
+        }
+        Ok(buffer)
+    }
+
+    /// Works on a copy, so that nothing takes the address of `self`, which can then stay in registers.
+    #[cfg_attr(unix, inline(always))]
+    fn add_holding<R>(&mut self, add: impl FnOnce(&mut Holdings, &mut Heap) -> Option<R>) -> Result<R> {
+        let mut holdings = core::mem::replace(&mut self.holdings, Holdings::EMPTY);
+        let added = add(&mut holdings, &mut self.state.heap);
+        self.holdings = holdings;
+        match added {
+            Some(added) => Ok(added),
             None => Err(self.state.heap_full()),
         }
     }
@@ -238,7 +256,7 @@ impl Collective<'_, '_> {
         may_be_in_place: bool,
     ) -> Result<Option<B>> {
         match buffer {
-            Some(buffer) => self.hold(buffer).map(Some),
+            Some(buffer) => Ok(Some(self.hold(buffer)?)),
             None if may_be_in_place => Ok(None),
             None => Err(Error::invalid(
                 Argument::Buffer,
@@ -247,7 +265,7 @@ impl Collective<'_, '_> {
         }
     }
 
-    #[inline]
+    #[cfg_attr(unix, inline(always))]
     fn hold_blocks<B: Window>(&mut self, blocks: Blocks<B>, count: u32) -> Result<Parts<B>> {
         match blocks {
             Blocks::Even(all)
@@ -259,24 +277,37 @@ impl Collective<'_, '_> {
                 let rule = "the buffer must divide into one equal block for each rank";
                 Err(Error::invalid_value(Argument::Count, count as i32, rule))
             }
-            Blocks::Each(block) => {
-                let blocks = self.keep(count, block)?;
-                (0..count).try_for_each(|index| self.hold(blocks.get(index)).map(drop))?;
-                Ok(Parts::Each(blocks))
-            }
+            Blocks::Each(block) => self.add_holding(move |holdings, heap| {
+                let blocks = holdings.keep(heap, count as usize, block)?;
+                (0..count).try_for_each(|index| holdings.hold(heap, blocks.get(index).readable()))?;
+                Some(Parts::Each(blocks))
+            }),
         }
     }
 
     fn keep<I: Copy>(&mut self, count: u32, item: impl FnMut(usize) -> I) -> Result<Kept<I>> {
-        self.holdings.keep(&mut self.state.heap, count as usize, item).ok_or_else(|| self.state.heap_full())
+        self.add_holding(|holdings, heap| holdings.keep(heap, count as usize, item))
     }
 
     pub(crate) fn keep_zeroed(&mut self, bytes: u64) -> Result<BufferMut> {
-        self.holdings.keep_zeroed(&mut self.state.heap, bytes).ok_or_else(|| self.state.heap_full())
+        self.add_holding(|holdings, heap| holdings.keep_zeroed(heap, bytes))
     }
 
-    /// Makes the request. `schedule` is called for each run.
+    /// What its messages carry.
     #[cfg_attr(unix, inline(always))]
+    fn key(&self, comm: &Comm) -> Key {
+        let (kind, tag) = self.tagged.unwrap_or((ContextKind::Collective, comm.next_tag(self.persistent)));
+        Key { context: comm.context(kind), source: Rank(comm.first_local() + comm.rank.0), tag }
+    }
+
+    /// See [`State::vacancy`]. The communicator must have been checked.
+    #[cfg_attr(unix, inline(always))]
+    fn vacancy(&self) -> Option<NonNull<u8>> {
+        if self.persistent { None } else { self.state.vacancy(self.comm.0, self.needed_steps) }
+    }
+
+    /// Makes the request, or gives [`RequestId::DONE`]. `schedule` is called for each run.
+    #[inline]
     pub(crate) fn launch<F>(
         mut self,
         schedule: impl Fn(Sides) -> F + Copy + Send + 'static,
@@ -284,39 +315,19 @@ impl Collective<'_, '_> {
     where
         F: Future<Output = ()> + 'static,
     {
-        let sides = Sides::of(self.comm()?, &self.state.job);
-        if self.holdings.set_schedule(&mut self.state.heap, move || schedule(sides)).is_none() {
-            return Err(self.state.heap_full());
-        }
-        self.submit()
-    }
-
-    fn submit(&mut self) -> Result<RequestId> {
-        let state = &mut *self.state;
-        state.expect_spare_requests(if self.persistent { 1 } else { 1 + self.needed_steps })?;
-        let new_task = |_| {
-            Task::new(
-                core::mem::replace(&mut self.holdings, Holdings::EMPTY),
-                self.needed_steps,
-                self.useful_steps,
-                self.spin_count,
-            )
+        let comm = self.state.comms.get_open(self.comm)?;
+        let sides = Sides::of(comm, &self.state.job);
+        let plan = Plan {
+            comm: self.comm.0,
+            key: self.key(comm),
+            takes_turn: self.tagged.is_none(),
+            is_persistent: self.persistent,
+            needed_steps: self.needed_steps,
+            useful_steps: self.useful_steps,
+            name: self.name,
+            given_root: self.root,
         };
-        let mut task = state.heap.lease(1, new_task).ok_or_else(|| state.heap_full())?;
-        (task[0].name, task[0].given_root) = (self.name, self.root);
-        let comm = &mut state.comms[self.comm.0];
-        let (of_kind, tag) = self.tagged.unwrap_or_else(|| {
-            task[0].head_start = core::mem::take(&mut comm.head_start);
-            (ContextKind::Collective, comm.next_tag(self.persistent))
-        });
-        let key = Key { context: comm.context(of_kind), source: Rank(comm.first_local() + comm.rank.0), tag };
-        let mut request = Request::new(Phase::Inactive, Operation::Task(task)).on(self.comm.0, key);
-        request.persistent = self.persistent;
-        let id = state.add_request(request);
-        if !self.persistent {
-            state.start_task(self.wire, id)?;
-        }
-        Ok(RequestId(id))
+        self.state.launch(self.wire, (&plan, &mut self.holdings), self.looks, move || schedule(sides))
     }
 }
 
@@ -324,10 +335,7 @@ impl Drop for Collective<'_, '_> {
     #[cfg_attr(unix, inline(always))]
     fn drop(&mut self) {
         if !self.holdings.is_empty() {
-            self.holdings.release(&mut self.state.heap);
-        }
-        if !crate::SMALL_CODE && self.tagged.is_none() {
-            self.state.abandon_head_start(self.comm);
+            core::mem::replace(&mut self.holdings, Holdings::EMPTY).release(&mut self.state.heap);
         }
     }
 }

@@ -24,7 +24,7 @@ pub use topology::Topology;
 
 use self::topology::Shape;
 use crate::collective::{Collective, PERSISTENT_TAG, Reduction, all_reduce_across};
-use crate::engine::{Attached, HeadStart, Peers, State};
+use crate::engine::{Attached, State};
 use crate::error::Resource;
 use crate::group::{Group, Members};
 use crate::matching::{Context, ContextKind, Key};
@@ -92,8 +92,6 @@ pub(crate) struct Comm {
     pub ref_count: u32,
     /// How many collectives have been made on it.
     sequence: u32,
-    /// How far a shortcut has come with the next one.
-    pub head_start: HeadStart,
     shape: Shape,
     pub attached: Lease<Attached>,
     /// A member that went without a goodbye.
@@ -123,7 +121,6 @@ impl Comm {
             life: Life::Pending,
             ref_count: 1,
             sequence: 0,
-            head_start: HeadStart::default(),
             shape: Shape::None,
             attached: Lease::default(),
             death: None,
@@ -136,8 +133,8 @@ impl Comm {
     }
 
     #[cfg_attr(unix, inline(always))]
-    pub fn context(&self, of_kind: ContextKind) -> Context {
-        self.context.of_kind(of_kind)
+    pub fn context(&self, kind: ContextKind) -> Context {
+        self.context.of_kind(kind)
     }
 
     #[cfg_attr(unix, inline(always))]
@@ -169,18 +166,16 @@ impl Comm {
         Rank(number.checked_sub(high).unwrap_or(number))
     }
 
+    /// The tag of the next collective. Persistent ones keep theirs, so they are set apart from those that come
+    /// round again.
     #[cfg_attr(unix, inline(always))]
-    pub fn coming_tag(&self) -> Tag {
-        Tag(self.sequence % PERSISTENT_TAG)
+    pub fn next_tag(&self, persistent: bool) -> Tag {
+        Tag(self.next_turn() | if persistent { PERSISTENT_TAG } else { 0 })
     }
 
-    /// Takes the tag of the next collective. Persistent ones keep theirs, so they are set apart from those that
-    /// come round again.
     #[cfg_attr(unix, inline(always))]
-    pub fn next_tag(&mut self, persistent: bool) -> Tag {
-        let Tag(tag) = self.coming_tag();
-        self.sequence = self.sequence.wrapping_add(1);
-        Tag(if persistent { tag | PERSISTENT_TAG } else { tag })
+    pub fn take_turn(&mut self, does: bool) {
+        self.sequence = self.sequence.wrapping_add(does.into());
     }
 
     /// How many collectives have been made on it, as far as their tags can tell.
@@ -329,21 +324,13 @@ impl<'m> Comms<'m> {
 
     /// The same, with `None` for bad arguments too.
     #[cfg_attr(unix, inline(always))]
-    pub fn plain_destination(&self, id: CommId, to: Rank, tag: Tag) -> Option<(Peer, Key)> {
+    fn plain_destination(&self, id: CommId, to: Rank, tag: Tag) -> Option<(Peer, Key)> {
         let comm = self.comms.get(id.0).filter(|comm| to.0 < comm.reach && tag <= Tag::MAX)?;
         // It is of that kind already; saying so lets the compiler drop what only other kinds need.
         Some((
             self.target(comm, to.0),
             Key { context: comm.context(ContextKind::User), source: comm.rank, tag },
         ))
-    }
-
-    /// An open intracommunicator of several ranks, none of them dead, whose next collective has not begun.
-    #[cfg_attr(unix, inline(always))]
-    pub fn plain_for_collective(&self, id: CommId) -> Option<&Comm> {
-        self.comms.get(id.0).filter(|comm| {
-            comm.reach > 1 && comm.side.is_none() && comm.death.is_none() && !comm.head_start.has_begun()
-        })
     }
 
     /// Checks a receive's arguments. `None` if it is from nobody.
@@ -388,10 +375,6 @@ impl<'m> Comms<'m> {
         self.comms.iter().find(|(_, comm)| is_it(comm)).map(|(id, _)| id)
     }
 
-    pub fn any_group_has(&self, peer: Peer) -> bool {
-        self.groups.iter().any(|(_, group)| group.members.contains(peer))
-    }
-
     fn note_death(&mut self, id: Id<Comm>, (peer, loss): (Peer, Loss)) {
         let comm = &mut self.comms[id];
         if [comm.local, comm.targets].iter().any(|&group| self.groups[group].members.contains(peer)) {
@@ -399,13 +382,11 @@ impl<'m> Comms<'m> {
         }
     }
 
-    pub fn note_deaths(&mut self, peers: &Peers) {
-        for death in peers.deaths() {
-            let mut at = None;
-            while let Some(id) = self.comms.next(at) {
-                self.note_death(id, death);
-                at = Some(id);
-            }
+    pub fn note_death_everywhere(&mut self, death: (Peer, Loss)) {
+        let mut at = None;
+        while let Some(id) = self.comms.next(at) {
+            self.note_death(id, death);
+            at = Some(id);
         }
     }
 
@@ -450,8 +431,9 @@ impl State<'_> {
 
     #[cfg_attr(unix, inline(always))]
     pub fn release_comm(&mut self, id: Id<Comm>) {
-        self.comms[id].ref_count -= 1;
-        if self.comms[id].ref_count == 0 {
+        let comm = &mut self.comms[id];
+        comm.ref_count -= 1;
+        if comm.ref_count == 0 {
             self.destroy_comm(id);
         }
     }

@@ -8,7 +8,6 @@
 mod buffered;
 mod cancel;
 mod credit;
-mod direct;
 mod incoming;
 mod inspect;
 mod leave;
@@ -18,6 +17,9 @@ mod outcome;
 mod outgoing;
 mod receive;
 mod request;
+mod run;
+#[allow(unsafe_code)]
+mod schedule;
 mod send;
 mod store;
 mod task;
@@ -33,15 +35,17 @@ pub use request::RequestId;
 pub use send::SendMode;
 
 pub(crate) use buffered::Attached;
-pub(crate) use direct::{DirectSteps, HeadStart};
 pub(crate) use link::Peers;
-pub(crate) use receive::Incoming;
+pub(crate) use receive::{Incoming, Looks};
 pub(crate) use request::{Operation, Phase, Request};
+pub(crate) use run::{Run, Wire};
+pub(crate) use schedule::{HOME_SCRATCH_BYTES, Holdings, Kept, attempt, raw_scratch, scratch, until, with};
 pub(crate) use send::Outgoing;
-pub(crate) use task::{Run, Task, Wire};
+pub(crate) use task::{Plan, Task};
 
 use self::credit::Budget;
 use self::leave::Departure;
+use self::schedule::Home;
 use self::store::{Message, Store};
 use crate::api::Detached;
 use crate::collective::Hosts;
@@ -51,7 +55,7 @@ use crate::matching::{Posted, Unexpected};
 use crate::memory::{Arena, Heap, Id, Lease, List, MAX_ENTRIES, Pool};
 use crate::reduce::Cpu;
 use crate::transport::Transport;
-use crate::{Error, Job, Limits, Rank, Result};
+use crate::{Counters, Error, Job, Limits, Rank, Result};
 
 /// One rank of an MPI job, in lent memory, over a transport.
 ///
@@ -116,8 +120,8 @@ pub(crate) struct State<'m> {
     task_runs: u32,
     /// Collectives that wait for a user's reduction to be run.
     tasks_with_work: List<Request>,
-    /// Whether a collective has ever failed elsewhere before it started here.
-    has_had_notices: bool,
+    /// How many collectives have failed elsewhere that have yet to start here.
+    notices: u32,
     attached: Lease<Attached>,
     /// Requests that were freed while pending.
     detached: u32,
@@ -126,6 +130,7 @@ pub(crate) struct State<'m> {
     has_fatal_unowned_error: bool,
     /// See [`Engine::failures`].
     failures: u32,
+    watched_ends: u32,
     last_send_turn: u64,
     departure: Departure,
     /// Whether an operation that nobody waits for may have lost its last hope since `leave` looked.
@@ -133,10 +138,14 @@ pub(crate) struct State<'m> {
     pub dropped: Detached<'m>,
     /// Detected at the first typed reduction.
     pub cpu: Option<Cpu>,
+    /// See [`Engine::set_spin_count`].
     pub spin_count: u32,
+    /// See [`Engine::set_yield_hook`].
     yield_hook: Option<fn(u32) -> bool>,
-    /// See [`Engine::try_start_send`].
-    sent_at_once: Option<Id<Request>>,
+    /// Whether a call has polled since the last [`Engine::poll`].
+    has_polled_aside: bool,
+    home: Home,
+    counters: Counters,
 }
 
 const DETACHED_PER_POLL: u32 = 32;
@@ -181,6 +190,7 @@ impl<'m> State<'m> {
     }
 
     fn new(arena: &mut Arena<'m>, limits: &Limits, job: Job, budget: Budget) -> Option<Self> {
+        let mut heap = Heap::new(arena.take_bytes(limits.heap)?);
         Some(Self {
             job,
             hosts: None,
@@ -191,7 +201,8 @@ impl<'m> State<'m> {
             posted: Posted::new(arena, limits.requests)?,
             store: Store::new(arena, store_entries(limits), limits.envelopes as u32)?,
             unexpected: Unexpected::new(arena, store_entries(limits))?,
-            heap: Heap::new(arena.take_bytes(limits.heap)?),
+            home: Home::new(&mut heap),
+            heap,
             budget,
             has_deferred: false,
             has_progressed: false,
@@ -199,20 +210,22 @@ impl<'m> State<'m> {
             ready_tasks: List::EMPTY,
             task_runs: 0,
             tasks_with_work: List::EMPTY,
-            has_had_notices: false,
+            notices: 0,
             attached: Lease::default(),
             detached: 0,
             unowned_error: None,
             last_send_turn: 0,
             has_fatal_unowned_error: false,
             failures: 0,
+            watched_ends: 0,
             departure: Departure::Staying,
             detached_need_a_look: false,
             dropped: Detached::new(),
             cpu: None,
             spin_count: 0,
             yield_hook: None,
-            sent_at_once: None,
+            has_polled_aside: false,
+            counters: Counters::default(),
         })
     }
 
@@ -230,24 +243,30 @@ impl<'m> State<'m> {
         }
     }
 
-    /// A poll inside another call. Whoever sleeps on the transport must then look again.
-    #[inline(never)]
-    fn poll_unasked(&mut self, transport: &mut impl Transport) -> bool {
-        let active = transport.poll(self) | self.deferred(transport);
-        self.has_deferred = true;
+    /// The only copy of the code that takes arrivals for no receive in particular.
+    #[cfg_attr(unix, inline(never))]
+    fn progress(&mut self, transport: &mut impl Transport) -> bool {
+        let active = transport.poll(self);
+        let active = if self.has_deferred { self.deferred(transport) | active } else { active };
         self.has_progressed |= active;
         active
+    }
+
+    /// A poll inside another call.
+    fn poll_aside(&mut self, transport: &mut impl Transport) -> bool {
+        self.has_polled_aside = true;
+        self.progress(transport)
     }
 
     /// Keeps operations that nobody waits for from piling up in a program that never polls.
     fn tend_detached(&mut self, transport: &mut impl Transport) {
         if self.detached % DETACHED_PER_POLL == DETACHED_PER_POLL - 1 {
-            self.poll_unasked(transport);
+            self.poll_aside(transport);
         }
     }
 
     /// Does what arriving frames have left to do. Returns whether anything moved.
-    #[inline(never)]
+    #[cfg_attr(unix, inline(never))]
     fn deferred(&mut self, transport: &mut impl Transport) -> bool {
         let mut active = false;
         if self.peers.unreaped {
@@ -291,21 +310,49 @@ impl<'m, T: Transport> Engine<'m, T> {
     /// Does a bounded amount of work on all pending operations. Returns whether there was any.
     #[inline]
     pub fn poll(&mut self) -> bool {
-        let active = self.transport.poll(&mut self.state);
-        if self.state.has_deferred { self.state.deferred(&mut self.transport) | active } else { active }
+        self.state.has_polled_aside = false;
+        self.state.progress(&mut self.transport)
     }
 
     /// Whether calls since the last poll have left work that no peer will wake a sleeping poller for.
     #[inline]
     pub fn needs_poll(&self) -> bool {
-        self.state.has_deferred || !self.state.tasks_with_work.is_empty()
+        self.state.has_deferred || self.state.has_polled_aside || !self.state.tasks_with_work.is_empty()
     }
 
-    /// Whether a call other than [`poll`](Self::poll) may have ended a request or delivered a message since this
-    /// was last asked. With what polls return, it tells a runtime when to wake those who wait outside it.
+    /// Whether any call may have ended a request or delivered a message since this was last asked. It tells a
+    /// runtime when to wake those who wait.
     #[inline]
     pub fn take_progressed(&mut self) -> bool {
         core::mem::take(&mut self.state.has_progressed)
+    }
+
+    /// [`take_progressed`](Self::take_progressed), without taking it.
+    #[inline]
+    pub fn has_progressed(&self) -> bool {
+        self.state.has_progressed
+    }
+
+    /// How many more times a call that is going to block looks for its message, before it takes a request. It
+    /// starts at 0, which suits a rank that shares its core.
+    pub fn set_spin_count(&mut self, looks: u32) {
+        self.state.spin_count = looks;
+    }
+
+    /// What a blocking collective does next, on a rank that shares its core. The hook is told how often it has been called. It lets
+    /// other ranks run and returns `true`, or returns `false` to have the call take its request.
+    pub fn set_yield_hook(&mut self, hook: Option<fn(u32) -> bool>) {
+        self.state.yield_hook = hook;
+    }
+
+    /// Which ways the messages have taken so far.
+    pub fn counters(&self) -> Counters {
+        self.state.counters
+    }
+
+    /// Counts a sleep of the runtime's.
+    pub fn count_sleep(&mut self) {
+        self.state.counters.sleeps += 1;
     }
 
     /// How much of each pool is in use, for choosing limits and finding leaks. The heap counts up to the

@@ -2,6 +2,7 @@
 
 use core::fmt;
 
+use crate::thrift::{Number, Text};
 use crate::transport::{Loss, Peer};
 use crate::{Rank, Tag};
 
@@ -138,7 +139,11 @@ impl fmt::Display for Parties {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { caller, call, rank, world_rank, is_of_other_job } = *self;
         if !f.alternate() {
-            write!(f, "rank {caller}: {}: ", ["send", "receive", "probe", "collective"][call as usize])?;
+            write!(
+                f,
+                "rank {caller}: {}: ",
+                Text(["send", "receive", "probe", "collective"][call as usize])
+            )?;
         }
         if is_of_other_job {
             write!(f, "rank {world_rank} of another job")
@@ -230,19 +235,23 @@ impl fmt::Display for Error {
                     Argument::Message => "message",
                     _ => "request",
                 };
-                write!(f, "the {noun} has been freed, or was never made")
+                write!(f, "the {} has been freed, or was never made", Text(noun))
             }
             Self::Invalid { value: None, rule, .. } => f.write_str(rule),
-            Self::Invalid { value: Some(value), rule, .. } => write!(f, "{rule} (got {value})"),
+            Self::Invalid { value: Some(value), rule, .. } => write!(f, "{} (got {value})", Text(rule)),
             Self::Truncated { source, tag, message_bytes, buffer_bytes } => write!(
                 f,
                 "rank {source} sent {message_bytes} bytes (tag {tag}) to a {buffer_bytes}-byte buffer; \
-                 raise the receive count, or probe for the size first"
+                 raise the receive count, or probe for the size first",
+                message_bytes = Number(message_bytes),
+                buffer_bytes = Number(buffer_bytes)
             ),
             Self::SizeMismatch { sender, receiver, sent_bytes, expected_bytes } => write!(
                 f,
                 "rank {sender} sends {sent_bytes} bytes where rank {receiver} expects {expected_bytes}; \
-                 counts and types must agree on both sides"
+                 counts and types must agree on both sides",
+                sent_bytes = Number(sent_bytes),
+                expected_bytes = Number(expected_bytes)
             ),
             Self::Abandoned { rank } => write!(f, "the collective failed on rank {rank}"),
             Self::PeerLost { loss, parties, .. } => {
@@ -253,7 +262,7 @@ impl fmt::Display for Error {
                     Loss::Garbled => "broke the protocol; all ranks must run the same Dunlin and settings",
                 };
                 parties.fmt(f)?;
-                write!(f, " {fate}")
+                write!(f, " {}", Text(fate))
             }
             Self::PoolFull { pool, size } => {
                 let (name, cure) = match pool {
@@ -266,7 +275,13 @@ impl fmt::Display for Error {
                     Resource::Heap => ("heap, in bytes,", "complete some collectives first"),
                     Resource::Memory => ("lent memory, in bytes,", "lower the limits"),
                 };
-                write!(f, "the {name} is too small at {size}; {cure}, or enlarge it")
+                write!(
+                    f,
+                    "the {} is too small at {}; {}, or enlarge it",
+                    Text(name),
+                    Number(size),
+                    Text(cure)
+                )
             }
             Self::ReceiverFull { envelopes, parties, .. } => {
                 parties.fmt(f)?;
@@ -277,11 +292,17 @@ impl fmt::Display for Error {
                 )
             }
             Self::BufferFull { message_bytes, buffer_bytes: 0 } => {
-                write!(f, "a buffered send of {message_bytes} bytes needs a buffer; attach one first")
+                write!(
+                    f,
+                    "a buffered send of {message_bytes} bytes needs a buffer; attach one first",
+                    message_bytes = Number(message_bytes)
+                )
             }
             Self::BufferFull { message_bytes, buffer_bytes } => write!(
                 f,
-                "the attached buffer of {buffer_bytes} bytes has no room for {message_bytes} more; attach a larger one"
+                "the attached buffer of {buffer_bytes} bytes has no room for {message_bytes} more; attach a larger one",
+                message_bytes = Number(message_bytes),
+                buffer_bytes = Number(buffer_bytes)
             ),
         }
     }

@@ -186,6 +186,7 @@ impl State<'_> {
         }
         match groups.insert(Group::new(Members::range(0, 0), 0, 1)) {
             Some(id) => {
+                self.peers.count_group(&members, 1, 1);
                 groups[id].members = members;
                 Ok(id)
             }
@@ -197,13 +198,20 @@ impl State<'_> {
     }
 
     pub fn hold_group(&mut self, id: Id<Group>) -> Id<Group> {
-        self.comms.groups[id].ref_count += 1;
+        let group = &mut self.comms.groups[id];
+        group.ref_count += 1;
+        if group.ref_count == 1 {
+            self.peers.count_group(&group.members, 0, 1);
+        }
         id
     }
 
     pub fn release_group(&mut self, id: Id<Group>) {
         let group = &mut self.comms.groups[id];
         group.ref_count -= 1;
+        if group.ref_count == 0 {
+            self.peers.count_group(&group.members, -i32::from(group.handles == 0), -1);
+        }
         if group.ref_count == 0 && group.handles == 0 {
             mem::replace(&mut group.members, Members::range(0, 0)).restore(&mut self.heap);
             Placement::restore(mem::take(&mut group.placement), &mut self.heap);
@@ -213,9 +221,8 @@ impl State<'_> {
 
     /// Turns a holder into a user's handle.
     fn hand_out(&mut self, id: Id<Group>) -> GroupId {
-        let group = &mut self.comms.groups[id];
-        group.ref_count -= 1;
-        group.handles += u32::from(id != GroupId::EMPTY.0);
+        self.comms.groups[id].handles += u32::from(id != GroupId::EMPTY.0);
+        self.release_group(id);
         GroupId(id)
     }
 

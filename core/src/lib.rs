@@ -39,6 +39,7 @@ extern crate std;
 mod api;
 mod collective;
 mod comm;
+mod counters;
 pub mod datatype;
 mod engine;
 mod error;
@@ -51,11 +52,13 @@ pub mod reduce;
 #[allow(unsafe_code)]
 mod runtime;
 mod sort;
+mod thrift;
 pub mod transport;
 mod wire;
 
 pub use api::*;
 pub use comm::{Axis, Edge, Graph, Grid, Neighbors, Topology, balance_dimensions};
+pub use counters::Counters;
 pub use engine::{Attachment, BUFFERED_OVERHEAD, Engine, SendMode};
 pub use error::{Argument, Call, Error, Parties, Resource, Result};
 pub use group::Comparison;
@@ -79,6 +82,19 @@ pub(crate) use raw::{GroupId, PeerName, RequestId};
 /// Without an operating system, small code matters more than the last cycle. `--cfg dunlin_small` lets the
 /// tests run that code on Linux.
 const SMALL_CODE: bool = cfg!(any(target_os = "none", dunlin_small));
+
+/// Keeps rare code, and the stack that it needs, out of its caller. Give it a `move` closure: what that captures is
+/// then copied only on the way here, and can otherwise stay in registers.
+#[cfg_attr(unix, cold, inline(never))]
+fn out_of_line<R>(rare: impl FnOnce() -> R) -> R {
+    rare()
+}
+
+/// The same for code that is common enough to be compiled for speed.
+#[cfg_attr(unix, inline(never))]
+fn in_own_frame<R>(code: impl FnOnce() -> R) -> R {
+    code()
+}
 
 /// Declares the public name of a pool's entries.
 macro_rules! public_id {

@@ -18,7 +18,8 @@ pub(crate) use unexpected::{Arrival, Unexpected};
 use crate::{Rank, Tag};
 
 /// A microcontroller has no room for deep queues, and little for the tables' code: it uses the lists alone.
-const HAS_TABLES: bool = !cfg!(any(all(target_os = "none", target_pointer_width = "32"), dunlin_small));
+pub(crate) const HAS_TABLES: bool =
+    !cfg!(any(all(target_os = "none", target_pointer_width = "32"), dunlin_small));
 const SHALLOW_LIST: u32 = 4;
 /// A power of two, so that two lengths can be compared with it at once.
 const LONGEST_LIST: u32 = 128;
@@ -50,8 +51,8 @@ impl Context {
     }
 
     #[cfg_attr(unix, inline(always))]
-    pub fn of_kind(self, of_kind: ContextKind) -> Self {
-        Self(self.0 & !(Self::STEP - 1) | of_kind as u64)
+    pub fn of_kind(self, kind: ContextKind) -> Self {
+        Self(self.0 & !(Self::STEP - 1) | kind as u64)
     }
 
     #[cfg_attr(unix, inline(always))]

@@ -25,20 +25,6 @@ pub unsafe trait Runtime {
     /// count on them to know when a buffer is free.
     unsafe fn with<R>(&self, action: impl FnOnce(&mut Engine<'_, Self::Transport>) -> R) -> R;
 
-    /// Lends the engine for one of its `try_` shortcuts, if that costs next to nothing.
-    ///
-    /// # Safety
-    ///
-    /// As for [`with`](Self::with).
-    #[cfg_attr(unix, inline(always))]
-    unsafe fn shortcut<R>(
-        &self,
-        action: impl FnOnce(&mut Engine<'_, Self::Transport>) -> Option<R>,
-    ) -> Option<R> {
-        let _ = action;
-        None
-    }
-
     /// [`Communicator::bridge`] for groups that span jobs, if the runtime can introduce their members to each
     /// other. If not, they must all have been [added](Engine::add_peer) as peers.
     fn bridge_across_jobs<'r>(
@@ -58,6 +44,25 @@ pub unsafe trait Runtime {
 
     /// Polls once, and runs the users' reductions that are due. Returns whether anything moved.
     fn poll(&self) -> bool;
+
+    /// Asks `done`, and if it gives nothing, polls once and asks again.
+    ///
+    /// # Safety
+    ///
+    /// As for [`with`](Self::with).
+    #[inline]
+    unsafe fn test<R>(
+        &self,
+        mut done: impl FnMut(&mut Engine<'_, Self::Transport>) -> Option<R>,
+    ) -> Option<R> {
+        // SAFETY: the contracts are the same.
+        unsafe {
+            self.with(&mut done).or_else(|| {
+                self.poll();
+                self.with(done)
+            })
+        }
+    }
 
     /// Polls, or sleeps, until `done` gives a value. It is asked first, and again after whatever could
     /// change its answer, perhaps by another thread.

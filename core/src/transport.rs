@@ -172,21 +172,12 @@ pub trait Transport {
     /// Does a bounded amount of work, fairly among peers. Returns whether there was any.
     fn poll(&mut self, sink: &mut impl Sink) -> bool;
 
-    /// A shortcut for [`send`](Self::send). `true` means [`Gone`](Sent::Gone). It may decline for any
-    /// reason, without calling `fill`, and must if `peer` is this process itself.
+    /// Delivers the next frame from one peer, for a caller that is blocked on it, and looks for it up to `spin_count`
+    /// more times. This is for a transport that can do so much faster than it polls. It may do nothing, and must
+    /// now and then, so that other peers get their turn. `peer` may be this process itself.
     #[cfg_attr(unix, inline(always))]
-    fn send_direct(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
-        let _ = (peer, len, fill);
-        false
-    }
-
-    /// A shortcut for [`poll`](Self::poll): shows `take` the next frames from one peer, which may be this
-    /// process itself, looking for the first up to `spin_count` times. `None` leaves that frame where it is,
-    /// and ends the call as [`Enough`](Flow::Enough) does. It may stop for any reason, and must now and then,
-    /// so that other peers get their turn.
-    #[cfg_attr(unix, inline(always))]
-    fn receive_direct(&mut self, peer: Peer, spin_count: u32, take: impl FnMut(&[u8]) -> Option<Flow>) {
-        let _ = (peer, spin_count, take);
+    fn poll_peer(&mut self, peer: Peer, spin_count: u32, sink: &mut impl Sink) {
+        let _ = (peer, spin_count, sink);
     }
 
     /// The best length for the frames that carry `bytes` of a matched message in pieces, with their
@@ -200,12 +191,6 @@ pub trait Transport {
     /// waiting for it, so it may use space that unmatched messages must not hold.
     fn send_fragment(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
         self.send(peer, len, fill)
-    }
-
-    /// A hint that another piece of about `len` bytes is likely, and that filling it will take a plain copy,
-    /// which would otherwise wait for the room to come into the cache.
-    fn prepare_piece(&mut self, peer: Peer, len: usize) {
-        let _ = (peer, len);
     }
 
     /// Moves between users' buffers. A transport that implements [`RemoteMemory`] returns

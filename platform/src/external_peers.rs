@@ -370,10 +370,6 @@ impl Transport for ExternalPeers {
         )
     }
 
-    fn prepare_piece(&mut self, peer: Peer, len: usize) {
-        by_way!(self.as_mut(), peer, |transport| transport.prepare_piece(peer, len), ());
-    }
-
     fn remote_memory(&mut self) -> Option<MemoryOf<'_, Self>> {
         Some(MemoryOf::new(self))
     }

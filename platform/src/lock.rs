@@ -1,23 +1,35 @@
-//! A lock that costs no atomic operation until a second thread uses it.
+//! A lock that costs no atomic operation while one thread makes nearly all of the calls.
 //!
-//! An atomic read-modify-write waits for the sender's stores to leave its core, which cuts the rate of
-//! small messages to a quarter. So the lock favours the thread that made it: that thread only sets a flag
-//! and looks whether it is still favoured. The first other thread ends the favour for good, and uses
-//! `membarrier` in place of the fence that the favoured thread left out. From then on it is a mutex.
+//! An atomic read-modify-write waits for the sender's stores to leave its core, which cuts the rate of small
+//! messages to a quarter. So the lock favours one thread, which only sets a flag and looks whether it is still
+//! favoured. Another thread ends the favour, and uses `membarrier` in place of the fence that the favoured one left
+//! out. It is then a mutex, until one thread has taken it so often in a row that the next barrier is paid for.
 
 use std::cell::UnsafeCell;
+use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, compiler_fence};
-use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
+use std::sync::atomic::{AtomicU32, AtomicUsize, compiler_fence};
 use std::thread;
 use std::time::Duration;
 
-use rustix::thread::{MembarrierCommand, membarrier};
+use rustix::thread::{MembarrierCommand, futex, membarrier};
 
 const NOBODY: usize = 0;
+/// How many threads can ever be favoured. The number of a thread is a multiple of this.
+const MAX_MEMBERS: usize = 16;
+/// Bounds on how many calls in a row earn the favour. A barrier costs about as much as the least of them save.
+const MIN_STREAK: u32 = 1 << 7;
+const MAX_STREAK: u32 = 1 << 14;
+/// A favour that ends within fewer calls than this doubles the next streak, and any other halves it.
+const GOOD_TENURE: u32 = 1 << 10;
+const SPINS_BEFORE_SLEEP: u32 = 100;
 
-/// A number that no other live thread has.
+const FREE: u32 = 0;
+const TAKEN: u32 = 1;
+const AWAITED: u32 = 2;
+
+/// A number that no other live thread has: the address of its control block.
 #[inline(always)]
 fn this_thread() -> usize {
     let id: usize;
@@ -35,13 +47,35 @@ fn this_thread() -> usize {
     id
 }
 
+/// A thread that has lost the favour may still write to its flag, so each has its own, for good.
+#[derive(Default)]
+struct Member {
+    thread: AtomicUsize,
+    /// Goes up as its thread enters and as it leaves, so it is odd while that is inside.
+    steps: AtomicU32,
+}
+
+/// Touched only under the mutex.
+struct Record {
+    last_caller: usize,
+    streak: u32,
+    needed_streak: u32,
+    /// The holder is favoured once it lets go.
+    is_earned: bool,
+    /// The favoured place's steps when it got the favour.
+    first_step: u32,
+}
+
 pub struct Lock<T> {
+    /// The favoured thread plus the index of its place.
     favoured: AtomicUsize,
-    favoured_is_inside: AtomicBool,
-    mutex: Mutex<()>,
+    members: [Member; MAX_MEMBERS],
+    can_favour: bool,
+    mutex: AtomicU32,
     /// The thread that has the mutex.
     holder: AtomicUsize,
     contenders: AtomicU32,
+    record: UnsafeCell<Record>,
     value: UnsafeCell<T>,
 }
 
@@ -50,85 +84,147 @@ unsafe impl<T: Send> Sync for Lock<T> {}
 
 pub struct Guard<'a, T> {
     lock: &'a Lock<T>,
-    mutex: Option<MutexGuard<'a, ()>>,
+    /// `None` if it has the mutex.
+    steps: Option<&'a AtomicU32>,
+    /// It stays on its thread, and is shared no more freely than the value.
+    marker: PhantomData<*mut T>,
 }
 
 impl<T> Lock<T> {
     pub fn new(value: T) -> Self {
-        let can_end_favour = membarrier(MembarrierCommand::RegisterPrivateExpedited).is_ok();
-        Self {
-            favoured: AtomicUsize::new(if can_end_favour { this_thread() } else { NOBODY }),
-            favoured_is_inside: AtomicBool::new(false),
-            mutex: Mutex::new(()),
+        let record = Record {
+            last_caller: NOBODY,
+            streak: 0,
+            needed_streak: MIN_STREAK,
+            is_earned: false,
+            first_step: 0,
+        };
+        let mut lock = Self {
+            favoured: AtomicUsize::new(NOBODY),
+            members: Default::default(),
+            can_favour: membarrier(MembarrierCommand::RegisterPrivateExpedited).is_ok(),
+            mutex: AtomicU32::new(FREE),
             holder: AtomicUsize::new(NOBODY),
             contenders: AtomicU32::new(0),
+            record: UnsafeCell::new(record),
             value: UnsafeCell::new(value),
-        }
+        };
+        lock.record.get_mut().first_step = lock.favour(this_thread());
+        lock
     }
 
     pub fn get_mut(&mut self) -> &mut T {
         self.value.get_mut()
     }
 
-    /// Makes sure that this thread is not favoured, so that its next `lock` ends the favour if anyone has it.
-    pub fn share(&self) {
-        if self.lock_if_favoured().is_some() {
-            // The mutex orders what this thread did in its favour before the next holder.
-            let _mutex = self.mutex.lock();
-            self.favoured.store(NOBODY, Relaxed);
-        }
-    }
-
-    /// The lock, if no other thread has ever used it.
+    /// Takes it for a call.
     ///
-    /// `end_favour` clears `favoured`, orders every thread's accesses with `membarrier`, then reads the
-    /// flag. So either it sees our flag and waits, or we see that we are no longer favoured.
-    #[inline(always)]
-    pub fn lock_if_favoured(&self) -> Option<Guard<'_, T>> {
-        let me = this_thread();
-        if self.favoured.load(Relaxed) != me || self.favoured_is_inside.load(Relaxed) {
-            return None;
-        }
-        self.favoured_is_inside.store(true, Relaxed);
-        compiler_fence(SeqCst);
-        let guard = Guard { lock: self, mutex: None };
-        (self.favoured.load(Acquire) == me).then_some(guard)
-    }
-
     /// # Panics
     ///
-    /// If this thread has the lock already.
+    /// If this thread has it already.
     #[inline(always)]
     pub fn lock(&self) -> Guard<'_, T> {
-        self.lock_if_favoured().unwrap_or_else(|| self.lock_mutex())
+        self.enter(true)
     }
 
-    #[inline(never)]
-    fn lock_mutex(&self) -> Guard<'_, T> {
-        let me = this_thread();
-        assert!(
-            self.holder.load(Relaxed) != me && self.favoured.load(Relaxed) != me,
-            "MPI was called while its engine was borrowed"
-        );
-        let mutex = match self.mutex.try_lock() {
-            Ok(mutex) => mutex,
-            Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
-            Err(TryLockError::WouldBlock) => {
-                self.contenders.fetch_add(1, Relaxed);
-                let mutex = self.mutex.lock().unwrap_or_else(PoisonError::into_inner);
-                self.contenders.fetch_sub(1, Relaxed);
-                mutex
+    /// Takes it again within a wait, which earns no favour: the thread that ends the wait would pay for that.
+    #[inline]
+    pub fn relock(&self) -> Guard<'_, T> {
+        self.enter(false)
+    }
+
+    /// `end_favour` clears `favoured`, orders every thread's accesses with `membarrier`, then reads the steps. So
+    /// either it sees that we are inside and waits, or we see that we are no longer favoured. A thread gets the
+    /// favour back only by its own hand, so not in between.
+    #[inline(always)]
+    fn enter(&self, is_call: bool) -> Guard<'_, T> {
+        let (me, favoured) = (this_thread(), self.favoured.load(Relaxed));
+        if let Some(Member { steps, .. }) = self.members.get(favoured.wrapping_sub(me)) {
+            let step = steps.load(Relaxed);
+            assert!(step.is_multiple_of(2), "MPI was called while its engine was borrowed");
+            steps.store(step.wrapping_add(1), Relaxed);
+            compiler_fence(SeqCst);
+            if self.favoured.load(Acquire) == favoured {
+                return Guard { lock: self, steps: Some(steps), marker: PhantomData };
             }
-        };
-        if self.favoured.load(Relaxed) != NOBODY {
-            self.end_favour();
+            steps.store(step, Release);
         }
-        self.holder.store(me, Relaxed);
-        Guard { lock: self, mutex: Some(mutex) }
+        self.lock_mutex(me, is_call);
+        Guard { lock: self, steps: None, marker: PhantomData }
     }
 
     #[cold]
-    fn end_favour(&self) {
+    fn lock_mutex(&self, me: usize, is_call: bool) {
+        if self.mutex.compare_exchange(FREE, TAKEN, Acquire, Relaxed).is_err() {
+            self.await_mutex(me);
+        }
+        self.holder.store(me, Relaxed);
+        if self.can_favour {
+            self.reconsider_favour(me, is_call);
+        }
+    }
+
+    #[inline(never)]
+    fn await_mutex(&self, me: usize) {
+        let is_inside =
+            |member: &Member| member.thread.load(Relaxed) == me && member.steps.load(Relaxed) % 2 == 1;
+        assert!(
+            self.holder.load(Relaxed) != me && !self.members.iter().any(is_inside),
+            "MPI was called while its engine was borrowed"
+        );
+        self.contenders.fetch_add(1, Relaxed);
+        let is_taken_soon = (0..SPINS_BEFORE_SLEEP).any(|_| {
+            std::hint::spin_loop();
+            self.mutex.load(Relaxed) == FREE
+                && self.mutex.compare_exchange(FREE, TAKEN, Acquire, Relaxed).is_ok()
+        });
+        while !is_taken_soon && self.mutex.swap(AWAITED, Acquire) != FREE {
+            // Whatever ends the wait, we look again.
+            let _ = futex::wait(&self.mutex, futex::Flags::PRIVATE, AWAITED, None);
+        }
+        self.contenders.fetch_sub(1, Relaxed);
+    }
+
+    /// The caller has the mutex.
+    #[inline(never)]
+    fn reconsider_favour(&self, me: usize, is_call: bool) {
+        // SAFETY: the caller has the mutex.
+        let record = unsafe { &mut *self.record.get() };
+        let favoured = self.favoured.load(Relaxed);
+        if favoured != NOBODY {
+            let tenure =
+                self.end_favour(&self.members[favoured % MAX_MEMBERS]).wrapping_sub(record.first_step) / 2;
+            let needed =
+                if tenure < GOOD_TENURE { record.needed_streak * 2 } else { record.needed_streak / 2 };
+            record.needed_streak = needed.clamp(MIN_STREAK, MAX_STREAK);
+        }
+        if std::mem::replace(&mut record.last_caller, me) != me {
+            record.streak = 0;
+        }
+        record.streak += u32::from(is_call);
+        if record.streak >= record.needed_streak {
+            (record.streak, record.is_earned) = (0, true);
+        }
+    }
+
+    /// Favours this thread if there is a place for it, and returns that place's steps.
+    fn favour(&self, me: usize) -> u32 {
+        let is_mine = |member: &Member| [me, NOBODY].contains(&member.thread.load(Relaxed));
+        let index = self
+            .members
+            .iter()
+            .position(is_mine)
+            .filter(|_| self.can_favour && me.is_multiple_of(MAX_MEMBERS));
+        index.map_or(0, |index| {
+            self.members[index].thread.store(me, Relaxed);
+            self.favoured.store(me + index, Relaxed);
+            self.members[index].steps.load(Relaxed)
+        })
+    }
+
+    /// Returns the place's steps.
+    #[cold]
+    fn end_favour(&self, member: &Member) -> u32 {
         self.contenders.fetch_add(1, Relaxed);
         self.favoured.store(NOBODY, SeqCst);
         if membarrier(MembarrierCommand::PrivateExpedited).is_err() {
@@ -136,23 +232,30 @@ impl<T> Lock<T> {
             // interrupt in this time, which orders its accesses just as well.
             thread::sleep(Duration::from_millis(50));
         }
-        while self.favoured_is_inside.load(Acquire) {
+        while member.steps.load(Acquire) % 2 == 1 {
             thread::yield_now();
         }
         self.contenders.fetch_sub(1, Relaxed);
+        member.steps.load(Relaxed)
+    }
+
+    #[cold]
+    fn unlock_mutex(&self) {
+        // SAFETY: the caller has the mutex.
+        let record = unsafe { &mut *self.record.get() };
+        if std::mem::take(&mut record.is_earned) {
+            record.first_step = self.favour(self.holder.load(Relaxed));
+        }
+        self.holder.store(NOBODY, Relaxed);
+        if self.mutex.swap(FREE, Release) == AWAITED {
+            let _ = futex::wake(&self.mutex, futex::Flags::PRIVATE, 1);
+        }
     }
 
     /// Whether a thread waits for the lock. One that polls should then stand back, as the mutex is unfair.
+    #[inline]
     pub fn is_contended(&self) -> bool {
         self.contenders.load(Relaxed) > 0
-    }
-}
-
-impl<T> Guard<'_, T> {
-    /// Whether other threads use the lock.
-    #[inline(always)]
-    pub fn is_shared(&self) -> bool {
-        self.mutex.is_some()
     }
 }
 
@@ -177,9 +280,9 @@ impl<T> DerefMut for Guard<'_, T> {
 impl<T> Drop for Guard<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {
-        match self.mutex {
-            None => self.lock.favoured_is_inside.store(false, Release),
-            Some(_) => self.lock.holder.store(NOBODY, Relaxed),
+        match self.steps {
+            Some(steps) => steps.store(steps.load(Relaxed).wrapping_add(1), Release),
+            None => self.lock.unlock_mutex(),
         }
     }
 }
@@ -199,6 +302,20 @@ mod tests {
             });
             assert_eq!(*lock.lock(), 30_500);
         }
+    }
+
+    #[test]
+    fn the_favour_passes_to_whichever_thread_makes_the_calls() {
+        let lock = Lock::new(0u64);
+        let takes_over = || {
+            (0..=MAX_STREAK).for_each(|_| *lock.lock() += 1);
+            assert_eq!(lock.lock().steps.is_some(), lock.can_favour);
+        };
+        for _ in 0..3 {
+            thread::scope(|scope| drop(scope.spawn(takes_over)));
+            takes_over();
+        }
+        assert_eq!(*lock.lock(), 6 * u64::from(MAX_STREAK + 1));
     }
 
     #[test]

@@ -39,8 +39,8 @@ const POLLS_PER_CLOCK_READING: u32 = 1024;
 const SLOW_READINGS: Duration = Duration::from_millis(10);
 const SHORT_OF_A_READING: u32 = POLLS_PER_CLOCK_READING - 8;
 
-/// This process's part in a job. Any number of threads may use it at once, and until a second one does,
-/// that costs nothing.
+/// This process's part in a job. Any number of threads may use it at once, which costs nothing while
+/// one of them makes nearly all the calls.
 ///
 /// Dropping it [leaves](Self::leave) the job. During a panic it does not, so the other ranks see this one fail.
 // The fields are dropped by hand, since the end of the process may have to take them over.
@@ -137,7 +137,7 @@ impl<T: Transport + Send + 'static> Mpi<T> {
         }
         let clock = Clock::new(settings.wait);
         engine.set_spin_count(wait_policy.quick_polls() / 2);
-        wait_policy.yield_hook().into_iter().for_each(|yield_hook| engine.set_yield_hook(yield_hook));
+        engine.set_yield_hook(wait_policy.yield_hook());
         let shared = Shared {
             engine,
             waiters: Waiters::NONE,
@@ -237,16 +237,29 @@ impl<T: Transport + Send + 'static> Mpi<T> {
 
     /// Lets go of the lock after a call that may have ended other threads' waits.
     #[inline(always)]
-    fn release(&self, mut shared: Guard<Shared<T>>, needs_poll: bool) {
-        if shared.is_shared() {
-            let Shared { engine, waiters, .. } = &mut *shared;
-            waiters.notify(engine, &self.sleeper, needs_poll);
+    fn release(&self, mut shared: Guard<Shared<T>>, has_polled: bool) {
+        if shared.waiters.any() {
+            self.notify(&mut shared, has_polled);
+        }
+    }
+
+    #[inline(never)]
+    fn notify(&self, Shared { engine, waiters, .. }: &mut Shared<T>, has_polled: bool) {
+        // Nobody may yield with the lock while others wait.
+        engine.set_yield_hook(None);
+        if has_polled || !waiters.are_content(engine) {
+            waiters.notify(engine, &self.sleeper, has_polled);
         }
     }
 
     /// Runs the users' reductions that are due, without the lock.
     #[inline(always)]
-    fn work<'a>(&'a self, mut shared: Guard<'a, Shared<T>>) -> Guard<'a, Shared<T>> {
+    fn work<'a>(&'a self, shared: Guard<'a, Shared<T>>) -> Guard<'a, Shared<T>> {
+        if shared.engine.has_work() { self.run_work(shared) } else { shared }
+    }
+
+    #[cold]
+    fn run_work<'a>(&'a self, mut shared: Guard<'a, Shared<T>>) -> Guard<'a, Shared<T>> {
         while let Some(mut work) = shared.engine.take_work() {
             self.release(shared, false);
             // SAFETY: the engine lives as long as `self`.
@@ -257,6 +270,17 @@ impl<T: Transport + Send + 'static> Mpi<T> {
         shared
     }
 
+    /// Lets go of the lock after a poll that the program asked for, and of the core if it is only looping.
+    #[inline(always)]
+    fn end_poll(&self, mut shared: Guard<Shared<T>>, active: bool) {
+        let is_looping = std::mem::replace(&mut shared.last_poll_was_idle, !active) && !active;
+        // A poll can use up what a sleeping thread arranged to be woken by.
+        self.release(self.work(shared), active);
+        if is_looping && self.wait_policy.polling_should_yield() || self.shared.is_contended() {
+            thread::yield_now();
+        }
+    }
+
     /// Polls a few times, and then leaves the rest to `wait_long`.
     #[inline(always)]
     fn wait_briefly<R: Send>(
@@ -264,19 +288,31 @@ impl<T: Transport + Send + 'static> Mpi<T> {
         mut done: impl FnMut(&mut Engine<'_, T>) -> Option<R> + Send,
         wait_long: impl FnOnce(&mut (dyn FnMut(&mut Engine<'_, T>) -> bool + Send)),
     ) -> R {
-        // With one thread, nobody else needs the lock or has to be told anything.
-        if let Some(mut shared) = self.shared.lock_if_favoured() {
-            for _ in 0..=self.quick_polls {
-                if let Some(result) = done(&mut shared.engine) {
-                    return result;
+        let mut shared = self.shared.lock();
+        let (mut polls, mut has_polled) = (self.quick_polls, false);
+        'quick: loop {
+            if let Some(result) = done(&mut shared.engine) {
+                self.release(shared, has_polled);
+                return result;
+            }
+            loop {
+                // Other threads must get the lock, and hear of what the polls have found.
+                if polls == 0
+                    || shared.waiters.any_blocked()
+                    || shared.engine.has_work()
+                    || self.shared.is_contended()
+                {
+                    break 'quick;
                 }
-                if !shared.engine.poll() {
-                    hint::spin_loop();
-                } else if shared.engine.has_work() {
+                polls -= 1;
+                if shared.engine.poll() {
+                    has_polled = true;
                     break;
                 }
+                hint::spin_loop();
             }
         }
+        self.release(shared, has_polled);
         let mut result = None;
         wait_long(&mut |engine| {
             result = done(engine);
@@ -289,7 +325,7 @@ impl<T: Transport + Send + 'static> Mpi<T> {
     #[inline(never)]
     fn wait_long(&self, call: Option<&Call>, done: &mut (dyn FnMut(&mut Engine<'_, T>) -> bool + Send)) {
         let waiter = Waiter::new(call, done);
-        let mut shared = self.shared.lock();
+        let mut shared = self.shared.relock();
         // SAFETY: `waiter` does not move, and is removed below; it aborts if it is dropped before that.
         unsafe { shared.waiters.add(&waiter) };
         let (mut idle, mut has_progressed) = (Idle::default(), true);
@@ -304,7 +340,7 @@ impl<T: Transport + Send + 'static> Mpi<T> {
             if !waiters.claim_lead(&waiter) {
                 drop(shared);
                 waiter.wait_for_signal(&self.wait_policy);
-                (shared, has_progressed) = (self.shared.lock(), false);
+                (shared, has_progressed) = (self.shared.relock(), false);
                 continue;
             }
             has_progressed = shared.poll();
@@ -323,7 +359,7 @@ impl<T: Transport + Send + 'static> Mpi<T> {
                 while self.shared.is_contended() {
                     thread::yield_now();
                 }
-                shared = self.shared.lock();
+                shared = self.shared.relock();
                 if !stays_awake && !waiter.is_done() {
                     (shared, has_progressed) = (self.sleep(shared), true);
                 }
@@ -344,7 +380,8 @@ impl<T: Transport + Send + 'static> Mpi<T> {
         (shared.waiters.leader_sleeps, shared.waiters.leader_is_away) = (true, true);
         drop(shared);
         self.sleeper.sleep(wake, most);
-        let mut shared = self.shared.lock();
+        let mut shared = self.shared.relock();
+        shared.engine.count_sleep();
         (shared.waiters.leader_sleeps, shared.waiters.leader_is_away) = (false, false);
         shared.check_peers_if_due();
         shared
@@ -376,11 +413,6 @@ unsafe impl<T: Transport + Send + 'static> Runtime for Mpi<T> {
         result
     }
 
-    #[inline(always)]
-    unsafe fn shortcut<R>(&self, action: impl FnOnce(&mut Engine<'_, T>) -> Option<R>) -> Option<R> {
-        action(&mut self.shared.lock_if_favoured()?.engine)
-    }
-
     fn bridge_across_jobs<'r>(
         &'r self,
         local: &Communicator<'r, Self>,
@@ -395,13 +427,27 @@ unsafe impl<T: Transport + Send + 'static> Runtime for Mpi<T> {
     fn poll(&self) -> bool {
         let mut shared = self.shared.lock();
         let active = shared.poll();
-        let is_looping = std::mem::replace(&mut shared.last_poll_was_idle, !active) && !active;
-        // A poll can use up what a sleeping thread arranged to be woken by.
-        self.release(self.work(shared), active);
-        if is_looping && self.wait_policy.polling_should_yield() || self.shared.is_contended() {
-            thread::yield_now();
-        }
+        self.end_poll(shared, active);
         active
+    }
+
+    #[inline(always)]
+    unsafe fn test<R>(&self, mut done: impl FnMut(&mut Engine<'_, T>) -> Option<R>) -> Option<R> {
+        let mut shared = self.shared.lock();
+        let mut has_polled = false;
+        loop {
+            let result = done(&mut shared.engine);
+            if result.is_some() || has_polled {
+                self.release(shared, has_polled);
+                return result;
+            }
+            if !shared.poll() {
+                self.end_poll(shared, false);
+                return None;
+            }
+            (shared, has_polled) = (self.work(shared), true);
+            shared.last_poll_was_idle = false;
+        }
     }
 
     #[inline(always)]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use dunlin_backends::router::{Route, Router, Routes};
 use dunlin_core::transport::{
-    Flow, MemoryOf, Peer, Region, RemoteKey, RemoteMemory, Sent, Sink, Transfer, Transport, Wake,
+    MemoryOf, Peer, Region, RemoteKey, RemoteMemory, Sent, Sink, Transfer, Transport, Wake,
 };
 use dunlin_shm::Shm;
 use rustix::event::epoll;
@@ -192,13 +192,8 @@ impl Transport for Network {
     }
 
     #[inline(always)]
-    fn send_direct(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
-        self.0.send_direct(peer, len, fill)
-    }
-
-    #[inline(always)]
-    fn receive_direct(&mut self, peer: Peer, spin_count: u32, take: impl FnMut(&[u8]) -> Option<Flow>) {
-        self.0.receive_direct(peer, spin_count, take);
+    fn poll_peer(&mut self, peer: Peer, spin_count: u32, sink: &mut impl Sink) {
+        self.0.poll_peer(peer, spin_count, sink);
     }
 
     #[inline]
@@ -209,11 +204,6 @@ impl Transport for Network {
     #[inline]
     fn send_fragment(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
         self.0.send_fragment(peer, len, fill)
-    }
-
-    #[inline]
-    fn prepare_piece(&mut self, peer: Peer, len: usize) {
-        self.0.prepare_piece(peer, len);
     }
 
     fn remote_memory(&mut self) -> Option<MemoryOf<'_, Self>> {

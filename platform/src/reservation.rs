@@ -43,12 +43,15 @@ pub fn reserve(wanted: Limits) -> Result<(MmapMut, Limits), InitError> {
     }
 }
 
+/// Halves the pool that takes the most room, so that a small one is not cut for a large one's sake.
 fn halved(limits: Limits) -> Limits {
     let halve = |size: usize, least: usize| (size / 2).max(least.min(size));
-    limits
-        .with_requests(halve(limits.requests, 16 << 10))
-        .with_envelopes(halve(limits.envelopes, 16 << 10))
-        .with_communicators(halve(limits.communicators, 4 << 10))
-        .with_groups(halve(limits.groups, 4 << 10))
-        .with_heap(halve(limits.heap, 16 << 20))
+    let choices = [
+        limits.with_requests(halve(limits.requests, 16 << 10)),
+        limits.with_envelopes(halve(limits.envelopes, 16 << 10)),
+        limits.with_communicators(halve(limits.communicators, 4 << 10)),
+        limits.with_groups(halve(limits.groups, 4 << 10)),
+        limits.with_heap(halve(limits.heap, 16 << 20)),
+    ];
+    choices.into_iter().min_by_key(Limits::bytes).unwrap_or(limits)
 }

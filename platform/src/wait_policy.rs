@@ -88,7 +88,7 @@ impl WaitPolicy {
         }
     }
 
-    /// How a shortcut waits on a shared core. Elsewhere it only spins.
+    /// How a call that has no request yet waits on a shared core. Elsewhere it only spins.
     pub fn yield_hook(&self) -> Option<fn(u32) -> bool> {
         (self.wait == Wait::Auto && self.crowding.is_some())
             .then_some(|turn| turn < crowded_yields() && try_yield())

@@ -4,14 +4,14 @@ use core::fmt;
 use core::marker::PhantomData;
 use core::sync::atomic::Ordering::Release;
 
-use dunlin_core::transport::{Flow, Loss, Peer, Sent, Sink, Transport};
+use dunlin_core::transport::{Loss, Peer, Sent, Sink, Transport};
 
 use crate::control::{Bell, BellFlags};
 use crate::geometry::Geometry;
 use crate::host::{Host, Polled};
 use crate::inbox::InboxReader;
 use crate::layout::Layout;
-use crate::memory::{INLINE, Memory, Word};
+use crate::memory::{Memory, Word};
 use crate::ring::{RingReader, RingWriter};
 
 mod goodbye;
@@ -69,7 +69,11 @@ impl fmt::Display for AttachError {
         match *self {
             Self::Misaligned => f.write_str("the shared memory must start at a multiple of 64 bytes"),
             Self::TooSmall { bytes, needed } => {
-                write!(f, "the shared memory has {bytes} bytes, and its geometry needs {needed}")
+                write!(
+                    f,
+                    "the shared memory has {bytes} bytes, and its geometry needs {}",
+                    needed.min(usize::MAX as u64) as usize
+                )
             }
             Self::OtherVersion => {
                 f.write_str("the shared memory belongs to another version of Dunlin, or was not zeroed")
@@ -102,6 +106,8 @@ struct Link {
     state: State,
     /// An index into `outgoing`, while the link is open.
     ring: u8,
+    /// An index into `incoming`.
+    incoming: u8,
     frames_before_ring: u8,
     /// Whether it has used our inbox since it was last asked after.
     was_heard: bool,
@@ -178,6 +184,7 @@ impl<H: Host> Endpoint<'_, H> {
         let link = Link {
             state: State::Open,
             ring: NO_RING,
+            incoming: NO_RING,
             frames_before_ring: H::FRAMES_BEFORE_RING,
             was_heard: false,
         };
@@ -219,7 +226,7 @@ impl<H: Host> Endpoint<'_, H> {
 }
 
 /// Wakes a peer, if it sleeps, for something that was just published.
-#[inline(never)]
+#[cfg_attr(unix, inline(never))]
 fn ring_bell(host: &impl Host, peer: Peer, bell: Bell) {
     if let Some(how) = bell.take_sleeper() {
         host.wake(peer, bell, how);
@@ -244,19 +251,6 @@ impl<H: Host> Transport for Endpoint<'_, H> {
         self.send_frame(peer, len, fill)
     }
 
-    #[cfg_attr(unix, inline(always))]
-    fn send_direct(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
-        if len <= INLINE {
-            return self.send_short(peer, len, fill).is_ok();
-        }
-        self.send_long(peer, len, fill)
-    }
-
-    #[cfg_attr(unix, inline(always))]
-    fn receive_direct(&mut self, peer: Peer, spin_count: u32, take: impl FnMut(&[u8]) -> Option<Flow>) {
-        self.watch_ring(peer, spin_count, take);
-    }
-
     #[inline]
     fn send_fragment(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
         self.send_in_bulk(peer, len, fill)
@@ -265,6 +259,11 @@ impl<H: Host> Transport for Endpoint<'_, H> {
     #[inline]
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
         self.receive(sink)
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    fn poll_peer(&mut self, peer: Peer, spin_count: u32, sink: &mut impl Sink) {
+        self.watch_ring(peer, spin_count, sink);
     }
 
     fn check(&mut self, peer: Peer) {

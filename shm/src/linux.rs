@@ -5,8 +5,8 @@ use std::io;
 use std::os::fd::AsRawFd;
 
 use dunlin_core::transport::{
-    FRAGMENT_HEADER, Flow, MemoryOf, Peer, Region, RemoteKey, RemoteMemory, Sent, Sink, Transfer, Transport,
-    Wake,
+    FRAGMENT_HEADER, MIN_FRAME_LIMIT, MemoryOf, Peer, Region, RemoteKey, RemoteMemory, Sent, Sink, Transfer,
+    Transport, Wake,
 };
 
 use crate::control::{Bell, BellFlags};
@@ -51,7 +51,7 @@ pub struct Options {
     /// From this many bytes, the kernel copies a message even if its sender is polling and could stage it in shared
     /// memory. [`MAX_STAGED`](Self::MAX_STAGED) by default, and at most.
     pub min_single_copy: usize,
-    /// The same for a message that comes while this rank has a long send of its own. 128 KiB by default.
+    /// The same for a message that comes while this rank has a long send of its own. 256 KiB by default.
     pub min_exchange_copy: usize,
     /// Where Yama restricts `ptrace`, let this process and its descendants copy to and from this one: the
     /// launcher, as a rule. It replaces any earlier `PR_SET_PTRACER`. None by default.
@@ -75,7 +75,7 @@ impl Default for Options {
             never_sleeps: false,
             cross_process_copy: true,
             min_single_copy: Self::MAX_STAGED,
-            min_exchange_copy: 128 << 10,
+            min_exchange_copy: 256 << 10,
             trusted_ancestor: None,
             pretouch: false,
             trusts_signs_of_life: false,
@@ -204,18 +204,8 @@ impl Transport for Shm {
 
     #[inline(always)]
     fn send(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
-        assert!(len <= self.frame_limit as usize, "frame length out of range");
+        assert!(len <= MIN_FRAME_LIMIT || len <= self.frame_limit as usize, "frame length out of range");
         self.endpoint.send(peer, len, fill)
-    }
-
-    #[inline(always)]
-    fn send_direct(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
-        self.endpoint.send_direct(peer, len, fill)
-    }
-
-    #[inline(always)]
-    fn receive_direct(&mut self, peer: Peer, spin_count: u32, take: impl FnMut(&[u8]) -> Option<Flow>) {
-        self.endpoint.receive_direct(peer, spin_count, take);
     }
 
     #[inline(always)]
@@ -231,6 +221,11 @@ impl Transport for Shm {
         } else {
             copier.work(neighbours, doorbell, sink)
         }
+    }
+
+    #[inline(always)]
+    fn poll_peer(&mut self, peer: Peer, spin_count: u32, sink: &mut impl Sink) {
+        self.endpoint.poll_peer(peer, spin_count, sink);
     }
 
     #[inline]

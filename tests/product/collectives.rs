@@ -11,8 +11,8 @@ fn every_collective_works_in_every_form() {
 }
 
 #[test]
-fn shortcuts_stop_at_any_step_without_harm() {
-    let program = Program::build("tests/c/shortcuts.c");
+fn short_calls_may_have_to_wait_at_any_step() {
+    let program = Program::build("tests/c/lateness.c");
     for ranks in [2, 3, 6] {
         assert_eq!(program.run(ranks, &[]).exits(0), "");
     }
@@ -23,9 +23,10 @@ fn shortcuts_stop_at_any_step_without_harm() {
 #[ignore = "the budgets hold for the release build and the compiler that CI has"]
 fn short_calls_stay_within_their_instructions() {
     let mut compiler = dunlin_tests::installed("mpicc");
-    let program = Program::build_with(compiler.args(["-O2", "bench/instructions.c"]));
-    let counts = dunlin_tests::run(program.job(2).env("DUNLIN_WAIT", "spin")).succeeds();
-    assert_eq!(counts.lines().filter(|line| line.starts_with("MPI_")).count(), 8, "{counts}");
+    let program = Program::build_with(compiler.args(["-O2", "-pthread", "bench/instructions.c"]));
+    let counts =
+        dunlin_tests::run(program.job(3).env("DUNLIN_WAIT", "spin").env("DUNLIN_HOST_CORES", "3")).succeeds();
+    assert_eq!(counts.lines().count(), 5, "{counts}");
 }
 
 #[test]

@@ -8,6 +8,7 @@ use dunlin_tests::{Program, run};
 use crate::support::{CROWDED, EPOLL, ROOMY, TCP, is_quiet, job_after, run_with};
 
 const RESOURCES: &str = "tests/c/resources.c";
+const GROWTH: &str = "tests/c/growth.c";
 
 /// Taken by the tests that make round trips by the million, which are far slower side by side.
 static ROUND_TRIPS: Mutex<()> = Mutex::new(());
@@ -78,4 +79,19 @@ fn a_limited_address_space_is_left_to_the_program() {
     }
     let complaint = run(job_after("ulimit -v 50000", &program, 1).arg("idle")).exits(16);
     assert!(complaint.contains("raise `ulimit -v`, or lower DUNLIN_BUDGET"), "{complaint}");
+}
+
+#[test]
+fn needs_grow_no_faster_than_the_data() {
+    let program = Program::build(GROWTH);
+    is_quiet(&run(job_after("ulimit -v 4000000", &program, 4).args(["many_collectives", "20000"])));
+    is_quiet(&program.run(2, &["cancelled_flood"]));
+    for cores in [ROOMY, CROWDED] {
+        is_quiet(&run(job_after(cores, &program, 9).arg("column")));
+    }
+}
+
+#[test]
+fn counters_tell_which_way_messages_went() {
+    is_quiet(&Program::build(GROWTH).run(2, &["counters"]));
 }

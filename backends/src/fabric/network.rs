@@ -9,8 +9,8 @@ use dunlin_core::transport::{Flow, Loss, Moved, Peer, Region, RemoteKey, Sent, S
 use super::{Counters, Settings};
 use fastrand::Rng;
 
-const MAX_FRAMES_PER_POLL: usize = 16;
 const DECLINED_PERCENT: u8 = 10;
+const MAX_FRAMES_PER_POLL: usize = 16;
 
 struct Frame {
     /// The receiver's poll from which it can be delivered.
@@ -121,38 +121,19 @@ impl Network {
         self.carry(from, to, is_queued, len, fill)
     }
 
-    pub(super) fn send_direct(
-        &mut self,
-        from: Peer,
-        to: Peer,
-        len: usize,
-        fill: impl FnOnce(&mut [u8]),
-    ) -> bool {
-        !self.is_queued(from, to) && self.carry(from, to, false, len, fill) == Sent::Gone
-    }
-
-    pub(super) fn receive_direct(
-        &mut self,
-        rank: Peer,
-        from: Peer,
-        mut take: impl FnMut(&[u8]) -> Option<Flow>,
-    ) {
-        while self.random.u8(..100) >= DECLINED_PERCENT {
-            let node = self.node(rank);
-            let Some(link) = node.inbound.get_mut(&from) else { return };
-            let Some(flow) = take(&link[0].bytes) else { return };
-            link.pop_front();
-            if link.is_empty() {
-                node.inbound.remove(&from);
-                node.turns.retain(|&peer| peer != from);
-            }
-            if flow == Flow::Enough {
-                return;
-            }
+    /// Decides whether the next frame on a link has to wait for its sender's polls.
+    pub(super) fn poll_peer(&mut self, rank: Peer, from: Peer, sink: &mut impl Sink) {
+        let is_declined = self.random.u8(..100) < DECLINED_PERCENT;
+        let node = self.node(rank);
+        let Some(link) = node.inbound.get_mut(&from).filter(|_| !is_declined) else { return };
+        sink.frame(from, &link[0].bytes);
+        link.pop_front();
+        if link.is_empty() {
+            node.inbound.remove(&from);
+            node.turns.retain(|&peer| peer != from);
         }
     }
 
-    /// Decides whether the next frame on a link has to wait for its sender's polls.
     fn is_queued(&mut self, from: Peer, to: Peer) -> bool {
         self.node(from).queued.contains_key(&to) || self.random.u8(..100) < self.settings.queued_percent
     }

@@ -18,7 +18,7 @@ pub struct Shape {
 thread_local! {
     static HOLDERS: &'static AtomicU32 = Box::leak(Box::default());
     static BYTES: [Shape; 2] = [(0, 1), (1, 3)].map(|place| Shape::new(u8::LAYOUT, place));
-    static WORDS: [Shape; 4] = [(0, 8), (0, 16), (-8, 24), (8, -8)].map(|place| Shape::new(u64::LAYOUT, place));
+    static WORDS: [Shape; 5] = [(0, 8), (0, 16), (-8, 24), (8, -8), (16, 200)].map(|place| Shape::new(u64::LAYOUT, place));
 }
 
 /// How many holds this thread's engines have on layouts.

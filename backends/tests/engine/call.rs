@@ -278,10 +278,10 @@ impl Call {
         Words { send, expected, in_place }
     }
 
-    /// Makes the request, most often after trying a shortcut. A persistent call does not start it.
+    /// Makes the request. A persistent call does not start it.
     pub fn make(self, node: &Node, seat: Seat) -> Result<Pending> {
         let words = self.words(seat, 0);
-        let shape = || Shape::of_words(node.below(2) * node.below(4));
+        let shape = || Shape::of_words(node.below(2) * node.below(5));
         let (send_shape, into_shape) = match (self.kind, self.operation) {
             (Barrier | Broadcast | Gather | Scatter | AllGather | AllToAll, _) => (shape(), shape()),
             (_, Operation::Compose) => [shape(); 2].into(),
@@ -311,26 +311,14 @@ impl Call {
         };
         let share = |rank| self.share(seat, rank) as u64;
         let mut engine = node.engine();
-        let is_over = !self.persistent
-            && node.below(4) > 0
-            && match self.kind {
-                Barrier => engine.try_barrier(seat.comm),
-                Broadcast => engine.try_broadcast(seat.comm, into.target(), root),
-                AllReduce => engine.try_all_reduce(seat.comm, reduction()),
-                AllToAll if is_apart && !self.varies => {
-                    engine.try_all_to_all(seat.comm, 8 * self.count as u64, |_| {
-                        Some((send.source(), into.target()))
-                    })
-                }
-                _ => false,
-            };
-        if is_over {
-            let request = engine.start_general(0)?;
-            engine.complete_general(request)?;
-            return Ok(Pending { call: self, seat, request, took_shortcut: true, words, send, into });
-        }
         let collective = engine.collective(seat.comm);
-        let collective = if self.persistent { collective.persistent() } else { collective };
+        let collective = if self.persistent {
+            collective.persistent()
+        } else if node.below(2) == 0 {
+            collective.blocking()
+        } else {
+            collective
+        };
         let request = match self.kind {
             Barrier => collective.barrier(),
             Broadcast => collective.broadcast(into.target(), root),
@@ -345,7 +333,7 @@ impl Call {
             Scan => collective.scan(reduction()),
             ExclusiveScan => collective.exclusive_scan(reduction()),
         }?;
-        Ok(Pending { call: self, seat, request, took_shortcut: false, words, send, into })
+        Ok(Pending { call: self, seat, request, words, send, into })
     }
 
     /// Makes the call, and checks its result unless it fails.
@@ -379,8 +367,6 @@ pub struct Pending {
     pub call: Call,
     seat: Seat,
     pub request: RequestId,
-    /// It was over without a schedule.
-    pub took_shortcut: bool,
     words: Words,
     send: Array,
     into: Array,

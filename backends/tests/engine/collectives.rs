@@ -1,6 +1,6 @@
 //! Collectives give what a plain reference does.
 
-use dunlin_core::raw::CommId;
+use dunlin_core::raw::{CommId, RequestId};
 use fastrand::Rng;
 
 use crate::call::{Call, KINDS, Kind, Operation, Seat};
@@ -105,30 +105,28 @@ fn several_are_in_flight_and_persistent_ones_start_in_any_order() {
 }
 
 #[test]
-fn shortcuts_and_schedules_finish_each_others_work() {
-    let kinds = [Kind::Barrier, Kind::Broadcast, Kind::AllReduce, Kind::AllToAll];
-    let shortcuts = std::cell::RefCell::new(std::collections::BTreeSet::new());
+fn collectives_that_need_not_wait_take_no_request() {
+    let kinds = KINDS;
+    let over_at_once = std::cell::RefCell::new(std::collections::BTreeSet::new());
     for_seeds(80, |seed| {
         let mut setup =
             Setup::random([2, 3, 4, 6, 9][seed as usize % 5] + 60 * u32::from(seed % 40 == 39), seed);
         (setup.segment, setup.crowded, setup.limits.budget) = (2048, seed % 2 == 1, 1 << 20);
         setup.run(async |node| {
-            if seed % 3 > 0 {
-                node.engine().set_yield_hook(|turn| turn < 3);
-            }
+            node.engine().set_yield_hook((seed % 3 > 0).then_some(|turn| turn < 3));
             let random = &mut Rng::with_seed(seed);
-            for kind in kinds.into_iter().cycle().take(if node.size < 60 { 40 } else { 8 }) {
+            for kind in kinds.into_iter().cycle().take(if node.size < 60 { 60 } else { 12 }) {
                 let call = Call { persistent: false, varies: false, ..Call::random(random, kind, 12) };
                 node.dawdle().await;
                 let pending = call.make(node, Seat::world(node)).unwrap();
-                if pending.took_shortcut {
-                    shortcuts.borrow_mut().insert((kind as u8, setup.crowded));
+                if pending.request == RequestId::DONE {
+                    over_at_once.borrow_mut().insert((kind as u8, setup.crowded));
                 }
                 pending.finish(node).await.unwrap();
             }
         });
     });
-    assert_eq!(shortcuts.take().len(), 2 * kinds.len(), "each was over at once at times");
+    assert_eq!(over_at_once.take().len(), 2 * kinds.len(), "each was over at once at times");
 }
 
 #[test]

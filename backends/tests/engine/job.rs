@@ -129,6 +129,7 @@ impl Setup {
             noise: self.is_noisy.then(|| random.clone()),
         };
         let mut engine = Engine::new(memory, self.limits, job, tap).unwrap();
+        engine.set_spin_count((mix(&[self.seed, 5, at.into()]) % 4) as u32);
         self.hosts.iter().for_each(|hosts| engine.set_hosts(hosts).unwrap());
         Node {
             idle_heap: engine.usage().heap,

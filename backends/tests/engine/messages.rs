@@ -1,7 +1,7 @@
 //! Random point-to-point programs, checked against MPI's rule of order.
 
-use dunlin_core::raw::{Attachment, CommId, Outcome, RequestId};
-use dunlin_core::{Error, Rank, SendMode, Tag};
+use dunlin_core::raw::{Attachment, CommId, RequestId};
+use dunlin_core::{Error, Rank, SendMode, Status, Tag};
 use fastrand::Rng;
 
 use crate::array::{Array, Shape};
@@ -91,6 +91,11 @@ fn send(node: &Node, comm: CommId, message: Message) -> Option<(RequestId, Array
     None
 }
 
+enum Started {
+    Over(Status),
+    Pending(RequestId),
+}
+
 /// Starts a receive in one of the ways there are; by a probe only if it `may_block`.
 async fn receive(
     node: &Node<'_>,
@@ -98,7 +103,7 @@ async fn receive(
     (from, tag): (Rank, Tag),
     room: usize,
     may_block: bool,
-) -> (RequestId, Array) {
+) -> (Started, Array) {
     let array = |len| Array::new(Shape::of_bytes(node.below(2)), &vec![0; len]);
     let mut into = array(room);
     let request = match node.below(if may_block { 6 } else { 4 }) {
@@ -107,6 +112,16 @@ async fn receive(
             engine.prepare_receive(comm, from, tag, into.target()).inspect(|&id| engine.start(id).unwrap())
         }
         1 => node.engine().start_exchange(comm, (Rank::NULL, Tag(0), None), (from, tag, into.target())),
+        2 => {
+            let engine = &mut *node.engine();
+            let mut status = None;
+            let over = |found| status = Some(found);
+            let request = match node.below(3) {
+                0 => engine.exchange(comm, (Rank::NULL, Tag(0), None), (from, tag, into.target()), over),
+                _ => engine.receive(comm, from, tag, into.target(), over),
+            };
+            return (request.unwrap().map_or_else(|| Started::Over(status.unwrap()), Started::Pending), into);
+        }
         4 => {
             let status = node.until(|engine| engine.probe(comm, from, tag).unwrap()).await;
             into = array(status.bytes as usize);
@@ -120,14 +135,14 @@ async fn receive(
         }
         _ => node.engine().start_receive(comm, from, tag, into.target()),
     };
-    (request.unwrap(), into)
+    (Started::Pending(request.unwrap()), into)
 }
 
 /// Taken in the order of posting, each receive has its source's first remaining message that fits.
 fn check(
     inbound: &mut Vec<Message>,
     pattern: (Rank, Tag),
-    Outcome { status, error, .. }: Outcome,
+    (status, error): (Status, Option<Error>),
     into: &Array,
 ) {
     let first = inbound.iter().position(|message| message.from == status.source && message.fits(pattern));
@@ -144,8 +159,20 @@ fn check(
     assert!(into.read() == expected, "{message:?} arrived damaged");
 }
 
-async fn finish(node: &Node<'_>, request: RequestId) -> Outcome {
-    let outcome = node.wait(request).await;
+async fn finish(node: &Node<'_>, started: Started) -> (Status, Option<Error>) {
+    let request = match started {
+        Started::Over(status) => return (status, None),
+        Started::Pending(request) => request,
+    };
+    let outcome = node
+        .until(|engine| match engine.finish_if_succeeded(request) {
+            Some((status, _)) => Some((status, None)),
+            None => engine
+                .is_over(request)
+                .then(|| engine.finish(request).unwrap())
+                .map(|end| (end.status, end.error)),
+        })
+        .await;
     if node.engine().is_persistent(request) {
         node.engine().free_request(request).unwrap();
     }
@@ -169,7 +196,7 @@ pub async fn play(node: &Node<'_>, setup: &Setup, comm: CommId, round: u64) {
     sends.extend(outbound.filter_map(|&message| send(node, comm, message)));
     node.free(comm);
     for (request, _data) in sends {
-        finish(node, request).await.result().unwrap();
+        assert_eq!(finish(node, Started::Pending(request)).await.1, None);
     }
     for (pattern, (request, into)) in receives {
         let outcome = finish(node, request).await;

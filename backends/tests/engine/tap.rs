@@ -95,13 +95,9 @@ impl Transport for Tap {
         self.endpoint.poll(&mut Inward(sink, &self.numbers, &mut self.noise))
     }
 
-    fn send_direct(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
-        let is_gone = self.endpoint.send_direct(self.numbers.outward(peer), len, fill);
-        is_gone && self.count(peer, Sent::Gone) == Sent::Gone
-    }
-
-    fn receive_direct(&mut self, peer: Peer, looks: u32, take: impl FnMut(&[u8]) -> Option<Flow>) {
-        self.endpoint.receive_direct(self.numbers.outward(peer), looks, take);
+    fn poll_peer(&mut self, peer: Peer, spin_count: u32, sink: &mut impl Sink) {
+        let peer = self.numbers.outward(peer);
+        self.endpoint.poll_peer(peer, spin_count, &mut Inward(sink, &self.numbers, &mut self.noise));
     }
 
     fn fragment_limit(&self, peer: Peer, bytes: u64) -> usize {

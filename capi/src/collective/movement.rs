@@ -49,15 +49,26 @@ unsafe fn explain(
 pub unsafe fn gather(send: Even, into: impl Side, root: c_int, comm: MPI_Comm, form: Form) -> Result {
     // SAFETY: the caller's promise, for the sides that the duties make significant.
     unsafe {
-        form.run(comm, |call| {
-            let seat = call.seat()?;
-            let Duties { is_root, is_leaf } = seat.duties(root);
-            let mine = send.optional(is_leaf)?;
-            into.lend(is_root.then_some(seat.targets), |all| {
-                expect_apart(send, into, if is_root && is_leaf { seat.targets } else { 0 })?;
-                call.make(|collective| collective.gather(mine, all, engine::rank(root)))
-            })
-        })
+        form.run(
+            comm,
+            #[inline(always)]
+            |call| {
+                let seat = call.seat()?;
+                let Duties { is_root, is_leaf } = seat.duties(root);
+                let mine = send.optional(is_leaf)?;
+                into.lend(
+                    is_root.then_some(seat.targets),
+                    #[inline(always)]
+                    |all| {
+                        expect_apart(send, into, if is_root && is_leaf { seat.targets } else { 0 })?;
+                        call.make(
+                            #[inline(always)]
+                            |collective| collective.gather(mine, all, engine::rank(root)),
+                        )
+                    },
+                )
+            },
+        )
         .map_err(|failure| explain(failure, send, into, Some(root), comm))
     }
 }
@@ -65,15 +76,26 @@ pub unsafe fn gather(send: Even, into: impl Side, root: c_int, comm: MPI_Comm, f
 pub unsafe fn scatter(send: impl Side, into: Even, root: c_int, comm: MPI_Comm, form: Form) -> Result {
     // SAFETY: the caller's promise, for the sides that the duties make significant.
     unsafe {
-        form.run(comm, |call| {
-            let seat = call.seat()?;
-            let Duties { is_root, is_leaf } = seat.duties(root);
-            let mine = into.optional(is_leaf)?;
-            send.lend(is_root.then_some(seat.targets), |all| {
-                expect_apart(send, into, if is_root && is_leaf { seat.targets } else { 0 })?;
-                call.make(|collective| collective.scatter(all, mine, engine::rank(root)))
-            })
-        })
+        form.run(
+            comm,
+            #[inline(always)]
+            |call| {
+                let seat = call.seat()?;
+                let Duties { is_root, is_leaf } = seat.duties(root);
+                let mine = into.optional(is_leaf)?;
+                send.lend(
+                    is_root.then_some(seat.targets),
+                    #[inline(always)]
+                    |all| {
+                        expect_apart(send, into, if is_root && is_leaf { seat.targets } else { 0 })?;
+                        call.make(
+                            #[inline(always)]
+                            |collective| collective.scatter(all, mine, engine::rank(root)),
+                        )
+                    },
+                )
+            },
+        )
         .map_err(|failure| explain(failure, send, into, Some(root), comm))
     }
 }
@@ -81,13 +103,24 @@ pub unsafe fn scatter(send: impl Side, into: Even, root: c_int, comm: MPI_Comm, 
 pub unsafe fn all_gather(send: Even, into: impl Side, comm: MPI_Comm, form: Form) -> Result {
     // SAFETY: the caller's promise.
     unsafe {
-        form.run(comm, |call| {
-            let (targets, mine) = (call.seat()?.targets, send.optional(true)?);
-            into.lend(Some(targets), |all| {
-                expect_apart(send, into, targets)?;
-                call.make(|collective| collective.all_gather(mine, all))
-            })
-        })
+        form.run(
+            comm,
+            #[inline(always)]
+            |call| {
+                let (targets, mine) = (call.seat()?.targets, send.optional(true)?);
+                into.lend(
+                    Some(targets),
+                    #[inline(always)]
+                    |all| {
+                        expect_apart(send, into, targets)?;
+                        call.make(
+                            #[inline(always)]
+                            |collective| collective.all_gather(mine, all),
+                        )
+                    },
+                )
+            },
+        )
         .map_err(|failure| explain(failure, send, into, None, comm))
     }
 }
@@ -96,15 +129,30 @@ pub unsafe fn all_gather(send: Even, into: impl Side, comm: MPI_Comm, form: Form
 pub unsafe fn all_to_all<S: Side>(send: S, into: S, comm: MPI_Comm, form: Form) -> Result {
     // SAFETY: the caller's promise. In place, the other arguments of the send side are not significant.
     unsafe {
-        form.run(comm, |call| {
-            let (targets, sends) = (call.seat()?.targets, !send.is_in_place());
-            into.lend(Some(targets), |theirs| {
-                send.lend(sends.then_some(targets), |ours| {
-                    expect_apart(send, into, targets)?;
-                    call.make(|collective| collective.all_to_all(sends.then_some(ours), theirs))
-                })
-            })
-        })
+        form.run(
+            comm,
+            #[inline(always)]
+            |call| {
+                let (targets, sends) = (call.seat()?.targets, !send.is_in_place());
+                into.lend(
+                    Some(targets),
+                    #[inline(always)]
+                    |theirs| {
+                        send.lend(
+                            sends.then_some(targets),
+                            #[inline(always)]
+                            |ours| {
+                                expect_apart(send, into, targets)?;
+                                call.make(
+                                    #[inline(always)]
+                                    |collective| collective.all_to_all(sends.then_some(ours), theirs),
+                                )
+                            },
+                        )
+                    },
+                )
+            },
+        )
         .map_err(|failure| explain(failure, send, into, None, comm))
     }
 }

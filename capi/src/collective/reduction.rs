@@ -50,21 +50,28 @@ pub unsafe fn reduce(
     comm: MPI_Comm,
     form: Form,
 ) -> Result {
-    form.run(comm, |call| {
-        let Duties { is_root, is_leaf } = call.seat()?.duties(root);
-        ensure!(
-            send != MPI_IN_PLACE || is_root || !is_leaf || count == 0,
-            MPI_ERR_BUFFER,
-            "`sendbuf` may be MPI_IN_PLACE only at the root, which is {root}; pass this rank's data"
-        );
-        let operands =
-            if is_root || is_leaf { Operands { send, into, datatype, op } } else { Operands::NONE };
-        let [inputs, outputs] =
-            [is_leaf, is_root].map(|is_significant| if is_significant { count } else { 0 });
-        // SAFETY: the caller's promise, for the buffers that the duties make significant.
-        let reduction = unsafe { operands.check(inputs, outputs) }?;
-        call.make(|collective| collective.reduce(reduction, engine::rank(root)))
-    })
+    form.run(
+        comm,
+        #[inline(always)]
+        |call| {
+            let Duties { is_root, is_leaf } = call.seat()?.duties(root);
+            ensure!(
+                send != MPI_IN_PLACE || is_root || !is_leaf || count == 0,
+                MPI_ERR_BUFFER,
+                "`sendbuf` may be MPI_IN_PLACE only at the root, which is {root}; pass this rank's data"
+            );
+            let operands =
+                if is_root || is_leaf { Operands { send, into, datatype, op } } else { Operands::NONE };
+            let [inputs, outputs] =
+                [is_leaf, is_root].map(|is_significant| if is_significant { count } else { 0 });
+            // SAFETY: the caller's promise, for the buffers that the duties make significant.
+            let reduction = unsafe { operands.check(inputs, outputs) }?;
+            call.make(
+                #[inline(always)]
+                |collective| collective.reduce(reduction, engine::rank(root)),
+            )
+        },
+    )
 }
 
 #[inline(always)]
@@ -77,11 +84,18 @@ pub unsafe fn allreduce(
     comm: MPI_Comm,
     form: Form,
 ) -> Result {
-    form.run(comm, |call| {
-        // SAFETY: the caller's promise.
-        let reduction = unsafe { Operands { send, into, datatype, op }.check(count, count) }?;
-        call.make(|collective| collective.all_reduce(reduction))
-    })
+    form.run(
+        comm,
+        #[inline(always)]
+        |call| {
+            // SAFETY: the caller's promise.
+            let reduction = unsafe { Operands { send, into, datatype, op }.check(count, count) }?;
+            call.make(
+                #[inline(always)]
+                |collective| collective.all_reduce(reduction),
+            )
+        },
+    )
 }
 
 pub unsafe fn scan(

@@ -2,11 +2,14 @@
 //!
 //! Every body here is unsafe because `count` must be the length of its arrays.
 
-use super::{Ending, act, id, is_over, try_id};
+use super::{Ending, act, id, is_over, take_success, try_id};
 use crate::engine::{self, Engine};
 use crate::prelude::*;
 use crate::{error_code, runtime};
 use dunlin::raw::{Need, Progress, RequestId};
+use std::cell::Cell;
+
+const REQUESTS_PER_POLL: usize = 16;
 
 /// The program's array. The `MPI_Request_get_status_*` calls only look at it.
 enum Requests<'a> {
@@ -66,11 +69,16 @@ impl Requests<'_> {
     }
 
     fn wait_for_first(&self, call: &'static str) -> Option<usize> {
+        let mut ends = None;
         engine::wait_in(
             call,
             |need| self.needs(need),
             |engine| {
+                if ends.replace(engine.watched_ends()) == ends {
+                    return None;
+                }
                 self.first_complete(engine).or_else(|| {
+                    self.ids().for_each(|(_, id)| engine.watch(id));
                     let mut pending = self.ids().filter(|&(_, id)| engine.is_pending(id)).peekable();
                     let &(index, id) = pending.peek()?;
                     let none_can_match = pending.all(|(_, id)| engine.cannot_match(id));
@@ -133,60 +141,29 @@ impl Requests<'_> {
         )
     }
 
-    /// Ends the requests from `first` on, as long as that takes only the engine's shortcut. Returns how many
-    /// have ended in all.
-    #[inline(always)]
-    unsafe fn try_wait(
-        &mut self,
-        engine: &mut Engine,
-        first: usize,
-        statuses: Out<MPI_Status>,
-    ) -> Option<usize> {
-        let Self::Ending(handles) = self else { return None };
-        let mut ended = first;
-        engine.try_wait(
-            try_id(*handles.get(first)?)?,
-            #[inline(always)]
-            |found| {
-                // SAFETY: there is a status for each request.
-                unsafe { statuses.at(ended) }.report(found.into());
-                (handles[ended], ended) = (MPI_REQUEST_NULL, ended + 1);
-                try_id(*handles.get(ended)?)
-            },
-        );
-        Some(ended)
-    }
-
     /// Ends the requests from `first` on, which are pending only if one has failed.
-    #[inline(always)]
     unsafe fn end_all(mut self, first: usize, statuses: Out<MPI_Status>) -> Result {
-        let mut ended = first;
-        // As long as they have simply succeeded, a loop with nothing else in it will do.
-        if let Self::Ending(handles) = &mut self {
-            ended = engine::with(move |engine| {
-                for handle in &mut handles[first..] {
-                    let Some(found) = try_id(*handle).and_then(|id| engine.try_finish(id)) else { break };
-                    // SAFETY: there is a status for each request.
-                    unsafe { statuses.at(ended) }.report(found.into());
-                    (*handle, ended) = (MPI_REQUEST_NULL, ended + 1);
-                }
-                ended
-            });
-        }
-        if ended == self.handles().len() {
-            return Ok(());
-        }
         // SAFETY: the caller's promise.
-        unsafe { self.end_each(ended, statuses, |_, _, _| true) }.1
+        unsafe { self.end_each(first, statuses, |_, _, _| true) }.1
     }
 
     unsafe fn test_all(self, flag: Out<c_int>, statuses: Out<MPI_Status>) -> Result {
-        let is_over = |engine: &mut Engine| {
-            let are_over = self.ids().all(|(_, id)| !engine.is_pending(id));
-            let has_failed = || engine.failures() != 0 && self.ids().any(|(_, id)| engine.has_failed(id));
-            (are_over || has_failed()).then_some(are_over)
+        let (mut next, mut watch) = (0, FailureWatch::default());
+        let mut look = |engine: &mut Engine| {
+            let is_pending = |handle| try_id(handle).is_some_and(|id| engine.is_pending(id));
+            next += self.handles()[next..].iter().take_while(|&&handle| !is_pending(handle)).count();
+            let are_over = next == self.handles().len();
+            (are_over || watch.finds_one(engine, self.handles(), |_, _| true)).then_some(are_over)
         };
-        let are_over = engine::test(is_over);
+        // Checking the handles took time in proportion to their number, so as many polls are due. With only one,
+        // a loop on this call would take the square.
+        let mut are_over = engine::test(&mut look);
+        for _ in 0..self.handles().len() / REQUESTS_PER_POLL {
+            if are_over.is_some() || !dunlin::Runtime::poll(runtime::mpi()) {
+                break;
+            }
+            are_over = engine::with(&mut look);
+        }
         flag.set((are_over == Some(true)).into())?;
         // SAFETY: the caller's promise.
         if are_over.is_some() { unsafe { self.end_all(0, statuses) } } else { Ok(()) }
@@ -254,58 +231,79 @@ pub unsafe fn startall(count: c_int, requests: Out<MPI_Request>) -> Result {
 
 pub unsafe fn waitall(count: c_int, requests: Out<MPI_Request>, statuses: Out<MPI_Status>) -> Result {
     // SAFETY: the caller's promise.
-    let mut requests = unsafe { ending(count, requests) }?;
-    let (count, mut ended, mut has_waited) = (requests.handles().len(), 0, false);
-    let mut watch = FailureWatch::default();
-    // The shortcut is tried again after each request that it has left to a wait, as long as that helps.
-    loop {
-        // SAFETY: the caller's promise.
-        match engine::if_cheap(|engine| unsafe { requests.try_wait(engine, ended, statuses) }) {
-            Some(now) if now == count => return Ok(()),
-            Some(now) if now > ended || !has_waited => (ended, has_waited) = (now, true),
-            _ => break,
-        }
-        wait_for(requests.handles(), ended..ended + 1, &mut watch);
+    let handles = unsafe { requests.slice(count) }?;
+    Requests::Looking(handles).checked()?;
+    let all = Shared(Cell::from_mut(handles).as_slice_of_cells(), statuses);
+    // Successes are ended as they come, up to the first request that needs more.
+    let mut has_looked = false;
+    let (mut ended, mut over, mut watch, all) = (0, 0, FailureWatch::default(), &all);
+    engine::wait_in(
+        "MPI_Waitall",
+        move |need| Requests::Looking(all.handles()).needs(need),
+        #[inline(always)]
+        |engine| {
+            // Locals stay in registers, unlike what is captured.
+            let (&Shared(cells, statuses), mut next) = (all, ended);
+            while let Some(cell) = cells.get(next) {
+                let mut handle = cell.get();
+                let Some(found) = try_id(handle).and_then(|id| take_success(engine, id, &mut handle)) else {
+                    break;
+                };
+                // SAFETY: there is a status for each request.
+                unsafe { statuses.at(next) }.report(found.into());
+                cell.set(handle);
+                next += 1;
+            }
+            (ended, over) = (next, over.max(next));
+            while let Some(cell) = cells.get(over) {
+                if try_id(cell.get()).is_some_and(|id| !is_over(engine, id)) {
+                    // A wait that goes on asks again, so a look at them all can wait for that.
+                    let has_polled = std::mem::replace(&mut has_looked, true);
+                    return (has_polled && watch.finds_one(engine, all.handles(), is_over)).then_some(());
+                }
+                over += 1;
+            }
+            Some(())
+        },
+    );
+    if ended == handles.len() {
+        return Ok(());
     }
-    wait_for(requests.handles(), ended..count, &mut watch);
     // SAFETY: the caller's promise.
-    unsafe { requests.end_all(ended, statuses) }
+    unsafe { Requests::Ending(handles).end_all(ended, statuses) }
+}
+
+/// The arrays of a blocked call. Whichever thread has the engine may use them.
+struct Shared<'a>(&'a [Cell<MPI_Request>], Out<MPI_Status>);
+
+// SAFETY: their own thread is blocked, and the others take turns under the engine's lock.
+unsafe impl Sync for Shared<'_> {}
+
+impl Shared<'_> {
+    /// No handle is set while the result is in use.
+    fn handles(&self) -> &[MPI_Request] {
+        // SAFETY: a cell is laid out as its value, and the rule above.
+        unsafe { &*(std::ptr::from_ref(self.0) as *const [MPI_Request]) }
+    }
 }
 
 /// Finds out whether a request of an array has failed, with a look at them all only when one may have.
 #[derive(Default)]
 struct FailureWatch {
     failures: u32,
-    has_found: bool,
 }
 
 impl FailureWatch {
-    fn finds_one(&mut self, engine: &mut Engine, all: &[MPI_Request]) -> bool {
-        if std::mem::replace(&mut self.failures, engine.failures()) != self.failures {
-            self.has_found |=
-                Requests::Looking(all).ids().any(|(_, id)| is_over(engine, id) && engine.has_failed(id));
-        }
-        self.has_found
+    #[inline(always)]
+    fn finds_one(
+        &mut self,
+        engine: &mut Engine,
+        all: &[MPI_Request],
+        is_over: fn(&mut Engine, RequestId) -> bool,
+    ) -> bool {
+        std::mem::replace(&mut self.failures, engine.failures()) != self.failures
+            && Requests::Looking(all).ids().any(|(_, id)| is_over(engine, id) && engine.has_failed(id))
     }
-}
-
-/// Blocks in `MPI_Waitall` until some of its requests are over, or any has failed.
-#[inline(never)]
-fn wait_for(all: &[MPI_Request], some: std::ops::Range<usize>, watch: &mut FailureWatch) {
-    let mut rest = &all[some];
-    engine::wait_in(
-        "MPI_Waitall",
-        move |need| Requests::Looking(all).needs(need),
-        |engine| {
-            while let [first, others @ ..] = rest {
-                if try_id(*first).is_some_and(|id| !is_over(engine, id)) {
-                    return watch.finds_one(engine, all).then_some(());
-                }
-                rest = others;
-            }
-            Some(())
-        },
-    );
 }
 
 pub unsafe fn waitany(

@@ -7,10 +7,9 @@ use super::operator::Kept;
 use super::point_to_point::Borrowed;
 use super::sealed::{Restartable, Sealed};
 use super::{Communicator, Operation};
-use crate::datatype::BufferMut;
 use crate::raw::Collective;
 use crate::transport::Transport;
-use crate::{Engine, Rank, RequestId, Result, Runtime, Status};
+use crate::{Engine, Rank, RequestId, Result, Runtime};
 
 /// A collective that moves data without combining it.
 pub struct Moving<'c, B: Buffers> {
@@ -18,22 +17,6 @@ pub struct Moving<'c, B: Buffers> {
     plan: Plan<'c>,
     /// A function rather than a name, so that a program links only the algorithms that it calls.
     make: Make<B>,
-    shortcut: Shortcut<B>,
-}
-
-/// Which of the engine's shortcuts a blocking call tries first.
-enum Shortcut<B: Buffers> {
-    None,
-    Barrier,
-    Broadcast(fn(&Lent<B>) -> BufferMut),
-}
-
-impl<'c, R, B: Buffers> Movement<'c, '_, R, B> {
-    #[cfg_attr(unix, inline(always))]
-    fn with_shortcut(mut self, shortcut: Shortcut<B>) -> Self {
-        self.kind.shortcut = shortcut;
-        self
-    }
 }
 
 type Make<B> = fn(Collective, Lent<B>, &Plan) -> Result<RequestId>;
@@ -71,7 +54,7 @@ type Movement<'c, 'r, R, B> = Operation<'r, R, B, Moving<'c, B>>;
 impl<'r, R: Runtime> Communicator<'r, R> {
     #[cfg_attr(unix, inline(always))]
     fn moving<'c, B: Buffers>(&'c self, buffers: B, plan: Plan<'c>, make: Make<B>) -> Movement<'c, 'r, R, B> {
-        self.describe(buffers, Moving { comm: self.borrowed(), plan, make, shortcut: Shortcut::None })
+        self.describe(buffers, Moving { comm: self.borrowed(), plan, make })
     }
 
     /// What this rank gives to name itself the root.
@@ -95,7 +78,6 @@ impl<'r, R: Runtime> Communicator<'r, R> {
     #[inline]
     pub fn barrier(&self) -> Movement<'_, 'r, R, ()> {
         self.moving((), Plan::UNCUT, |collective, _, _| collective.named(&"barrier").barrier())
-            .with_shortcut(Shortcut::Barrier)
     }
 
     /// Copies the root's `data` to every rank's.
@@ -104,7 +86,6 @@ impl<'r, R: Runtime> Communicator<'r, R> {
         self.moving(data, Plan { root, ..Plan::UNCUT }, |collective, data, plan| {
             collective.named(&"broadcast").broadcast(data.writable(), plan.root)
         })
-        .with_shortcut(Shortcut::Broadcast(|data| data.writable()))
     }
 
     /// Collects each rank's `data` in its block at the root. Elsewhere `into` is not used.
@@ -286,18 +267,6 @@ impl<B: Buffers> Sealed for Moving<'_, B> {}
 
 impl<B: Buffers> Launch<B> for Moving<'_, B> {
     gives!((): _ => ());
-
-    const HAS_SHORTCUT: bool = !crate::SMALL_CODE;
-
-    #[cfg_attr(unix, inline(always))]
-    fn shortcut<T: Transport>(&self, engine: &mut Engine<'_, T>, buffers: &Lent<B>) -> Option<Status> {
-        let is_over = match self.shortcut {
-            Shortcut::None => false,
-            Shortcut::Barrier => engine.try_barrier(self.comm.0),
-            Shortcut::Broadcast(data) => engine.try_broadcast(self.comm.0, data(buffers), self.plan.root),
-        };
-        is_over.then_some(Status::EMPTY)
-    }
 
     #[cfg_attr(unix, inline(always))]
     fn launch<T: Transport>(

@@ -32,16 +32,6 @@ pub trait Launch<B: Buffers>: Sealed {
     #[doc(hidden)]
     fn output(status: Status) -> Self::Output;
 
-    #[doc(hidden)]
-    const HAS_SHORTCUT: bool = false;
-
-    /// Does the whole operation without a request, or declines and has no effect.
-    #[doc(hidden)]
-    #[cfg_attr(unix, inline(always))]
-    fn shortcut<T: Transport>(&self, _: &mut Engine<'_, T>, _: &Lent<B>) -> Option<Status> {
-        None
-    }
-
     /// Makes a request, unless the operation is over at once. After an error nothing is lent.
     #[doc(hidden)]
     fn launch<T: Transport>(
@@ -51,6 +41,22 @@ pub trait Launch<B: Buffers>: Sealed {
         operator: Kept<Self::Operator>,
         form: Form,
     ) -> Result<Option<RequestId>>;
+
+    /// The same for a caller that is going to block. If a receive is over at once, `over` gets its status.
+    #[doc(hidden)]
+    #[cfg_attr(unix, inline(always))]
+    fn launch_blocking<T: Transport>(
+        &mut self,
+        engine: &mut Engine<'_, T>,
+        buffers: Lent<B>,
+        operator: Kept<Self::Operator>,
+        over: impl FnOnce(Status),
+    ) -> Result<Option<RequestId>> {
+        let _ = over;
+        Ok(self
+            .launch(engine, buffers, operator, Form::Blocking)?
+            .filter(|&request| request != RequestId::DONE))
+    }
 }
 
 /// A kind of [`Operation`] that can be made [`Persistent`]: a send, a receive or a collective.
@@ -112,20 +118,8 @@ impl<'r, R: Runtime, B: Buffers, L: Launch<B>> Operation<'r, R, B, L> {
     pub fn run(self) -> Result<L::Output> {
         let Self { runtime, mut buffers, mut kind } = self;
         let anchor = buffers.anchor();
-        // SAFETY: the buffers stay in this frame, unused, and a shortcut keeps no pointer and no request.
-        let result = unsafe {
-            if !L::HAS_SHORTCUT {
-                block(runtime, &mut kind, anchor)
-            } else if let Some(status) = runtime.shortcut(
-                #[cfg_attr(unix, inline(always))]
-                |engine| kind.shortcut(engine, &Lent::new(&anchor)),
-            ) {
-                Ok(status)
-            } else {
-                block_out_of_line(runtime, kind, anchor)
-            }
-        };
-        result.map(L::output)
+        // SAFETY: the buffers stay in this frame, unused.
+        unsafe { block(runtime, &mut kind, anchor) }.map(L::output)
     }
 
     /// Starts it. The request owns the buffers until it gives them back.
@@ -222,33 +216,24 @@ unsafe fn block<R: Runtime, B: Buffers, L: Launch<B>>(
     anchor: B::Anchor,
 ) -> Result<Status> {
     let operator = kind.operator();
-    let in_flight = InFlight;
+    let (in_flight, mut status) = (InFlight, Status::EMPTY);
     // SAFETY: the anchor and the operator stay in this frame until the request is over, since `in_flight`
     // stops unwinding. The only request that is touched is the one made here.
     let result = unsafe {
         let launched = runtime.with(
             #[cfg_attr(unix, inline(always))]
-            |engine| kind.launch(engine, Lent::new(&anchor), Kept::new(&operator), Form::Blocking),
+            |engine| {
+                kind.launch_blocking(engine, Lent::new(&anchor), Kept::new(&operator), |found| status = found)
+            },
         );
         match launched {
-            Ok(Some(request)) => finish(runtime, request),
-            Ok(None) => Ok(Status::EMPTY),
+            Ok(Some(request)) => crate::out_of_line(move || finish(runtime, request)),
+            Ok(None) => Ok(status),
             Err(error) => Err(error),
         }
     };
     in_flight.land();
     result
-}
-
-/// [`block`], with its terms, so that a call's own code is only the shortcut.
-#[inline(never)]
-unsafe fn block_out_of_line<R: Runtime, B: Buffers, L: Launch<B>>(
-    runtime: &R,
-    mut kind: L,
-    anchor: B::Anchor,
-) -> Result<Status> {
-    // SAFETY: the contracts are the same.
-    unsafe { block(runtime, &mut kind, anchor) }
 }
 
 /// Waits for a request and takes its outcome.
@@ -264,7 +249,10 @@ pub(super) unsafe fn finish<R: Runtime>(runtime: &R, request: RequestId) -> Resu
             "",
             move |need| need(Need::Own(request)),
             #[cfg_attr(unix, inline(always))]
-            move |engine| engine.is_over(request).then(|| engine.finish(request)?.result()),
+            move |engine| match engine.finish_if_succeeded(request) {
+                Some((status, _)) => Some(Ok(status)),
+                None => engine.is_over(request).then(|| engine.finish(request)?.result()),
+            },
         )
     }
 }

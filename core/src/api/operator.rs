@@ -3,11 +3,9 @@
 use core::ptr;
 
 use super::buffer::{Dense, FITS, Lent, Place, Target};
-use crate::Engine;
 use crate::datatype::AnyBytes;
-use crate::raw::{Combiner, CommId, Reduction, UserFunction};
+use crate::raw::{Combiner, Reduction, UserFunction};
 use crate::reduce::{self, Combine, Cpu};
-use crate::transport::Transport;
 
 /// How a reduction combines two items: a type of [`reduce`], such as [`Sum`](reduce::Sum), or a closure.
 ///
@@ -114,16 +112,4 @@ impl<'a, O> Kept<'a, O> {
         unsafe { Reduction::new((base, count), (output.base, output.count), layout, self.0.combiner(cpu)) }
             .expect(FITS)
     }
-}
-
-/// The engine's shortcut, which makes no request, and so needs the operator no longer than the call.
-#[cfg_attr(unix, inline(always))]
-pub(super) fn try_all_reduce<S: Dense, T: Dense<Item = S::Item> + Target>(
-    engine: &mut Engine<'_, impl Transport>,
-    comm: CommId,
-    operator: &impl Operator<S::Item>,
-    (input, output): (&Lent<S>, &Lent<T>),
-) -> bool {
-    let Some(cpu) = engine.state.cpu else { return false };
-    engine.try_all_reduce(comm, Kept(operator).reduction(input, output, cpu))
 }

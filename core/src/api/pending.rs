@@ -67,10 +67,14 @@ unsafe fn vacate<T>(engine: &mut Engine<'_, T>, head: NonNull<Head>) {
 #[cfg_attr(unix, inline(always))]
 fn conclude<T: Transport>(engine: &mut Engine<'_, T>, request: Option<RequestId>) -> Result<Status> {
     let Some(request) = request else { return Ok(Status::EMPTY) };
-    engine.try_finish(request).map_or_else(|| conclude_any(engine, request), Ok)
+    match engine.finish_if_succeeded(request) {
+        Some((status, false)) => Ok(status),
+        Some((status, true)) => engine.free_request(request).map(|()| status),
+        None => conclude_any(engine, request),
+    }
 }
 
-#[inline(never)]
+#[cfg_attr(unix, inline(never))]
 fn conclude_any<T: Transport>(engine: &mut Engine<'_, T>, request: RequestId) -> Result<Status> {
     let is_persistent = engine.is_persistent(request);
     let outcome = engine.finish(request)?;
@@ -129,7 +133,7 @@ impl SlotList {
     /// # Safety
     ///
     /// The engine must be that of the buffer slots.
-    #[inline(never)]
+    #[cfg_attr(unix, inline(never))]
     unsafe fn sweep<T: Transport>(&mut self, engine: &mut Engine<'_, T>) -> bool {
         let (mut link, mut any) = (&raw mut self.first, false);
         (self.arrivals, self.survivors) = (0, 0);
@@ -444,7 +448,7 @@ impl<'s, R: Runtime, B: Buffers> PendingRequest<'s, R, B> {
         unsafe { B::view(&(*self.buffer_slot.as_ptr()).anchor) }
     }
 
-    #[inline(never)]
+    #[cfg_attr(unix, inline(never))]
     fn abandon(&mut self) {
         let (request, exit) = (self.request, self.exit());
         // SAFETY: the request is ours. The buffers are taken only if it is gone, and otherwise the buffer slot,
@@ -468,7 +472,8 @@ impl<'s, R: Runtime, B: Buffers> PendingRequest<'s, R, B> {
 /// Cancels a request if it receives, and has the engine remove it when it ends. Returns whether that is
 /// still to come.
 pub(super) fn let_go<T: Transport>(engine: &mut Engine<'_, T>, request: RequestId) -> bool {
-    if !matches!(engine.state.requests[request.0].operation, engine::Operation::Send { .. }) {
+    let found = engine.state.requests.get(request.0);
+    if found.is_some_and(|found| !matches!(found.operation, engine::Operation::Send { .. })) {
         // A collective refuses, and goes on.
         let _ = engine.cancel(request);
     }

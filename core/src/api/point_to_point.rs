@@ -145,15 +145,6 @@ impl Sealed for Sending<'_> {}
 impl<S: Source> Launch<S> for Sending<'_> {
     gives!((): _ => ());
 
-    const HAS_SHORTCUT: bool = true;
-
-    #[cfg_attr(unix, inline(always))]
-    fn shortcut<T: Transport>(&self, engine: &mut Engine<'_, T>, data: &Lent<S>) -> Option<Status> {
-        let may_be_direct = matches!(self.mode, SendMode::Standard | SendMode::Ready);
-        (may_be_direct && engine.try_send(self.comm.0, self.to, self.tag, data.readable()))
-            .then_some(Status::EMPTY)
-    }
-
     #[cfg_attr(unix, inline(always))]
     fn launch<T: Transport>(
         &mut self,
@@ -165,7 +156,6 @@ impl<S: Source> Launch<S> for Sending<'_> {
         let Self { comm: Borrowed(comm, _), to, tag, mode } = *self;
         match form {
             Form::Persistent => engine.prepare_send(comm, to, tag, data.readable(), mode).map(Some),
-            Form::Nonblocking if self.shortcut(engine, &data).is_some() => Ok(None),
             _ => engine.send(comm, to, tag, data.readable(), mode),
         }
     }
@@ -178,11 +168,15 @@ impl Sealed for Receiving<'_> {}
 impl<B: Target> Launch<B> for Receiving<'_> {
     gives!(Status: status => status);
 
-    const HAS_SHORTCUT: bool = true;
-
     #[cfg_attr(unix, inline(always))]
-    fn shortcut<T: Transport>(&self, engine: &mut Engine<'_, T>, into: &Lent<B>) -> Option<Status> {
-        engine.try_receive(self.comm.0, self.from, self.tag, into.writable())
+    fn launch_blocking<T: Transport>(
+        &mut self,
+        engine: &mut Engine<'_, T>,
+        into: Lent<B>,
+        _: Kept<()>,
+        over: impl FnOnce(Status),
+    ) -> Result<Option<RequestId>> {
+        engine.receive(self.comm.0, self.from, self.tag, into.writable(), over)
     }
 
     #[cfg_attr(unix, inline(always))]
@@ -194,13 +188,10 @@ impl<B: Target> Launch<B> for Receiving<'_> {
         form: Form,
     ) -> Result<Option<RequestId>> {
         let Self { comm: Borrowed(comm, _), from, tag } = *self;
-        let into = into.writable();
-        let started = match form {
-            Form::Persistent => return engine.prepare_receive(comm, from, tag, into).map(Some),
-            Form::Nonblocking => engine.try_start_receive(comm, from, tag, into),
-            Form::Blocking => None,
-        };
-        started.map_or_else(|| engine.start_receive(comm, from, tag, into), Ok).map(Some)
+        match form {
+            Form::Persistent => engine.prepare_receive(comm, from, tag, into.writable()).map(Some),
+            _ => engine.start_receive(comm, from, tag, into.writable()).map(Some),
+        }
     }
 }
 
@@ -210,6 +201,18 @@ impl Sealed for Exchanging<'_> {}
 
 impl<S: Source, B: Target> Launch<(S, B)> for Exchanging<'_> {
     gives!(Status: status => status);
+
+    #[inline]
+    fn launch_blocking<T: Transport>(
+        &mut self,
+        engine: &mut Engine<'_, T>,
+        buffers: Lent<(S, B)>,
+        _: Kept<()>,
+        over: impl FnOnce(Status),
+    ) -> Result<Option<RequestId>> {
+        let (Self { comm, to, from }, (data, into)) = (&*self, buffers.split());
+        engine.exchange(comm.0, (to.0, to.1, Some(data.readable())), (from.0, from.1, into.writable()), over)
+    }
 
     #[inline]
     fn launch<T: Transport>(

@@ -3,7 +3,7 @@
 use super::blocks::count_error;
 use super::buffer::{Dense, Elements, Lent, Target};
 use super::operation::{Form, Launch};
-use super::operator::{Kept, Operator, try_all_reduce};
+use super::operator::{Kept, Operator};
 use super::point_to_point::Borrowed;
 use super::sealed::{Restartable, Sealed};
 use super::{Communicator, Operation};
@@ -20,8 +20,6 @@ pub struct Reducing<'c, O> {
     plan: Plan<'c>,
     /// A function rather than a name, so that a program links only the algorithms that it calls.
     make: Make,
-    /// The one that has a shortcut.
-    is_all_reduce: bool,
 }
 
 type Make = fn(Collective, Reduction, Plan) -> Result<RequestId>;
@@ -80,7 +78,7 @@ macro_rules! reductions {
             $($argument: $type),*
         ) -> Operation<'r, R, (S, T), Reducing<'c, O>> {
             let plan = Plan { $($argument,)* ..self.plan() };
-            self.describe((data, into), Reducing { comm: self.borrowed(), operator, plan, make: $name, is_all_reduce: stringify!($name) == "all_reduce" })
+            self.describe((data, into), Reducing { comm: self.borrowed(), operator, plan, make: $name })
         }
 
         #[doc = concat!("Like [`", stringify!($name), "`](Self::", stringify!($name), "), with the result in `data`.")]
@@ -93,7 +91,7 @@ macro_rules! reductions {
             $($argument: $type),*
         ) -> Operation<'r, R, T, Reducing<'c, O>> {
             let plan = Plan { $($argument,)* ..self.plan() };
-            self.describe(data, Reducing { comm: self.borrowed(), operator, plan, make: $name, is_all_reduce: stringify!($name) == "all_reduce" })
+            self.describe(data, Reducing { comm: self.borrowed(), operator, plan, make: $name })
         }
     )*};
 }
@@ -155,19 +153,6 @@ impl<'r, R: Runtime> Communicator<'r, R> {
 
 impl<O> Reducing<'_, O> {
     #[cfg_attr(unix, inline(always))]
-    fn try_whole<S: Dense, B: Dense<Item = S::Item> + Target>(
-        &self,
-        engine: &mut Engine<'_, impl Transport>,
-        buffers: (&Lent<S>, &Lent<B>),
-    ) -> Option<Status>
-    where
-        O: Operator<S::Item>,
-    {
-        (self.is_all_reduce && try_all_reduce(engine, self.comm.0, &self.operator, buffers))
-            .then_some(Status::EMPTY)
-    }
-
-    #[cfg_attr(unix, inline(always))]
     fn make<T: Transport>(
         &self,
         engine: &mut Engine<'_, T>,
@@ -183,8 +168,6 @@ macro_rules! keeps_operator {
     () => {
         type Output = ();
         type Operator = O;
-
-        const HAS_SHORTCUT: bool = !crate::SMALL_CODE;
 
         #[cfg_attr(unix, inline(always))]
         fn operator(&self) -> O {
@@ -202,12 +185,6 @@ impl<S: Dense, B: Dense<Item = S::Item> + Target, O: Operator<S::Item>> Launch<(
     keeps_operator!();
 
     #[cfg_attr(unix, inline(always))]
-    fn shortcut<T: Transport>(&self, engine: &mut Engine<'_, T>, buffers: &Lent<(S, B)>) -> Option<Status> {
-        let (data, into) = Lent::<(S, B)>(buffers.0).split();
-        self.try_whole(engine, (&data, &into))
-    }
-
-    #[cfg_attr(unix, inline(always))]
     fn launch<T: Transport>(
         &mut self,
         engine: &mut Engine<'_, T>,
@@ -222,11 +199,6 @@ impl<S: Dense, B: Dense<Item = S::Item> + Target, O: Operator<S::Item>> Launch<(
 
 impl<B: Dense + Target, O: Operator<B::Item>> Launch<B> for Reducing<'_, O> {
     keeps_operator!();
-
-    #[cfg_attr(unix, inline(always))]
-    fn shortcut<T: Transport>(&self, engine: &mut Engine<'_, T>, data: &Lent<B>) -> Option<Status> {
-        self.try_whole(engine, (data, data))
-    }
 
     #[cfg_attr(unix, inline(always))]
     fn launch<T: Transport>(

@@ -106,10 +106,9 @@ impl<'a, R: Runtime, W: Waitable<R>> Watchlist<'a, R, W> {
     }
 
     #[inline]
-    fn test<O>(&self, look: impl FnOnce(&Engine<'_, R::Transport>) -> O) -> O {
-        self.runtime.poll();
+    fn test<O>(&self, mut look: impl FnMut(&Engine<'_, R::Transport>) -> Option<O>) -> Option<O> {
         // SAFETY: a shared engine changes nothing.
-        unsafe { self.runtime.with(|engine| look(engine)) }
+        unsafe { self.runtime.test(|engine| look(engine)) }
     }
 }
 
@@ -164,18 +163,26 @@ pub fn wait_any<R: Runtime>(requests: &[impl Waitable<R>]) -> Option<usize> {
 /// holds, in rising order. They are none if there is none to wait for.
 pub fn wait_some<'i, R: Runtime>(requests: &[impl Waitable<R>], indices: &'i mut [usize]) -> &'i [usize] {
     let Some(list) = &Watchlist::new(requests).filter(|_| !indices.is_empty()) else { return &[] };
+    let mut ends = None;
     // SAFETY: the requests are the caller's, and none is finished here.
     let found = unsafe {
         list.runtime.wait_in(
             "wait_some",
             |need| list.needs(need),
             |engine| {
+                if ends.replace(engine.watched_ends()) == ends {
+                    return None;
+                }
                 let mut ids = list.active(0).map(|(_, request)| request);
                 // While one can still end by itself, the caller may yet cancel those whose source has left.
                 if ids.all(|request| request.is_some_and(|id| engine.cannot_match(id))) {
                     list.active(0).filter_map(|(_, request)| request).for_each(|id| engine.give_up(id));
                 }
-                Some(list.find_over(engine, indices)).filter(|&found| found > 0)
+                let found = list.find_over(engine, indices);
+                if found == 0 {
+                    list.active(0).filter_map(|(_, request)| request).for_each(|id| engine.watch(id));
+                }
+                Some(found).filter(|&found| found > 0)
             },
         )
     };
@@ -186,7 +193,10 @@ pub fn wait_some<'i, R: Runtime>(requests: &[impl Waitable<R>], indices: &'i mut
 #[inline]
 pub fn test_all<R: Runtime>(requests: &[impl Waitable<R>]) -> bool {
     Watchlist::new(requests).is_none_or(|list| {
-        list.test(|engine| list.active(0).all(|(_, request)| request.is_none_or(|id| !engine.is_pending(id))))
+        list.test(|engine| {
+            list.active(0).all(|(_, request)| request.is_none_or(|id| !engine.is_pending(id))).then_some(())
+        })
+        .is_some()
     })
 }
 
@@ -197,7 +207,11 @@ pub fn test_any<R: Runtime>(requests: &[impl Waitable<R>]) -> Option<usize> {
 
 /// Polls once, and returns the indices of as many requests that are over as `indices` holds.
 pub fn test_some<'i, R: Runtime>(requests: &[impl Waitable<R>], indices: &'i mut [usize]) -> &'i [usize] {
-    let found =
-        Watchlist::new(requests).map_or(0, |list| list.test(|engine| list.find_over(engine, indices)));
-    &indices[..found]
+    let found = Watchlist::new(requests).map(|list| {
+        // A request that is over already must not keep the others from moving.
+        list.runtime.poll();
+        // SAFETY: a shared engine changes nothing.
+        unsafe { list.runtime.with(|engine| list.find_over(engine, indices)) }
+    });
+    &indices[..found.unwrap_or(0)]
 }

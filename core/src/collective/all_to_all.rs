@@ -1,54 +1,75 @@
 //! Every rank sends a block to every other.
 
-use super::schedule::scratch;
+use super::rounds::{Rounds, perform};
 use super::team::{Segments, set_total_bytes};
 use super::{Blocks, Collective, Parts, Sides, Team, settle};
 use crate::datatype::{Buffer, BufferMut};
-use crate::{RequestId, Result};
+use crate::engine::scratch;
+use crate::{RequestId, Result, out_of_line};
 
 /// In step `s` a rank sends to the one `s` after it and receives from the one `s` before it, so all ranks
 /// take their partners in one order, and any number of steps may be under way. Cost: n − 1 messages.
-async fn exchange_steps(
-    local: Team,
+#[derive(Clone, Copy)]
+pub(super) struct Exchange<S, R> {
+    /// As large as the larger side, with this rank in it.
+    ring: Team,
     targets: Team,
-    first_step: u32,
-    send: impl Fn(u32) -> Buffer,
-    receive: impl Fn(u32) -> BufferMut,
-) {
-    let mut ring = local;
-    ring.size = local.size.max(targets.size);
-    for step in first_step..ring.size {
-        let (to, from) = (ring.after(step), ring.before(step));
-        if to < targets.size {
-            targets.send(to, send(to)).await;
-        }
-        if from < targets.size {
-            targets.receive(from, receive(from)).await;
-        }
+    /// Whether `targets` is this rank's own team, whose first step is then a copy.
+    is_within: bool,
+    send: S,
+    receive: R,
+}
+
+impl<S: Fn(u32) -> Buffer, R: Fn(u32) -> BufferMut> Exchange<S, R> {
+    #[cfg_attr(unix, inline(always))]
+    pub fn new(Sides { local: mut ring, targets, is_inter }: Sides, send: S, receive: R) -> Self {
+        ring.size = ring.size.max(targets.size);
+        Self { ring, targets, is_within: !is_inter, send, receive }
+    }
+
+    pub fn within(team: Team, send: S, receive: R) -> Self {
+        Self::new(Sides { local: team, targets: team, is_inter: false }, send, receive)
     }
 }
 
-/// Exchanges a block with each of `targets`, which may be this rank's own team, and waits for all.
-pub async fn exchange_with_all(
-    local: Team,
-    targets: Team,
-    send: impl Fn(u32) -> Buffer,
-    receive: impl Fn(u32) -> BufferMut,
-) {
-    exchange_steps(local, targets, 0, send, receive).await;
+impl<S: Fn(u32) -> Buffer, R: Fn(u32) -> BufferMut> Rounds for Exchange<S, R> {
+    #[cfg_attr(unix, inline(always))]
+    fn team(&self) -> Team {
+        self.targets
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    fn count(&self) -> u32 {
+        1
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    fn width(&self, _: u32) -> u32 {
+        self.ring.size - u32::from(self.is_within)
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    fn send(&self, _: u32, index: u32) -> Option<(u32, Buffer)> {
+        let to = self.ring.after(index + u32::from(self.is_within));
+        if to < self.targets.size { Some((to, (self.send)(to))) } else { None }
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    fn receive(&self, _: u32, index: u32) -> Option<(u32, BufferMut)> {
+        let from = self.ring.before(index + u32::from(self.is_within));
+        if from < self.targets.size { Some((from, (self.receive)(from))) } else { None }
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    fn own_block(&self) -> Option<(Buffer, BufferMut)> {
+        if self.is_within { Some(((self.send)(self.ring.me), (self.receive)(self.ring.me))) } else { None }
+    }
+}
+
+/// Exchanges a block with each member, and waits for all.
+pub async fn exchange_with_all(team: Team, send: impl Fn(u32) -> Buffer, receive: impl Fn(u32) -> BufferMut) {
+    perform(&Exchange::within(team, send, receive)).await;
     settle().await;
-}
-
-async fn all_to_all(sides: Sides, send: Parts<Buffer>, into: Parts<BufferMut>) {
-    let team = sides.local;
-    if !sides.is_inter {
-        team.expect_own_size(send.get(team.me).len(), into.get(team.me).len()).await;
-    }
-    exchange_steps(team, sides.targets, (!sides.is_inter).into(), |to| send.get(to), |from| into.get(from))
-        .await;
-    if !sides.is_inter {
-        into.get(team.me).copy_from(&send.get(team.me));
-    }
 }
 
 /// In step `s` the ranks that add up to `s` swap their blocks, a segment at a time.
@@ -72,15 +93,27 @@ async fn swap_with_all(team: Team, blocks: Parts<BufferMut>) {
 
 impl Collective<'_, '_> {
     /// Sends each rank its block, and receives a block from each.
-    #[inline]
+    #[cfg_attr(unix, inline(always))]
     pub fn all_to_all(mut self, send: Option<Blocks<Buffer>>, into: Blocks<BufferMut>) -> Result<RequestId> {
         let (is_intra, targets) = self.comm().map(|comm| (comm.side.is_none(), comm.target_size))?;
         let into = self.hold_blocks(into, targets)?;
         let Some(send) = send else {
             self.hold_unless_in_place::<Buffer>(None, is_intra)?;
-            return self.launch(move |sides| swap_with_all(sides.local, into));
+            return out_of_line(move || self.launch(move |sides| swap_with_all(sides.local, into)));
         };
         let send = self.hold_blocks(send, targets)?;
-        self.wide().launch(move |sides| all_to_all(sides, send, into))
+        self.wide().launch_rounds(
+            None,
+            #[cfg_attr(unix, inline(always))]
+            |sides| {
+                Exchange::new(
+                    sides,
+                    #[cfg_attr(unix, inline(always))]
+                    move |to| send.get(to),
+                    #[cfg_attr(unix, inline(always))]
+                    move |from| into.get(from),
+                )
+            },
+        )
     }
 }

@@ -1,10 +1,12 @@
 //! Barrier and broadcast.
 
+use super::all_to_all::Exchange;
 use super::hosts::Across;
+use super::rounds::{Rounds, perform};
 use super::team::{Segments, set_total_bytes};
-use super::{Collective, Role, Team, Tree, settle, with};
+use super::{Collective, Role, Sides, Team, Tree, settle, with};
 use crate::datatype::{Buffer, BufferMut};
-use crate::{Rank, RequestId, Result, SMALL_CODE};
+use crate::{Rank, RequestId, Result, SMALL_CODE, in_own_frame, out_of_line};
 
 const MAX_OF_FEW: u32 = 4;
 
@@ -23,60 +25,153 @@ impl Team {
     }
 }
 
-/// Dissemination: ⌈log₂ n⌉ rounds, in each of which every rank must run.
+/// A barrier of ⌈log₂ n⌉ rounds, in each of which every rank must run.
+#[derive(Clone, Copy)]
+struct Dissemination(Team);
+
+impl Rounds for Dissemination {
+    #[cfg_attr(unix, inline(always))]
+    fn team(&self) -> Team {
+        self.0
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    fn count(&self) -> u32 {
+        u32::BITS - (self.0.size - 1).leading_zeros()
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    fn width(&self, _: u32) -> u32 {
+        1
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    fn send(&self, round: u32, _: u32) -> Option<(u32, Buffer)> {
+        Some((self.0.after(1 << round), Buffer::EMPTY))
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    fn receive(&self, round: u32, _: u32) -> Option<(u32, BufferMut)> {
+        Some((self.0.before(1 << round), BufferMut::EMPTY))
+    }
+}
+
 pub(super) async fn barrier(team: Team) {
-    let mut distance = 1;
-    while distance < team.size {
-        team.send(team.after(distance), Buffer::EMPTY).await;
-        team.receive(team.before(distance), BufferMut::EMPTY).await;
-        settle().await;
-        distance *= 2;
+    perform(&Dissemination(team)).await;
+    settle().await;
+}
+
+/// Up a tree to rank 0 and down again, so that most ranks run once.
+#[derive(Clone, Copy)]
+struct UpAndDown {
+    down: DownTree,
+    goes_down: bool,
+}
+
+impl UpAndDown {
+    #[cfg_attr(unix, inline(always))]
+    fn new(team: Team, goes_down: bool) -> Self {
+        Self { down: DownTree { team, root: 0, data: BufferMut::EMPTY }, goes_down }
+    }
+}
+
+/// The way up is the way down, backwards.
+impl Rounds for UpAndDown {
+    #[cfg_attr(unix, inline(always))]
+    fn team(&self) -> Team {
+        self.down.team
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    fn count(&self) -> u32 {
+        if self.goes_down { 4 } else { 2 }
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    fn width(&self, round: u32) -> u32 {
+        self.down.width(if round < 2 { 1 - round } else { round - 2 })
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    fn send(&self, round: u32, index: u32) -> Option<(u32, Buffer)> {
+        if round < 2 {
+            Some((self.down.receive(1 - round, index)?.0, Buffer::EMPTY))
+        } else {
+            self.down.send(round - 2, index)
+        }
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    fn receive(&self, round: u32, index: u32) -> Option<(u32, BufferMut)> {
+        if round < 2 {
+            Some((self.down.send(1 - round, index)?.0, BufferMut::EMPTY))
+        } else {
+            self.down.receive(round - 2, index)
+        }
     }
 }
 
 /// Ends on rank 0 once every rank has begun it.
 pub(super) async fn report_up(team: Team) {
-    let tree = team.latency_tree(0);
-    for child in tree.children(team.me) {
-        team.receive(child, BufferMut::EMPTY).await;
-    }
-    settle().await;
-    if let Some(parent) = tree.parent(team.me) {
-        team.send(parent, Buffer::EMPTY).await;
-    }
+    perform(&UpAndDown::new(team, false)).await;
 }
 
-/// Up a flat tree and down again, or among few from all to all: most ranks run once.
-async fn crowded_barrier(team: Team) {
-    if team.is_few() {
-        for distance in 1..team.size {
-            team.send(team.after(distance), Buffer::EMPTY).await;
-            team.receive(team.before(distance), BufferMut::EMPTY).await;
-        }
-        return;
+/// A round from the parent, and one to the children.
+#[derive(Clone, Copy)]
+struct DownTree {
+    team: Team,
+    root: u32,
+    data: BufferMut,
+}
+
+impl Rounds for DownTree {
+    #[cfg_attr(unix, inline(always))]
+    fn team(&self) -> Team {
+        self.team
     }
-    report_up(team).await;
-    broadcast_small(team, 0, BufferMut::EMPTY).await;
+
+    #[cfg_attr(unix, inline(always))]
+    fn count(&self) -> u32 {
+        2
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    fn width(&self, round: u32) -> u32 {
+        if round == 0 { 1 } else { self.team.latency_tree(self.root).child_count(self.team.me) }
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    fn send(&self, round: u32, index: u32) -> Option<(u32, Buffer)> {
+        (round == 1)
+            .then(|| (self.team.latency_tree(self.root).child(self.team.me, index), self.data.as_buffer()))
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    fn receive(&self, round: u32, _: u32) -> Option<(u32, BufferMut)> {
+        if round == 0 {
+            Some((self.team.latency_tree(self.root).parent(self.team.me)?, self.data))
+        } else {
+            None
+        }
+    }
 }
 
 /// Leaves its sends posted.
 pub async fn broadcast_small(team: Team, root: u32, data: BufferMut) {
-    let tree = team.latency_tree(root);
-    if let Some(parent) = tree.parent(team.me) {
-        team.receive(parent, data).await;
-        settle().await;
-    }
-    for child in tree.children(team.me) {
-        team.send(child, data.as_buffer()).await;
-    }
+    perform(&DownTree { team, root, data }).await;
+}
+
+/// Whether so many bytes go down the tree in one piece.
+#[cfg_attr(unix, inline(always))]
+fn is_small(team: Team, bytes: u64, is_one_host: bool) -> bool {
+    // Ranks that take turns on the cores of one host do better to copy from the root, all at once.
+    bytes <= team.segment.into() || team.size <= 3 || !SMALL_CODE && team.crowded && is_one_host
 }
 
 /// Leaves its sends posted. Large data flows down a binary tree in segments, so that no rank sends it
 /// more than twice. Cost: (log₂ n + segments) × 2 segment times.
 pub async fn broadcast_claimed(team: Team, root: u32, data: BufferMut) {
-    // Ranks that take turns on the cores of one host do better to copy from the root, all at once.
-    let is_flat = !SMALL_CODE && team.crowded && with(|run| run.state.hosts.is_none()).await;
-    let is_small = team.size <= 3 || is_flat || data.len() <= team.segment.into();
+    let is_small = is_small(team, data.len(), with(|run| run.state.hosts.is_none()).await);
     broadcast_small(team, root, if is_small { data } else { BufferMut::EMPTY }).await;
     if is_small {
         return;
@@ -101,41 +196,68 @@ pub async fn broadcast(team: Team, root: u32, data: BufferMut) {
     settle().await;
 }
 
+async fn broadcast_as(role: Role, Sides { local, targets, .. }: Sides, data: BufferMut) {
+    set_total_bytes(data.len()).await;
+    let root = match role {
+        Role::Member(root) => root,
+        Role::Root => return targets.send(0, data.as_buffer()).await,
+        Role::Idle => return,
+        Role::Across(root) => {
+            if local.me == 0 {
+                targets.receive(root, data).await;
+                settle().await;
+            }
+            0
+        }
+    };
+    broadcast_claimed(local, root, data).await;
+}
+
 impl Collective<'_, '_> {
     /// Completes once every rank has made it.
-    #[inline]
+    #[cfg_attr(unix, inline(always))]
     pub fn barrier(mut self) -> Result<RequestId> {
         if let Some(launch) = self.by_hosts()? {
-            launch(self, &Across::Barrier)
+            out_of_line(move || launch(self, &Across::Barrier))
         } else if self.comm()?.is_crowded() {
-            self.wide().launch(|sides| crowded_barrier(sides.all()))
+            in_own_frame(move || self.wide().crowded_barrier())
         } else {
-            self.launch(|sides| barrier(sides.all()))
+            self.launch_rounds(
+                None,
+                #[cfg_attr(unix, inline(always))]
+                |sides| Dissemination(sides.all()),
+            )
+        }
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    fn crowded_barrier(self) -> Result<RequestId> {
+        if self.sides()?.all().is_few() {
+            self.launch_rounds(None, |sides| {
+                Exchange::within(sides.all(), |_| Buffer::EMPTY, |_| BufferMut::EMPTY)
+            })
+        } else {
+            self.launch_rounds(None, |sides| UpAndDown::new(sides.all(), true))
         }
     }
 
     /// Copies the root's data to every rank. The root only reads it.
-    #[inline]
+    #[cfg_attr(unix, inline(always))]
     pub fn broadcast(mut self, data: BufferMut, root: Rank) -> Result<RequestId> {
         let (role, data) = (self.role(root)?, self.hold(data)?);
         if let Some(launch) = self.by_hosts()? {
-            return launch(self, &Across::Broadcast(data, root.0));
+            out_of_line(move || launch(self, &Across::Broadcast(data, root.0)))
+        } else if !SMALL_CODE
+            && let Role::Member(root) = role
+            && is_small(self.sides()?.local, data.len(), self.state.hosts.is_none())
+        {
+            self.launch_rounds(
+                Some(data.len()),
+                #[cfg_attr(unix, inline(always))]
+                |sides| DownTree { team: sides.local, root, data },
+            )
+        } else {
+            out_of_line(move || self.launch(move |sides| broadcast_as(role, sides, data)))
         }
-        self.launch(move |sides| async move {
-            set_total_bytes(data.len()).await;
-            let root = match role {
-                Role::Member(root) => root,
-                Role::Root => return sides.targets.send(0, data.as_buffer()).await,
-                Role::Idle => return,
-                Role::Across(root) => {
-                    if sides.local.me == 0 {
-                        sides.targets.receive(root, data).await;
-                        settle().await;
-                    }
-                    0
-                }
-            };
-            broadcast_claimed(sides.local, root, data).await;
-        })
     }
 }

@@ -1,20 +1,22 @@
 //! Gather, scatter and allgather.
 
+use super::all_to_all::Exchange;
 use super::hosts::Across;
-use super::schedule::scratch;
+use super::rounds::{Rounds, perform};
 use super::team::set_total_bytes;
-use super::{Blocks, Collective, Parts, Role, Sides, Team, Tree, Window, exchange_with_all, settle};
+use super::{Blocks, Collective, Parts, Role, Sides, Team, Tree, Window, settle};
 use crate::datatype::{Buffer, BufferMut};
-use crate::{Rank, RequestId, Result};
+use crate::engine::scratch;
+use crate::{Rank, RequestId, Result, out_of_line};
 
 /// With no more ranks than this, the root talks to each one itself, whatever the size.
 const MAX_DIRECT: u32 = 32;
 
-/// The tree, if equal blocks of `each` bytes go by one, and how many bytes of each it carries: all, or
-/// none where it only shows that the ranks agree on the size.
-fn relay(team: Team, root: u32, each: u64) -> Option<(Tree, u64)> {
+/// The tree for equal blocks of `each` bytes, and how many bytes of each it carries: all, or none where it only
+/// shows that the ranks agree on the size.
+fn relay(team: Team, root: u32, each: u64) -> (Tree, u64) {
     let fits = each.saturating_mul(team.size.into()) <= team.segment.into();
-    (team.size > MAX_DIRECT).then(|| (Tree::new(team.size, root, 4), if fits { each } else { 0 }))
+    (Tree::new(team.size, root, 4), if fits { each } else { 0 })
 }
 
 /// A child's part of the blocks of its parent's subtree, which are in the order of their places.
@@ -60,114 +62,230 @@ async fn scatter_by_tree(team: Team, tree: Tree, each: u64, all: Buffer, mine: O
     }
 }
 
-impl Role {
-    fn is_root(self, sides: Sides) -> bool {
-        self == Self::Root || self == Self::Member(sides.local.me)
+/// The root exchanges a block with each other rank itself, in one round.
+#[derive(Clone, Copy)]
+struct Direct<Own, All> {
+    sides: Sides,
+    role: Role,
+    /// `None` if it is in place, or not significant.
+    mine: Option<Own>,
+    all: Parts<All>,
+}
+
+impl<Own: Window, All: Window> Direct<Own, All> {
+    #[cfg_attr(unix, inline(always))]
+    fn is_root(&self) -> bool {
+        self.role == Role::Root || self.role == Role::Member(self.sides.local.me)
     }
 
-    /// The root that this rank exchanges a block with.
-    fn far_root(self, sides: Sides) -> Option<u32> {
-        match self {
-            Self::Member(root) | Self::Across(root) if !self.is_root(sides) => Some(root),
+    #[cfg_attr(unix, inline(always))]
+    fn leaves(&self) -> u32 {
+        if self.is_root() { self.sides.targets.size - u32::from(!self.sides.is_inter) } else { 1 }
+    }
+
+    /// A leaf and its block, at the root.
+    #[cfg_attr(unix, inline(always))]
+    fn with_leaf(&self, index: u32) -> Option<(u32, All)> {
+        let rank = index + u32::from(!self.sides.is_inter && index >= self.sides.local.me);
+        self.is_root().then(|| (rank, self.all.get(rank)))
+    }
+
+    /// The root and this rank's block, at a leaf.
+    #[cfg_attr(unix, inline(always))]
+    fn with_root(&self) -> Option<(u32, Own)> {
+        match self.role {
+            Role::Member(root) | Role::Across(root) if !self.is_root() => Some((root, self.mine?)),
+            _ => None,
+        }
+    }
+
+    /// This rank's place among all blocks, at the root of an intracommunicator.
+    #[cfg_attr(unix, inline(always))]
+    fn own(&self) -> Option<All> {
+        let me = self.sides.local.me;
+        (self.role == Role::Member(me)).then(|| self.all.get(me))
+    }
+
+    /// The root and its buffer, if the blocks are equal and the ranks too many to go directly.
+    #[cfg_attr(unix, inline(always))]
+    fn relayed(&self) -> Option<(u32, All)> {
+        match (self.role, self.all) {
+            (Role::Member(root), Parts::Even { all, .. }) if self.sides.local.size > MAX_DIRECT => {
+                Some((root, all))
+            }
             _ => None,
         }
     }
 }
 
-/// The ranks that a root exchanges a block with.
-fn others(sides: Sides) -> impl Iterator<Item = u32> {
-    (0..sides.targets.size).filter(move |&rank| sides.is_inter || rank != sides.local.me)
+impl Rounds for Direct<Buffer, BufferMut> {
+    #[cfg_attr(unix, inline(always))]
+    fn team(&self) -> Team {
+        self.sides.targets
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    fn count(&self) -> u32 {
+        1
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    fn width(&self, _: u32) -> u32 {
+        self.leaves()
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    fn send(&self, _: u32, _: u32) -> Option<(u32, Buffer)> {
+        self.with_root()
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    fn receive(&self, _: u32, index: u32) -> Option<(u32, BufferMut)> {
+        self.with_leaf(index)
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    fn own_block(&self) -> Option<(Buffer, BufferMut)> {
+        self.mine.zip(self.own())
+    }
 }
 
-async fn gather(sides: Sides, role: Role, mine: Option<Buffer>, all: Parts<BufferMut>) {
-    let team = sides.local;
-    let own = if role == Role::Member(team.me) { Some(all.get(team.me)) } else { None };
-    if let (Some(own), Some(mine)) = (own, mine) {
-        team.copy(mine, own).await;
+impl Rounds for Direct<BufferMut, Buffer> {
+    #[cfg_attr(unix, inline(always))]
+    fn team(&self) -> Team {
+        self.sides.targets
     }
-    let mine = mine.or(own.map(Window::readable)).unwrap_or(Buffer::EMPTY);
-    if let (Role::Member(root), Parts::Even { all, .. }) = (role, all)
-        && let Some((tree, each)) = relay(team, root, mine.len())
-    {
-        set_total_bytes(mine.len()).await;
-        gather_by_tree(team, tree, each, mine, all).await;
-        if each == mine.len() {
-            return;
-        }
+
+    #[cfg_attr(unix, inline(always))]
+    fn count(&self) -> u32 {
+        1
     }
-    if let Some(root) = role.far_root(sides) {
-        sides.targets.send(root, mine).await;
-    } else if role.is_root(sides) {
-        for rank in others(sides) {
-            sides.targets.receive(rank, all.get(rank)).await;
-        }
+
+    #[cfg_attr(unix, inline(always))]
+    fn width(&self, _: u32) -> u32 {
+        self.leaves()
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    fn send(&self, _: u32, index: u32) -> Option<(u32, Buffer)> {
+        self.with_leaf(index)
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    fn receive(&self, _: u32, _: u32) -> Option<(u32, BufferMut)> {
+        self.with_root()
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    fn own_block(&self) -> Option<(Buffer, BufferMut)> {
+        self.own().zip(self.mine)
     }
 }
 
-async fn scatter(sides: Sides, role: Role, all: Parts<Buffer>, mine: Option<BufferMut>) {
-    let team = sides.local;
-    let own = if role == Role::Member(team.me) { Some(all.get(team.me)) } else { None };
-    // First of all, since a root that gives its whole length as the count must not be believed.
-    if let (Some(own), Some(mine)) = (own, mine) {
+async fn gather_relayed(direct: Direct<Buffer, BufferMut>, (root, all): (u32, BufferMut)) {
+    let team = direct.sides.local;
+    if let Some((mine, own)) = direct.own_block() {
+        team.expect_own_size(mine.len(), own.len()).await;
+    }
+    let mine = direct.mine.or(direct.own().map(Window::readable)).unwrap_or(Buffer::EMPTY);
+    let (tree, each) = relay(team, root, mine.len());
+    set_total_bytes(mine.len()).await;
+    gather_by_tree(team, tree, each, mine, all).await;
+    if each < mine.len() {
+        perform(&direct).await;
+    }
+}
+
+async fn scatter_relayed(direct: Direct<BufferMut, Buffer>, (root, all): (u32, Buffer)) {
+    let team = direct.sides.local;
+    if let Some((own, mine)) = direct.own_block() {
         team.expect_own_size(own.len(), mine.len()).await;
     }
-    let len = own.or(mine.map(Window::readable)).map_or(0, |block| block.len());
-    if let (Role::Member(root), Parts::Even { all, .. }) = (role, all)
-        && let Some((tree, each)) = relay(team, root, len)
-    {
-        set_total_bytes(len).await;
-        scatter_by_tree(team, tree, each, all, mine).await;
-        if each == len {
-            return;
-        }
-    }
-    if let Some(root) = role.far_root(sides) {
-        sides.targets.receive(root, mine.unwrap_or(BufferMut::EMPTY)).await;
-    } else if role.is_root(sides) {
-        for rank in others(sides) {
-            sides.targets.send(rank, all.get(rank)).await;
-        }
-        if let (Some(own), Some(mine)) = (own, mine) {
-            mine.copy_from(&own);
-        }
+    let len = direct.own().or(direct.mine.map(Window::readable)).map_or(0, |block| block.len());
+    let (tree, each) = relay(team, root, len);
+    set_total_bytes(len).await;
+    scatter_by_tree(team, tree, each, all, direct.mine).await;
+    if each < len {
+        perform(&direct).await;
     }
 }
 
-/// The blocks from `first` on that make one message: up to `most` if they are adjacent, or else one.
-fn run_of(all: &Parts<BufferMut>, first: u32, most: u32) -> (BufferMut, u32) {
-    match *all {
-        Parts::Even { all, each } => (all.window(u64::from(first) * each, u64::from(most) * each), most),
-        Parts::Each(_) => (all.get(first), 1),
+/// In each round a rank passes all that it has to the rank as far behind it. Cost: ⌈log₂ n⌉ rounds, and each block
+/// is received once, straight into its place.
+#[derive(Clone, Copy)]
+struct Doubling {
+    team: Team,
+    /// `None` if it is in place.
+    mine: Option<Buffer>,
+    all: Parts<BufferMut>,
+}
+
+impl Doubling {
+    #[cfg_attr(unix, inline(always))]
+    fn blocks(&self, round: u32) -> u32 {
+        (1 << round).min(self.team.size - (1 << round))
+    }
+
+    /// One of a round's messages with the blocks from `first` on. Equal blocks are adjacent, and so make one message,
+    /// or two where they wrap round.
+    #[cfg_attr(unix, inline(always))]
+    fn message(&self, round: u32, index: u32, first: u32) -> Option<BufferMut> {
+        let (blocks, to_end) = (self.blocks(round), self.team.size - first);
+        let Parts::Even { all, each } = self.all else {
+            return Some(self.all.get(index.checked_sub(to_end).unwrap_or(first + index)));
+        };
+        let (first, blocks) =
+            if index == 0 { (first, blocks.min(to_end)) } else { (0, blocks.saturating_sub(to_end)) };
+        (blocks > 0).then(|| all.window(u64::from(first) * each, u64::from(blocks) * each))
     }
 }
 
-/// Every rank's own block is in place. In each round a rank passes all that it has to the rank as far
-/// behind it. Cost: ⌈log₂ n⌉ rounds, and each block is received once, straight into its place.
+impl Rounds for Doubling {
+    #[cfg_attr(unix, inline(always))]
+    fn team(&self) -> Team {
+        self.team
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    fn count(&self) -> u32 {
+        (u32::BITS - (self.team.size - 1).leading_zeros()).max(1)
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    fn width(&self, round: u32) -> u32 {
+        if matches!(self.all, Parts::Even { .. }) { self.blocks(round).min(2) } else { self.blocks(round) }
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    fn send(&self, round: u32, index: u32) -> Option<(u32, Buffer)> {
+        let data = match self.mine {
+            Some(mine) if round == 0 => mine,
+            _ => self.message(round, index, self.team.me)?.as_buffer(),
+        };
+        Some((self.team.before(1 << round), data))
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    fn receive(&self, round: u32, index: u32) -> Option<(u32, BufferMut)> {
+        let from = self.team.after(1 << round);
+        Some((from, self.message(round, index, from)?))
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    fn own_block(&self) -> Option<(Buffer, BufferMut)> {
+        Some((self.mine?, self.all.get(self.team.me)))
+    }
+}
+
+/// Every rank's own block is in place.
 pub async fn all_gather(team: Team, all: Parts<BufferMut>) {
-    let mut have = 1;
-    while have < team.size {
-        let blocks = have.min(team.size - have);
-        let (mut sent, mut received) = (0, 0);
-        while sent < blocks || received < blocks {
-            // Keep sends and receives level, so that two steps are enough.
-            let (done, offset) = if sent <= received { (sent, 0) } else { (received, have) };
-            let first = team.after(offset + done);
-            let (data, count) = run_of(&all, first, (blocks - done).min(team.size - first));
-            if offset == 0 {
-                team.send(team.before(have), data.as_buffer()).await;
-                sent += count;
-            } else {
-                team.receive(team.after(have), data).await;
-                received += count;
-            }
-        }
-        settle().await;
-        have += blocks;
-    }
+    perform(&Doubling { team, mine: None, all }).await;
+    settle().await;
 }
 
 impl Collective<'_, '_> {
     /// The blocks of a root's buffer. Elsewhere they are not asked for, and only their kind counts.
+    #[cfg_attr(unix, inline(always))]
     fn hold_root_blocks<B: Window>(&mut self, role: Role, blocks: Blocks<B>) -> Result<(bool, Parts<B>)> {
         let comm = self.comm()?;
         let is_member_root = role == Role::Member(comm.rank.0);
@@ -176,43 +294,50 @@ impl Collective<'_, '_> {
     }
 
     /// Collects a block from each rank at the root. All ranks give the same kind of [`Blocks`].
+    #[cfg_attr(unix, inline(always))]
     pub fn gather(mut self, send: Option<Buffer>, into: Blocks<BufferMut>, root: Rank) -> Result<RequestId> {
         let role = self.role(root)?;
         let (may_be_in_place, all) = self.hold_root_blocks(role, into)?;
         let mine = self.hold_unless_in_place(send, may_be_in_place)?;
-        self.wide().launch(move |sides| gather(sides, role, mine, all))
+        let direct = Direct { sides: self.sides()?, role, mine, all };
+        match direct.relayed() {
+            Some(root) => out_of_line(move || self.wide().launch(move |_| gather_relayed(direct, root))),
+            None => self.wide().launch_rounds(None, |_| direct),
+        }
     }
 
     /// Gives each rank its block of the root's. All ranks give the same kind of [`Blocks`].
+    #[cfg_attr(unix, inline(always))]
     pub fn scatter(mut self, send: Blocks<Buffer>, into: Option<BufferMut>, root: Rank) -> Result<RequestId> {
         let role = self.role(root)?;
         let (may_be_in_place, all) = self.hold_root_blocks(role, send)?;
         let mine = self.hold_unless_in_place(into, may_be_in_place)?;
-        self.wide().launch(move |sides| scatter(sides, role, all, mine))
+        let direct = Direct { sides: self.sides()?, role, mine, all };
+        match direct.relayed() {
+            Some(root) => out_of_line(move || self.wide().launch(move |_| scatter_relayed(direct, root))),
+            None => self.wide().launch_rounds(None, |_| direct),
+        }
     }
 
     /// Collects a block from each rank at every rank. All ranks give the same kind of [`Blocks`].
+    #[cfg_attr(unix, inline(always))]
     pub fn all_gather(mut self, send: Option<Buffer>, into: Blocks<BufferMut>) -> Result<RequestId> {
         let (is_intra, targets) = self.comm().map(|comm| (comm.side.is_none(), comm.target_size))?;
         let (mine, all) = (self.hold_unless_in_place(send, is_intra)?, self.hold_blocks(into, targets)?);
         if let Parts::Even { all, .. } = all
             && let Some(launch) = self.by_hosts()?
         {
-            return launch(self, &Across::AllGather(mine, all));
+            return out_of_line(move || launch(self, &Across::AllGather(mine, all)));
         }
-        self.wide().launch(move |sides| async move {
-            let Sides { local: team, targets, .. } = sides;
-            match mine {
-                Some(mine) if sides.is_inter => {
-                    return exchange_with_all(team, targets, |_| mine, |from| all.get(from)).await;
-                }
-                Some(mine) => team.copy(mine, all.get(team.me)).await,
-                None => {}
-            }
-            if let Parts::Even { each, .. } = all {
-                set_total_bytes(each).await;
-            }
-            all_gather(team, all).await;
-        })
+        if let Some(mine) = mine.filter(|_| !is_intra) {
+            let exchange = move |sides| Exchange::new(sides, move |_| mine, move |from| all.get(from));
+            return out_of_line(move || self.wide().launch_rounds(None, exchange));
+        }
+        let each = if let Parts::Even { each, .. } = all { Some(each) } else { None };
+        self.wide().launch_rounds(
+            each,
+            #[cfg_attr(unix, inline(always))]
+            |sides| Doubling { team: sides.local, mine, all },
+        )
     }
 }

@@ -7,7 +7,8 @@
 use super::broadcast::{barrier, broadcast_claimed, broadcast_small, report_up};
 use super::operands::{Arithmetic, ElementsMut};
 use super::placement::{Host, Placement, Step};
-use super::reduce::{Reducer, all_reduce, crowded_all_reduce, reduce};
+use super::reduce::{all_reduce, crowded_all_reduce, reduce};
+use super::reducer::{Goal, Reducer};
 use super::team::set_total_bytes;
 use super::{Collective, Combiner, Parts, Reduction, Team, all_gather, scratch, settle, with};
 use crate::comm::CommId;
@@ -128,7 +129,7 @@ impl Collective<'_, '_> {
 
 impl Run<'_, '_> {
     fn group(&self) -> Id<Group> {
-        self.state.comms[self.state.requests[self.id].comm.expect("a collective has a communicator")].local
+        self.state.comms[self.comm()].local
     }
 
     fn placement(&self) -> &Placement {
@@ -146,7 +147,7 @@ impl Run<'_, '_> {
         if number < BY_PLACE { number } else { self.placed_member(number) }
     }
 
-    #[inline(never)]
+    #[cfg_attr(unix, inline(never))]
     fn placed_member(&mut self, number: u32) -> u32 {
         match (number.checked_sub(BY_HOST), self.task().root) {
             (None, _) => self.placement().ranks[(number - BY_PLACE) as usize],
@@ -324,10 +325,10 @@ async fn reduce_by_hosts(team: Team, root: Option<u32>, reduction: Reduction) {
 /// Reduces each segment within the hosts and then among them, into the root's output or every leader's.
 async fn reduce_in_levels(levels: Levels, reduction: Reduction) {
     let arithmetic = reduction.arithmetic;
-    let mut near = Reducer::new(levels.near, levels.leader, &reduction).await;
+    let mut near = Reducer::new(levels.near, Goal::Root(levels.leader), &reduction).await;
     let mut far = None;
     if levels.leads() {
-        far = Some(Reducer::new(levels.far, levels.root.unwrap_or(0), &reduction).await);
+        far = Some(Reducer::new(levels.far, levels.root.map_or(Goal::All, Goal::Root), &reduction).await);
     }
     let has_output = levels.root.is_none_or(|root| root == levels.far.me && levels.leads());
     let spare = arithmetic.scratch(if has_output { 0 } else { near.per_segment }).await;
@@ -337,13 +338,10 @@ async fn reduce_in_levels(levels: Levels, reduction: Reduction) {
             segment,
             if has_output { arithmetic.part_mut(reduction.output, segment) } else { spare },
         );
-        near.reduce(levels.leader).await;
+        near.reduce().await;
         let Some(far) = &mut far else { continue };
         (far.mine, far.out) = (near.out.0, near.out);
-        match levels.root {
-            Some(root) => far.reduce(root).await,
-            None => far.all_reduce().await,
-        }
+        far.reduce().await;
     }
 }
 

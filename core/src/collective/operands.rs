@@ -1,18 +1,19 @@
 //! The arrays of a reduction, and the function that combines them.
 //!
-//! Scratch is laid out like the user's arrays, gaps and all, so a user's function can be run on it.
+//! Scratch is laid out like the user's arrays, so a user's function can be run on it. Where those are mostly gaps
+//! it is packed instead, and the function gets a few elements at a time, on a *stage* that has their layout.
 
-use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 
 use super::Collective;
-use super::schedule::{attempt, raw_scratch, until};
-use super::tree::{Circle, Pairing};
+use super::team::Segments;
 use crate::datatype::{Buffer, BufferMut, Layout};
-use crate::engine::{DirectSteps, HeadStart};
+use crate::engine::{HOME_SCRATCH_BYTES, Run, attempt, raw_scratch, until};
 use crate::reduce::Kernel;
-use crate::transport::Transport;
 use crate::{RequestId, Result};
+
+/// How much address space the elements on a stage take, unless one alone takes more.
+const STAGE_BYTES: u64 = 32 << 10;
 
 /// A user's way to combine two arrays of elements.
 #[derive(Clone, Copy, Debug)]
@@ -52,6 +53,8 @@ pub enum Combiner {
 pub(super) struct Elements {
     base: *mut u8,
     pub count: u64,
+    /// They are scratch without their gaps.
+    is_packed: bool,
 }
 
 /// Elements that may be read and written.
@@ -63,6 +66,8 @@ pub(super) struct ElementsMut(pub Elements);
 pub(super) struct Arithmetic {
     layout: NonNull<Layout<'static>>,
     pub combiner: Combiner,
+    /// The elements are their bytes, end to end from the base.
+    is_plain: bool,
 }
 
 /// The arguments of a reduction.
@@ -73,8 +78,26 @@ pub struct Reduction {
     pub(super) arithmetic: Arithmetic,
 }
 
-// SAFETY: `new` and `UserFunction::new` make their callers vouch for the use from any thread.
-unsafe impl Send for Reduction {}
+// SAFETY: `Reduction::new` and `UserFunction::new` make their callers vouch for the use from any thread.
+unsafe impl Send for Arithmetic {}
+
+// SAFETY: likewise, and scratch moves with the engine that lent it.
+unsafe impl Send for Elements {}
+
+impl Elements {
+    #[cfg_attr(unix, inline(always))]
+    pub fn is_at(self, other: ElementsMut) -> bool {
+        self.base == other.0.base
+    }
+}
+
+impl ElementsMut {
+    /// No more than its first `count`.
+    #[cfg_attr(unix, inline(always))]
+    pub fn with_count(self, count: u64) -> Self {
+        Self(Elements { count: count.min(self.0.count), ..self.0 })
+    }
+}
 
 impl Reduction {
     /// Combines `count` elements at `input` into the `output_count` at `output`, which is `input` itself
@@ -97,9 +120,13 @@ impl Reduction {
         // SAFETY: the buffer is only measured.
         unsafe { Buffer::new(input, count.max(output_count), layout) }?;
         Some(Self {
-            input: Elements { base: input.cast_mut(), count },
-            output: ElementsMut(Elements { base: output, count: output_count }),
-            arithmetic: Arithmetic { layout: NonNull::from(layout).cast(), combiner },
+            input: Elements { base: input.cast_mut(), count, is_packed: false },
+            output: ElementsMut(Elements { base: output, count: output_count, is_packed: false }),
+            arithmetic: Arithmetic {
+                layout: NonNull::from(layout).cast(),
+                combiner,
+                is_plain: layout.is_dense() && layout.true_lower_bound() == 0,
+            },
         })
     }
 
@@ -115,105 +142,28 @@ impl Reduction {
     }
 }
 
-/// The most that a shortcut combines of a message that it did not find in the transport.
-const MAX_STAGED_BYTES: usize = 1024;
-/// The same for all the messages of a circle.
-const MAX_STAGED_FOR_CIRCLE: usize = 4096;
-
-/// For the shortcuts, in which the input stands for this rank's partial result.
-impl Reduction {
-    /// Whether a kernel can combine a message's bytes as they are, into an output as long as the input.
+impl Collective<'_, '_> {
+    /// Two arrays like the input, if they fit in the scratch of a collective that begins at once, and can be combined
+    /// there. The next call must be [`launch_rounds`](Self::launch_rounds).
     #[cfg_attr(unix, inline(always))]
-    pub(super) fn is_plain(&self) -> bool {
-        let Arithmetic { combiner, .. } = self.arithmetic;
-        matches!(combiner, Combiner::Kernel(_))
-            && self.arithmetic.layout().is_dense()
-            && self.arithmetic.layout().true_lower_bound() == 0
-            && self.output.0.count == self.input.count
-    }
-
-    #[cfg_attr(unix, inline(always))]
-    pub(super) fn partial(&self) -> Buffer {
-        debug_assert!(self.is_plain());
-        // SAFETY: the elements are plain, so these are the bytes that `new` was promised.
-        unsafe { Buffer::bytes(self.input.base, self.bytes() as usize) }
-    }
-
-    #[cfg_attr(unix, inline(always))]
-    pub(super) fn result(&self) -> BufferMut {
-        debug_assert!(self.is_plain());
-        // SAFETY: as in `partial`, and the output is as long.
-        unsafe { BufferMut::bytes(self.output.0.base, self.bytes() as usize) }
-    }
-
-    /// Combines another rank's partial result with this one's, where it lies in the transport if it can.
-    #[cfg_attr(unix, inline(always))]
-    pub(super) fn absorb(
-        &mut self,
-        steps: &mut DirectSteps<impl Transport>,
-        from: u32,
-        theirs_first: bool,
-    ) -> Option<()> {
-        let Combiner::Kernel(kernel) = self.arithmetic.combiner else { return None };
-        let (mine, Elements { base: out, count }) = (self.input.base.cast_const(), self.output.0);
-        let combine = move |theirs: *const u8| {
-            let (left, right) = if theirs_first { (theirs, mine) } else { (mine, theirs) };
-            // SAFETY: the elements are plain, and each message of these steps is as long as the input.
-            // `out` is `mine` or apart from it, and the transport's memory and the stage are apart from both.
-            unsafe { kernel.apply(left, right, out, count as usize) }
-        };
-        if !steps.look(from, move |theirs| combine(theirs.as_ptr())) {
-            let len = Some(self.bytes() as usize).filter(|&len| len <= MAX_STAGED_BYTES)?;
-            let mut stage = MaybeUninit::<[u8; MAX_STAGED_BYTES]>::uninit();
-            // SAFETY: the stage has room, and a receive that succeeds has filled its buffer and let it go.
-            steps.await_message(from, unsafe { BufferMut::bytes(stage.as_mut_ptr().cast(), len) })?;
-            combine(stage.as_ptr().cast());
-        }
-        steps.done.combinations += 1;
-        self.input = self.output.0;
-        Some(())
-    }
-
-    /// Combines the partial results of a circle of several ranks. It takes all of them or none, since a
-    /// schedule could not go on from a stage.
-    pub(super) fn absorb_circle(
-        &mut self,
-        steps: &mut DirectSteps<impl Transport>,
-        circle: Circle,
-    ) -> Option<()> {
-        let (Combiner::Kernel(kernel), len) = (self.arithmetic.combiner, self.bytes() as usize) else {
+    pub(super) fn scratch_at_once(&self, reduction: &Reduction) -> Option<[ElementsMut; 2]> {
+        let Arithmetic { combiner: Combiner::Kernel(_), is_plain: true, .. } = reduction.arithmetic else {
             return None;
         };
-        (len <= MAX_STAGED_FOR_CIRCLE / circle.size as usize).then_some(())?;
-        let mut stage = MaybeUninit::<[u8; MAX_STAGED_FOR_CIRCLE]>::uninit();
-        let stage = stage.as_mut_ptr().cast::<u8>();
-        let slot = |place: u32| stage.wrapping_add(place as usize * len);
-        // SAFETY: the stage has a slot for each place, and outlives these buffers.
-        let buffer = |place| unsafe { BufferMut::bytes(slot(place), len) };
-        steps.receive_all(circle.others().map(|(place, rank)| (rank, buffer(place))))?;
-        buffer(circle.place).copy_from(&self.partial());
-        for (left, right) in Pairing::new(circle.size, 0).combinations() {
-            // SAFETY: the elements are plain, and each slot has been filled with as many as the input has.
-            unsafe { kernel.apply(slot(left), slot(right), slot(left), self.input.count as usize) };
-        }
-        self.result().copy_from(&buffer(0).as_buffer());
-        steps.done.combinations += circle.size - 1;
-        self.input = self.output.0;
-        Some(())
+        (reduction.bytes() <= HOME_SCRATCH_BYTES as u64 / 2).then_some(())?;
+        let start = self.vacancy()?.as_ptr();
+        let array = |base| ElementsMut(Elements { base, count: reduction.input.count, is_packed: false });
+        Some([array(start), array(start.wrapping_add(HOME_SCRATCH_BYTES / 2))])
     }
-}
 
-impl Collective<'_, '_> {
     #[cfg_attr(unix, inline(always))]
     pub(super) fn hold_reduction(&mut self, reduction: &Reduction) -> Result<()> {
         if !reduction.arithmetic.layout().counts_refs() {
             return Ok(());
         }
+        let arithmetic = reduction.arithmetic;
         // SAFETY: `Reduction::new` has the layout kept alive while it is held.
-        match unsafe { self.holdings.hold_layout(&mut self.state.heap, reduction.arithmetic.layout()) } {
-            Some(()) => Ok(()),
-            None => Err(self.state.heap_full()),
-        }
+        self.add_holding(move |holdings, heap| unsafe { holdings.hold_layout(heap, arithmetic.layout()) })
     }
 }
 
@@ -235,7 +185,7 @@ impl Arithmetic {
         if self.bytes(count) <= segment.into() {
             count.max(1)
         } else {
-            (u64::from(segment) / self.layout().size()).max(1)
+            u32::try_from(self.layout().size()).map_or(1, |size| (segment / size).max(1).into())
         }
     }
 
@@ -243,9 +193,9 @@ impl Arithmetic {
     #[cfg_attr(unix, inline(always))]
     pub fn part(&self, elements: Elements, (start, len): (u64, u64)) -> Elements {
         let start = start.min(elements.count);
-        let base =
-            elements.base.wrapping_offset((start as i64).wrapping_mul(self.layout().extent()) as isize);
-        Elements { base, count: len.min(elements.count - start) }
+        let stride = if elements.is_packed { self.layout().size() as i64 } else { self.layout().extent() };
+        let base = elements.base.wrapping_offset((start as i64).wrapping_mul(stride) as isize);
+        Elements { base, count: len.min(elements.count - start), ..elements }
     }
 
     #[cfg_attr(unix, inline(always))]
@@ -255,14 +205,26 @@ impl Arithmetic {
 
     #[cfg_attr(unix, inline(always))]
     pub fn buffer(&self, elements: Elements) -> Buffer {
-        // SAFETY: elements are part of an array that `Reduction::new` was promised, or of this run's scratch.
-        unsafe { Buffer::new(elements.base, elements.count, self.layout()) }.unwrap_or(Buffer::EMPTY)
+        self.buffer_mut(ElementsMut(elements)).as_buffer()
     }
 
     #[cfg_attr(unix, inline(always))]
-    pub fn buffer_mut(&self, ElementsMut(elements): ElementsMut) -> BufferMut {
-        // SAFETY: as in `buffer`, and only the output and scratch are made `ElementsMut`.
-        unsafe { BufferMut::new(elements.base, elements.count, self.layout()) }.unwrap_or(BufferMut::EMPTY)
+    pub fn buffer_mut(&self, ElementsMut(Elements { base, count, is_packed }): ElementsMut) -> BufferMut {
+        // SAFETY: elements are part of an array that `Reduction::new` was promised, or of this run's scratch. Only
+        // the output and scratch are written.
+        unsafe {
+            if is_packed || self.is_plain {
+                BufferMut::bytes(base, self.bytes(count) as usize)
+            } else {
+                self.laid_out(base, count)
+            }
+        }
+    }
+
+    #[cfg_attr(unix, inline(never))]
+    unsafe fn laid_out(&self, base: *mut u8, count: u64) -> BufferMut {
+        // SAFETY: the terms of `buffer_mut`.
+        unsafe { BufferMut::new(base, count, self.layout()) }.unwrap_or(BufferMut::EMPTY)
     }
 
     #[inline]
@@ -272,25 +234,77 @@ impl Arithmetic {
         }
     }
 
+    fn is_sparse(&self) -> bool {
+        let layout = self.layout();
+        let span = layout.extent().unsigned_abs().max(layout.true_extent());
+        !crate::SMALL_CODE && matches!(self.combiner, Combiner::User(_)) && span / 4 > layout.size().max(16)
+    }
+
     /// Room for `count` elements until the end of the run.
     #[cfg_attr(unix, inline(always))]
     pub fn scratch(self, count: u64) -> impl Future<Output = ElementsMut> {
         attempt(move |run| {
-            let layout = self.layout();
-            let stretch = (count.saturating_sub(1) as i64).saturating_mul(layout.extent());
-            // Whole elements, since a user's function may copy padding; and the same alignment as at 0.
-            let lowest =
-                layout.true_lower_bound().min(layout.lower_bound()).saturating_add(stretch.min(0)) & !15;
-            let true_end = layout.true_lower_bound().saturating_add_unsigned(layout.true_extent());
-            let end = true_end.max(layout.upper_bound()).saturating_add(stretch.max(0));
-            let start = raw_scratch(run, if count == 0 { 0 } else { end.abs_diff(lowest) })?;
-            Ok(ElementsMut(Elements { base: start.wrapping_offset(lowest.wrapping_neg() as isize), count }))
+            if !self.is_plain && !self.is_sparse() {
+                return self.scratch_with_gaps(run, count);
+            }
+            let base = raw_scratch(run, self.bytes(count))?;
+            Ok(ElementsMut(Elements { base, count, is_packed: !self.is_plain }))
         })
+    }
+
+    #[cfg_attr(unix, inline(never))]
+    fn scratch_with_gaps(&self, run: &mut Run, count: u64) -> Result<ElementsMut> {
+        let layout = self.layout();
+        let stretch = (count.saturating_sub(1) as i64).saturating_mul(layout.extent());
+        // Whole elements, since a user's function may copy padding; and the same alignment as at 0.
+        let lowest = layout.true_lower_bound().min(layout.lower_bound()).saturating_add(stretch.min(0)) & !15;
+        let true_end = layout.true_lower_bound().saturating_add_unsigned(layout.true_extent());
+        let end = true_end.max(layout.upper_bound()).saturating_add(stretch.max(0));
+        let start = raw_scratch(run, if count == 0 { 0 } else { end.abs_diff(lowest) })?;
+        Ok(ElementsMut(Elements {
+            base: start.wrapping_offset(lowest.wrapping_neg() as isize),
+            count,
+            is_packed: false,
+        }))
+    }
+
+    /// Has a user's function run while the engine is not borrowed.
+    #[cfg_attr(unix, inline(never))]
+    fn hand_out(&self, run: &mut Run, mut piece: Piece) {
+        if self.is_sparse() {
+            let batch =
+                (STAGE_BYTES / self.layout().extent().unsigned_abs().max(self.layout().size()).max(1)).max(1);
+            if run.task().stage_at.is_none() {
+                match self
+                    .scratch_with_gaps(run, batch)
+                    .and_then(|left| Ok([left, self.scratch_with_gaps(run, batch)?]))
+                {
+                    Ok(stage) => run.task().stage_at = Some(stage.map(|side| side.0.base)),
+                    Err(error) => return run.fail(error),
+                }
+            }
+            let side = |base| ElementsMut(Elements { base, count: batch, is_packed: false });
+            piece.stage = run.task().stage_at.map(|bases| bases.map(side));
+        }
+        run.task().work = Some(piece);
     }
 
     /// Sets `out`, which is `mine` or apart from it, to `mine` and `theirs` combined. `theirs` is
     /// overwritten unless it goes first.
     #[cfg_attr(unix, inline(always))]
+    pub fn combination(
+        self,
+        mine: Elements,
+        theirs: ElementsMut,
+        theirs_first: bool,
+        out: ElementsMut,
+    ) -> Piece {
+        let count = out.0.count.min(mine.count).min(theirs.0.count);
+        Piece { arithmetic: self, mine, theirs, theirs_first, out, count, stage: None }
+    }
+
+    /// [Performs](Piece::perform) a [`combination`](Self::combination).
+    #[inline]
     pub fn combine(
         self,
         mine: Elements,
@@ -298,20 +312,7 @@ impl Arithmetic {
         theirs_first: bool,
         out: ElementsMut,
     ) -> impl Future<Output = ()> {
-        let count = out.0.count.min(mine.count).min(theirs.0.count);
-        let mut piece =
-            Some(Piece { arithmetic: self, mine, theirs, theirs_first, out, count }).filter(|_| count > 0);
-        until(move |run| match (piece.take(), self.combiner) {
-            _ if HeadStart::covers(&mut run.task().head_start.combinations) => Some(()),
-            (Some(piece), Combiner::User(_)) => {
-                run.task().work = Some(piece);
-                None
-            }
-            (piece, _) => {
-                piece.inspect(|piece| piece.run());
-                Some(())
-            }
-        })
+        Piece::perform(move || Some(self.combination(mine, theirs, theirs_first, out)))
     }
 }
 
@@ -324,23 +325,59 @@ pub(crate) struct Piece {
     theirs_first: bool,
     out: ElementsMut,
     count: u64,
+    stage: Option<[ElementsMut; 2]>,
 }
 
-// SAFETY: as for `Reduction`, and scratch moves with the engine that lent it.
-unsafe impl Send for Piece {}
-
 impl Piece {
-    #[inline]
-    fn run(&self) {
-        let Self { arithmetic, mine, theirs, theirs_first, out, count } = *self;
-        match arithmetic.combiner {
-            Combiner::Kernel(kernel) => {
-                let (left, right) = if theirs_first { (theirs.0, mine) } else { (mine, theirs.0) };
-                // SAFETY: each array has `count` elements of the kernel's layout, and `out` is writable and
-                // either `mine` or apart from both.
-                unsafe { kernel.apply(left.base, right.base, out.0.base, count as usize) }
+    /// Performs what `piece` gives. It is asked only when the work begins, so the cursor need not hold that.
+    pub(super) fn perform(piece: impl FnOnce() -> Option<Self>) -> impl Future<Output = ()> {
+        let mut piece = Some(piece);
+        until(move |run| match piece.take().and_then(|piece| piece()) {
+            Some(piece) if !piece.try_at_once() => {
+                piece.arithmetic.hand_out(run, piece);
+                None
             }
+            _ => Some(()),
+        })
+    }
+
+    /// Returns `false` if that takes a user's function.
+    #[cfg_attr(unix, inline(always))]
+    pub(super) fn try_at_once(&self) -> bool {
+        match self.arithmetic.combiner {
+            _ if self.count == 0 => {}
+            Combiner::Kernel(kernel) => self.apply(kernel),
+            Combiner::User(_) => return false,
+        }
+        true
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    fn apply(&self, kernel: Kernel) {
+        let (left, right) =
+            if self.theirs_first { (self.theirs.0, self.mine) } else { (self.mine, self.theirs.0) };
+        // SAFETY: the kernel is the arithmetic's. Each array has `count` elements of its layout, and `out` is
+        // writable and either `mine` or apart from both.
+        unsafe { kernel.apply(left.base, right.base, self.out.0.base, self.count as usize) }
+    }
+
+    fn run(&self) {
+        let Self { arithmetic, mine, theirs, theirs_first, out, count, stage } = *self;
+        match arithmetic.combiner {
+            Combiner::Kernel(kernel) => self.apply(kernel),
             Combiner::User(UserFunction { call, state }) => {
+                if let Some(stage) = stage.filter(|_| !crate::SMALL_CODE) {
+                    let operands = if theirs_first { [theirs.0, mine] } else { [mine, theirs.0] };
+                    for batch in Segments::new(count, stage[0].0.count) {
+                        let [left, right] = stage.map(|side| arithmetic.part_mut(side, (0, batch.1)));
+                        arithmetic.copy(arithmetic.part(operands[0], batch), left);
+                        arithmetic.copy(arithmetic.part(operands[1], batch), right);
+                        // SAFETY: two arrays apart, of so many elements of the function's layout, both writable.
+                        unsafe { call(&state, left.0.base, right.0.base, batch.1 as usize) };
+                        arithmetic.copy(right.0, arithmetic.part_mut(out, batch));
+                    }
+                    return;
+                }
                 if theirs_first {
                     arithmetic.copy(mine, out);
                 }

@@ -3,27 +3,20 @@
 
 use super::broadcast::{broadcast_claimed, broadcast_small};
 use super::hosts::Across;
-use super::operands::{Arithmetic, Elements, ElementsMut};
-use super::schedule::Kept;
+use super::operands::ElementsMut;
+use super::reducer::{Goal, Reducer, is_whole};
 use super::team::{Segments, set_total_bytes};
 use super::tree::{Circle, Pairing};
-use super::{Collective, Reduction, Role, Sides, Team, Tree, settle};
-use crate::{Argument, Error, Rank, RequestId, Result};
+use super::{Collective, Reduction, Role, Sides, Team, Tree, settle, with};
+use crate::engine::Kept;
+use crate::{Argument, Error, Rank, RequestId, Result, SMALL_CODE, out_of_line};
 
-/// Above these sizes, halving saves more in copying and arithmetic than its extra rounds cost.
-const MAX_WHOLE_BYTES: u64 = 8 << 10;
-const MAX_WHOLE_BYTES_FOR_TWO: u64 = 64 << 10;
-
-/// Whether ranks with processors of their own reduce so many bytes in one piece.
-#[cfg_attr(unix, inline(always))]
-pub(super) fn is_whole(team: Team, bytes: u64) -> bool {
-    let most = if team.size / 2 == 1 { MAX_WHOLE_BYTES_FOR_TWO } else { MAX_WHOLE_BYTES };
-    bytes <= most.min(team.segment.into())
-}
+/// A flat tree needs scratch for all of a circle, which is kept to an eighth of a segment.
+const FLAT_SHARE_OF_SEGMENT: u32 = 8;
 
 /// Whether crowded ranks reduce so many bytes over a flat tree.
-pub(super) fn is_flat(team: Team, bytes: u64) -> bool {
-    bytes <= u64::from(team.segment >> Tree::FLAT_BITS)
+fn is_flat(team: Team, bytes: u64) -> bool {
+    bytes <= u64::from(team.segment / FLAT_SHARE_OF_SEGMENT / team.size.min(1 << Tree::FLAT_BITS))
 }
 
 /// How the elements of a reduce-scatter's result are shared among the ranks.
@@ -36,168 +29,9 @@ pub enum Shares<'a> {
     Each(&'a dyn Fn(usize) -> u64),
 }
 
-/// One rank's part in reducing one segment after another.
-pub(super) struct Reducer {
-    pub team: Team,
-    pub arithmetic: Arithmetic,
-    pairing: Pairing,
-    /// Whether each node reduces a share of the segment, rather than all of it.
-    halves: bool,
-    pub per_segment: u64,
-    /// Where partial results from other ranks arrive.
-    pub theirs: ElementsMut,
-    /// This rank's partial result for the segment: at first its input, and then `out`.
-    pub mine: Elements,
-    pub out: ElementsMut,
-}
-
 impl Reducer {
-    pub async fn new(team: Team, root: u32, reduction: &Reduction) -> Self {
-        let (arithmetic, pairing, bytes) =
-            (reduction.arithmetic, Pairing::new(team.size, root), reduction.bytes());
-        let halves = !team.crowded && !is_whole(team, bytes);
-        let per_segment = arithmetic.per_segment(reduction.input.count, team.segment);
-        set_total_bytes(bytes).await;
-        let theirs = arithmetic.scratch(per_segment).await;
-        Self { team, arithmetic, pairing, halves, per_segment, theirs, mine: reduction.input, out: theirs }
-    }
-
-    pub fn segments(&self, reduction: &Reduction) -> Segments {
-        Segments::new(reduction.input.count, self.per_segment)
-    }
-
-    /// Begins a segment, whose partial results go to the start of `out`.
-    #[cfg_attr(unix, inline(always))]
-    pub fn begin(&mut self, reduction: &Reduction, segment: (u64, u64), out: ElementsMut) {
-        self.mine = self.arithmetic.part(reduction.input, segment);
-        self.out = self.arithmetic.part_mut(out, (0, segment.1));
-    }
-
-    #[cfg_attr(unix, inline(always))]
-    fn whole(&self) -> (u64, u64) {
-        (0, self.out.0.count)
-    }
-
-    #[cfg_attr(unix, inline(always))]
-    fn node(&self) -> u32 {
-        self.pairing.node(self.team.me)
-    }
-
-    #[cfg_attr(unix, inline(always))]
-    fn rounds(&self) -> u32 {
-        self.pairing.nodes.ilog2()
-    }
-
-    #[cfg_attr(unix, inline(always))]
-    fn partner(&self, round: u32) -> u32 {
-        self.pairing.holder(self.node() ^ 1 << round)
-    }
-
-    #[cfg_attr(unix, inline(always))]
-    fn send(&self, to: u32, range: (u64, u64)) -> impl Future<Output = ()> + use<> {
+    fn send_part(&self, to: u32, range: (u64, u64)) -> impl Future<Output = ()> + use<> {
         self.team.send(to, self.arithmetic.buffer(self.arithmetic.part(self.mine, range)))
-    }
-
-    #[cfg_attr(unix, inline(always))]
-    fn receive_result(&self, from: u32, range: (u64, u64)) -> impl Future<Output = ()> + use<> {
-        self.team.receive(from, self.arithmetic.buffer_mut(self.arithmetic.part_mut(self.out, range)))
-    }
-
-    /// Receives another rank's partial result for a range, and combines it with this one's.
-    async fn absorb(&mut self, from: u32, range: (u64, u64)) {
-        let arithmetic = self.arithmetic;
-        let theirs = arithmetic.part_mut(self.theirs, (0, range.1));
-        self.team.receive(from, arithmetic.buffer_mut(theirs)).await;
-        settle().await;
-        let (mine, out) = (arithmetic.part(self.mine, range), arithmetic.part_mut(self.out, range));
-        arithmetic.combine(mine, theirs, from < self.team.me, out).await;
-        self.mine = self.out.0;
-    }
-
-    /// Folds twins into nodes. Returns whether this rank holds one.
-    async fn fold(&mut self) -> bool {
-        let holds = self.pairing.holder(self.node()) == self.team.me;
-        match self.pairing.twin(self.team.me) {
-            Some(twin) if holds => self.absorb(twin, self.whole()).await,
-            Some(twin) => self.send(twin, self.whole()).await,
-            None if self.team.size == 1 => {
-                self.arithmetic.copy(self.mine, self.out);
-                self.mine = self.out.0;
-            }
-            None => {}
-        }
-        holds
-    }
-
-    /// Leaves each node with its share of the result. Cost: log₂ n rounds, and one segment moved in all.
-    async fn halve(&mut self) {
-        for round in 0..self.rounds() {
-            let share = |node| Pairing::share(node, round + 1, self.out.0.count);
-            let (kept, given) = (share(self.node()), share(self.node() ^ 1 << round));
-            self.send(self.partner(round), given).await;
-            self.absorb(self.partner(round), kept).await;
-        }
-    }
-
-    /// Undoes the halving, towards all nodes or only towards `root`.
-    async fn regather(&mut self, root: Option<u32>) {
-        for round in (0..self.rounds()).rev() {
-            let share = |node| Pairing::share(node, round + 1, self.out.0.count);
-            let is_roots_side = root.map(|root| (root ^ self.node()) >> round & 1 == 0);
-            if is_roots_side != Some(true) {
-                self.send(self.partner(round), share(self.node())).await;
-            }
-            if is_roots_side == Some(false) {
-                return;
-            }
-            self.receive_result(self.partner(round), share(self.node() ^ 1 << round)).await;
-            settle().await;
-        }
-    }
-
-    /// Reduces the segment into the root's `out`.
-    pub async fn reduce(&mut self, root: u32) {
-        let root = self.pairing.node(root);
-        if !self.fold().await {
-        } else if self.halves {
-            self.halve().await;
-            self.regather(Some(root)).await;
-        } else {
-            // A binomial tree. Cost: log₂ n rounds of a whole segment.
-            for round in 0..self.rounds() {
-                if (self.node() ^ root) >> round & 1 == 1 {
-                    self.send(self.partner(round), self.whole()).await;
-                    break;
-                }
-                self.absorb(self.partner(round), self.whole()).await;
-            }
-        }
-        settle().await;
-    }
-
-    /// Reduces the segment into every rank's `out`.
-    pub async fn all_reduce(&mut self) {
-        let holds = self.fold().await;
-        if holds && self.halves {
-            self.halve().await;
-            self.regather(None).await;
-        } else if holds {
-            // Recursive doubling. Cost: log₂ n rounds of a whole segment.
-            for round in 0..self.rounds() {
-                self.send(self.partner(round), self.whole()).await;
-                self.absorb(self.partner(round), self.whole()).await;
-            }
-        }
-        if let Some(twin) = self.pairing.twin(self.team.me) {
-            // In place, a twin's input must have left before the result comes.
-            settle().await;
-            if holds {
-                self.send(twin, self.whole()).await
-            } else {
-                self.receive_result(twin, self.whole()).await
-            }
-            settle().await;
-        }
     }
 
     /// Receives the partial results of the rest of a circle, and combines them with this rank's. In a team
@@ -205,9 +39,10 @@ impl Reducer {
     async fn absorb_circle(&mut self, circle: Circle, slots: ElementsMut) {
         let (arithmetic, len) = (self.arithmetic, self.out.0.count);
         let slot = |place: u32| arithmetic.part_mut(slots, (u64::from(place) * len, len));
+        with(|run| run.expect_sources(circle.size - 1)).await;
         for (place, rank) in circle.others() {
             if self.team.is_few() {
-                self.send(circle.opposite(place), self.whole()).await;
+                self.send_part(circle.opposite(place), (0, self.out.0.count)).await;
             }
             self.team.receive(rank, arithmetic.buffer_mut(slot(place))).await;
         }
@@ -231,7 +66,7 @@ impl Reducer {
             if absorbs(&circle) {
                 self.absorb_circle(circle, slots).await;
             } else {
-                self.send(circle.rank_at(0), self.whole()).await;
+                self.send_part(circle.rank_at(0), (0, self.out.0.count)).await;
             }
         }
         settle().await;
@@ -239,21 +74,21 @@ impl Reducer {
 }
 
 pub(super) async fn reduce(team: Team, root: u32, reduction: Reduction) {
-    let mut reducer = Reducer::new(team, root, &reduction).await;
+    let mut reducer = Reducer::new(team, Goal::Root(root), &reduction).await;
     let spare = reduction.arithmetic.scratch(if team.me == root { 0 } else { reducer.per_segment }).await;
     for segment in reducer.segments(&reduction) {
         let out =
             if team.me == root { reduction.arithmetic.part_mut(reduction.output, segment) } else { spare };
         reducer.begin(&reduction, segment, out);
-        reducer.reduce(root).await;
+        reducer.reduce().await;
     }
 }
 
 pub(super) async fn all_reduce(team: Team, reduction: Reduction) {
-    let mut reducer = Reducer::new(team, 0, &reduction).await;
+    let mut reducer = Reducer::new(team, Goal::All, &reduction).await;
     for segment in reducer.segments(&reduction) {
         reducer.begin(&reduction, segment, reduction.arithmetic.part_mut(reduction.output, segment));
-        reducer.all_reduce().await;
+        reducer.reduce().await;
     }
 }
 
@@ -263,7 +98,7 @@ pub(super) async fn crowded_all_reduce(team: Team, reduction: Reduction) {
     let Reduction { arithmetic, input, output } = reduction;
     let is_small = is_flat(team, reduction.bytes());
     let flat_count = if is_small { input.count } else { 0 };
-    let mut reducer = Reducer::new(team, 0, &reduction).await;
+    let mut reducer = Reducer::new(team, Goal::Root(0), &reduction).await;
     reducer.begin(&reduction, (0, flat_count), output);
     reducer.reduce_flat().await;
     let result = arithmetic.buffer_mut(arithmetic.part_mut(output, (0, input.count)));
@@ -275,7 +110,7 @@ pub(super) async fn crowded_all_reduce(team: Team, reduction: Reduction) {
     }
     for segment in reducer.segments(&reduction) {
         reducer.begin(&reduction, segment, arithmetic.part_mut(output, segment));
-        reducer.reduce(0).await;
+        reducer.reduce().await;
     }
     broadcast_claimed(team, 0, result).await;
 }
@@ -308,16 +143,13 @@ fn overlap((first, first_len): (u64, u64), (second, second_len): (u64, u64)) -> 
 /// a result never lands on input that is still to come.
 async fn reduce_scatter(team: Team, reduction: Reduction, ends: Ends) {
     let (arithmetic, own) = (reduction.arithmetic, ends.share(team.me));
-    let mut reducer = Reducer::new(team, 0, &reduction).await;
+    let mut reducer = Reducer::new(team, Goal::Shares, &reduction).await;
     let spare = arithmetic.scratch(reducer.per_segment).await;
     for segment in reducer.segments(&reduction) {
         reducer.begin(&reduction, segment, spare);
-        if reducer.fold().await {
-            reducer.halve().await;
-        }
-        settle().await;
+        reducer.reduce().await;
         // All ranks go through the elements in one order, so any number of steps may be under way.
-        let (rounds, mut rank) = (reducer.rounds(), 0);
+        let (rounds, mut rank) = (reducer.levels(), 0);
         for node in
             (0..reducer.pairing.nodes).map(|place| place.reverse_bits().checked_shr(32 - rounds).unwrap_or(0))
         {
@@ -326,11 +158,15 @@ async fn reduce_scatter(team: Team, reduction: Reduction, ends: Ends) {
             let share = (segment.0 + start, len);
             if let Some((start, len)) = overlap(share, own) {
                 let target = arithmetic.part_mut(reduction.output, (start - own.0, len));
-                team.receive(holder, arithmetic.buffer_mut(target)).await;
+                if holder == team.me {
+                    arithmetic.copy(arithmetic.part(reducer.mine, (start - segment.0, len)), target);
+                } else {
+                    team.receive(holder, arithmetic.buffer_mut(target)).await;
+                }
             }
             while holder == team.me && rank < team.size && ends.share(rank).0 < share.0 + share.1 {
-                if let Some((start, len)) = overlap(share, ends.share(rank)) {
-                    reducer.send(rank, (start - segment.0, len)).await;
+                if let Some((start, len)) = overlap(share, ends.share(rank)).filter(|_| rank != team.me) {
+                    reducer.send_part(rank, (start - segment.0, len)).await;
                 }
                 rank += 1;
             }
@@ -343,11 +179,11 @@ async fn reduce_scatter(team: Team, reduction: Reduction, ends: Ends) {
 /// the other, where a rank keeps the `own` part of it.
 async fn reduce_across(sides: Sides, reduction: Reduction, far_root: Option<u32>, own: (u64, u64)) {
     let (Sides { local: team, targets, .. }, arithmetic) = (sides, reduction.arithmetic);
-    let mut reducer = Reducer::new(team, 0, &reduction).await;
+    let mut reducer = Reducer::new(team, Goal::Root(0), &reduction).await;
     let spare = arithmetic.scratch(reducer.per_segment).await;
     for segment in reducer.segments(&reduction) {
         reducer.begin(&reduction, segment, spare);
-        reducer.reduce(0).await;
+        reducer.reduce().await;
         let result = arithmetic.part_mut(reducer.theirs, (0, segment.1));
         if team.me == 0 {
             targets.send(far_root.unwrap_or(0), arithmetic.buffer(reducer.mine)).await;
@@ -378,6 +214,15 @@ async fn receive_across(targets: Team, Reduction { output, arithmetic, .. }: Red
     }
 }
 
+async fn reduce_as(role: Role, sides: Sides, reduction: Reduction) {
+    match role {
+        Role::Member(root) => reduce(sides.local, root, reduction).await,
+        Role::Root => receive_across(sides.targets, reduction).await,
+        Role::Idle => {}
+        Role::Across(root) => reduce_across(sides, reduction, Some(root), (0, 0)).await,
+    }
+}
+
 impl Collective<'_, '_> {
     /// Checks that the output takes `needed` elements, and returns whether it is an intercommunicator.
     #[cfg_attr(unix, inline(always))]
@@ -393,6 +238,7 @@ impl Collective<'_, '_> {
     }
 
     /// Combines the ranks' elements into the root's output. The root of an intercommunicator has no input.
+    #[cfg_attr(unix, inline(always))]
     pub fn reduce(mut self, reduction: Reduction, root: Rank) -> Result<RequestId> {
         let role = self.role(root)?;
         self.accept(
@@ -400,32 +246,47 @@ impl Collective<'_, '_> {
             if role == Role::Member(self.comm()?.rank.0) { reduction.input.count } else { 0 },
         )?;
         if let Some(launch) = self.by_hosts()? {
-            return launch(self, &Across::Reduce(reduction, Some(root.0)));
+            out_of_line(move || launch(self, &Across::Reduce(reduction, Some(root.0))))
+        } else if !SMALL_CODE
+            && let Role::Member(root) = role
+            && let Some(whole) = self.whole(reduction, Goal::Root(root))?
+        {
+            self.launch_rounds(Some(reduction.bytes()), |_| whole)
+        } else {
+            out_of_line(move || self.launch(move |sides| reduce_as(role, sides, reduction)))
         }
-        self.launch(move |sides| async move {
-            match role {
-                Role::Member(root) => reduce(sides.local, root, reduction).await,
-                Role::Root => receive_across(sides.targets, reduction).await,
-                Role::Idle => {}
-                Role::Across(root) => reduce_across(sides, reduction, Some(root), (0, 0)).await,
-            }
-        })
     }
 
     /// Combines the ranks' elements into every rank's output.
-    #[inline]
+    #[cfg_attr(unix, inline(always))]
     pub fn all_reduce(mut self, reduction: Reduction) -> Result<RequestId> {
         if self.accept(&reduction, reduction.input.count)?
             && let Some(side) = self.comm()?.side
         {
-            (side.all_reduce)(self, reduction)
+            out_of_line(move || (side.all_reduce)(self, reduction))
         } else if let Some(launch) = self.by_hosts()? {
-            launch(self, &Across::Reduce(reduction, None))
+            out_of_line(move || launch(self, &Across::Reduce(reduction, None)))
         } else if self.comm()?.is_crowded() {
-            self.wide().launch(move |sides| crowded_all_reduce(sides.local, reduction))
+            out_of_line(move || self.wide().launch(move |sides| crowded_all_reduce(sides.local, reduction)))
+        } else if !SMALL_CODE && let Some(whole) = self.whole(reduction, Goal::All)? {
+            self.launch_rounds(Some(reduction.bytes()), |_| whole)
         } else {
-            self.launch(move |sides| all_reduce(sides.local, reduction))
+            out_of_line(move || self.launch(move |sides| all_reduce(sides.local, reduction)))
         }
+    }
+
+    /// The rounds of a reduction that goes in one piece, and that needs no task for its scratch.
+    #[cfg_attr(unix, inline(always))]
+    fn whole(&self, reduction: Reduction, goal: Goal) -> Result<Option<Reducer>> {
+        let team = self.sides()?.local;
+        let Some([theirs, spare]) =
+            self.scratch_at_once(&reduction).filter(|_| is_whole(team, reduction.bytes()))
+        else {
+            return Ok(None);
+        };
+        let has_output = goal == Goal::All || goal == Goal::Root(team.me);
+        let out = if has_output { reduction.output.with_count(reduction.input.count) } else { spare };
+        Ok(Some(Reducer::whole(team, goal, &reduction, theirs, out)))
     }
 
     /// Combines the ranks' elements, and gives each rank its share of the result.

@@ -1,6 +1,6 @@
 //! Prefix reductions.
 
-use super::reduce::Reducer;
+use super::reducer::{Goal, Reducer};
 use super::{Collective, Reduction, Team, settle};
 use crate::{RequestId, Result};
 
@@ -8,7 +8,7 @@ use crate::{RequestId, Result};
 /// front of its own. Cost: ⌈log₂ n⌉ rounds of a whole segment.
 async fn scan(team: Team, reduction: Reduction, exclusive: bool) {
     let arithmetic = reduction.arithmetic;
-    let mut reducer = Reducer::new(team, 0, &reduction).await;
+    let mut reducer = Reducer::new(team, Goal::All, &reduction).await;
     let spare = arithmetic.scratch(if exclusive { reducer.per_segment } else { 0 }).await;
     for segment in reducer.segments(&reduction) {
         let output = arithmetic.part_mut(reduction.output, segment);

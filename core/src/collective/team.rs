@@ -1,12 +1,12 @@
 //! The ranks that a schedule talks to, and the steps by which it does.
 
-use super::schedule::{attempt, until, with};
 use crate::comm::Comm;
 use crate::datatype::{Buffer, BufferMut};
-use crate::engine::{HeadStart, Incoming, Outgoing, Request, Run};
+use crate::engine::{Incoming, Outgoing, Plan, Run, Task};
+use crate::engine::{attempt, until, with};
 use crate::matching::Key;
 use crate::memory::Id;
-use crate::transport::Peer;
+use crate::transport::{Peer, Sent};
 use crate::wire::Envelope;
 use crate::{Error, Job, Rank};
 
@@ -56,44 +56,54 @@ impl Sides {
     }
 }
 
+/// What the steps of one collective have in common.
+#[derive(Clone, Copy)]
+pub(super) struct Heading {
+    pub comm: Id<Comm>,
+    pub key: Key,
+    /// The size that all ranks must have given. With `None`, each message speaks for itself.
+    pub total_bytes: Option<u64>,
+}
+
+impl Heading {
+    #[cfg_attr(unix, inline(always))]
+    pub fn outgoing(self, peer: Peer, data: Buffer) -> Outgoing {
+        let envelope = Envelope { key: self.key, total_bytes: self.total_bytes.unwrap_or(data.len()) };
+        Outgoing { comm: self.comm, peer, envelope, data }
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    pub fn incoming(self, peer: Peer, number: u32, into: BufferMut) -> Incoming {
+        let Outgoing { comm, mut envelope, .. } = self.outgoing(peer, into.as_buffer());
+        envelope.key.source = Rank(number);
+        Incoming { comm, peer, envelope, into }
+    }
+}
+
 impl Run<'_, '_> {
-    /// Whether another step can be posted. If not, the task is woken when one can.
-    #[cfg_attr(unix, inline(always))]
-    fn has_kind(&mut self) -> bool {
-        let task = self.task();
-        task.wake_at = task.max_steps - 1;
-        task.pending < task.max_steps
+    fn heading(&mut self) -> Heading {
+        let Task { plan: Plan { comm, key, .. }, total_bytes, .. } = *self.task();
+        Heading { comm, key, total_bytes }
     }
 
-    #[cfg_attr(unix, inline(always))]
-    fn address(&mut self, number: u32, len: u64) -> (Id<Comm>, Peer, Envelope) {
-        let total_bytes = self.task().total_bytes.unwrap_or(len);
-        let Request { key, comm: Some(comm), .. } = self.state.requests[self.id] else { unreachable!() };
-        (comm, self.state.comms.peer_of_number(comm, number), Envelope { key, total_bytes })
-    }
-
-    #[inline(never)]
-    fn try_send(&mut self, number: u32, data: &Buffer) -> Option<()> {
-        if HeadStart::covers(&mut self.task().head_start.sends) {
-            return Some(());
-        }
-        self.has_kind().then(|| {
-            let number = self.member(number);
-            let (comm, peer, envelope) = self.address(number, data.len());
-            self.send(&Outgoing { comm, peer, envelope, data: *data });
+    #[cfg_attr(unix, inline(never))]
+    fn try_send(&mut self, number: u32, data: &Buffer, is_queued: bool) -> Option<()> {
+        self.may_step().then(|| {
+            let (heading, number) = (self.heading(), self.member(number));
+            let message = heading.outgoing(self.state.comms.peer_of_number(heading.comm, number), *data);
+            if is_queued { self.follow_up(&message, Sent::Queued) } else { self.send(message) }
         })
     }
 
-    #[inline(never)]
+    #[cfg_attr(unix, inline(never))]
     fn try_receive(&mut self, number: u32, into: &BufferMut) -> Option<()> {
-        if HeadStart::covers(&mut self.task().head_start.receives) {
-            return Some(());
-        }
-        self.has_kind().then(|| {
-            let number = self.member(number);
-            let (comm, peer, Envelope { key, total_bytes }) = self.address(number, into.len());
-            let envelope = Envelope { key: Key { source: Rank(number), ..key }, total_bytes };
-            self.receive_soon(&Incoming { comm, peer, envelope, into: *into });
+        self.may_step().then(|| {
+            let (heading, number) = (self.heading(), self.member(number));
+            self.receive(heading.incoming(
+                self.state.comms.peer_of_number(heading.comm, number),
+                number,
+                *into,
+            ));
         })
     }
 }
@@ -106,8 +116,14 @@ impl Team {
     /// Posts a send. It has ended after the next [`settle`].
     #[cfg_attr(unix, inline(always))]
     pub fn send(self, to: u32, data: Buffer) -> impl Future<Output = ()> {
+        self.resume_send(to, data, false)
+    }
+
+    /// The same for one that the transport may have queued already.
+    #[cfg_attr(unix, inline(always))]
+    pub(super) fn resume_send(self, to: u32, data: Buffer, is_queued: bool) -> impl Future<Output = ()> {
         let number = self.first + to;
-        until(move |run| run.try_send(number, &data))
+        until(move |run| run.try_send(number, &data, is_queued))
     }
 
     /// Posts a receive. It has ended after the next [`settle`].
@@ -153,11 +169,7 @@ fn expect_same_size(rank: Rank, sent_bytes: u64, expected_bytes: u64) -> crate::
 /// Waits until every posted step has ended.
 #[cfg_attr(unix, inline(always))]
 pub fn settle() -> impl Future<Output = ()> {
-    until(|run| {
-        let task = run.task();
-        task.wake_at = 0;
-        (task.pending == 0).then_some(())
-    })
+    until(|run| run.is_settled().then_some(()))
 }
 
 /// Has the following steps carry, and expect, the size that the user gave rather than their own.

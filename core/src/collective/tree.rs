@@ -30,7 +30,7 @@ impl Tree {
     }
 
     /// log₂ of how many places a subtree would have in a tree without end.
-    #[inline]
+    #[cfg_attr(unix, inline(always))]
     fn height(self, place: u32) -> u32 {
         match place {
             0 => self.size.next_power_of_two().ilog2().next_multiple_of(self.bits),
@@ -38,29 +38,36 @@ impl Tree {
         }
     }
 
-    #[inline]
+    #[cfg_attr(unix, inline(always))]
     pub fn parent(self, rank: u32) -> Option<u32> {
         let place = self.place(rank);
         (place > 0).then(|| self.rank_at(place & !(((1 << self.bits) - 1) << self.height(place))))
     }
 
     /// How many ranks a rank's subtree has, itself included.
-    #[inline]
+    #[cfg_attr(unix, inline(always))]
     pub fn span(self, rank: u32) -> u32 {
         let place = self.place(rank);
         (1u64 << self.height(place)).min((self.size - place).into()) as u32
     }
 
+    #[cfg_attr(unix, inline(always))]
+    pub fn child_count(self, rank: u32) -> u32 {
+        // Each level below the last place's highest digit is full.
+        let last = self.span(rank) - 1;
+        let Some(levels) = last.checked_ilog2().map(|bit| bit / self.bits) else { return 0 };
+        levels * ((1 << self.bits) - 1) + (last >> (levels * self.bits))
+    }
+
     /// Farthest first: the subtrees that may be deepest get the earliest start.
-    #[inline]
+    #[cfg_attr(unix, inline(always))]
+    pub fn child(self, rank: u32, index: u32) -> u32 {
+        let (nearer, per_level) = (self.child_count(rank) - 1 - index, (1 << self.bits) - 1);
+        self.rank_at(self.place(rank) + ((nearer % per_level + 1) << (nearer / per_level * self.bits)))
+    }
+
     pub fn children(self, rank: u32) -> impl Iterator<Item = u32> {
-        let (place, mut end) = (self.place(rank), self.span(rank));
-        core::iter::from_fn(move || {
-            // The last place that is left, with only its highest digit kept.
-            let shift = (end - 1).checked_ilog2()? / self.bits * self.bits;
-            end = (end - 1) >> shift << shift;
-            Some(self.rank_at(place + end))
-        })
+        (0..self.child_count(rank)).map(move |index| self.child(rank, index))
     }
 }
 

@@ -33,8 +33,8 @@ impl Bridge {
             };
             let key = Key { context: key.context.of_kind(ContextKind::Bridge), ..key };
             // The task's own communicator outlives the steps, which the bridge need not.
-            let comm = run.state.requests[run.id].comm.unwrap_or(self.comm.0);
-            run.send(&Outgoing {
+            let comm = run.comm();
+            run.send(Outgoing {
                 comm,
                 peer,
                 envelope: Envelope { key, total_bytes: ours.len() },

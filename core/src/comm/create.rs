@@ -172,9 +172,10 @@ impl<'m, T: Transport> Engine<'m, T> {
         let new = self.state.add_pending()?;
         self.state.comms[new].errors_are_fatal = errors_are_fatal;
         let request = start(self, new).inspect_err(|_| self.state.free_comm(new))?;
-        if let Operation::Task(task) = &mut self.state.requests[request.0].operation {
-            (task[0].makes, task[0].parent) =
-                (Some(new), Some(parent).filter(|&parent| parent != CommId::SELF));
+        if request != RequestId::DONE
+            && let Operation::Task(task) = &mut self.state.requests[request.0].operation
+        {
+            (task.makes, task.parent) = (Some(new), Some(parent).filter(|&parent| parent != CommId::SELF));
             self.state.comms[new].ref_count += 1;
         }
         Ok(Creation { comm: CommId(new), request })

@@ -99,16 +99,11 @@ fn part(words: BufferMut, ends: BufferMut, rank: u32) -> BufferMut {
 async fn distribute(team: Team, new: Id<Comm>, ours: BufferMut, counts: BufferMut, weighted: bool) {
     let their_counts = scratch(counts.len()).await;
     let one = |words: BufferMut, rank: u32| words.window(8 * u64::from(rank), 8);
-    exchange_with_all(team, team, |to| one(counts, to).as_buffer(), |from| one(their_counts, from)).await;
+    exchange_with_all(team, |to| one(counts, to).as_buffer(), |from| one(their_counts, from)).await;
     accumulate(counts, team.size);
     let theirs = scratch(accumulate(their_counts, team.size).saturating_mul(8)).await;
-    exchange_with_all(
-        team,
-        team,
-        |to| part(ours, counts, to).as_buffer(),
-        |from| part(theirs, their_counts, from),
-    )
-    .await;
+    exchange_with_all(team, |to| part(ours, counts, to).as_buffer(), |from| part(theirs, their_counts, from))
+        .await;
     attempt(|run| {
         let words = (0..(theirs.len() / 8) as u32).map(|index| word(theirs, index));
         let decode = |word: u64| Edge { rank: Rank((word >> 32) as u32 & !(1 << 31)), weight: word as u32 };

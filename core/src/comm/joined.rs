@@ -122,8 +122,8 @@ impl<T: Transport> Engine<'_, T> {
         Ok(![comm.local, comm.targets].iter().all(|&group| comms.groups[group].members.are_below(job_size)))
     }
 
-    /// Whether a peer is in any communicator, even one that only pending operations still keep.
+    /// Whether a peer of another job is in any communicator, even one that only pending operations still keep.
     pub fn is_member(&self, peer: Peer) -> bool {
-        self.state.comms.groups.iter().any(|(_, group)| group.ref_count > 0 && group.members.contains(peer))
+        self.state.peers.is_held(peer)
     }
 }

@@ -221,7 +221,7 @@ impl BufferMut {
         unsafe { self.0.transfer(Direction::Unpack, 0, source.base, source.len as usize) }
     }
 
-    #[inline(never)]
+    #[cfg_attr(unix, inline(never))]
     fn gather(&self, source: &Buffer) {
         if self.0.layout.is_none() {
             // SAFETY: the constructors let us read the source and write our contiguous bytes.

@@ -145,7 +145,7 @@ pub(super) unsafe fn runs(from: impl Addresses, to: impl Addresses, len: usize, 
     }
 }
 
-#[inline(never)]
+#[cfg_attr(unix, inline(never))]
 unsafe fn each(
     mut from: impl Addresses,
     mut to: impl Addresses,
@@ -159,7 +159,7 @@ unsafe fn each(
 }
 
 /// [`runs`] of the size of `T`. Reading four before writing any lets adjacent writes merge into wide ones.
-#[inline(never)]
+#[cfg_attr(unix, inline(never))]
 unsafe fn exact<T>(mut from: impl Addresses, mut to: impl Addresses, count: usize) {
     // SAFETY: there are `count` reads and `count` writes of that size, each at the next address.
     unsafe {

@@ -110,7 +110,7 @@ impl Cursor {
         mut len: usize,
     ) {
         let size = piece.size();
-        let (index, skip) = if skip < size { (0, skip) } else { (skip / size, skip % size) };
+        let (index, skip) = if skip < size { (0, skip) } else { crate::thrift::div_rem(skip, size) };
         self = self.offset(stride.wrapping_mul(index as i64), 0);
         // SAFETY: the end of one copy, the whole copies and the start of another add up to the range.
         unsafe {
@@ -163,7 +163,7 @@ impl Cursor {
     }
 
     /// Moves some blocks that are each one run, and whose packed bytes begin at `start`.
-    #[inline(never)]
+    #[cfg_attr(unix, inline(never))]
     unsafe fn whole_runs(mut self, direction: Direction, blocks: &[Block], runs: Runs, mut start: u64) {
         // SAFETY: each block's bytes are those from its `data` on.
         unsafe {

@@ -47,7 +47,7 @@ impl<'m> State<'m> {
     pub(super) fn send_copy(&mut self, transport: &mut impl Transport, message: Outgoing) -> Result<()> {
         let mut result = self.try_send_copy(transport, message);
         for _ in 0..MAX_POLLS_FOR_ROOM {
-            if result.is_ok() || !self.poll_unasked(transport) {
+            if result.is_ok() || !self.poll_aside(transport) {
                 break;
             }
             result = self.try_send_copy(transport, message);

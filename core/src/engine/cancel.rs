@@ -11,9 +11,10 @@ use crate::{Argument, Error, Result};
 impl State<'_> {
     /// Takes out of the queue the message for which a request of `peer` waits.
     pub(super) fn take_unexpected_from(&mut self, peer: Peer, send: Token) -> Option<Id<Message>> {
-        let is_it =
-            |&id: &Id<Message>| send != 0 && (self.store[id].peer, self.store[id].send) == (peer, send);
-        let message = self.unexpected.iter(&self.store).find(is_it)?;
+        let message = self.store.with_token(peer, send).filter(|_| send != 0)?;
+        if self.store[message].probed || core::mem::replace(&mut self.store[message].is_cancelled, true) {
+            return None;
+        }
         self.unexpected.remove(&mut self.store, message);
         Some(message)
     }
@@ -87,6 +88,7 @@ impl<T: Transport> Engine<'_, T> {
             Operation::Task(_) => {
                 return Err(Error::invalid(Argument::Request, "a collective cannot be cancelled"));
             }
+            Operation::Finished(_) => {}
             _ => self.state.cancel(request.0),
         }
         self.state.flush_if_busy(&mut self.transport);

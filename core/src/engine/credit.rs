@@ -47,18 +47,6 @@ impl ReceiveCredit {
         had_credit
     }
 
-    /// Like [`spend`](Self::spend), unless that would leave it [low](Self::is_low).
-    #[cfg_attr(unix, inline(always))]
-    pub fn spend_if_ample(&mut self, cost: u32) -> bool {
-        cost <= self.ample() && self.spend(cost)
-    }
-
-    /// How much can be spent before it is low.
-    #[cfg_attr(unix, inline(always))]
-    pub fn ample(&self) -> u32 {
-        self.lent.saturating_sub(self.window / 2)
-    }
-
     #[cfg_attr(unix, inline(always))]
     pub fn is_low(&self) -> bool {
         self.lent < self.window / 2

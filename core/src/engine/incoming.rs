@@ -1,20 +1,28 @@
 //! Consumes what the transport delivers. Nothing here sends, or needs a free entry to go on.
 
 use super::link::{Link, Refusal};
-use super::request::{Cancellation, Fault, Owner};
+use super::request::{Cancellation, Fault};
 use super::store::{Body, Message, cost};
-use super::{Operation, Phase, Request, State};
+use super::{Phase, Request, State};
 use crate::memory::Id;
 use crate::transport::{Flow, Loss, Moved, Peer, RemoteKey, Sink, Transfer};
 use crate::wire::{Envelope, Frame, Token};
 
 /// A frame that parses, but that a peer which keeps the protocol cannot have sent.
-struct Garbled;
+pub(super) struct Garbled;
 
 impl Sink for State<'_> {
     #[cfg_attr(unix, inline(always))]
     fn frame(&mut self, from: Peer, frame: &[u8]) -> Flow {
-        self.fill_oldest_posted(from, frame).unwrap_or_else(|| self.on_any_frame(from, frame))
+        let Some(link) = self.remote_link(from) else { return Flow::More };
+        let flow = match Frame::parse_plain_eager(frame) {
+            Some((envelope, data)) => self.on_eager((link, from), (envelope, data), frame),
+            None => self.on_other_frame(link, from, frame),
+        };
+        flow.unwrap_or_else(|Garbled| {
+            self.cut_off(link, Loss::Garbled);
+            Flow::More
+        })
     }
 
     fn drained(&mut self, peer: Peer) {
@@ -45,50 +53,13 @@ impl Sink for State<'_> {
 impl State<'_> {
     /// The link to a peer that the transport names. It has no say in what this rank sends to itself, where a
     /// waiting message points straight to its request.
-    #[inline]
+    #[cfg_attr(unix, inline(always))]
     fn remote_link(&mut self, peer: Peer) -> Option<Id<Link>> {
         if peer == self.me() { None } else { self.peers.link(peer) }
     }
 
-    /// The shortcut for a whole message that fits the oldest receive, which is the user's own.
     #[cfg_attr(unix, inline(always))]
-    fn fill_oldest_posted(&mut self, from: Peer, frame: &[u8]) -> Option<Flow> {
-        // While messages wait, traffic is out of order, and this would seldom pay.
-        if crate::SMALL_CODE || !self.unexpected.is_empty() {
-            return None;
-        }
-        let (id, (Envelope { key, .. }, data)) =
-            (self.posted.oldest_unindexed()?, Frame::parse_plain_eager(frame)?);
-        let (request, cost) = (&mut self.requests[id], cost(data.len()));
-        let Operation::Receive { into, source, tag, len } = &mut request.operation else { return None };
-        let is_plain =
-            request.owner == Owner::User && request.key.accepts(key) && data.len() as u64 <= into.len();
-        if !is_plain || !self.peers.recent(from)?.receive_credit.spend_if_ample(cost) {
-            return None;
-        }
-        into.unpack(0, data);
-        (*source, *tag, *len) = (key.source, key.tag, data.len() as u64);
-        (request.peer, request.phase) = (from, Phase::Complete);
-        self.budget.put_back(cost);
-        self.posted.remove_recent(&mut self.requests, id);
-        Some(if self.posted.is_empty() { Flow::Enough } else { Flow::More })
-    }
-
-    #[inline(never)]
-    fn on_any_frame(&mut self, from: Peer, frame: &[u8]) -> Flow {
-        let Some(link) = self.remote_link(from) else { return Flow::More };
-        let flow = match Frame::parse_plain_eager(frame) {
-            Some((envelope, data)) => self.on_eager(link, from, envelope, data),
-            None => self.on_other_frame(link, from, frame),
-        };
-        flow.unwrap_or_else(|Garbled| {
-            self.cut_off(link, Loss::Garbled);
-            Flow::More
-        })
-    }
-
-    #[cfg_attr(unix, inline(always))]
-    fn pay(&mut self, link: Id<Link>, data: &[u8]) -> Result<u32, Garbled> {
+    pub(super) fn pay(&mut self, link: Id<Link>, data: &[u8]) -> Result<u32, Garbled> {
         let (receive_credit, cost) = (&mut self.peers[link].receive_credit, cost(data.len()));
         if !receive_credit.spend(cost) {
             return Err(Garbled);
@@ -109,52 +80,64 @@ impl State<'_> {
     #[cfg_attr(unix, inline(always))]
     fn on_eager(
         &mut self,
-        link: Id<Link>,
-        from: Peer,
-        envelope: Envelope,
-        data: &[u8],
+        (link, from): (Id<Link>, Peer),
+        (envelope, data): (Envelope, &[u8]),
+        frame: &[u8],
     ) -> Result<Flow, Garbled> {
         let cost = self.pay(link, data)?;
-        let Some(id) = self.posted.take(&mut self.requests, envelope.key) else {
-            let cells = &mut self.store.cells();
-            if self.unexpected.is_plainly_deep()
-                && let Some(message) = cells.try_add(from, envelope, data)
-            {
-                self.unexpected.push_plainly(cells, message);
-            } else {
-                self.keep((from, envelope, 0), data);
-            }
+        if !self.fill_posted(from, envelope, data) {
+            self.keep_eager(from, frame);
             return Ok(Flow::More);
-        };
-        self.fill_whole(id, from, envelope, data);
+        }
         self.budget.put_back(cost);
-        self.complete(id);
         Ok(if self.posted.is_empty() { Flow::Enough } else { Flow::More })
     }
 
     #[cfg_attr(unix, inline(always))]
-    fn fill_whole(&mut self, id: Id<Request>, from: Peer, envelope: Envelope, data: &[u8]) {
-        let target = self.bind(id, from, envelope, data.len() as u64);
-        target.unpack(0, &data[..target.len().min(data.len() as u64) as usize]);
+    fn fill_posted(&mut self, from: Peer, envelope: Envelope, data: &[u8]) -> bool {
+        let requests = &mut self.requests.entries();
+        let Some(id) = self.posted.take(requests, envelope.key) else { return false };
+        let request = &mut requests[id];
+        let into = request.bind(from, envelope, data.len() as u64);
+        let needs_no_more = request.complete();
+        into.unpack(0, data);
+        self.has_progressed = true;
+        if !needs_no_more {
+            self.follow_end(id);
+        }
+        true
     }
 
-    #[inline(never)]
+    /// Parsing the frame again is faster than passing its envelope through the stack.
+    #[cfg_attr(unix, inline(never))]
+    fn keep_eager(&mut self, from: Peer, frame: &[u8]) {
+        if let Some((envelope, data)) = Frame::parse_plain_eager(frame) {
+            self.keep((from, envelope, 0), data);
+        }
+    }
+
+    #[cfg_attr(unix, inline(always))]
     fn keep(&mut self, (from, envelope, send): (Peer, Envelope, Token), data: &[u8]) {
-        let quick = (!crate::SMALL_CODE && send == 0)
-            .then(|| self.store.cells().try_add(from, envelope, data))
-            .flatten();
-        let message = quick.unwrap_or_else(|| self.store.add_arrived((from, envelope, send), data));
-        self.unexpected.push(&mut self.store, message);
+        (self.has_progressed, self.counters.unexpected) = (true, self.counters.unexpected + 1);
+        let cells = &mut self.store.cells();
+        match (!crate::SMALL_CODE && send == 0).then(|| cells.try_add(from, envelope, data)).flatten() {
+            Some(message) => self.unexpected.push(cells, message),
+            None => {
+                let message = self.store.add_arrived((from, envelope, send), data);
+                self.unexpected.push(&mut self.store.cells(), message);
+            }
+        }
     }
 
-    #[inline(never)]
+    #[cfg_attr(unix, inline(never))]
     fn on_other_frame(&mut self, link: Id<Link>, from: Peer, bytes: &[u8]) -> Result<Flow, Garbled> {
+        self.has_progressed = true;
         if self.peers[link].loss.is_some() {
             return Ok(Flow::More);
         }
         let (frame, data) = Frame::parse(bytes).ok_or(Garbled)?;
         match frame {
-            Frame::Eager { send: None, .. } => unreachable!("`on_any_frame` takes these itself"),
+            Frame::Eager { send: None, .. } => unreachable!("the caller takes these itself"),
             Frame::Eager { envelope, send: Some(send) } => self.on_synchronous(link, envelope, send, data)?,
             Frame::Rts { envelope, send, len, remote_key } => {
                 self.on_rts(link, envelope, send, len, remote_key)
@@ -196,7 +179,7 @@ impl State<'_> {
         if self.peers[link].refusal != Refusal::None {
             self.budget.put_back(cost);
         } else if let Some(id) = self.posted.take(&mut self.requests, envelope.key) {
-            self.fill_whole(id, from, envelope, data);
+            self.requests[id].bind(from, envelope, data.len() as u64).unpack(0, data);
             self.budget.put_back(cost);
             self.reply(id, Phase::OwesFin { send });
         } else {
@@ -216,11 +199,12 @@ impl State<'_> {
         let from = self.peers[link].peer;
         if self.peers[link].refusal == Refusal::None {
             if let Some(id) = self.posted.take(&mut self.requests, envelope.key) {
-                self.bind(id, from, envelope, len);
+                self.requests[id].bind(from, envelope, len);
                 return self.reply(id, Phase::OwesCts { send, remote_key });
             }
             let message = Message::new(from, envelope, len, send, Body::announced(remote_key));
             if let Some(message) = self.store.add_envelope(message) {
+                self.counters.unexpected += 1;
                 return self.unexpected.push(&mut self.store, message);
             }
             self.peers[link].refusal = Refusal::Owed(send);

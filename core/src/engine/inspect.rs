@@ -216,15 +216,15 @@ impl<'e, 'm> Inspection<'e, 'm> {
             }
             Operation::Task(_) if key.context.is_user() => Activity::Exchange,
             Operation::Task(task) => {
-                let (comm, task) = (comm?, &task[0]);
+                let comm = comm?;
                 let takes_turn = key.context == key.context.of_kind(ContextKind::Collective);
                 let parent =
                     task.parent.filter(|&parent| !takes_turn && self.0.comms.get_open(parent).is_ok());
                 Activity::Collective {
                     comm: parent.unwrap_or(CommId(comm)),
-                    name: task.name.copied(),
+                    name: task.plan.name.copied(),
                     turn: takes_turn.then_some(key.tag.0 % crate::collective::PERSISTENT_TAG),
-                    root: Some(task.given_root)
+                    root: Some(task.plan.given_root)
                         .filter(|&root| root != Rank::NULL && self.0.comms[comm].side.is_none()),
                 }
             }

@@ -6,6 +6,7 @@ use super::credit::{Credit, ReceiveCredit};
 use super::store::Message;
 use super::{Engine, Request, State};
 use crate::error::Resource;
+use crate::group::Members;
 use crate::memory::{Arena, Id, Keyed, Linked, Links, List, Pool, Table};
 use crate::transport::{Loss, Peer, Transport};
 use crate::wire::Token;
@@ -58,6 +59,11 @@ pub struct Link {
     /// Counts of the notices of failed collectives, by which to tell that one is in flight.
     pub notices_sent: u8,
     pub notices_heard: u8,
+    /// For a peer of another job, how many groups have it, and how many of those a communicator has.
+    groups: u32,
+    held_groups: u32,
+    /// What needed the peer has been failed, after its loss.
+    pub is_reaped: bool,
     busy: bool,
     busy_links: Links<Self>,
     chain: Option<Id<Self>>,
@@ -86,6 +92,9 @@ impl Link {
             awaited: false,
             notices_sent: 0,
             notices_heard: 0,
+            groups: 0,
+            held_groups: 0,
+            is_reaped: false,
             busy: false,
             busy_links: Links::NONE,
             chain: None,
@@ -196,14 +205,7 @@ impl<'m> Peers<'m> {
         if known == peer { Some(link) } else { self.find_or_make(peer) }
     }
 
-    /// The link to a peer, if it was asked for lately.
-    #[cfg_attr(unix, inline(always))]
-    pub(super) fn recent(&mut self, peer: Peer) -> Option<&mut Link> {
-        let (known, link) = self.recent[peer.index() % RECENT];
-        (known == peer).then(|| &mut self.links[link])
-    }
-
-    #[inline(never)]
+    #[cfg_attr(unix, inline(never))]
     fn find_or_make(&mut self, peer: Peer) -> Option<Id<Link>> {
         let link = match self.find(peer) {
             Some(link) => link,
@@ -229,12 +231,16 @@ impl<'m> Peers<'m> {
         self.table.find(&self.links, ByPeer, peer)
     }
 
-    #[inline]
+    #[cfg_attr(unix, inline(always))]
     pub fn loss(&self, peer: Peer) -> Option<Loss> {
-        if self.any_lost { self.links[self.find(peer)?].loss } else { None }
+        if !self.any_lost {
+            return None;
+        }
+        let (known, link) = self.recent[peer.index() % RECENT];
+        self.links[if known == peer { link } else { self.find(peer)? }].loss
     }
 
-    /// Lets the shortcuts work again once no lost peer is left.
+    /// Spares calls their look for a loss once no lost peer is left.
     fn recount_losses(&mut self) {
         self.any_lost = self.links.iter().any(|(_, link)| link.loss.is_some());
     }
@@ -243,6 +249,25 @@ impl<'m> Peers<'m> {
     pub fn deaths(&self) -> impl Iterator<Item = (Peer, Loss)> {
         let links = self.links.iter().take(if self.any_lost { usize::MAX } else { 0 });
         links.filter_map(|(_, link)| Some((link.peer, link.loss.filter(|&loss| loss != Loss::Left)?)))
+    }
+
+    /// Adds to the counts of a group's members that are of other jobs.
+    pub fn count_group(&mut self, members: &Members, groups: i32, held_groups: i32) {
+        if self.added == 0 || members.are_below(self.job_size) {
+            return;
+        }
+        for peer in members.iter() {
+            if let Some(link) = self.find(peer).filter(|_| peer.0 >= self.job_size) {
+                let link = &mut self.links[link];
+                link.groups = link.groups.wrapping_add_signed(groups);
+                link.held_groups = link.held_groups.wrapping_add_signed(held_groups);
+            }
+        }
+    }
+
+    /// Whether a peer of another job is in a communicator.
+    pub fn is_held(&self, peer: Peer) -> bool {
+        self.find(peer).is_some_and(|link| self.links[link].held_groups > 0)
     }
 
     pub(super) fn mark_busy(&mut self, link: Id<Link>) {
@@ -385,7 +410,14 @@ impl<T: Transport> Engine<'_, T> {
         let link = &mut state.peers[id];
         let (receive_credit, credit) =
             (core::mem::replace(&mut link.receive_credit, ReceiveCredit::new(0)), Credit::new(credit));
-        *link = Link { chain: link.chain, receive_credit, credit, ..Link::new(peer, link.name, 0) };
+        *link = Link {
+            chain: link.chain,
+            groups: link.groups,
+            held_groups: link.held_groups,
+            receive_credit,
+            credit,
+            ..Link::new(peer, link.name, 0)
+        };
         state.peers.recount_losses();
         Ok(())
     }
@@ -394,7 +426,7 @@ impl<T: Transport> Engine<'_, T> {
     /// messages. Call it between polls until it returns `true`; the peer's number may then be used again.
     pub fn drop_peer(&mut self, peer: Peer) -> Result<bool> {
         let link = self.state.added_link(peer)?;
-        if self.state.comms.any_group_has(peer) {
+        if self.state.peers[link].groups > 0 {
             return Err(Error::invalid(Argument::Group, "the peer is still a member of a group"));
         }
         if !self.close_peer(peer)? {

@@ -38,18 +38,18 @@ impl State<'_> {
         let mut at = None;
         while let Some(link) = self.peers.links.next(at) {
             at = Some(link);
-            if self.peers[link].loss.is_none() {
-                continue;
+            let Link { loss: Some(loss), peer, released, .. } = self.peers[link] else { continue };
+            if !released {
+                transport.disconnect(peer);
             }
-            if !self.peers[link].released {
-                transport.disconnect(self.peers[link].peer);
+            if !core::mem::replace(&mut self.peers[link].is_reaped, true) && loss != Loss::Left {
+                self.comms.note_death_everywhere((peer, loss));
             }
             self.peers.mark_idle(link);
             while let Some(message) = self.peers[link].cancel_acks.pop(&mut self.store) {
                 self.discard(message);
             }
         }
-        self.comms.note_deaths(&self.peers);
         self.for_each_request(|state, id| state.fail_if_lost(transport, id));
         // After the steps, whose failures are passed on to the other members.
         self.for_each_request(|state, id| {
@@ -77,6 +77,7 @@ impl State<'_> {
         Error::PeerLost { peer, loss, parties: self.parties(comm, call, peer) }
     }
 
+    #[cfg_attr(unix, inline(always))]
     pub fn lost_source(&self, comm: Id<Comm>, pattern: Key, peer: Peer) -> Option<(Peer, Loss)> {
         if pattern.source == Rank::ANY {
             self.comms[comm].death
@@ -94,6 +95,7 @@ impl State<'_> {
         }
     }
 
+    #[cfg_attr(unix, inline(always))]
     fn loss_of_posted(&self, id: Id<Request>) -> Option<(Peer, Loss)> {
         let request = self.requests.get(id).filter(|request| request.phase == Phase::Posted)?;
         self.lost_source(request.comm?, request.key, request.peer)

@@ -1,6 +1,6 @@
 //! What the owner of a request can ask of it and do with it.
 
-use super::request::Operation;
+use super::request::{Operation, Owner};
 use super::{Engine, Phase, Request, RequestId};
 use crate::comm::CommId;
 use crate::transport::Transport;
@@ -65,7 +65,7 @@ impl<T: Transport> Engine<'_, T> {
         match request.phase {
             Phase::Complete => {
                 let error = self.state.error_of(request);
-                let name = if let Operation::Task(task) = &request.operation { task[0].name } else { None };
+                let name = if let Operation::Task(task) = &request.operation { task.plan.name } else { None };
                 Ok(Outcome {
                     status: request.status(),
                     error,
@@ -80,14 +80,57 @@ impl<T: Transport> Engine<'_, T> {
 
     /// Takes the outcome of a request that is not pending. A persistent request becomes inactive, and
     /// any other is freed.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(unix, inline(never))]
     pub fn finish(&mut self, request: RequestId) -> Result<Outcome> {
         let outcome = self.outcome(request)?;
-        match &mut self.state.requests[request.0] {
-            Request { persistent: true, phase, .. } => *phase = Phase::Inactive,
-            _ => self.state.remove_request(request.0),
+        match self.state.requests.get_mut(request.0) {
+            Some(Request { persistent: true, phase, .. }) => *phase = Phase::Inactive,
+            Some(_) => self.state.remove_request(request.0),
+            None => {}
         }
         Ok(outcome)
+    }
+
+    /// [Finishes](Self::finish) a send or a receive if it has succeeded, which takes far fewer words to say.
+    /// Returns its status, and whether it is persistent.
+    #[cfg_attr(unix, inline(always))]
+    pub fn finish_if_succeeded(&mut self, id: RequestId) -> Option<(Status, bool)> {
+        let Some(request) = self.state.requests.get_mut(id.0) else {
+            return (id == RequestId::DONE).then_some((Status::EMPTY, false));
+        };
+        let Request { phase: Phase::Complete, owner: Owner::User, fault: None, persistent, comm, .. } =
+            *request
+        else {
+            return None;
+        };
+        let (status, data) = match request.operation {
+            Operation::Receive { into, source, tag, len } => {
+                (Status { source, tag, bytes: len, cancelled: false }, into.as_buffer())
+            }
+            Operation::Send { data, .. } => (Status::EMPTY, data),
+            _ => return None,
+        };
+        if persistent {
+            request.phase = Phase::Inactive;
+        } else {
+            data.release();
+            self.state.remove_plain(id.0, comm);
+        }
+        Some((status, persistent))
+    }
+
+    /// Has the end of a pending request change [`watched_ends`](Self::watched_ends).
+    pub fn watch(&mut self, request: RequestId) {
+        if self.is_pending(request) {
+            self.state.requests[request.0].is_watched = true;
+        }
+    }
+
+    /// A count that changes whenever a [watched](Self::watch) request ends, or any [fails](Self::failures). So a
+    /// wait for one of many need not look at them all whenever the engine has moved.
+    #[inline]
+    pub fn watched_ends(&self) -> u32 {
+        self.state.watched_ends.wrapping_add(self.state.failures)
     }
 
     /// Whether the request outlives [`finish`](Self::finish).
@@ -102,6 +145,7 @@ impl<T: Transport> Engine<'_, T> {
     }
 
     /// Starts an inactive persistent request.
+    #[inline]
     pub fn start(&mut self, request: RequestId) -> Result<()> {
         let found = self.state.users_request(request)?;
         if !found.persistent {
@@ -118,7 +162,7 @@ impl<T: Transport> Engine<'_, T> {
         match state.requests[id].operation {
             Operation::Send { .. } => state.restart_send(&mut self.transport, id)?,
             Operation::Receive { .. } => state.restart_receive(&mut self.transport, id),
-            Operation::Task(_) => state.start_task(&mut self.transport, id)?,
+            Operation::Task(_) => state.restart_task(&mut self.transport, id)?,
             _ => state.complete(id),
         }
         Ok(())

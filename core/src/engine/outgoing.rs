@@ -27,7 +27,7 @@ struct Turn<'t, T> {
 }
 
 impl<T: Transport> Turn<'_, T> {
-    #[inline(never)]
+    #[cfg_attr(unix, inline(never))]
     fn send(&mut self, header: Frame, data: Buffer) -> Result<Sent, Blocked> {
         if self.frames == FRAMES_PER_POLL {
             return Err(Blocked);
@@ -56,7 +56,7 @@ impl State<'_> {
         }
     }
 
-    #[inline(never)]
+    #[cfg_attr(unix, inline(never))]
     pub(super) fn flush(&mut self, transport: &mut impl Transport) -> bool {
         let mut active = !self.deregistrations.is_empty();
         while let Some(id) = self.deregistrations.pop(&mut self.requests) {
@@ -161,6 +161,7 @@ impl State<'_> {
                 (Some(units), Asking::Allowed) => {
                     let _ = turn.control(Frame::Ask { units })?;
                     credit.asking = Asking::Asked;
+                    self.counters.credit_stalls += 1;
                 }
                 // The answer wakes the link again.
                 (Some(_), Asking::Asked) => return Ok(()),
@@ -185,6 +186,7 @@ impl State<'_> {
         let send = request.is_synchronous().then_some(id.bits());
         let sent = turn.send(Frame::Eager { envelope: request.envelope(), send }, request.data())?;
         self.peers[turn.link].credit.units -= cost;
+        self.counters.eager_sends += 1;
         self.peers[turn.link].sends.pop(&mut self.requests);
         match send {
             Some(_) => self.await_match(id, None),
@@ -206,6 +208,7 @@ impl State<'_> {
             return Err(blocked);
         }
         self.peers[turn.link].sends.pop(&mut self.requests);
+        self.counters.rendezvous_sends += 1;
         self.await_match(id, remote_key);
         Ok(())
     }
@@ -243,9 +246,6 @@ impl State<'_> {
             let last = turn.transport.send_fragment(turn.peer, FRAGMENT_HEADER + piece as usize, fill);
             let last = turn.taken(last)?;
             request.phase = Phase::Streaming { receive, sent: sent + piece, len };
-            if data.region().is_some() {
-                turn.transport.prepare_piece(turn.peer, limit);
-            }
             if sent + piece == len {
                 self.peers[turn.link].streams.pop(&mut self.requests);
                 self.end_after(last, turn.link, id);

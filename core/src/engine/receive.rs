@@ -1,19 +1,47 @@
 //! Starts receives and probes, and joins a receive to its message.
 
 use super::request::{Fault, Owner};
-use super::store::Message;
+use super::store::{Body, Message};
 use super::{Engine, Operation, Phase, Request, RequestId, State};
 use crate::comm::{Comm, CommId};
 use crate::datatype::BufferMut;
 use crate::matching::Key;
 use crate::memory::Id;
-use crate::transport::{Loss, Peer, Transport};
-use crate::wire::{Envelope, Token};
-use crate::{Argument, Call, Error, Rank, Result, Status, Tag};
+use crate::transport::{Flow, Loss, Moved, Peer, Sink, Transfer, Transport};
+use crate::wire::{Envelope, Frame, Token};
+use crate::{Argument, Call, Error, Rank, Result, SMALL_CODE, Status, Tag, in_own_frame, out_of_line};
+
+/// However busy other peers keep a rank, a receive that has no request ends its call after so many polls.
+const MAX_POLLS_FOR_ONE: u32 = 256;
 
 crate::public_id! {
     /// Names a message that [`Engine::claim`] has set aside.
     MessageId(Message)
+}
+
+/// How many more times a receive that has no request may look for its message.
+#[derive(Clone, Copy)]
+pub(crate) struct Looks {
+    pub at_source: u32,
+    /// Polls of all peers, which store whatever else they find.
+    pub at_all: u32,
+    /// What `at_source` becomes after a yield, if it may yield. A program's own receive may not: it can be a service
+    /// thread's, which must not keep the engine from the others.
+    pub after_yield: Option<u32>,
+}
+
+impl Looks {
+    pub const NONE: Self = Self { at_source: 0, at_all: 0, after_yield: None };
+    const PER_SOURCE: u32 = 32;
+    const MAX_SOURCES: u32 = 32;
+
+    /// For a rank that many wait for. Once it has yielded, those on its own core have had their turn, and the others are
+    /// about to. So it spins for half as long as their turns take: to yield again would cost them all a whole turn.
+    #[cfg_attr(unix, inline(always))]
+    pub fn for_sources(self, sources: u32) -> Self {
+        let spins = if sources > 1 { sources.min(Self::MAX_SOURCES) * Self::PER_SOURCE } else { 0 };
+        Self { after_yield: self.after_yield.and(Some(spins)), ..self }
+    }
 }
 
 /// A receive that is about to be posted.
@@ -27,6 +55,16 @@ pub(crate) struct Incoming {
 }
 
 impl Incoming {
+    /// Whether a message that it accepts is no error.
+    #[cfg_attr(unix, inline(always))]
+    fn suits(&self, message: Envelope, len: u64) -> bool {
+        if self.envelope.key.context.is_user() {
+            len <= self.into.len()
+        } else {
+            len == self.into.len() && message.total_bytes == self.envelope.total_bytes
+        }
+    }
+
     #[cfg_attr(unix, inline(always))]
     pub(super) fn request(self, phase: Phase, owner: Owner) -> Request {
         let Key { source, tag, .. } = self.envelope.key;
@@ -37,7 +75,95 @@ impl Incoming {
     }
 }
 
+/// The newest receive of all, while its caller polls for it. It has no request, and is in no queue.
+struct Unposted<'a, 'm> {
+    state: &'a mut State<'m>,
+    receive: Incoming,
+    /// It stops once its message may have come in a way that it cannot take, so that it takes no later one.
+    is_waiting: bool,
+    is_over: bool,
+    status: Status,
+}
+
+impl<'a, 'm> Unposted<'a, 'm> {
+    #[cfg_attr(unix, inline(always))]
+    fn new(state: &'a mut State<'m>, receive: Incoming) -> Self {
+        Self { state, receive, is_waiting: true, is_over: false, status: Status::EMPTY }
+    }
+
+    /// What is owed to others must not wait for this message.
+    fn may_go_on(&self) -> bool {
+        self.is_waiting && !self.state.has_deferred
+    }
+
+    /// Polls until so many polls have found nothing.
+    #[inline]
+    fn poll(&mut self, transport: &mut impl Transport, mut idle_polls: u32) {
+        for _ in 0..MAX_POLLS_FOR_ONE {
+            if idle_polls == 0 || !self.may_go_on() {
+                return;
+            }
+            self.state.has_polled_aside = true;
+            if !transport.poll(self) {
+                idle_polls -= 1;
+                core::hint::spin_loop();
+            }
+        }
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    fn take(&mut self, from: Peer, frame: &[u8]) -> bool {
+        let Self { state, receive, .. } = self;
+        let parsed = Frame::parse_plain_eager(frame);
+        if parsed.is_some_and(|(envelope, _)| !receive.envelope.key.accepts(envelope.key)) {
+            return false;
+        }
+        if core::mem::take(&mut self.is_waiting)
+            && let Some((envelope, data)) = parsed
+            && receive.suits(envelope, data.len() as u64)
+            && !state.posted.may_accept(&state.requests, envelope.key)
+            && let Some(link) = state.peers.link(from)
+            && let Ok(cost) = state.pay(link, data)
+        {
+            state.budget.put_back(cost);
+            receive.into.unpack(0, data);
+            (self.is_over, self.status) = (true, status_of(envelope.key, data.len() as u64));
+            return true;
+        }
+        false
+    }
+}
+
+impl Sink for Unposted<'_, '_> {
+    #[cfg_attr(unix, inline(always))]
+    fn frame(&mut self, from: Peer, frame: &[u8]) -> Flow {
+        if self.take(from, frame) { Flow::Enough } else { self.state.on_frame_aside(from, frame) }
+    }
+
+    fn drained(&mut self, peer: Peer) {
+        self.state.drained(peer);
+    }
+
+    fn moved(&mut self, transfer: Transfer, outcome: Moved) {
+        self.state.moved(transfer, outcome);
+    }
+
+    fn lost(&mut self, peer: Peer, loss: Loss) {
+        self.state.lost(peer, loss);
+    }
+}
+
+#[cfg_attr(unix, inline(always))]
+fn status_of(key: Key, bytes: u64) -> Status {
+    Status { source: key.source, tag: key.tag, bytes, cancelled: false }
+}
+
 impl State<'_> {
+    #[cfg_attr(unix, inline(always))]
+    pub fn looks_when_blocked(&self) -> Looks {
+        Looks { at_source: self.spin_count, at_all: self.spin_count + 1, after_yield: None }
+    }
+
     /// Checks a user's receive. `None` if it is from nobody.
     #[cfg_attr(unix, inline(always))]
     pub fn incoming(&self, comm: CommId, from: Rank, tag: Tag, into: BufferMut) -> Result<Option<Incoming>> {
@@ -50,62 +176,113 @@ impl State<'_> {
         }))
     }
 
+    /// Ends a receive with no request, if its message has come with its data, or does within the caller's `looks`, and
+    /// gives `over` its status. If not, the receive must be posted before the next poll.
+    #[cfg_attr(unix, inline(always))]
+    pub(super) fn receive_at_once(
+        &mut self,
+        transport: &mut impl Transport,
+        receive: Incoming,
+        looks: &mut Looks,
+        over: impl FnOnce(Status),
+    ) -> bool {
+        if SMALL_CODE {
+            return false;
+        }
+        if !self.unexpected.is_empty()
+            && let Some(found) = self.receive_stored(receive)
+        {
+            return found.map(over).is_some();
+        }
+        let mut unposted = Unposted::new(self, receive);
+        if receive.envelope.key.source != Rank::ANY {
+            let spin_count = if unposted.state.has_deferred { 0 } else { looks.at_source };
+            transport.poll_peer(receive.peer, spin_count, &mut unposted);
+        }
+        if unposted.is_over {
+            over(unposted.status);
+            return true;
+        }
+        let before = *looks;
+        if !unposted.is_waiting || before.at_all == 0 && before.after_yield.is_none() {
+            return false;
+        }
+        let found;
+        (found, looks.at_source) = in_own_frame(move || self.poll_for(transport, receive, before));
+        found.map(over).is_some()
+    }
+
+    /// Also returns what [`Looks::at_source`] has become.
+    #[inline]
+    fn poll_for(
+        &mut self,
+        transport: &mut impl Transport,
+        receive: Incoming,
+        mut looks: Looks,
+    ) -> (Option<Status>, u32) {
+        let mut unposted = Unposted::new(self, receive);
+        for turn in 0.. {
+            unposted.poll(transport, looks.at_all);
+            let Some((hook, after_yield)) = unposted.state.yield_hook.zip(looks.after_yield) else { break };
+            if !unposted.may_go_on() || !hook(turn) {
+                break;
+            }
+            (looks.at_source, looks.at_all) = (after_yield, 1);
+            transport.poll_peer(receive.peer, after_yield, &mut unposted);
+        }
+        (unposted.is_over.then_some(unposted.status), looks.at_source)
+    }
+
+    #[cold]
+    #[cfg_attr(unix, inline(never))]
+    fn on_frame_aside(&mut self, from: Peer, frame: &[u8]) -> Flow {
+        (self.has_polled_aside, self.has_progressed) = (true, true);
+        self.frame(from, frame)
+    }
+
+    /// `None` if no stored message matches, and `Some(None)` if the one that does needs a request.
+    #[cfg_attr(unix, inline(always))]
+    fn receive_stored(&mut self, receive: Incoming) -> Option<Option<Status>> {
+        let cells = &mut self.store.cells();
+        let is_whole = |message: &Message| message.is_whole() && receive.suits(message.envelope, message.len);
+        let Ok(id) = self.unexpected.take(cells, receive.envelope.key, is_whole)? else { return Some(None) };
+        let status = status_of(cells[id].envelope.key, cells[id].len);
+        self.budget.put_back(cells.remove(id, receive.into));
+        Some(Some(status))
+    }
+
     /// Matches a new receive with a waiting message, or posts it.
     #[cfg_attr(unix, inline(always))]
     pub(super) fn post(&mut self, id: Id<Request>) {
-        if self.unexpected.is_empty() && !self.peers.any_lost {
-            self.posted.push(&mut self.requests, id);
-        } else {
-            self.match_or_post(id);
+        if !self.unexpected.is_empty() && self.match_stored(id) {
+            return;
         }
-    }
-
-    #[inline(never)]
-    fn match_or_post(&mut self, id: Id<Request>) {
-        if let Some(message) = self.unexpected.find(&mut self.store, self.requests[id].key) {
-            self.unexpected.remove(&mut self.store, message);
-            return self.deliver(id, message);
-        }
-        self.posted.push(&mut self.requests, id);
-        if self.peers.any_lost {
+        self.posted.push(&mut self.requests.entries(), id);
+        let Request { key, peer, .. } = self.requests[id];
+        if self.peers.any_lost && (key.source == Rank::ANY || self.peers.loss(peer).is_some()) {
             self.fail_posted_if_lost(id);
         }
     }
 
-    /// Records in a receive which message it has matched, and returns where the data goes.
+    #[cfg_attr(unix, inline(never))]
+    fn match_stored(&mut self, id: Id<Request>) -> bool {
+        let found = self.unexpected.take(&mut self.store, self.requests[id].key, |_| true);
+        found.and_then(Result::ok).map(|message| self.deliver(id, message)).is_some()
+    }
+
     #[cfg_attr(unix, inline(always))]
-    pub(super) fn bind(
-        &mut self,
-        id: Id<Request>,
-        peer: Peer,
-        envelope: Envelope,
-        message_len: u64,
-    ) -> BufferMut {
-        let request = &mut self.requests[id];
-        let Operation::Receive { into, source, tag, len } = &mut request.operation else { unreachable!() };
-        (request.peer, *source, *tag, *len) = (peer, envelope.key.source, envelope.key.tag, message_len);
-        if envelope.key.context.is_user() {
-            if message_len > into.len() {
-                request.fault = Some(Fault::Truncated);
-            }
-        } else if envelope.total_bytes != request.total_bytes || message_len != into.len() {
-            // Report the sizes that the user gave, unless only this part of them differs.
-            (*len, request.total_bytes) = if envelope.total_bytes == request.total_bytes {
-                (message_len, into.len())
-            } else {
-                (envelope.total_bytes, request.total_bytes)
-            };
-            request.fault = Some(Fault::Mismatch);
-            return BufferMut::EMPTY;
-        }
-        *into
+    fn post_new(&mut self, transport: &mut impl Transport, receive: &Incoming) -> RequestId {
+        let id = self.add_request(receive.request(Phase::Posted, Owner::User));
+        self.post(id);
+        self.flush_if_busy(transport);
+        RequestId(id)
     }
 
     /// Gives a stored message, which is in no queue, to a receive.
     #[inline]
     fn deliver(&mut self, id: Id<Request>, message: Id<Message>) {
         let Message { peer, envelope, len, send, body, .. } = self.store[message];
-        let target = self.bind(id, peer, envelope, len);
+        let target = self.requests[id].bind(peer, envelope, len);
         let freed = self.store.remove(message, target);
         self.budget.put_back(freed);
         if body.has_data() {
@@ -126,7 +303,7 @@ impl State<'_> {
     }
 
     /// Queues a matched receive's answer to the sender.
-    #[inline(never)]
+    #[cfg_attr(unix, inline(never))]
     pub(super) fn reply(&mut self, id: Id<Request>, phase: Phase) {
         let link = self.peers.member(self.requests[id].peer);
         match (self.peers[link].loss, phase) {
@@ -140,6 +317,7 @@ impl State<'_> {
         }
     }
 
+    #[inline]
     pub(super) fn restart_receive(&mut self, transport: &mut impl Transport, id: Id<Request>) {
         let request = &mut self.requests[id];
         if let Operation::Receive { len, .. } = &mut request.operation {
@@ -163,6 +341,7 @@ impl State<'_> {
     }
 
     pub(super) fn discard(&mut self, message: Id<Message>) {
+        self.notices -= u32::from(matches!(self.store[message].body, Body::Notice(_)));
         let freed = self.store.remove(message, BufferMut::EMPTY);
         self.budget.put_back(freed);
     }
@@ -180,8 +359,7 @@ impl State<'_> {
     }
 
     fn status_of(&self, message: Id<Message>) -> Status {
-        let Message { envelope: Envelope { key, .. }, len, .. } = self.store[message];
-        Status { source: key.source, tag: key.tag, bytes: len, cancelled: false }
+        status_of(self.store[message].envelope.key, self.store[message].len)
     }
 }
 
@@ -199,10 +377,33 @@ impl<T: Transport> Engine<'_, T> {
         let receive = state.incoming(comm, from, tag, into)?;
         state.expect_spare_requests(1)?;
         let Some(receive) = receive else { return Ok(state.finished(Status::FROM_NULL)) };
-        let id = state.add_request(receive.request(Phase::Posted, Owner::User));
-        state.post(id);
-        state.flush_if_busy(&mut self.transport);
-        Ok(RequestId(id))
+        Ok(state.post_new(&mut self.transport, &receive))
+    }
+
+    /// The same for a caller that is going to block. It takes a request only if the message does not come within
+    /// the [spin count](Self::set_spin_count), or takes more than a copy. Otherwise `over` gets its status.
+    #[cfg_attr(unix, inline(always))]
+    pub fn receive(
+        &mut self,
+        comm: CommId,
+        from: Rank,
+        tag: Tag,
+        into: BufferMut,
+        over: impl FnOnce(Status),
+    ) -> Result<Option<RequestId>> {
+        let Self { state, transport } = self;
+        let Some(receive) = state.incoming(comm, from, tag, into)? else {
+            over(Status::FROM_NULL);
+            return Ok(None);
+        };
+        if !state.receive_at_once(transport, receive, &mut state.looks_when_blocked(), over) {
+            state.expect_spare_requests(1)?;
+            return Ok(Some(out_of_line(move || state.post_new(transport, &receive))));
+        }
+        if state.has_deferred {
+            state.deferred(transport);
+        }
+        Ok(None)
     }
 
     /// An inactive persistent receive.

@@ -1,18 +1,25 @@
 //! A request: one operation, from its start until its owner has taken the outcome.
 
-use super::{State, Task};
+use super::State;
+use super::schedule::TaskBox;
 use crate::comm::Comm;
 use crate::datatype::{Buffer, BufferMut};
 use crate::error::Resource;
 use crate::matching::{Context, Hook, Key, Receive};
-use crate::memory::{Id, Lease, Linked, Links};
+use crate::memory::{Id, Lease, Linked, Links, MAX_ENTRIES};
 use crate::transport::{Loss, Peer, RemoteKey};
-use crate::wire::Token;
+use crate::wire::{Envelope, Token};
 use crate::{Argument, Call, Error, Rank, Result, SendMode, Status, Tag};
 
 crate::public_id! {
     /// Names a request of one [`Engine`](crate::Engine).
     RequestId(Request)
+}
+
+impl RequestId {
+    /// Stands for every send and collective that was over when it started. It takes no place in the pool, and
+    /// outlives being finished or freed.
+    pub const DONE: Self = Self(Id::first(MAX_ENTRIES as u32));
 }
 
 // An explicit tag is cheaper to test than one packed into a field.
@@ -37,7 +44,7 @@ pub(crate) enum Operation {
         tag: Tag,
         len: u64,
     },
-    Task(Lease<Task>),
+    Task(TaskBox),
     /// Waits for this many buffered sends that are older than itself.
     Flush {
         remaining: u32,
@@ -153,6 +160,8 @@ pub(crate) struct Request {
     /// Meaningless for a wildcard receive until it is matched.
     pub(super) peer: Peer,
     pub persistent: bool,
+    /// See [`Engine::watch`](crate::Engine::watch).
+    pub(super) is_watched: bool,
     /// The size given to the collective that this is a step of.
     pub(super) total_bytes: u64,
     pub phase: Phase,
@@ -160,13 +169,14 @@ pub(crate) struct Request {
 
 impl Request {
     #[cfg_attr(unix, inline(always))]
-    pub fn new(phase: Phase, operation: Operation) -> Self {
+    pub const fn new(phase: Phase, operation: Operation) -> Self {
         Self {
             phase,
             operation,
             owner: Owner::User,
             fault: None,
             persistent: false,
+            is_watched: false,
             comm: None,
             peer: Peer(0),
             key: Key { context: Context(0), source: Rank(0), tag: Tag(0) },
@@ -204,6 +214,35 @@ impl Request {
         }
     }
 
+    /// Returns whether that is all there is to do, as it is for a user's success that nobody watches.
+    #[cfg_attr(unix, inline(always))]
+    pub(super) fn complete(&mut self) -> bool {
+        self.phase = Phase::Complete;
+        self.owner == Owner::User && self.fault.is_none() && !self.is_watched
+    }
+
+    /// Records in a receive which message it has matched, and returns where the data goes.
+    #[cfg_attr(unix, inline(always))]
+    pub(super) fn bind(&mut self, peer: Peer, envelope: Envelope, message_len: u64) -> BufferMut {
+        let Operation::Receive { into, source, tag, len } = &mut self.operation else { unreachable!() };
+        (self.peer, *source, *tag, *len) = (peer, envelope.key.source, envelope.key.tag, message_len);
+        if envelope.key.context.is_user() {
+            if message_len > into.len() {
+                self.fault = Some(Fault::Truncated);
+            }
+        } else if envelope.total_bytes != self.total_bytes || message_len != into.len() {
+            // Report the sizes that the user gave, unless only this part of them differs.
+            (*len, self.total_bytes) = if envelope.total_bytes == self.total_bytes {
+                (message_len, into.len())
+            } else {
+                (envelope.total_bytes, self.total_bytes)
+            };
+            self.fault = Some(Fault::Mismatch);
+            return BufferMut::EMPTY;
+        }
+        *into
+    }
+
     pub(super) fn is_receive(&self) -> bool {
         matches!(self.operation, Operation::Receive { .. })
     }
@@ -215,7 +254,7 @@ impl Request {
                 Status { source, tag, bytes: len.min(into.len()), cancelled: false }
             }
             Operation::Finished(status) => *status,
-            Operation::Task(task) => task[0].status,
+            Operation::Task(task) => task.status.unwrap_or(Status::EMPTY),
             _ => Status::EMPTY,
         };
         if self.fault == Some(Fault::Cancelled) {
@@ -294,9 +333,6 @@ impl State<'_> {
 
     #[cfg_attr(unix, inline(always))]
     pub(super) fn remove_request(&mut self, id: Id<Request>) {
-        if self.is_sent_at_once(id) {
-            return;
-        }
         let request = &self.requests[id];
         let comm = request.comm;
         request.data().release();
@@ -316,13 +352,12 @@ impl State<'_> {
         }
     }
 
-    #[inline(never)]
+    #[cfg_attr(unix, inline(never))]
     fn drop_leases(&mut self, id: Id<Request>) {
         match core::mem::replace(&mut self.requests[id].operation, Operation::Finished(Status::EMPTY)) {
-            Operation::Task(mut task) => {
-                task[0].holdings.release(&mut self.heap);
-                task[0].makes.into_iter().for_each(|comm| self.release_comm(comm));
-                self.heap.restore(task);
+            Operation::Task(task) => {
+                task.makes.into_iter().for_each(|comm| self.release_comm(comm));
+                self.home.release(&mut self.heap, task);
             }
             Operation::SendCopy { copy, on_comm, .. } => self.restore_copy(id, copy, on_comm),
             _ => {}
@@ -332,12 +367,20 @@ impl State<'_> {
     /// The request must be on no list.
     #[cfg_attr(unix, inline(always))]
     pub(super) fn complete(&mut self, id: Id<Request>) {
+        self.has_progressed = true;
+        if !self.requests[id].complete() {
+            self.follow_end(id);
+        }
+    }
+
+    #[cfg_attr(unix, inline(never))]
+    pub(super) fn follow_end(&mut self, id: Id<Request>) {
         let request = &mut self.requests[id];
-        request.phase = Phase::Complete;
         match request.owner {
             Owner::User => {
-                self.has_progressed = true;
                 self.failures = self.failures.wrapping_add(request.fault.is_some().into());
+                self.watched_ends =
+                    self.watched_ends.wrapping_add(core::mem::take(&mut request.is_watched).into());
             }
             Owner::Nobody => self.forget(id),
             Owner::Task(task) => self.end_step(task, id),
@@ -350,7 +393,7 @@ impl State<'_> {
         self.complete(id);
     }
 
-    #[inline(never)]
+    #[cfg_attr(unix, inline(never))]
     fn forget(&mut self, id: Id<Request>) {
         self.detached -= 1;
         let request = &self.requests[id];
@@ -366,7 +409,7 @@ impl State<'_> {
     #[cfg_attr(unix, inline(always))]
     pub(super) fn error_of(&self, request: &Request) -> Option<Error> {
         match &request.operation {
-            Operation::Task(task) => task[0].error,
+            Operation::Task(task) => task.error,
             _ => self.explain(request, request.fault?),
         }
     }
@@ -404,15 +447,18 @@ impl State<'_> {
     /// Ids from outside never name a step or a request that was freed.
     #[cfg_attr(unix, inline(always))]
     pub(super) fn users_request(&self, id: RequestId) -> Result<&Request> {
-        self.requests
-            .get(id.0)
-            .filter(|request| request.owner == Owner::User)
-            .ok_or(Error::Stale(Argument::Request))
+        match self.requests.get(id.0) {
+            Some(request) if request.owner == Owner::User => Ok(request),
+            _ if id == RequestId::DONE => {
+                Ok(&const { Request::new(Phase::Complete, Operation::Finished(Status::EMPTY)) })
+            }
+            _ => Err(Error::Stale(Argument::Request)),
+        }
     }
 
     /// Takes a request from its owner, who has not seen its outcome.
     pub fn detach(&mut self, id: Id<Request>) {
-        let request = &mut self.requests[id];
+        let Some(request) = self.requests.get_mut(id) else { return };
         if request.phase == Phase::Inactive {
             return self.remove_request(id);
         }
@@ -425,7 +471,7 @@ impl State<'_> {
     }
 
     #[cfg_attr(unix, inline(always))]
-    pub(super) fn finished(&mut self, status: Status) -> RequestId {
+    pub fn finished(&mut self, status: Status) -> RequestId {
         RequestId(self.add_request(Request::new(Phase::Complete, Operation::Finished(status))))
     }
 }

@@ -7,12 +7,15 @@ use super::{Engine, Operation, Phase, Request, RequestId, State};
 use crate::comm::{Comm, CommId};
 use crate::datatype::Buffer;
 use crate::memory::Id;
-use crate::transport::{Peer, Sent, Transport};
+use crate::transport::{MIN_FRAME_LIMIT, Peer, Sent, Transport};
 use crate::wire::{Envelope, Frame, LONGEST_EAGER_HEADER};
-use crate::{Rank, Result, Status, Tag};
+use crate::{Rank, Result, SMALL_CODE, Status, Tag, in_own_frame, out_of_line};
 
 /// A longer message to this process itself waits for its receive, which saves a copy.
 const LONGEST_STORED_SELF_SEND: u64 = 64 << 10;
+
+/// Up to here a message is copied without a call, and fits in one cache line with any header.
+const MAX_SHORT_BYTES: u64 = 32;
 
 /// How often a call that queues a send tries the full link again. A program that starts many sends
 /// without polling would otherwise leave their receiver idle.
@@ -63,7 +66,8 @@ impl Request {
 /// The credit that `data` costs, if it fits in one frame.
 #[cfg_attr(unix, inline(always))]
 pub(super) fn eager_cost(transport: &impl Transport, peer: Peer, data: Buffer) -> Option<u32> {
-    let fits = data.len() <= transport.frame_limit(peer).saturating_sub(LONGEST_EAGER_HEADER) as u64;
+    let fits = data.len() <= (MIN_FRAME_LIMIT - LONGEST_EAGER_HEADER) as u64
+        || data.len() <= transport.frame_limit(peer).saturating_sub(LONGEST_EAGER_HEADER) as u64;
     fits.then(|| cost(data.len() as usize))
 }
 
@@ -73,7 +77,7 @@ pub(super) fn send_whole(transport: &mut impl Transport, peer: Peer, header: Fra
         peer,
         header.len() + data.len() as usize,
         #[cfg_attr(unix, inline(always))]
-        |out| data.pack(0, header.write(out)),
+        move |out| data.pack(0, header.write(out)),
     )
 }
 
@@ -90,6 +94,41 @@ impl State<'_> {
         }))
     }
 
+    /// Sends a message with its data, if it fits in a frame and nothing holds it up. Otherwise it gives
+    /// [`Full`](Sent::Full).
+    #[cfg_attr(unix, inline(always))]
+    pub fn send_at_once(&mut self, transport: &mut impl Transport, message: &Outgoing) -> Sent {
+        // Firmware has only the queue. Compiled for short messages alone, the code makes no call.
+        if SMALL_CODE {
+            Sent::Full
+        } else if message.data.len() <= MAX_SHORT_BYTES && message.data.region().is_some() {
+            self.send_frame(transport, message)
+        } else {
+            let message = *message;
+            in_own_frame(move || self.send_frame(transport, &message))
+        }
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    fn send_frame(&mut self, transport: &mut impl Transport, message: &Outgoing) -> Sent {
+        let &Outgoing { peer, envelope, data, .. } = message;
+        if peer == self.me() {
+            return Sent::Full;
+        }
+        let link = self.peers.member(peer);
+        let link = &mut self.peers[link];
+        let cost = eager_cost(transport, peer, data);
+        let Some(cost) = cost.filter(|&cost| cost <= link.credit.units && link.sends.is_empty()) else {
+            return Sent::Full;
+        };
+        let sent = send_whole(transport, peer, Frame::Eager { envelope, send: None }, data);
+        if sent != Sent::Full {
+            link.credit.units -= cost;
+            self.counters.eager_sends += 1;
+        }
+        sent
+    }
+
     /// Sends a message, and returns a request unless it is already complete.
     #[cfg_attr(unix, inline(always))]
     pub(super) fn send(
@@ -99,29 +138,17 @@ impl State<'_> {
         mode: SendMode,
         owner: Owner,
     ) -> Option<Id<Request>> {
-        let Outgoing { peer, envelope, data, .. } = message;
-        let mut sent = Sent::Full;
-        if mode != SendMode::Synchronous && peer != self.me() {
-            let link = self.peers.member(peer);
-            let link = &mut self.peers[link];
-            if let Some(cost) = eager_cost(transport, peer, data)
-                && cost <= link.credit.units
-                && link.sends.is_empty()
-            {
-                sent = send_whole(transport, peer, Frame::Eager { envelope, send: None }, data);
-                if sent != Sent::Full {
-                    link.credit.units -= cost;
-                }
-                if sent == Sent::Gone {
-                    return None;
-                }
-            }
+        let sent =
+            if mode == SendMode::Synchronous { Sent::Full } else { self.send_at_once(transport, &message) };
+        if sent == Sent::Gone {
+            return None;
         }
-        Some(self.send_later(transport, &message, mode, owner, sent))
+        Some(out_of_line(move || self.send_later(transport, &message, mode, owner, sent)))
     }
 
-    #[inline(never)]
-    fn send_later(
+    /// Makes the request of a message that was not simply `sent`.
+    #[cold]
+    pub(super) fn send_later(
         &mut self,
         transport: &mut impl Transport,
         message: &Outgoing,
@@ -130,15 +157,23 @@ impl State<'_> {
         sent: Sent,
     ) -> Id<Request> {
         let id = self.add_request(message.request(Operation::Send { data: message.data, mode }, owner));
-        if sent == Sent::Queued {
-            let link = self.peers.member(message.peer);
-            self.end_after(sent, link, id);
-        } else {
-            self.enqueue_send(transport, id);
-        }
+        self.follow_up(transport, id, sent);
         id
     }
 
+    #[cfg_attr(unix, inline(always))]
+    fn follow_up(&mut self, transport: &mut impl Transport, id: Id<Request>, sent: Sent) {
+        match sent {
+            Sent::Gone => self.complete(id),
+            Sent::Queued => {
+                let link = self.peers.member(self.requests[id].peer);
+                self.end_after(sent, link, id);
+            }
+            Sent::Full => self.enqueue_send(transport, id),
+        }
+    }
+
+    #[cfg_attr(unix, inline(never))]
     pub(super) fn enqueue_send(&mut self, transport: &mut impl Transport, id: Id<Request>) {
         let peer = self.requests[id].peer;
         if peer == self.me() {
@@ -165,7 +200,7 @@ impl State<'_> {
         let (me, envelope, data) = (self.me(), request.envelope(), request.data());
         let may_store = !request.is_synchronous() && data.len() <= LONGEST_STORED_SELF_SEND;
         if let Some(receive) = self.posted.take(&mut self.requests, envelope.key) {
-            self.bind(receive, me, envelope, data.len()).copy_from(&data);
+            self.requests[receive].bind(me, envelope, data.len()).copy_from(&data);
             self.complete(receive);
             return self.complete(id);
         }
@@ -184,18 +219,19 @@ impl State<'_> {
         }
     }
 
+    #[inline]
     pub(super) fn restart_send(&mut self, transport: &mut impl Transport, id: Id<Request>) -> Result<()> {
         let request = &self.requests[id];
-        match (&request.operation, request.comm) {
-            (&Operation::Send { data, mode: SendMode::Buffered }, Some(comm)) => {
-                self.send_copy(
-                    transport,
-                    Outgoing { comm, peer: request.peer, envelope: request.envelope(), data },
-                )?;
-                self.complete(id);
-            }
-            _ => self.enqueue_send(transport, id),
-        }
+        let (&Operation::Send { data, mode }, Some(comm)) = (&request.operation, request.comm) else {
+            unreachable!()
+        };
+        let message = Outgoing { comm, peer: request.peer, envelope: request.envelope(), data };
+        let sent = match mode {
+            SendMode::Synchronous => Sent::Full,
+            SendMode::Buffered => self.send_copy(transport, message).map(|()| Sent::Gone)?,
+            SendMode::Standard | SendMode::Ready => self.send_at_once(transport, &message),
+        };
+        self.follow_up(transport, id, sent);
         Ok(())
     }
 }
@@ -215,12 +251,12 @@ impl<T: Transport> Engine<'_, T> {
         self.state.expect_spare_requests(1)?;
         let Some(message) = message else { return Ok(None) };
         if mode == SendMode::Buffered {
-            return self.state.send_copy(&mut self.transport, message).map(|()| None);
+            return out_of_line(move || self.state.send_copy(&mut self.transport, message)).map(|()| None);
         }
         Ok(self.state.send(&mut self.transport, message, mode, Owner::User).map(RequestId))
     }
 
-    /// Like [`send`](Self::send), with a request in any case.
+    /// Like [`send`](Self::send), with [`DONE`](RequestId::DONE) in place of no request.
     #[cfg_attr(unix, inline(always))]
     pub fn start_send(
         &mut self,
@@ -230,13 +266,7 @@ impl<T: Transport> Engine<'_, T> {
         data: Buffer,
         mode: SendMode,
     ) -> Result<RequestId> {
-        if mode == SendMode::Buffered {
-            self.state.expect_spare_requests(2)?;
-        }
-        Ok(match self.send(comm, to, tag, data, mode)? {
-            Some(request) => request,
-            None => self.state.finished(Status::EMPTY),
-        })
+        Ok(self.send(comm, to, tag, data, mode)?.unwrap_or(RequestId::DONE))
     }
 
     /// An inactive persistent send.

@@ -6,8 +6,8 @@
 use core::ops::{Index, IndexMut};
 
 use crate::datatype::{Buffer, BufferMut};
-use crate::matching::{Arrival, Hook, Key};
-use crate::memory::{Arena, Entries, Id, Linked, Links, Pool};
+use crate::matching::{Arrival, HAS_TABLES, Hook, Key};
+use crate::memory::{Arena, Entries, Id, Keyed, Linked, Links, Pool, Table};
 use crate::transport::{Peer, RemoteKey};
 use crate::wire::{Envelope, Token};
 
@@ -34,26 +34,31 @@ fn inline(data: &[u8]) -> Option<[u8; INLINE_BYTES]> {
     Some(value.to_le_bytes())
 }
 
+/// Keeps a body free of padding, so that a message fits in a cell.
+#[derive(Clone, Copy)]
+#[repr(Rust, packed)]
+pub struct Unaligned(Id<Cell>);
+
 #[derive(Clone, Copy)]
 pub enum Body {
     Inline([u8; INLINE_BYTES]),
-    Chunks(Id<Cell>),
+    Chunks(Unaligned),
     /// The data is with the sender.
     AwaitsCts,
     /// The same, with the bytes of a remote key.
-    Offered([[u8; 8]; 2]),
+    Registered([[u8; 8]; 2]),
     /// A failed collective, whose cause is these bytes, `len` and `total_bytes`.
     Notice([u8; 8]),
 }
 
 impl Body {
     pub fn announced(remote_key: Option<RemoteKey>) -> Self {
-        remote_key.map_or(Self::AwaitsCts, |RemoteKey(words)| Self::Offered(words.map(u64::to_ne_bytes)))
+        remote_key.map_or(Self::AwaitsCts, |RemoteKey(words)| Self::Registered(words.map(u64::to_ne_bytes)))
     }
 
     pub fn remote_key(self) -> Option<RemoteKey> {
         match self {
-            Self::Offered(words) => Some(RemoteKey(words.map(u64::from_ne_bytes))),
+            Self::Registered(words) => Some(RemoteKey(words.map(u64::from_ne_bytes))),
             _ => None,
         }
     }
@@ -73,6 +78,9 @@ pub struct Message {
     pub body: Body,
     /// A matched probe has taken it out of the queue for the user.
     pub probed: bool,
+    /// Its sender has taken it back, so it is out of the queue too.
+    pub is_cancelled: bool,
+    token_chain: Option<Id<Self>>,
     indexed: bool,
     links: Links<Self>,
     hooks: [Hook<Self>; 4],
@@ -82,13 +90,25 @@ impl Message {
     #[cfg_attr(unix, inline(always))]
     pub fn new(peer: Peer, envelope: Envelope, len: u64, send: Token, body: Body) -> Self {
         let (links, hooks) = (Links::NONE, [Hook::NONE; 4]);
-        Self { envelope, len, peer, send, body, probed: false, indexed: false, links, hooks }
+        Self {
+            envelope,
+            len,
+            peer,
+            send,
+            body,
+            probed: false,
+            is_cancelled: false,
+            token_chain: None,
+            indexed: false,
+            links,
+            hooks,
+        }
     }
 
-    /// Whether it is all here, fits, and needs no reply.
+    /// Whether it is all here, and needs no reply.
     #[cfg_attr(unix, inline(always))]
-    pub fn is_whole_within(&self, target: BufferMut) -> bool {
-        self.send == 0 && self.body.has_data() && self.len <= target.len()
+    pub fn is_whole(&self) -> bool {
+        self.send == 0 && self.body.has_data()
     }
 }
 
@@ -102,6 +122,32 @@ pub struct Store<'m> {
     /// Cells that the budget does not cover, for messages that come without data.
     pub envelopes: u32,
     spare_envelopes: u32,
+    /// The messages that their senders wait for. It is filled only once one has been taken back.
+    by_token: Table<'m, Message>,
+    keeps_tokens: bool,
+}
+
+#[derive(Clone, Copy)]
+struct ByToken;
+
+impl Keyed<Message> for ByToken {
+    type Key = (Peer, Token);
+
+    fn key(self, message: &Message) -> Self::Key {
+        (message.peer, message.send)
+    }
+
+    fn hash((peer, token): Self::Key) -> u32 {
+        ((u64::from(peer.0) << 32 | u64::from(token)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32
+    }
+
+    fn chain(self, message: &Message) -> Option<Id<Message>> {
+        message.token_chain
+    }
+
+    fn set_chain(self, message: &mut Message, next: Option<Id<Message>>) {
+        message.token_chain = next;
+    }
 }
 
 impl<'m> Store<'m> {
@@ -110,11 +156,22 @@ impl<'m> Store<'m> {
 
     pub const fn bytes_for(cells: usize) -> usize {
         const { assert!(Pool::<Cell>::ENTRY_BYTES + 4 * size_of::<Id<Cell>>() <= Self::UNIT_BYTES) };
-        Pool::<Cell>::bytes_for(cells)
+        Pool::<Cell>::bytes_for(cells).saturating_add(if HAS_TABLES {
+            Table::<Message>::bytes_for(cells)
+        } else {
+            0
+        })
     }
 
     pub fn new(arena: &mut Arena<'m>, cells: usize, envelopes: u32) -> Option<Self> {
-        Some(Self { cells: Pool::new(arena, cells)?, envelopes, spare_envelopes: envelopes })
+        let by_token = if HAS_TABLES { Table::new(arena, cells)? } else { Table::empty() };
+        Some(Self {
+            cells: Pool::new(arena, cells)?,
+            envelopes,
+            spare_envelopes: envelopes,
+            by_token,
+            keeps_tokens: false,
+        })
     }
 
     /// How many envelopes are free, and how many cells the budget covers.
@@ -137,12 +194,50 @@ impl<'m> Store<'m> {
     /// Keeps a message that comes without data, if an envelope is free.
     pub fn add_envelope(&mut self, message: Message) -> Option<Id<Message>> {
         self.spare_envelopes = self.spare_envelopes.checked_sub(1)?;
-        self.cells.insert(Cell::Message(message)).map(Id::cast)
+        self.cells.insert(Cell::Message(message)).map(|id| self.note_token(id.cast()))
+    }
+
+    fn note_token(&mut self, id: Id<Message>) -> Id<Message> {
+        if HAS_TABLES && self.keeps_tokens && self[id].send != 0 {
+            self.by_token.insert(&mut Cells(self.cells.entries()), ByToken, id);
+        }
+        id
+    }
+
+    /// The message for which this request of a peer waits.
+    pub fn with_token(&mut self, peer: Peer, token: Token) -> Option<Id<Message>> {
+        if !HAS_TABLES {
+            let mut ids = self.cells.iter().map(|(id, _)| id.cast());
+            return ids.find(|&id| self.get(id).is_some_and(|message| ByToken.key(message) == (peer, token)));
+        }
+        if !core::mem::replace(&mut self.keeps_tokens, true) {
+            let mut at = None;
+            while let Some(cell) = self.cells.next(at) {
+                at = Some(cell);
+                if self.get(cell.cast()).is_some() {
+                    self.note_token(cell.cast());
+                }
+            }
+        }
+        self.by_token.find(&Cells(self.cells.entries()), ByToken, (peer, token))
     }
 
     /// Keeps a message whose [`cost`] has been paid. `read` fills a slice from an offset in the message.
-    #[inline(never)]
-    pub fn add_paid(
+    fn add_paid(
+        &mut self,
+        origin: (Peer, Envelope, Token),
+        len: usize,
+        read: impl Fn(usize, &mut [u8]),
+    ) -> Id<Message> {
+        if crate::SMALL_CODE {
+            // One copy of the code serves all callers.
+            return self.add_by(origin, len, &read as &dyn Fn(usize, &mut [u8]));
+        }
+        self.add_by(origin, len, read)
+    }
+
+    #[cfg_attr(unix, inline(never))]
+    fn add_by(
         &mut self,
         (peer, envelope, send): (Peer, Envelope, Token),
         len: usize,
@@ -159,13 +254,14 @@ impl<'m> Store<'m> {
                 read(start, &mut bytes[..CHUNK_BYTES.min(len - start)]);
                 next = Some(self.paid_cell(Cell::Chunk { next, bytes }));
             }
-            next.map_or(Body::Inline([0; INLINE_BYTES]), Body::Chunks)
+            next.map_or(Body::Inline([0; INLINE_BYTES]), |first| Body::Chunks(Unaligned(first)))
         };
-        self.paid_cell(Cell::Message(Message::new(peer, envelope, len as u64, send, body))).cast()
+        let cell = self.paid_cell(Cell::Message(Message::new(peer, envelope, len as u64, send, body)));
+        self.note_token(cell.cast())
     }
 
     /// Like [`add_paid`](Self::add_paid), from a frame.
-    #[inline(never)]
+    #[cfg_attr(unix, inline(never))]
     pub fn add_arrived(&mut self, origin: (Peer, Envelope, Token), data: &[u8]) -> Id<Message> {
         let read = |offset: usize, out: &mut [u8]| out.copy_from_slice(&data[offset..offset + out.len()]);
         self.add_paid(origin, data.len(), read)
@@ -184,6 +280,9 @@ impl<'m> Store<'m> {
     #[cfg_attr(unix, inline(always))]
     pub fn remove(&mut self, id: Id<Message>, target: BufferMut) -> u32 {
         self.spare_envelopes += u32::from(!self[id].body.has_data());
+        if HAS_TABLES && self.keeps_tokens && self[id].send != 0 {
+            self.by_token.replace(&mut Cells(self.cells.entries()), ByToken, id, None);
+        }
         self.cells().remove(id, target)
     }
 
@@ -204,7 +303,7 @@ impl Cells<'_> {
         self.0.refill(Cell::Message(message)).map(Id::cast)
     }
 
-    /// [`Store::remove`], except that it does not count an envelope as free again.
+    /// [`Store::remove`], for a message that [is whole](Message::is_whole).
     #[cfg_attr(unix, inline(always))]
     pub fn remove(&mut self, id: Id<Message>, target: BufferMut) -> u32 {
         let &Message { ref body, len, .. } = &self[id];
@@ -214,7 +313,7 @@ impl Cells<'_> {
                 target.unpack(0, &bytes[..wanted.min(INLINE_BYTES)]);
                 1
             }
-            Body::Chunks(first) => {
+            Body::Chunks(Unaligned(first)) => {
                 Cells(self.0.reborrow()).remove_chunks(first, target, wanted);
                 cost(len as usize)
             }
@@ -224,7 +323,7 @@ impl Cells<'_> {
         freed
     }
 
-    #[inline(never)]
+    #[cfg_attr(unix, inline(never))]
     fn remove_chunks(mut self, first: Id<Cell>, target: BufferMut, wanted: usize) {
         let (mut at, mut offset) = (Some(first), 0);
         while let Some(id) = at {

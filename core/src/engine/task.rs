@@ -1,27 +1,26 @@
-//! Runs collectives. A task is a request with a schedule, whose sends and receives are its steps.
+//! Runs collectives. A task has a schedule, whose sends and receives are its steps. It takes a request only
+//! once it has to wait.
 //!
 //! A schedule has no error handling. At the first failure it is never polled again: the task takes back
 //! its unmatched steps, tells the other members, and ends once nothing touches its buffers.
 
+use core::ptr::NonNull;
 use core::task::Poll;
 
-use super::request::{Fault, Owner};
+use super::request::Fault;
+use super::schedule::{Holdings, TaskBox};
 use super::store::{Body, Message};
-use super::{Engine, HeadStart, Incoming, Operation, Outgoing, Phase, Request, RequestId, SendMode, State};
-use crate::collective::{Holdings, Piece, Work};
+use super::{Engine, Looks, Operation, Phase, Request, RequestId, Run, State, Wire};
+use crate::collective::{Piece, Work};
 use crate::comm::{Comm, CommId};
-use crate::datatype::Buffer;
 use crate::matching::{Context, ContextKind, Key};
 use crate::memory::{Chain, Id};
 use crate::transport::{Loss, Peer, Sent, Transport};
 use crate::wire::{Cause, Envelope, Frame};
-use crate::{Call, Error, Rank, Result, Status, Tag};
+use crate::{Call, Error, Rank, Result, SMALL_CODE, Status, Tag};
 
 /// The source under which a notice of failure waits among the unexpected messages.
 const NOTICE: Rank = Rank::ROOT;
-
-/// A longer message is unlikely to come whole, or soon.
-pub(super) const MAX_AWAITED_BYTES: u64 = 16 << 10;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
@@ -37,180 +36,198 @@ enum Stage {
     Telling(u32),
 }
 
-pub(crate) struct Task {
-    pub holdings: Holdings,
-    /// Returned at the end of each run.
-    pub scratch: Chain,
-    stage: Stage,
+/// What the maker of a task decides.
+#[derive(Clone, Copy)]
+pub(crate) struct Plan {
+    pub comm: Id<Comm>,
+    /// What its messages carry.
+    pub key: Key,
+    /// Whether the tag is the communicator's next, which the task then takes.
+    pub takes_turn: bool,
+    pub is_persistent: bool,
     /// How many steps it needs, and can use, at a time.
-    needed_steps: u32,
-    useful_steps: u32,
-    /// How many requests it has set aside for them.
-    pub max_steps: u32,
-    pub pending: u32,
+    pub needed_steps: u32,
+    pub useful_steps: u32,
+    pub name: Option<&'static &'static str>,
+    /// As the user gave it, or [`Rank::NULL`].
+    pub given_root: Rank,
+}
+
+pub(crate) struct Task {
+    pub plan: Plan,
+    pub(super) request: Option<Id<Request>>,
+    pub(super) holdings: Holdings,
+    /// Returned at the end of each run.
+    pub(super) scratch: Chain,
+    stage: Stage,
+    /// How many requests it has set aside for its steps.
+    pub(super) max_steps: u32,
+    pub(super) pending: u32,
     /// It is polled again when no more than this many steps are pending.
-    pub wake_at: u32,
+    pub(super) wake_at: u32,
     /// The size that all ranks must have given. With `None`, each message speaks for itself.
     pub total_bytes: Option<u64>,
     /// For a collective that goes by hosts, the root's host and the root.
     pub root: Option<(u32, u32)>,
-    /// How long a step may look for its message while the caller is blocked anyway.
-    pub spin_count: u32,
-    /// The steps that a shortcut has taken, and that the schedule has yet to pass.
-    pub head_start: HeadStart,
-    pub name: Option<&'static &'static str>,
-    /// As the user gave it, or [`Rank::NULL`].
-    pub given_root: Rank,
+    pub work: Option<Piece>,
+    /// The scratch on which its user's function gets packed elements, once this run has needed it.
+    pub stage_at: Option<[*mut u8; 2]>,
     /// The communicator that it makes. It holds that, so that the id names no other if the user frees it.
     pub makes: Option<Id<Comm>>,
     /// The one that the user makes it from, for reports. That may since have been freed.
     pub parent: Option<CommId>,
-    pub work: Option<Piece>,
     pub error: Option<Error>,
-    pub status: Status,
+    /// That of the receive, in an exchange.
+    pub status: Option<Status>,
 }
 
 impl Task {
     #[cfg_attr(unix, inline(always))]
-    pub fn new(holdings: Holdings, needed_steps: u32, useful_steps: u32, spin_count: u32) -> Self {
+    pub(super) fn new(plan: Plan, holdings: Holdings) -> Self {
         Self {
+            plan,
+            request: None,
             holdings,
             scratch: Chain::EMPTY,
-            stage: Stage::Fresh,
-            needed_steps,
-            useful_steps,
+            stage: Stage::Polling,
             max_steps: 0,
             pending: 0,
             wake_at: 0,
             total_bytes: None,
             root: None,
-            spin_count,
-            head_start: HeadStart::default(),
-            name: None,
-            given_root: Rank::NULL,
+            work: None,
+            stage_at: None,
             makes: None,
             parent: None,
-            work: None,
             error: None,
-            status: Status::EMPTY,
+            status: None,
         }
-    }
-}
-
-/// What schedules need of a transport, so that they are compiled once for all transports.
-pub(crate) trait Wire {
-    fn send_step(&mut self, state: &mut State, task: Id<Request>, message: &Outgoing);
-    /// Returns whether the message came within `spin_count`, so that it needs no step.
-    fn receive_now(&mut self, state: &mut State, receive: &Incoming, spin_count: u32) -> bool;
-    fn send_control(&mut self, peer: Peer, frame: Frame) -> Sent;
-    fn flush(&mut self, state: &mut State);
-}
-
-impl<T: Transport> Wire for T {
-    fn send_step(&mut self, state: &mut State, task: Id<Request>, message: &Outgoing) {
-        if !state.send_direct(self, message.peer, message.envelope, message.data) {
-            state.send(self, *message, SendMode::Standard, Owner::Task(task));
-        }
-    }
-
-    fn receive_now(&mut self, state: &mut State, receive: &Incoming, spin_count: u32) -> bool {
-        let accept = |envelope, len| envelope == receive.envelope && len == receive.into.len();
-        state.receive_direct(self, (receive.peer, receive.into), spin_count, accept).is_some()
-    }
-
-    fn send_control(&mut self, peer: Peer, frame: Frame) -> Sent {
-        super::send::send_whole(self, peer, frame, Buffer::EMPTY)
-    }
-
-    fn flush(&mut self, state: &mut State) {
-        state.flush(self);
-    }
-}
-
-/// The engine, as a schedule sees it while it is polled.
-pub(crate) struct Run<'r, 'm> {
-    pub state: &'r mut State<'m>,
-    wire: &'r mut dyn Wire,
-    pub id: Id<Request>,
-}
-
-impl Run<'_, '_> {
-    #[cfg_attr(unix, inline(always))]
-    pub fn task(&mut self) -> &mut Task {
-        self.state.task(self.id)
-    }
-
-    #[cfg_attr(unix, inline(always))]
-    pub fn send(&mut self, message: &Outgoing) {
-        self.wire.send_step(self.state, self.id, message);
-    }
-
-    /// Like [`receive`](Self::receive), but first looks for a short message from a known source.
-    #[cfg_attr(unix, inline(always))]
-    pub fn receive_soon(&mut self, receive: &Incoming) {
-        let spin_count = self.task().spin_count;
-        if receive.into.len() > MAX_AWAITED_BYTES || !self.wire.receive_now(self.state, receive, spin_count) {
-            self.task().spin_count = 0;
-            self.receive(*receive);
-        }
-    }
-
-    #[inline(never)]
-    pub fn receive(&mut self, receive: Incoming) {
-        let step = self.state.add_request(receive.request(Phase::Posted, Owner::Task(self.id)));
-        self.state.post(step);
-    }
-
-    /// Ends the collective here and on the other members.
-    pub fn fail(&mut self, error: Error) {
-        self.state.fail_task(self.id, error, true);
     }
 }
 
 impl State<'_> {
     #[cfg_attr(unix, inline(always))]
-    pub fn task(&mut self, id: Id<Request>) -> &mut Task {
+    pub(super) fn task(&mut self, id: Id<Request>) -> &mut Task {
         let Operation::Task(task) = &mut self.requests[id].operation else { unreachable!() };
-        &mut task[0]
+        task
     }
 
-    #[inline]
-    pub fn start_task(&mut self, wire: &mut dyn Wire, id: Id<Request>) -> Result<()> {
-        let (spare, requests_full) = (self.spare_requests, self.requests.capacity());
-        let task = self.task(id);
-        if spare < task.needed_steps {
-            return Err(Error::full(crate::Resource::Requests, requests_full));
+    /// The scratch of a collective that may take steps before it has a task, since nothing could keep it from
+    /// getting one with so many steps.
+    #[cfg_attr(unix, inline(always))]
+    pub fn vacancy(&self, comm: Id<Comm>, needed_steps: u32) -> Option<NonNull<u8>> {
+        if self.spare_requests <= needed_steps || self.may_be_doomed(comm) {
+            None
+        } else {
+            self.home.vacancy()
         }
-        // Leave most of a small pool to others.
-        task.max_steps = task.useful_steps.min(spare / 4).max(task.needed_steps);
-        // A persistent collective that has failed stays so: a new run would meet the last one's messages.
-        let stage = if task.error.is_some() { Stage::Draining } else { Stage::Fresh };
-        (task.stage, task.total_bytes, task.status) = (stage, None, Status::EMPTY);
-        self.spare_requests -= task.max_steps;
-        self.requests[id].phase = Phase::Running;
-        if self.has_had_notices || self.peers.any_lost {
-            self.fail_task_if_doomed(id);
-        }
-        self.run_task(wire, id);
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    pub fn flush_if_deferred(&mut self, wire: &mut dyn Wire) {
         if self.has_deferred {
             wire.flush(self);
         }
+    }
+
+    /// Makes a task of the holdings, and runs it as far as it goes unless it is persistent. A step that it has
+    /// to wait for may look `looks` times for its message. `schedule` is called for each run.
+    #[cfg_attr(unix, inline(always))]
+    pub fn launch<F: Future<Output = ()> + 'static>(
+        &mut self,
+        wire: &mut dyn Wire,
+        (plan, holdings): (&Plan, &mut Holdings),
+        looks: Looks,
+        schedule: impl Fn() -> F + Copy + Send + 'static,
+    ) -> Result<RequestId> {
+        self.expect_spare_requests(if plan.is_persistent { 1 } else { 1 + plan.needed_steps })?;
+        match self.home.place(&mut self.heap, (plan, holdings), schedule) {
+            Some(task) => Ok(self.begin(wire, task, looks)),
+            None => Err(self.heap_full()),
+        }
+    }
+
+    fn begin(&mut self, wire: &mut dyn Wire, mut task: TaskBox, looks: Looks) -> RequestId {
+        let Plan { comm, takes_turn, is_persistent, needed_steps, .. } = task.plan;
+        if is_persistent {
+            self.comms[comm].take_turn(takes_turn);
+            return RequestId(self.add_task(task, Phase::Inactive));
+        }
+        (task.max_steps, self.spare_requests) = (needed_steps, self.spare_requests - needed_steps);
+        if SMALL_CODE || self.may_be_doomed(comm) {
+            self.request_of(task.alias());
+        }
+        let poll = task.cursor(true).poll(&mut Run::new(self, wire, task.alias(), looks));
+        // Only now, or a notice that came before it had a request would seem to be of an earlier collective.
+        self.comms[comm].take_turn(takes_turn);
+        let id = if SMALL_CODE || poll.is_pending() || task.request.is_some() {
+            let id = self.request_of(task);
+            self.after_poll(wire, id, poll);
+            RequestId(id)
+        } else {
+            self.end_run(&mut task);
+            self.home.release(&mut self.heap, task);
+            RequestId::DONE
+        };
+        self.flush_if_deferred(wire);
+        id
+    }
+
+    fn add_task(&mut self, task: TaskBox, phase: Phase) -> Id<Request> {
+        let Plan { comm, key, is_persistent, .. } = task.plan;
+        let mut request = Request::new(phase, Operation::Task(task)).on(comm, key);
+        request.persistent = is_persistent;
+        let id = self.add_request(request);
+        // Until it has received, if it is to.
+        self.task(id).status = key.context.is_user().then_some(Status::FROM_NULL);
+        self.task(id).request = Some(id);
+        id
+    }
+
+    /// The request of a running task, which takes the spare one that `launch` found if it has none yet.
+    #[cfg_attr(unix, inline(never))]
+    pub(super) fn request_of(&mut self, task: TaskBox) -> Id<Request> {
+        task.request.unwrap_or_else(|| {
+            let id = self.add_task(task, Phase::Running);
+            self.fail_task_if_doomed(id);
+            id
+        })
+    }
+
+    #[cfg_attr(unix, inline(never))]
+    pub(super) fn restart_task(&mut self, wire: &mut dyn Wire, id: Id<Request>) -> Result<()> {
+        let max_steps = self.task(id).plan.needed_steps;
+        self.expect_spare_requests(max_steps)?;
+        self.spare_requests -= max_steps;
+        let task = self.task(id);
+        // A persistent collective that has failed stays so: a new run would meet the last one's messages.
+        let stage = if task.error.is_some() { Stage::Draining } else { Stage::Fresh };
+        (task.stage, task.total_bytes, task.max_steps, task.stage_at) = (stage, None, max_steps, None);
+        self.requests[id].phase = Phase::Running;
+        self.fail_task_if_doomed(id);
+        self.run_task(wire, id);
+        self.flush_if_deferred(wire);
         Ok(())
     }
 
-    #[cold]
+    #[cfg_attr(unix, inline(always))]
+    fn may_be_doomed(&self, comm: Id<Comm>) -> bool {
+        let comm = &self.comms[comm];
+        comm.death.is_some() | comm.broken_by.is_some() | (self.notices > 0)
+    }
+
     fn fail_task_if_doomed(&mut self, id: Id<Request>) {
         let Request { key, comm: Some(comm), .. } = self.requests[id] else { return };
-        if key.context.is_user() {
+        if key.context.is_user() || !self.may_be_doomed(comm) {
             return;
         }
-        if let Some(notice) = self.unexpected.find(&mut self.store, Key { source: NOTICE, ..key }) {
+        if let Some(Ok(notice)) =
+            self.unexpected.take(&mut self.store, Key { source: NOTICE, ..key }, |_| true)
+        {
             let Message { body: Body::Notice(ranks), len, envelope, .. } = self.store[notice] else {
                 unreachable!()
             };
-            let cause = Cause([u64::from_ne_bytes(ranks), len, envelope.total_bytes]);
-            self.fail_task_as_told(id, cause);
-            self.unexpected.remove(&mut self.store, notice);
+            self.fail_task_as_told(id, Cause([u64::from_ne_bytes(ranks), len, envelope.total_bytes]));
             self.discard(notice);
         }
         if let Some(rank) = self.comms[comm].broken_by {
@@ -231,7 +248,6 @@ impl State<'_> {
         {
             // Later collectives get no notice of it.
             self.comms[comm].death.get_or_insert((peer, loss));
-            self.has_had_notices = true;
         }
         self.fail_task(id, error, false);
     }
@@ -249,7 +265,7 @@ impl State<'_> {
     }
 
     #[cold]
-    fn fail_task(&mut self, id: Id<Request>, error: Error, tell: bool) {
+    pub(super) fn fail_task(&mut self, id: Id<Request>, error: Error, tell: bool) {
         // The two halves of a user's exchange are independent, so the other one goes on.
         let goes_on = self.requests[id].key.context.is_user();
         let task = self.task(id);
@@ -269,13 +285,13 @@ impl State<'_> {
         }
     }
 
-    #[inline(never)]
+    #[cfg_attr(unix, inline(never))]
     pub(super) fn end_step(&mut self, id: Id<Request>, step: Id<Request>) {
         let ended = &self.requests[step];
         if ended.fault.is_some() || ended.key.context.is_user() {
             let (status, error) = (ended.status(), self.error_of(ended));
             if ended.key.context.is_user() && (ended.is_receive() || ended.fault == Some(Fault::Cancelled)) {
-                self.task(id).status = status;
+                self.task(id).status = Some(status);
             }
             if let Some(error) = error {
                 self.fail_task(id, error, true);
@@ -303,16 +319,27 @@ impl State<'_> {
 
     /// Returns whether it moved.
     fn run_task(&mut self, wire: &mut dyn Wire, id: Id<Request>) -> bool {
-        let task = self.task(id);
+        let Operation::Task(task) = &mut self.requests[id].operation else { unreachable!() };
+        let mut poll = Poll::Pending;
         if let stage @ (Stage::Fresh | Stage::Polling) = task.stage {
             task.stage = Stage::Polling;
-            let schedule = task.holdings.schedule();
-            let poll = schedule.poll(stage == Stage::Fresh, &mut Run { state: self, wire, id });
-            let task = self.task(id);
-            task.spin_count = 0;
-            if poll == Poll::Ready(()) && task.stage == Stage::Polling {
-                (task.stage, task.wake_at) = (Stage::Draining, 0);
-            }
+            let task = task.alias();
+            let cursor = task.cursor(stage == Stage::Fresh);
+            poll = cursor.poll(&mut Run::new(self, wire, task, Looks::NONE));
+        }
+        self.after_poll(wire, id, poll)
+    }
+
+    #[cfg_attr(unix, inline(always))]
+    fn end_run(&mut self, task: &mut Task) {
+        self.heap.restore_chain(&mut task.scratch);
+        self.spare_requests += task.max_steps;
+    }
+
+    fn after_poll(&mut self, wire: &mut dyn Wire, id: Id<Request>, poll: Poll<()>) -> bool {
+        let task = self.task(id);
+        if poll.is_ready() && task.stage == Stage::Polling {
+            (task.stage, task.wake_at) = (Stage::Draining, 0);
         }
         if matches!(self.task(id).stage, Stage::Failed { .. } | Stage::Telling(_)) && !self.abandon(wire, id)
         {
@@ -320,14 +347,11 @@ impl State<'_> {
             self.wake_task(id);
             return false;
         }
-        let task = self.task(id);
+        let Operation::Task(task) = &mut self.requests[id].operation else { unreachable!() };
+        let mut task = task.alias();
         if task.stage == Stage::Draining && task.pending == 0 {
-            let (max_steps, mut scratch) =
-                (task.max_steps, core::mem::replace(&mut task.scratch, Chain::EMPTY));
-            let has_failed = task.error.is_some();
-            self.failures = self.failures.wrapping_add(has_failed.into());
-            self.heap.restore_chain(&mut scratch);
-            self.spare_requests += max_steps;
+            self.failures = self.failures.wrapping_add(task.error.is_some().into());
+            self.end_run(&mut task);
             self.complete(id);
         } else if task.work.is_some() {
             self.requests[id].phase = Phase::HasWork;
@@ -399,10 +423,12 @@ impl State<'_> {
             return;
         }
         comm.inspect(|&comm| self.comms[comm].has_failed = true);
-        self.has_had_notices = true;
         match self.store.add_envelope(Message::new(from, envelope, len, 0, Body::Notice(ranks.to_ne_bytes())))
         {
-            Some(notice) => self.unexpected.push(&mut self.store, notice),
+            Some(notice) => {
+                self.notices += 1;
+                self.unexpected.push(&mut self.store, notice);
+            }
             // With no room to remember which collective failed, all that follow have to.
             None => comm.into_iter().for_each(|comm| self.comms[comm].broken_by = Some(Rank(ranks as u32))),
         }

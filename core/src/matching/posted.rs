@@ -73,19 +73,19 @@ impl<'m, T: Receive> Posted<'m, T> {
 
     /// Whether the next receive goes straight to the index.
     #[cfg_attr(unix, inline(always))]
-    pub fn is_deep(&self) -> bool {
+    fn is_deep(&self) -> bool {
         HAS_TABLES && (self.recent_len | self.indexed_len) >= LONGEST_LIST
     }
 
     /// [`push`](Self::push), unless it [is deep](Self::is_deep).
     #[cfg_attr(unix, inline(always))]
-    pub fn push_recent(&mut self, slots: &mut impl Slots<T>, id: Id<T>) {
+    fn push_recent(&mut self, slots: &mut impl Slots<T>, id: Id<T>) {
         slots[id].set_turn(0);
         self.recent.push(slots, id);
         self.recent_len += 1;
     }
 
-    #[inline(never)]
+    #[cfg_attr(unix, inline(never))]
     fn push_deep(&mut self, slots: &mut impl Slots<T>, id: Id<T>) {
         if self.recent.is_empty() && self.index.has_room() {
             self.index(slots, id);
@@ -94,7 +94,7 @@ impl<'m, T: Receive> Posted<'m, T> {
         }
     }
 
-    #[inline(never)]
+    #[cfg_attr(unix, inline(never))]
     fn index_all_and(&mut self, slots: &mut impl Slots<T>, newest: Id<T>) {
         self.push_recent(slots, newest);
         while !self.recent.is_empty() {
@@ -102,22 +102,13 @@ impl<'m, T: Receive> Posted<'m, T> {
         }
     }
 
-    /// Forgets the `count` oldest receives, which were not in the index and need no longer exist.
+    /// Whether a receive may accept `message`, as far as a short look tells.
     #[cfg_attr(unix, inline(always))]
-    pub fn cut_before(&mut self, slots: &mut impl Slots<T>, first: Option<Id<T>>, count: u32) {
-        self.recent.cut_before(slots, first);
-        self.recent_len -= count;
-    }
-
-    #[cfg_attr(unix, inline(always))]
-    pub fn unindexed_len(&self) -> u32 {
-        self.recent_len
-    }
-
-    /// The oldest receive of all, if the index is not in use.
-    #[cfg_attr(unix, inline(always))]
-    pub fn oldest_unindexed(&self) -> Option<Id<T>> {
-        self.recent.first().filter(|_| self.indexed_len == 0)
+    pub fn may_accept(&self, slots: &impl Slots<T>, message: Key) -> bool {
+        !self.is_empty()
+            && (self.indexed_len > 0
+                || self.recent_len > SHALLOW_LIST
+                || self.recent.iter(slots).any(|id| slots[id].pattern().accepts(message)))
     }
 
     /// Removes the oldest receive that accepts `message`.
@@ -126,8 +117,8 @@ impl<'m, T: Receive> Posted<'m, T> {
         if !HAS_TABLES || self.indexed_len == 0 {
             let first = self.recent.first()?;
             if slots[first].pattern().accepts(message) {
-                self.remove_recent(slots, first);
-                return Some(first);
+                self.recent_len -= 1;
+                return self.recent.pop(slots);
             }
             if self.recent_len == 1 {
                 return None;
@@ -145,7 +136,7 @@ impl<'m, T: Receive> Posted<'m, T> {
         Some(found)
     }
 
-    #[inline(never)]
+    #[cfg_attr(unix, inline(never))]
     pub fn remove(&mut self, slots: &mut impl Slots<T>, id: Id<T>) {
         if !HAS_TABLES || slots[id].turn() == 0 {
             return self.remove_recent(slots, id);
@@ -157,12 +148,12 @@ impl<'m, T: Receive> Posted<'m, T> {
 
     /// Removes a receive that is not in the index.
     #[cfg_attr(unix, inline(always))]
-    pub fn remove_recent(&mut self, slots: &mut impl Slots<T>, id: Id<T>) {
+    fn remove_recent(&mut self, slots: &mut impl Slots<T>, id: Id<T>) {
         self.recent.remove(slots, id);
         self.recent_len -= 1;
     }
 
-    #[inline(never)]
+    #[cfg_attr(unix, inline(never))]
     fn search(&mut self, slots: &mut impl Slots<T>, message: Key) -> Option<Id<T>> {
         let indexed = Kind::all()
             .filter(|kind| HAS_TABLES && self.indexed_by_kind[kind.0] > 0)
@@ -180,7 +171,7 @@ impl<'m, T: Receive> Posted<'m, T> {
         self.recent.iter(slots).find(|&id| slots[id].pattern().accepts(message))
     }
 
-    #[inline(never)]
+    #[cfg_attr(unix, inline(never))]
     fn index_oldest(&mut self, slots: &mut impl Slots<T>) {
         let Some(id) = self.recent.first() else { return };
         self.remove_recent(slots, id);

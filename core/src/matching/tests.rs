@@ -108,11 +108,7 @@ fn run(seed: u64) {
             if let Some(id) = found {
                 pool.remove(id);
             } else if let Some(id) = pool.insert(entry(key)) {
-                if unexpected.is_plainly_deep() && random.bool() {
-                    unexpected.push_plainly(&mut pool, id);
-                } else {
-                    unexpected.push(&mut pool, id);
-                }
+                unexpected.push(&mut pool, id);
                 messages.push((id, key));
             }
         } else {
@@ -120,10 +116,8 @@ fn run(seed: u64) {
                 key = key.widened(Kind(random.usize(1..4)));
             }
             let expected = messages.iter().position(|&(_, message)| matches(key, message));
-            assert_eq!(unexpected.take_plainly(&mut pool, key, |_| false), None);
-            let found = unexpected
-                .take_plainly(&mut pool, key, |_| true)
-                .or_else(|| unexpected.find(&mut pool, key).inspect(|&id| unexpected.remove(&mut pool, id)));
+            assert_eq!(unexpected.take(&mut pool, key, |_| false), expected.map(|at| Err(messages[at].0)));
+            let found = unexpected.take(&mut pool, key, |_| true).map(Result::unwrap);
             assert_eq!(found, expected.map(|at| messages.remove(at).0), "seed {seed}, step {step}");
             if let Some(id) = found {
                 pool.remove(id);

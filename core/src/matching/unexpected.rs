@@ -99,14 +99,18 @@ impl<'m, T: Arrival> Unexpected<'m, T> {
     #[cfg_attr(unix, inline(always))]
     pub fn push(&mut self, slots: &mut impl Slots<T>, id: Id<T>) {
         if HAS_TABLES && (self.recent_len | self.indexed_len) >= LONGEST_LIST {
-            return self.push_deep(slots, id);
+            if self.recent_len > 0 || self.in_use != ONLY_EXACT || !self.indexes[0].has_room() {
+                return self.push_deep(slots, id);
+            }
+            self.indexes[0].push_in_room(slots, Exact, id);
+            return self.list_as_indexed(slots, id);
         }
         slots[id].set_indexed(false);
         self.recent.push(slots, id);
         self.recent_len += 1;
     }
 
-    #[inline(never)]
+    #[cfg_attr(unix, inline(never))]
     fn push_deep(&mut self, slots: &mut impl Slots<T>, id: Id<T>) {
         while !self.recent.is_empty() {
             self.index_oldest(slots);
@@ -114,40 +118,30 @@ impl<'m, T: Arrival> Unexpected<'m, T> {
         self.index(slots, id);
     }
 
-    /// Whether all messages are in the one table for exact keys, which has room for another as it is.
+    /// The oldest message that `pattern` accepts. It is removed if it is `wanted`, and otherwise an `Err`.
     #[cfg_attr(unix, inline(always))]
-    pub fn is_plainly_deep(&self) -> bool {
-        HAS_TABLES
-            && self.indexed_len >= LONGEST_LIST
-            && self.recent_len == 0
-            && self.in_use == ONLY_EXACT
-            && self.indexes[0].has_room()
-    }
-
-    /// [`push`](Self::push), while it [is plainly deep](Self::is_plainly_deep).
-    #[cfg_attr(unix, inline(always))]
-    pub fn push_plainly(&mut self, slots: &mut impl Slots<T>, id: Id<T>) {
-        self.indexes[0].push_in_room(slots, Exact, id);
-        self.list_as_indexed(slots, id);
-    }
-
-    /// Removes the oldest message that `pattern` accepts, if that is in the one table for exact keys and is
-    /// `wanted`.
-    #[cfg_attr(unix, inline(always))]
-    pub fn take_plainly(
+    pub fn take(
         &mut self,
         slots: &mut impl Slots<T>,
         pattern: Key,
         wanted: impl Fn(&T) -> bool,
-    ) -> Option<Id<T>> {
-        // A pattern with a wildcard is no message's key, and so finds nothing.
-        if !HAS_TABLES || self.indexed_len == 0 || self.in_use != ONLY_EXACT {
-            return None;
+    ) -> Option<Result<Id<T>, Id<T>>> {
+        // With one table, one look-up both finds and removes. A wildcard is no message's key, and finds nothing.
+        if HAS_TABLES
+            && self.indexed_len > 0
+            && self.in_use == ONLY_EXACT
+            && let Some(id) = self.indexes[0].take_oldest(slots, Exact, pattern, &wanted)
+        {
+            self.indexed.remove(slots, id);
+            self.indexed_len -= 1;
+            return Some(Ok(id));
         }
-        let id = self.indexes[0].take_oldest(slots, Exact, pattern, &wanted)?;
-        self.indexed.remove(slots, id);
-        self.indexed_len -= 1;
-        Some(id)
+        let id = self.find(slots, pattern)?;
+        if !wanted(&slots[id]) {
+            return Some(Err(id));
+        }
+        self.remove(slots, id);
+        Some(Ok(id))
     }
 
     /// The oldest message that `pattern` accepts.
@@ -196,7 +190,7 @@ impl<'m, T: Arrival> Unexpected<'m, T> {
         }
     }
 
-    #[inline(never)]
+    #[cfg_attr(unix, inline(never))]
     fn index_oldest(&mut self, slots: &mut impl Slots<T>) {
         let Some(id) = self.recent.pop(slots) else { return };
         self.recent_len -= 1;

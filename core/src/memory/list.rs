@@ -67,18 +67,12 @@ impl<T: Linked> List<T> {
     #[cfg_attr(unix, inline(always))]
     pub fn pop(&mut self, slots: &mut impl Slots<T>) -> Option<Id<T>> {
         let first = self.first?;
-        self.remove(slots, first);
-        Some(first)
-    }
-
-    /// Forgets the entries before `first`, or all of them. They need no longer exist.
-    #[cfg_attr(unix, inline(always))]
-    pub fn cut_before(&mut self, slots: &mut impl Slots<T>, first: Option<Id<T>>) {
-        self.first = first;
-        match first {
-            Some(first) => slots[first].links_mut().previous = None,
+        self.first = slots[first].links().next;
+        match self.first {
+            Some(next) => slots[next].links_mut().previous = None,
             None => self.last = None,
         }
+        Some(first)
     }
 
     pub fn iter<'s, S: Slots<T>>(&self, slots: &'s S) -> impl Iterator<Item = Id<T>> + use<'s, S, T> {

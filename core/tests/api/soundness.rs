@@ -1,12 +1,9 @@
 //! Safe programs that break the rules. They may fail or hang, but must touch no memory that is not theirs.
 #![forbid(unsafe_code)]
 
-use std::mem::{self, MaybeUninit};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, Sender, channel};
 
 use dunlin_backends::fabric::{Endpoint, Fabric, Settings};
-use dunlin_core::raw::CommId;
 use dunlin_core::transport::{Loss, Peer, Sent, Sink, Transport};
 use dunlin_core::{Engine, Job, LocalRuntime, Rank, Result, SendMode, Tag};
 
@@ -91,38 +88,6 @@ fn a_transport_cannot_speak_for_the_rank_itself() -> Result<()> {
 fn two_engines_cannot_share_a_rank_of_a_fabric() {
     let fabric = Fabric::new(2, Settings::calm());
     let _both = [0, 0].map(|rank| fabric.endpoint(Peer(rank)));
-}
-
-#[test]
-fn a_collective_that_takes_over_another_ones_steps_reads_no_unwritten_scratch() -> Result<()> {
-    const UNWRITTEN: u8 = 0xee;
-    static COMBINED: AtomicBool = AtomicBool::new(false);
-    static SAW_UNWRITTEN: AtomicBool = AtomicBool::new(false);
-    let fabric = Fabric::new(3, Settings::calm());
-    let memory = vec![MaybeUninit::new(UNWRITTEN); LIMITS.bytes()].leak();
-    let first = Engine::new(memory, LIMITS, Job::new(Rank(0), 3), fabric.endpoint(Peer(0)))?;
-    let mut engines = [first, engine(&fabric, 1, 3, LIMITS), engine(&fabric, 2, 3, LIMITS)];
-    // Shortcuts take only links that have been used.
-    for engine in &mut engines {
-        engine.collective(CommId::WORLD).barrier()?;
-    }
-    (0..20).for_each(|_| engines.iter_mut().for_each(|engine| _ = engine.poll()));
-    // Rank 0 hears from rank 2, and leaves the rest of the barrier to its next collective.
-    assert!(!engines[2].try_barrier(CommId::WORLD) && !engines[0].try_barrier(CommId::WORLD));
-
-    let [first, _second, _third] = engines;
-    let mpi = Mpi::new(first, idle);
-    let look = |left: u8, right: u8| {
-        COMBINED.store(true, Relaxed);
-        SAW_UNWRITTEN.fetch_or(left == UNWRITTEN || right == UNWRITTEN, Relaxed);
-        left
-    };
-    let reducing = mpi.world().reduce_in_place(vec![1u8; 256], look, Rank(0)).start()?;
-    assert!(!reducing.test());
-    mem::forget(reducing);
-    assert!(cfg!(dunlin_small) || COMBINED.load(Relaxed));
-    assert!(!SAW_UNWRITTEN.load(Relaxed));
-    Ok(())
 }
 
 #[test]

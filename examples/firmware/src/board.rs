@@ -93,5 +93,5 @@ pub fn or_fail<T>(result: Result<T, impl Display>) -> T {
 /// A panic's message and place cost about 24 KiB of flash, so only a debug build has them.
 #[panic_handler]
 fn panic(info: &PanicInfo) -> ! {
-    if cfg!(debug_assertions) { fail(info) } else { fail(&"a panic; a debug build says where") }
+    if cfg!(debug_assertions) { fail(info) } else { fail(&format_args!("a panic; a debug build says where")) }
 }

@@ -74,6 +74,11 @@ impl EventLoop {
         }
     }
 
+    #[inline(always)]
+    pub fn is_content<T: Transport>(&self, engine: &Engine<'_, T>) -> bool {
+        !self.is_watched || self.is_rung || !engine.needs_poll() && !engine.has_progressed()
+    }
+
     /// Rings if the call that has just used the engine has moved it. Returns whether this took a poll.
     pub fn notice<T: Transport>(&mut self, engine: &mut Engine<'_, T>, has_moved: bool) -> bool {
         if !self.is_watched || self.is_rung {
@@ -169,11 +174,7 @@ impl<T> Shared<T> {
 impl<T: Transport + Send + 'static> Mpi<T> {
     /// The descriptor for an event loop, which is the same for as long as `self` lives. It is an error if
     /// another [`EventSource`] exists.
-    ///
-    /// From the first call on, every call takes the lock, as it does when several threads use `self`.
     pub fn event_source(&self) -> io::Result<EventSource<'_, T>> {
-        // Only calls through the mutex report what they did.
-        self.shared.share();
         let mut shared = self.shared.lock();
         if shared.watched_loop().is_some() {
             return Err(io::Error::new(

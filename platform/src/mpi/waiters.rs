@@ -102,6 +102,23 @@ impl<T: Transport + 'static> Waiters<T> {
         added: 0,
     };
 
+    /// Whether anybody must be told of what a call has done.
+    #[inline(always)]
+    pub fn any(&self) -> bool {
+        self.any_blocked() | self.event_loop.is_some()
+    }
+
+    #[inline(always)]
+    pub fn any_blocked(&self) -> bool {
+        self.first.is_some()
+    }
+
+    /// Whether the last call is sure to have done nothing that they need to be told.
+    #[inline(always)]
+    pub fn are_content(&self, engine: &Engine<'_, T>) -> bool {
+        !self.any_blocked() && self.event_loop.as_ref().is_none_or(|event_loop| event_loop.is_content(engine))
+    }
+
     fn iter(&self) -> impl Iterator<Item = &Waiter<'static, T>> + Clone {
         // SAFETY: `add` is promised that a waiter stays in place while it is listed.
         let follow = |link: Link<T>| link.map(|waiter| unsafe { waiter.as_ref() });

@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use dunlin_core::transport::{Flow, Loss, Peer, Sink};
 
 use super::send::outgoing_to;
-use super::{Endpoint, Incoming, State, tell};
+use super::{Endpoint, Incoming, NO_RING, State, tell};
 use crate::host::Host;
 use crate::inbox::Entry;
 use crate::memory::{INLINE, fence};
@@ -23,6 +23,32 @@ const WOKEN_AT_ONCE: u32 = 24;
 
 /// How often a rank that spins behind a claim asks whether the claimant lives.
 const STALLS_PER_CHECK: u32 = 1 << 12;
+
+impl RingReader {
+    /// Shows the sink the frame whose length [`peek`](Self::peek) gave. `None` if that is no frame's.
+    #[cfg_attr(unix, inline(always))]
+    fn deliver(&mut self, len: usize, frame_limit: u32, sender: Peer, sink: &mut impl Sink) -> Option<Flow> {
+        let frame = if len.wrapping_sub(1) < INLINE {
+            self.slot().body(len)
+        } else if len != NOTE && len <= frame_limit as usize {
+            self.long_frame(len)
+        } else {
+            return None;
+        };
+        // SAFETY: the sender published the frame, and stays out until a receipt covers it.
+        let flow = unsafe {
+            frame.read(
+                #[cfg_attr(unix, inline(always))]
+                |frame| sink.frame(sender, frame),
+            )
+        };
+        // Only now: after a panic in the sink, the frame is read again.
+        if len > INLINE {
+            self.pass_long(len);
+        }
+        Some(flow)
+    }
+}
 
 impl<H: Host> Endpoint<'_, H> {
     /// A poll that is cut short makes the next one start at the following queue, so none starves.
@@ -53,15 +79,14 @@ impl<H: Host> Endpoint<'_, H> {
     /// Looks at one sender's ring alone. Notes, and one frame in every [`WATCHED_IN_A_ROW`], are left to
     /// [`receive`](Self::receive), which so comes round to the other queues.
     #[cfg_attr(unix, inline(always))]
-    pub(super) fn watch_ring(
-        &mut self,
-        sender: Peer,
-        spin_count: u32,
-        mut take: impl FnMut(&[u8]) -> Option<Flow>,
-    ) {
-        let mut rings = self.incoming.as_mut().iter_mut().map_while(Option::as_mut);
-        let Some(Incoming { reader, .. }) = rings.find(|ring| ring.sender == sender) else { return };
-        let mut len = match reader.peek() {
+    pub(super) fn watch_ring(&mut self, sender: Peer, spin_count: u32, sink: &mut impl Sink) {
+        let ring = self.links.as_ref().get(sender.index()).filter(|_| H::HAS_RINGS).map(|link| link.incoming);
+        let Some(Some(Incoming { reader, .. })) =
+            ring.and_then(|ring| self.incoming.as_mut().get_mut(usize::from(ring)))
+        else {
+            return;
+        };
+        let len = match reader.peek() {
             Some(len) => {
                 reader.prefetch();
                 len
@@ -82,34 +107,11 @@ impl<H: Host> Endpoint<'_, H> {
                 len
             }
         };
-        while reader.position() % WATCHED_IN_A_ROW != WATCHED_IN_A_ROW - 1 {
-            let slot = reader.slot();
-            // SAFETY: the sender published the frame, and stays out until a receipt covers it.
-            let flow = unsafe {
-                if len.wrapping_sub(1) < INLINE {
-                    slot.body(len).read(
-                        #[cfg_attr(unix, inline(always))]
-                        |frame| take(frame),
-                    )
-                } else if len != NOTE && len <= self.layout.geometry.frame_limit as usize {
-                    reader
-                        .long_frame(len)
-                        .read(
-                            #[cfg_attr(unix, inline(always))]
-                            |frame| take(frame),
-                        )
-                        .inspect(|_| reader.pass_long(len))
-                } else {
-                    None
-                }
-            };
-            let Some(flow) = flow else { return };
-            if reader.release() {
-                return self.give_receipt(sender);
-            }
-            let Some(next) = (flow == Flow::More).then(|| reader.peek()).flatten() else { return };
-            len = next;
-            reader.prefetch();
+        if reader.position() % WATCHED_IN_A_ROW != 0
+            && reader.deliver(len, self.layout.geometry.frame_limit, sender, sink).is_some()
+            && reader.release()
+        {
+            self.give_receipt(sender);
         }
     }
 
@@ -120,19 +122,9 @@ impl<H: Host> Endpoint<'_, H> {
         let mut len = reader.peek()?;
         let sender = *sender;
         for _ in 0..BATCH {
-            let frame = if len.wrapping_sub(1) < INLINE {
-                reader.slot().body(len)
-            } else if len != NOTE && len <= self.layout.geometry.frame_limit as usize {
-                reader.long_frame(len)
-            } else {
+            let Some(flow) = reader.deliver(len, self.layout.geometry.frame_limit, sender, sink) else {
                 return Some(self.take_ring_note(ring, len, sink));
             };
-            // SAFETY: the sender published the frame, and stays out until a receipt covers it.
-            let flow = unsafe { frame.read(|frame| sink.frame(sender, frame)) };
-            // Only now: after a panic in the sink, the frame is read again.
-            if len > INLINE {
-                reader.pass_long(len);
-            }
             if reader.release() {
                 self.give_receipt(sender);
                 return Some(flow);
@@ -147,7 +139,7 @@ impl<H: Host> Endpoint<'_, H> {
         Some(Flow::More)
     }
 
-    #[inline(never)]
+    #[cfg_attr(unix, inline(never))]
     fn take_ring_note(&mut self, ring: usize, len: usize, sink: &mut impl Sink) -> Flow {
         let Some(Incoming { reader, sender, .. }) = &mut self.incoming.as_mut()[ring] else {
             return Flow::More;
@@ -170,7 +162,7 @@ impl<H: Host> Endpoint<'_, H> {
         }
     }
 
-    #[inline(never)]
+    #[cfg_attr(unix, inline(never))]
     fn drain_inbox(&mut self, sink: &mut impl Sink) -> Option<Flow> {
         let mut flow = None;
         for _ in 0..BATCH {
@@ -232,7 +224,7 @@ impl<H: Host> Endpoint<'_, H> {
         });
     }
 
-    #[inline(never)]
+    #[cfg_attr(unix, inline(never))]
     fn take_note(&mut self, sender: Peer, note: Note, sink: &mut impl Sink) -> Flow {
         match note {
             Note::Ring { index } => self.open_ring(sender, index),
@@ -260,6 +252,7 @@ impl<H: Host> Endpoint<'_, H> {
         }
         let reader = RingReader::new(self.layout.ring(self.rank, index.into()));
         self.incoming.as_mut()[self.rings] = Some(Incoming { reader, sender, index, heard_until: 0 });
+        self.link(sender).incoming = self.rings as u8;
         self.rings += 1;
         Flow::More
     }
@@ -277,6 +270,10 @@ impl<H: Host> Endpoint<'_, H> {
         self.rings -= 1;
         rings.swap(index, self.rings);
         rings[self.rings] = None;
+        if let Some(moved) = &rings[index] {
+            self.links.as_mut()[moved.sender.index()].incoming = index as u8;
+        }
+        self.link(sender).incoming = NO_RING;
         true
     }
 

@@ -41,12 +41,7 @@ impl<H: Host> Endpoint<'_, H> {
 
     /// Gives `fill` back unless the frame fits in a slot that is known to be free.
     #[cfg_attr(unix, inline(always))]
-    pub(super) fn send_short<F: FnOnce(&mut [u8])>(
-        &mut self,
-        peer: Peer,
-        len: usize,
-        fill: F,
-    ) -> Result<(), F> {
+    fn send_short<F: FnOnce(&mut [u8])>(&mut self, peer: Peer, len: usize, fill: F) -> Result<(), F> {
         if len != NOTE
             && let Some(Outgoing { writer, bell }) = self.outgoing(peer)
             && let Some(place) = writer.claim_short(len)
@@ -62,17 +57,10 @@ impl<H: Host> Endpoint<'_, H> {
         Err(fill)
     }
 
-    /// Sends a frame that is too long for a slot, if the peer has a ring with room for it.
-    #[cfg_attr(unix, inline(always))]
-    pub(super) fn send_long(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
-        let fits = len <= self.layout.geometry.frame_limit as usize;
-        let place = self.outgoing(peer).filter(|_| fits).and_then(|outgoing| outgoing.writer.claim(len));
-        place.map(|place| self.fill_and_publish(peer, place, len, fill)).is_some()
-    }
-
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(unix, inline(never))]
     fn send_any(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
-        let Some(place) = self.claim_frame(peer, len) else { return Sent::Full };
+        self.assert_sendable(peer, len);
+        let Some(place) = self.claim(peer, len) else { return Sent::Full };
         self.fill_and_publish(peer, place, len, fill);
         Sent::Gone
     }
@@ -101,7 +89,7 @@ impl<H: Host> Endpoint<'_, H> {
     }
 
     /// `next_len` is a guess at the length of the next frame.
-    #[inline(never)]
+    #[cfg_attr(unix, inline(never))]
     fn publish(&mut self, peer: Peer, place: Place, next_len: usize) {
         place.publish();
         let Some(Outgoing { writer, bell }) = outgoing_to::<H>(&self.links, &mut self.outgoing, peer) else {
@@ -120,13 +108,7 @@ impl<H: Host> Endpoint<'_, H> {
         assert!(len != NOTE && len <= self.layout.geometry.frame_limit as usize, "frame length out of range");
     }
 
-    #[inline(never)]
-    fn claim_frame(&mut self, peer: Peer, len: usize) -> Option<Place> {
-        self.assert_sendable(peer, len);
-        self.claim(peer, len)
-    }
-
-    #[inline(never)]
+    #[cfg_attr(unix, inline(never))]
     fn claim_piece(&mut self, peer: Peer, len: usize) -> Option<Place> {
         self.assert_sendable(peer, len);
         let (bulk, chunk) = (self.layout.bulk(self.rank), self.next_chunk);
@@ -156,7 +138,7 @@ impl<H: Host> Endpoint<'_, H> {
         }
     }
 
-    #[inline(never)]
+    #[cfg_attr(unix, inline(never))]
     fn claim_without_ring(&mut self, peer: Peer, len: usize) -> Option<Place> {
         if !self.is_open(peer) {
             return None;

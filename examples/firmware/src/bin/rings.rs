@@ -41,8 +41,9 @@ async fn run(rank: u32, buffer: &'static mut [u32]) {
     let transport = or_fail(Endpoint::attach(SHARED.share(), GEOMETRY, rank));
     let pools = POOLS[rank as usize].take().expect("each rank starts once");
     let engine = or_fail(Engine::new(pools, LIMITS, Job::new(Rank(rank), RANKS as u32), transport));
-    let mut mpi =
-        Mpi::new(engine, |_| board::fail(&"a blocking call would keep the other ranks from running"));
+    let mut mpi = Mpi::new(engine, |_| {
+        board::fail(&format_args!("a blocking call would keep the other ranks from running"))
+    });
     or_fail(work(&mpi, buffer).await);
     or_fail(mpi.leave_async().await);
 }
@@ -54,7 +55,7 @@ async fn work(mpi: &Mpi, buffer: &'static mut [u32]) -> Result<()> {
 
     // The even ranks and the odd ranks, each in reverse.
     let half = world.start_split(me % 2, -(me as i32))?.await?;
-    check((half.size(), half.rank()) == (2, Rank(1 - me / 2)), "the place in the split");
+    check((half.size(), half.rank()) == (2, Rank(1 - me / 2)), format_args!("the place in the split"));
 
     // A message down the line of ranks and an allreduce: with one word, and then with all the others.
     let (word, large) = buffer.split_at_mut(1);
@@ -63,15 +64,18 @@ async fn work(mpi: &Mpi, buffer: &'static mut [u32]) -> Result<()> {
         if me > 0 {
             let status;
             (words, status) = world.receive(words, Rank::ANY, Tag::ANY).await?;
-            check((status.source, status.tag) == (Rank(me - 1), tag), "the message's source and tag");
-            check(holds_multiples(words, 1 << (me - 1)), "the message");
+            check(
+                (status.source, status.tag) == (Rank(me - 1), tag),
+                format_args!("the message's source and tag"),
+            );
+            check(holds_multiples(words, 1 << (me - 1)), format_args!("the message"));
         }
         words.iter_mut().zip(1..).for_each(|(word, index)| *word = index << me);
         if me + 1 < world.size() {
             (words, _) = world.send(words, Rank(me + 1), tag).await?;
         }
         (words, _) = team.all_reduce_in_place(words, Sum).await?;
-        check(holds_multiples(words, members), "the sums");
+        check(holds_multiples(words, members), format_args!("the sums"));
     }
     Ok(())
 }
@@ -80,7 +84,7 @@ fn holds_multiples(words: &[u32], factor: u32) -> bool {
     words.iter().zip(1..).all(|(&word, index)| word == index * factor)
 }
 
-fn check(is_right: bool, what: &str) {
+fn check(is_right: bool, what: core::fmt::Arguments) {
     if !is_right {
         board::fail(&format_args!("wrong: {what}"));
     }

@@ -1,5 +1,4 @@
-/* Short calls, repeated until they take the engine's shortcuts, with one rank or another late so that the
- * shortcuts stop at every step. */
+/* Short calls, with one rank or another late, so that each has to begin waiting at every step. */
 #include <unistd.h>
 
 #include "test.h"
