@@ -165,11 +165,8 @@ fn a_part_outlives_its_handle_and_comes_back_under_a_new_one() {
     attributes::set_attr(part, keyval, null_mut()).unwrap();
     free(out(&mut contents(whole).4[0])).unwrap();
     // SAFETY: the value's place is a pointer.
-    // SAFETY: the buffer is only measured.
-    assert_eq!(
-        get(|flag| unsafe { attributes::get_attr(part, keyval, [0usize].as_mut_ptr().cast(), flag) }),
-        1
-    );
+    let found = get(|flag| unsafe { attributes::get_attr(part, keyval, [0usize].as_mut_ptr().cast(), flag) });
+    assert_eq!(found, 1);
     free(out(&mut part)).unwrap();
     assert_eq!((part, selection(whole)), (MPI_DATATYPE_NULL, vec![0, 2, 3, 5]));
     assert_eq!(contents(contents(whole).4[0]).1, [2, 1, 2]);
