@@ -161,6 +161,7 @@ pub fn finalize() -> Result {
     comm_record::finalize()?;
     crate::names::withdraw_all();
     crate::comm::ports::close_all();
+    crate::tool::pvar::keep_last_counts();
     ensure!(
         PHASE.swap(Phase::Finalized as u8, Ordering::AcqRel) == Phase::Running as u8,
         MPI_ERR_OTHER,

@@ -328,6 +328,7 @@ impl<T: Transport + Send + 'static> Mpi<T> {
         let mut shared = self.shared.relock();
         // SAFETY: `waiter` does not move, and is removed below; it aborts if it is dropped before that.
         unsafe { shared.waiters.add(&waiter) };
+        shared.engine.set_yield_hook(None);
         let (mut idle, mut has_progressed) = (Idle::default(), true);
         loop {
             let Shared { engine, waiters, .. } = &mut *shared;
@@ -366,6 +367,9 @@ impl<T: Transport + Send + 'static> Mpi<T> {
             }
         }
         shared.waiters.remove(&waiter);
+        if !shared.waiters.any() {
+            shared.engine.set_yield_hook(self.wait_policy.yield_hook());
+        }
     }
 
     fn sleep<'a>(&'a self, mut shared: Guard<'a, Shared<T>>) -> Guard<'a, Shared<T>> {

@@ -91,9 +91,14 @@ static void counters(void) {
     CHECK(MPI_T_pvar_read(other, handles[0], counts) == MPI_T_ERR_INVALID_HANDLE);
     CHECK(MPI_T_pvar_stop(session, handles[0]) == MPI_T_ERR_PVAR_NO_STARTSTOP);
     CHECK(MPI_T_pvar_reset(session, handles[0]) == MPI_T_ERR_PVAR_NO_WRITE);
+    OK(MPI_Finalize());
+    unsigned long long last;
+    OK(MPI_T_pvar_read(session, handles[0], &last));
+    CHECK(last == counts[0]);
     OK(MPI_T_pvar_handle_free(session, &handles[0]));
     OK(MPI_T_pvar_session_free(&session));
     CHECK(MPI_T_pvar_read(other, handles[1], counts) == MPI_T_ERR_INVALID_HANDLE);
+    exit(0);
 }
 
 MAIN(MPI_THREAD_SINGLE, CASE(many_collectives), CASE(cancelled_flood), CASE(column), CASE(counters))

@@ -6,7 +6,7 @@ use crate::prelude::*;
 use crate::table::Table;
 use crate::{engine, runtime};
 use dunlin::Counters;
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 
 struct Variable {
     name: &'static str,
@@ -35,8 +35,16 @@ impl Variable {
     }
 
     fn value(&self) -> u64 {
-        runtime::running().map_or(0, |mpi| (self.of)(&engine::with_job(mpi, |engine| engine.counters())))
+        let now = runtime::running().map(|mpi| engine::with_job(mpi, |engine| engine.counters()));
+        now.as_ref().or(AT_FINALIZE.get()).map_or(0, self.of)
     }
+}
+
+static AT_FINALIZE: OnceLock<Counters> = OnceLock::new();
+
+/// Tools can read the counters after the engine has gone.
+pub fn keep_last_counts() {
+    AT_FINALIZE.get_or_init(|| engine::with(|engine| engine.counters()));
 }
 
 struct Reader {

@@ -189,7 +189,7 @@ pub fn wait_some<'i, R: Runtime>(requests: &[impl Waitable<R>], indices: &'i mut
     &indices[..found]
 }
 
-/// Polls once, and returns whether all of the requests are over.
+/// Whether all of the requests are over, after one poll if they were not.
 #[inline]
 pub fn test_all<R: Runtime>(requests: &[impl Waitable<R>]) -> bool {
     Watchlist::new(requests).is_none_or(|list| {

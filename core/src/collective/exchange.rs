@@ -48,7 +48,9 @@ impl<T: Transport> Engine<'_, T> {
             return Ok(None);
         };
         let receive = self.state.incoming(comm, from, receive_tag, into)?;
-        let may_begin = !SMALL_CODE && self.state.vacancy(comm.0, MIN_STEPS).is_some();
+        // Nothing may fail once the message has left, and a task may need the heap to hold a layout.
+        let is_plain = message.data.region().and(into.as_buffer().region()).is_some();
+        let may_begin = !SMALL_CODE && is_plain && self.state.vacancy(comm.0, MIN_STEPS).is_some();
         let sent =
             if may_begin { self.state.send_at_once(&mut self.transport, &message) } else { Sent::Full };
         if sent == Sent::Gone {

@@ -130,6 +130,7 @@ impl Collective<'_, '_> {
             return self.hand_over(total_bytes, rounds, at);
         }
         self.state.comms[heading.comm].take_turn(true);
+        self.state.forget_notice(heading.key);
         self.state.flush_if_deferred(self.wire);
         Ok(RequestId::DONE)
     }

@@ -1,7 +1,8 @@
 //! Keeps a task and its schedule in the engine's heap, and lets the schedule reach the engine while it is polled.
 //!
 //! Everything here that points into the heap is made for one task, is kept only in that task's schedule,
-//! and so is never used after [`Home::release`] or the end of the run.
+//! and so is never used after [`Home::release`] or the end of the run. The scratch of a [vacancy](Home::vacancy) is
+//! lent before there is a task: to one call, which ends its use or at once makes the task that gets that block.
 
 use core::future::poll_fn;
 use core::mem::{self, MaybeUninit};

@@ -130,6 +130,23 @@ impl State<'_> {
         }
     }
 
+    /// For a collective that has succeeded with no request. It may have failed elsewhere after its last message left.
+    #[cfg_attr(unix, inline(always))]
+    pub fn forget_notice(&mut self, key: Key) {
+        if self.notices > 0 {
+            crate::out_of_line(move || self.take_notice(key));
+        }
+    }
+
+    fn take_notice(&mut self, key: Key) -> Option<Cause> {
+        let notice = self.unexpected.take(&mut self.store, Key { source: NOTICE, ..key }, |_| true)?.ok()?;
+        let Message { body: Body::Notice(ranks), len, envelope, .. } = self.store[notice] else {
+            unreachable!()
+        };
+        self.discard(notice);
+        Some(Cause([u64::from_ne_bytes(ranks), len, envelope.total_bytes]))
+    }
+
     /// Makes a task of the holdings, and runs it as far as it goes unless it is persistent. A step that it has
     /// to wait for may look `looks` times for its message. `schedule` is called for each run.
     #[cfg_attr(unix, inline(always))]
@@ -165,6 +182,7 @@ impl State<'_> {
             self.after_poll(wire, id, poll);
             RequestId(id)
         } else {
+            self.forget_notice(task.plan.key);
             self.end_run(&mut task);
             self.home.release(&mut self.heap, task);
             RequestId::DONE
@@ -221,14 +239,8 @@ impl State<'_> {
         if key.context.is_user() || !self.may_be_doomed(comm) {
             return;
         }
-        if let Some(Ok(notice)) =
-            self.unexpected.take(&mut self.store, Key { source: NOTICE, ..key }, |_| true)
-        {
-            let Message { body: Body::Notice(ranks), len, envelope, .. } = self.store[notice] else {
-                unreachable!()
-            };
-            self.fail_task_as_told(id, Cause([u64::from_ne_bytes(ranks), len, envelope.total_bytes]));
-            self.discard(notice);
+        if let Some(cause) = self.take_notice(key) {
+            self.fail_task_as_told(id, cause);
         }
         if let Some(rank) = self.comms[comm].broken_by {
             self.fail_task(id, Error::Abandoned { rank }, true);
