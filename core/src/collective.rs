@@ -136,6 +136,7 @@ pub struct Collective<'e, 'm> {
     wire: &'e mut dyn Wire,
     comm: CommId,
     persistent: bool,
+    blocks: bool,
     /// For one that does not take its turn among the communicator's collectives.
     tagged: Option<(ContextKind, Tag)>,
     needed_steps: u32,
@@ -155,6 +156,7 @@ impl<'m, T: Transport> Engine<'m, T> {
             wire: &mut self.transport,
             comm,
             persistent: false,
+            blocks: false,
             tagged: None,
             needed_steps: MIN_STEPS,
             useful_steps: 8,
@@ -177,9 +179,10 @@ impl Collective<'_, '_> {
     }
 
     /// Says that the caller will block until it ends, so it may poll for the engine's
-    /// [spin count](Engine::set_spin_count) to end before this call returns.
+    /// [spin count](Engine::set_spin_count) to end before this call returns. It then gives [`RequestId::DONE`].
     #[cfg_attr(unix, inline(always))]
     pub fn blocking(mut self) -> Self {
+        self.blocks = true;
         self.looks = Looks { after_yield: Some(0), ..self.state.looks_when_blocked() };
         self
     }
@@ -322,6 +325,7 @@ impl Collective<'_, '_> {
             key: self.key(comm),
             takes_turn: self.tagged.is_none(),
             is_persistent: self.persistent,
+            blocks: self.blocks,
             needed_steps: self.needed_steps,
             useful_steps: self.useful_steps,
             name: self.name,

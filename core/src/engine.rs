@@ -368,7 +368,7 @@ impl<'m, T: Transport> Engine<'m, T> {
             peers: state.peers.count(),
             communicators,
             groups,
-            heap: state.heap.used(),
+            heap: state.heap.used().saturating_sub(state.home.footprint),
         }
     }
 

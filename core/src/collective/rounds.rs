@@ -132,7 +132,11 @@ impl Collective<'_, '_> {
         self.state.comms[heading.comm].take_turn(true);
         self.state.forget_notice(heading.key);
         self.state.flush_if_deferred(self.wire);
-        Ok(RequestId::DONE)
+        Ok(if self.blocks {
+            RequestId::DONE
+        } else {
+            self.state.finished_collective(heading.comm, heading.key)
+        })
     }
 
     #[cfg_attr(unix, inline(always))]

@@ -172,9 +172,7 @@ impl<'m, T: Transport> Engine<'m, T> {
         let new = self.state.add_pending()?;
         self.state.comms[new].errors_are_fatal = errors_are_fatal;
         let request = start(self, new).inspect_err(|_| self.state.free_comm(new))?;
-        if request != RequestId::DONE
-            && let Operation::Task(task) = &mut self.state.requests[request.0].operation
-        {
+        if let Operation::Task(task) = &mut self.state.requests[request.0].operation {
             (task.makes, task.parent) = (Some(new), Some(parent).filter(|&parent| parent != CommId::SELF));
             self.state.comms[new].ref_count += 1;
         }

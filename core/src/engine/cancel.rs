@@ -85,7 +85,7 @@ impl<T: Transport> Engine<'_, T> {
             Operation::Task(_) if found.key.context.is_user() => {
                 self.state.cancel_steps_after(request.0, |_, _| true);
             }
-            Operation::Task(_) => {
+            Operation::Task(_) | Operation::Finished(_) if !found.key.context.is_user() => {
                 return Err(Error::invalid(Argument::Request, "a collective cannot be cancelled"));
             }
             Operation::Finished(_) => {}

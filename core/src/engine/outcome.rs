@@ -3,6 +3,7 @@
 use super::request::{Operation, Owner};
 use super::{Engine, Phase, Request, RequestId};
 use crate::comm::CommId;
+use crate::datatype::Buffer;
 use crate::transport::Transport;
 use crate::{Argument, Error, Result, Status};
 
@@ -108,6 +109,7 @@ impl<T: Transport> Engine<'_, T> {
                 (Status { source, tag, bytes: len, cancelled: false }, into.as_buffer())
             }
             Operation::Send { data, .. } => (Status::EMPTY, data),
+            Operation::Finished(status) => (status, Buffer::EMPTY),
             _ => return None,
         };
         if persistent {

@@ -170,6 +170,8 @@ pub(super) struct Home {
     block: Option<NonNull<Block>>,
     /// The same, unless a task has it.
     vacant: Option<NonNull<Block>>,
+    /// What it takes at the start of the heap, which is no operation's use.
+    pub footprint: usize,
 }
 
 // SAFETY: the block is in the engine's heap.
@@ -186,7 +188,7 @@ impl Home {
             .then(|| heap.lease_uninit::<u8>(Self::BYTES))
             .flatten()
             .map(|lease| lease.as_ptr().cast());
-        Self { block, vacant: block }
+        Self { block, vacant: block, footprint: if is_ample { heap.used() } else { 0 } }
     }
 
     /// Its scratch, aligned to 16, if no task has it. The next task that is placed may go on using that.

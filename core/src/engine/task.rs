@@ -45,6 +45,8 @@ pub(crate) struct Plan {
     /// Whether the tag is the communicator's next, which the task then takes.
     pub takes_turn: bool,
     pub is_persistent: bool,
+    /// Whether its caller is going to block, and so needs no request for one that is over.
+    pub blocks: bool,
     /// How many steps it needs, and can use, at a time.
     pub needed_steps: u32,
     pub useful_steps: u32,
@@ -138,6 +140,13 @@ impl State<'_> {
         }
     }
 
+    /// A request for a collective that is over. Unlike a send's, it refuses to be cancelled.
+    pub fn finished_collective(&mut self, comm: Id<Comm>, key: Key) -> RequestId {
+        RequestId(
+            self.add_request(Request::new(Phase::Complete, Operation::Finished(Status::EMPTY)).on(comm, key)),
+        )
+    }
+
     fn take_notice(&mut self, key: Key) -> Option<Cause> {
         let notice = self.unexpected.take(&mut self.store, Key { source: NOTICE, ..key }, |_| true)?.ok()?;
         let Message { body: Body::Notice(ranks), len, envelope, .. } = self.store[notice] else {
@@ -177,7 +186,7 @@ impl State<'_> {
         let poll = task.cursor(true).poll(&mut Run::new(self, wire, task.alias(), looks));
         // Only now, or a notice that came before it had a request would seem to be of an earlier collective.
         self.comms[comm].take_turn(takes_turn);
-        let id = if SMALL_CODE || poll.is_pending() || task.request.is_some() {
+        let id = if SMALL_CODE || !task.plan.blocks || poll.is_pending() || task.request.is_some() {
             let id = self.request_of(task);
             self.after_poll(wire, id, poll);
             RequestId(id)
