@@ -23,17 +23,11 @@ pub trait Routes {
 
     /// The inverse of [`route`](Self::route).
     fn peer(&self, route: Route) -> Peer;
-
-    /// How to sleep when each transport names a descriptor: on an epoll set that holds both, say.
-    fn join_descriptors(&mut self, first: i32, second: i32) -> Wake {
-        let _ = (first, second);
-        Wake::Unknown
-    }
 }
 
 /// Picks one of two transports for each peer. Either may be absent, or another router.
 ///
-/// The first is the fast path: it is polled first and its calls are inlined. A peer that is routed to an
+/// The first is the fast path, and is polled first. A peer that is routed to an
 /// absent transport is reported [`Unreachable`](Loss::Unreachable). It has no
 /// [`remote_memory`](Transport::remote_memory): nothing binds its routes to report a move's end truly.
 #[derive(Debug)]
@@ -51,37 +45,16 @@ macro_rules! routed {
     ($router:ident.$borrow:ident(), $peer:ident, |$transport:ident| $call:expr, $absent:expr) => {
         match ($router.routes.route($peer), $router.first.$borrow(), $router.second.$borrow()) {
             (Route::First($peer), Some($transport), _) => $call,
-            (Route::Second($peer), _, Some($transport)) => out_of_line(move || $call),
+            (Route::Second($peer), _, Some($transport)) => $call,
             _ => $absent,
         }
     };
-}
-
-/// Keeps the second transport's code out of the first one's path.
-#[inline(never)]
-fn out_of_line<T>(call: impl FnOnce() -> T) -> T {
-    call()
 }
 
 impl<A, B, R> Router<A, B, R> {
     /// Joins two transports.
     pub const fn new(first: Option<A>, second: Option<B>, routes: R) -> Self {
         Self { first, second, routes, skips: 0, stranded: None }
-    }
-
-    /// The first transport.
-    pub const fn first(&self) -> Option<&A> {
-        self.first.as_ref()
-    }
-
-    /// The second transport.
-    pub const fn second(&self) -> Option<&B> {
-        self.second.as_ref()
-    }
-
-    /// The mapping.
-    pub const fn routes(&self) -> &R {
-        &self.routes
     }
 
     /// The first transport's place, which can be filled while running.
@@ -92,11 +65,6 @@ impl<A, B, R> Router<A, B, R> {
     /// The second transport's place, which can be filled while running.
     pub const fn second_mut(&mut self) -> &mut Option<B> {
         &mut self.second
-    }
-
-    /// The mapping, to add or drop peers.
-    pub const fn routes_mut(&mut self) -> &mut R {
-        &mut self.routes
     }
 
     #[cold]
@@ -112,7 +80,7 @@ impl<A: Transport, B: Transport, R: Routes> Transport for Router<A, B, R> {
         routed!(self.as_ref(), peer, |transport| transport.frame_limit(peer), MIN_FRAME_LIMIT)
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[inline]
     fn send(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
         routed!(self.as_mut(), peer, |transport| transport.send(peer, len, fill), self.strand(peer))
     }
@@ -120,20 +88,15 @@ impl<A: Transport, B: Transport, R: Routes> Transport for Router<A, B, R> {
     #[inline]
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
         let routes = &self.routes;
-        let (mut worked, mut enough) = (false, false);
-        if let Some(first) = &mut self.first {
-            let mut sink = Renumbered { sink, peer: |peer| routes.peer(Route::First(peer)), enough };
-            worked = first.poll(&mut sink);
-            enough = sink.enough;
-        }
+        let mut near = Renumbered::new(sink, |peer| routes.peer(Route::First(peer)));
+        let mut worked = self.first.as_mut().is_some_and(|first| first.poll(&mut near));
         if let Some(second) = &mut self.second {
-            if enough && self.skips < MAX_SKIPS {
+            if near.has_had_enough() && self.skips < MAX_SKIPS {
                 self.skips += 1;
                 return true;
             }
             self.skips = 0;
-            let mut sink = Renumbered { sink, peer: |peer| routes.peer(Route::Second(peer)), enough };
-            worked |= out_of_line(|| second.poll(&mut sink));
+            worked |= second.poll(&mut Renumbered::new(sink, |peer| routes.peer(Route::Second(peer))));
         }
         if let Some(peer) = self.stranded {
             self.stranded = None;
@@ -143,10 +106,10 @@ impl<A: Transport, B: Transport, R: Routes> Transport for Router<A, B, R> {
         worked
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[inline]
     fn poll_peer(&mut self, peer: Peer, spin_count: u32, sink: &mut impl Sink) {
         if let (Route::First(inner), Some(first)) = (self.routes.route(peer), &mut self.first) {
-            first.poll_peer(inner, spin_count, &mut Renumbered { sink, peer: |_| peer, enough: false });
+            first.poll_peer(inner, spin_count, &mut Renumbered::new(sink, |_| peer));
         }
     }
 
@@ -173,9 +136,6 @@ impl<A: Transport, B: Transport, R: Routes> Transport for Router<A, B, R> {
         match (first, second) {
             (Wake::Now, _) | (_, Wake::Now) => Wake::Now,
             (Wake::Arranged, other) | (other, Wake::Arranged) => other,
-            (Wake::Descriptor(first), Wake::Descriptor(second)) => {
-                self.routes.join_descriptors(first, second)
-            }
             _ => Wake::Unknown,
         }
     }
@@ -191,14 +151,28 @@ impl<A: Transport, B: Transport, R: Routes> Transport for Router<A, B, R> {
 }
 
 /// Gives a transport's findings to the engine under the engine's numbers.
-struct Renumbered<'a, S, F> {
+pub struct Renumbered<'a, S, F> {
     sink: &'a mut S,
     peer: F,
     enough: bool,
 }
 
+impl<'a, S, F: Fn(Peer) -> Peer> Renumbered<'a, S, F> {
+    /// `peer` gives the engine's number for the transport's.
+    #[inline]
+    pub fn new(sink: &'a mut S, peer: F) -> Self {
+        Self { sink, peer, enough: false }
+    }
+
+    /// Whether the sink has answered a frame with [`Flow::Enough`].
+    #[inline]
+    pub fn has_had_enough(&self) -> bool {
+        self.enough
+    }
+}
+
 impl<S: Sink, F: Fn(Peer) -> Peer> Sink for Renumbered<'_, S, F> {
-    #[cfg_attr(unix, inline(always))]
+    #[inline(always)]
     fn frame(&mut self, from: Peer, frame: &[u8]) -> Flow {
         let flow = self.sink.frame((self.peer)(from), frame);
         self.enough |= flow == Flow::Enough;

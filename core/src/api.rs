@@ -63,7 +63,6 @@ pub use waiting::{Waitable, test_all, test_any, test_some, wait_all, wait_any, w
 
 pub use self::buffered::Senders;
 pub use self::operator::Operator;
-pub(crate) use self::pending::Detached;
 
 /// What can be sent from and received into.
 ///

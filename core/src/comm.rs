@@ -7,33 +7,27 @@
 //! Collectives address members by *number*. In an intracommunicator that is the rank; in an
 //! intercommunicator the two groups are numbered through, the low one first.
 
-mod bridge;
-mod create;
 mod graph;
 mod grid;
-mod joined;
 mod topology;
 
 use core::mem;
 use core::ops::{Index, IndexMut};
 
-pub use create::Creation;
 pub use graph::{Edge, Graph, Neighbors};
 pub use grid::{Axis, Grid, balance_dimensions};
+pub(crate) use topology::Shape;
 pub use topology::Topology;
 
-use self::topology::Shape;
-use crate::collective::{Collective, PERSISTENT_TAG, Reduction, all_reduce_across};
-use crate::engine::{Attached, State};
 use crate::error::Resource;
-use crate::group::{Group, Members};
+use crate::group::{Group, GroupId, Members};
 use crate::matching::{Context, ContextKind, Key};
-use crate::memory::{Arena, Id, Lease, Pool};
-use crate::transport::{Loss, Peer, Transport};
-use crate::{Argument, Comparison, Engine, Error, GroupId, Job, Limits, Rank, RequestId, Result, Tag};
+use crate::memory::{Arena, Heap, Id, Lease, Pool};
+use crate::transport::{Loss, Peer, Region};
+use crate::{Argument, Error, Job, Limits, Rank, Result, Tag};
 
 crate::public_id! {
-    /// Names a communicator of one [`Engine`].
+    /// Names a communicator of one [`Engine`](crate::Engine).
     CommId(Comm)
 }
 
@@ -47,19 +41,21 @@ impl CommId {
 const PREDEFINED_CONTEXTS: [Context; 2] = [Context(0), Context(Context::STEP)];
 const SCATTERED: u32 = u32::MAX;
 
-/// One of an intercommunicator's two groups.
-pub(crate) struct Side {
-    /// Whether its members are numbered after the other side's.
-    is_high: bool,
-    /// Reached through here so that a program that makes no intercommunicator does not link it.
-    pub all_reduce: fn(Collective, Reduction) -> Result<RequestId>,
+/// The bit that sets the tags of persistent collectives apart.
+pub(crate) const PERSISTENT_TAG: u32 = 1 << 30;
+
+/// One of an intercommunicator's two groups. The low one's members are numbered first.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Side {
+    Low,
+    High,
 }
 
-impl Side {
-    fn new(is_high: bool) -> &'static Self {
-        const LOW: Side = Side { is_high: false, all_reduce: all_reduce_across };
-        if is_high { &Self { is_high: true, ..LOW } } else { &LOW }
-    }
+/// Where buffered sends are copied to.
+pub(crate) struct Attached {
+    /// The user's memory, and where it was; or none, for the engine's heap.
+    pub lent: Option<(Heap<'static>, Region)>,
+    pub pending: u32,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -84,7 +80,7 @@ pub(crate) struct Comm {
     pub targets: Id<Group>,
     pub target_size: u32,
     /// Only for an intercommunicator.
-    pub side: Option<&'static Side>,
+    pub side: Option<Side>,
     /// Whether its collectives should save wake-ups. Never if it spans jobs, which need not agree on that.
     pub crowded: bool,
     life: Life,
@@ -92,7 +88,7 @@ pub(crate) struct Comm {
     pub ref_count: u32,
     /// How many collectives have been made on it.
     sequence: u32,
-    shape: Shape,
+    pub shape: Shape,
     pub attached: Lease<Attached>,
     /// A member that went without a goodbye.
     pub death: Option<(Peer, Loss)>,
@@ -132,12 +128,12 @@ impl Comm {
         }
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn context(&self, kind: ContextKind) -> Context {
         self.context.of_kind(kind)
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn numbers(&self) -> u32 {
         if self.side.is_some() { self.size + self.target_size } else { self.size }
     }
@@ -145,19 +141,19 @@ impl Comm {
     /// Whether its collectives should save wake-ups. Firmware links none that do.
     #[inline]
     pub fn is_crowded(&self) -> bool {
-        cfg!(not(target_os = "none")) && self.crowded
+        !crate::SMALL_CODE && self.crowded
     }
 
     /// The number of local rank 0.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn first_local(&self) -> u32 {
-        if self.side.is_some_and(|side| side.is_high) { self.target_size } else { 0 }
+        if self.side == Some(Side::High) { self.target_size } else { 0 }
     }
 
     /// The number of target 0.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn first_target(&self) -> u32 {
-        if self.side.is_some_and(|side| !side.is_high) { self.size } else { 0 }
+        if self.side == Some(Side::Low) { self.size } else { 0 }
     }
 
     /// A member's rank in its own group.
@@ -168,19 +164,19 @@ impl Comm {
 
     /// The tag of the next collective. Persistent ones keep theirs, so they are set apart from those that come
     /// round again.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn next_tag(&self, persistent: bool) -> Tag {
         Tag(self.next_turn() | if persistent { PERSISTENT_TAG } else { 0 })
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn take_turn(&mut self, does: bool) {
         self.sequence = self.sequence.wrapping_add(does.into());
     }
 
     /// How many collectives have been made on it, as far as their tags can tell.
     pub fn next_turn(&self) -> u32 {
-        self.sequence % crate::collective::PERSISTENT_TAG
+        self.sequence % PERSISTENT_TAG
     }
 
     /// How many collectives ago the one with this tag was made, unless it is persistent or still to come.
@@ -231,7 +227,7 @@ impl<'m> Comms<'m> {
         (self.comms.iter().count(), groups.count())
     }
 
-    fn fresh_context(&mut self) -> Context {
+    pub fn fresh_context(&mut self) -> Context {
         loop {
             self.last_context = self.last_context.wrapping_add(Context::STEP);
             if !PREDEFINED_CONTEXTS.contains(&Context(self.last_context)) {
@@ -241,7 +237,7 @@ impl<'m> Comms<'m> {
     }
 
     /// Gives a pending communicator its groups, each with a hold of its own.
-    fn set_groups(&mut self, id: Id<Comm>, me: Peer, local: Id<Group>, targets: Id<Group>) {
+    pub fn set_groups(&mut self, id: Id<Comm>, me: Peer, local: Id<Group>, targets: Id<Group>) {
         let (comm, members, far) =
             (&mut self.comms[id], &self.groups[local].members, &self.groups[targets].members);
         (comm.local, comm.targets, comm.size, comm.target_size) = (local, targets, members.len(), far.len());
@@ -251,14 +247,29 @@ impl<'m> Comms<'m> {
         }
     }
 
-    fn open(&mut self, id: Id<Comm>, context: Context) {
+    pub fn open(&mut self, id: Id<Comm>, context: Context) {
         let comm = &mut self.comms[id];
         (comm.context, comm.life, comm.reach) =
             (context.of_kind(ContextKind::User), Life::Open, comm.target_size);
     }
 
+    pub fn add_pending(&mut self) -> Result<Id<Comm>> {
+        self.comms.insert(Comm::pending()).ok_or(Error::full(Resource::Communicators, self.comms.capacity()))
+    }
+
+    /// Takes it from the user. Pending operations may still keep it.
+    pub fn close(&mut self, id: Id<Comm>) {
+        (self.comms[id].life, self.comms[id].reach) = (Life::Freed, 0);
+    }
+
+    pub fn remove(&mut self, id: Id<Comm>) -> Comm {
+        let comm = mem::replace(&mut self.comms[id], Comm::pending());
+        self.comms.remove(id);
+        comm
+    }
+
     /// A communicator that the user has, though perhaps not yet for communication.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn get(&self, id: CommId) -> Result<&Comm> {
         self.comms
             .get(id.0)
@@ -266,7 +277,7 @@ impl<'m> Comms<'m> {
             .ok_or(Error::Stale(Argument::Communicator))
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn get_open(&self, id: CommId) -> Result<&Comm> {
         let pending = Error::invalid(
             Argument::Communicator,
@@ -289,7 +300,7 @@ impl<'m> Comms<'m> {
         &self.groups[self.comms[id].targets].members
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn target(&self, comm: &Comm, rank: u32) -> Peer {
         if comm.first_peer == SCATTERED {
             self.groups[comm.targets].members.peer(rank)
@@ -298,7 +309,7 @@ impl<'m> Comms<'m> {
         }
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn peer_of_number(&self, id: Id<Comm>, number: u32) -> Peer {
         let comm = &self.comms[id];
         match number.wrapping_sub(comm.first_target()) {
@@ -314,7 +325,7 @@ impl<'m> Comms<'m> {
     }
 
     /// Checks a send's arguments. `None` if it is to nobody.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn destination(&self, id: CommId, to: Rank, tag: Tag) -> Result<Option<(Peer, Key)>> {
         match self.plain_destination(id, to, tag) {
             None => self.expect_nobody(id, to, tag, tag <= Tag::MAX).map(|()| None),
@@ -323,7 +334,7 @@ impl<'m> Comms<'m> {
     }
 
     /// The same, with `None` for bad arguments too.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn plain_destination(&self, id: CommId, to: Rank, tag: Tag) -> Option<(Peer, Key)> {
         let comm = self.comms.get(id.0).filter(|comm| to.0 < comm.reach && tag <= Tag::MAX)?;
         // It is of that kind already; saying so lets the compiler drop what only other kinds need.
@@ -334,7 +345,7 @@ impl<'m> Comms<'m> {
     }
 
     /// Checks a receive's arguments. `None` if it is from nobody.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn pattern(&self, id: CommId, from: Rank, tag: Tag) -> Result<Option<(Peer, Key)>> {
         match self.plain_pattern(id, from, tag) {
             None => self.expect_nobody(id, from, tag, tag <= Tag::MAX || tag == Tag::ANY).map(|()| None),
@@ -343,7 +354,7 @@ impl<'m> Comms<'m> {
     }
 
     /// The same, with `None` for bad arguments too.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn plain_pattern(&self, id: CommId, from: Rank, tag: Tag) -> Option<(Peer, Key)> {
         let comm = self.comms.get(id.0).filter(|_| tag <= Tag::MAX || tag == Tag::ANY)?;
         let peer = match from {
@@ -375,7 +386,7 @@ impl<'m> Comms<'m> {
         self.comms.iter().find(|(_, comm)| is_it(comm)).map(|(id, _)| id)
     }
 
-    fn note_death(&mut self, id: Id<Comm>, (peer, loss): (Peer, Loss)) {
+    pub fn note_death(&mut self, id: Id<Comm>, (peer, loss): (Peer, Loss)) {
         let comm = &mut self.comms[id];
         if [comm.local, comm.targets].iter().any(|&group| self.groups[group].members.contains(peer)) {
             comm.death.get_or_insert((peer, loss));
@@ -410,114 +421,15 @@ impl<'m> Comms<'m> {
 impl Index<Id<Comm>> for Comms<'_> {
     type Output = Comm;
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn index(&self, id: Id<Comm>) -> &Comm {
         &self.comms[id]
     }
 }
 
 impl IndexMut<Id<Comm>> for Comms<'_> {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn index_mut(&mut self, id: Id<Comm>) -> &mut Comm {
         &mut self.comms[id]
-    }
-}
-
-impl State<'_> {
-    fn add_pending(&mut self) -> Result<Id<Comm>> {
-        let comms = &mut self.comms.comms;
-        comms.insert(Comm::pending()).ok_or(Error::full(Resource::Communicators, comms.capacity()))
-    }
-
-    #[cfg_attr(unix, inline(always))]
-    pub fn release_comm(&mut self, id: Id<Comm>) {
-        let comm = &mut self.comms[id];
-        comm.ref_count -= 1;
-        if comm.ref_count == 0 {
-            self.destroy_comm(id);
-        }
-    }
-
-    #[cold]
-    fn destroy_comm(&mut self, id: Id<Comm>) {
-        let comm = mem::replace(&mut self.comms[id], Comm::pending());
-        self.comms.comms.remove(id);
-        if comm.has_failed {
-            self.discard_collective_traffic(comm.context(ContextKind::Collective));
-        }
-        if comm.size > 0 {
-            self.release_group(comm.local);
-            self.release_group(comm.targets);
-        }
-        comm.shape.restore(&mut self.heap);
-        self.heap.restore(comm.attached);
-    }
-
-    fn free_comm(&mut self, id: Id<Comm>) {
-        (self.comms[id].life, self.comms[id].reach) = (Life::Freed, 0);
-        self.release_comm(id);
-    }
-}
-
-impl<T: Transport> Engine<'_, T> {
-    /// This process's rank in a communicator.
-    #[inline]
-    pub fn rank(&self, comm: CommId) -> Result<Rank> {
-        Ok(self.state.comms.get(comm)?.rank)
-    }
-
-    /// How many ranks a communicator has; for an intercommunicator, on this side.
-    #[inline]
-    pub fn size(&self, comm: CommId) -> Result<u32> {
-        Ok(self.state.comms.get(comm)?.size)
-    }
-
-    /// How many ranks the far side has, if it is an intercommunicator.
-    #[inline]
-    pub fn remote_size(&self, comm: CommId) -> Result<Option<u32>> {
-        self.state.comms.get(comm).map(|comm| comm.side.map(|_| comm.target_size))
-    }
-
-    /// The peer that a send to `rank` goes to.
-    pub fn peer(&self, comm: CommId, rank: Rank) -> Result<Peer> {
-        let no_peer = Error::NoSuchRank { rank, size: self.state.comms.get(comm)?.target_size };
-        self.state.comms.destination(comm, rank, Tag(0))?.map(|(peer, _)| peer).ok_or(no_peer)
-    }
-
-    /// Compares two communicators.
-    pub fn compare(&self, first: CommId, second: CommId) -> Result<Comparison> {
-        let comms = &self.state.comms;
-        let (one, other) = (comms.get(first)?, comms.get(second)?);
-        let comparison = |one, other| comms.groups[one].members.comparison(&comms.groups[other].members);
-        Ok(if first == second {
-            Comparison::Identical
-        } else if one.side.is_some() != other.side.is_some() {
-            Comparison::Unequal
-        } else {
-            comparison(one.local, other.local)
-                .max(comparison(one.targets, other.targets))
-                .max(Comparison::Congruent)
-        })
-    }
-
-    /// Says whether an error on this communicator ends the job. If so, a collective that fails does not
-    /// pass the failure on, and only the rank that found it reports it.
-    pub fn set_errors_are_fatal(&mut self, comm: CommId, fatal: bool) -> Result<()> {
-        self.state.comms.get(comm)?;
-        self.state.comms[comm.0].errors_are_fatal = fatal;
-        Ok(())
-    }
-
-    /// Gives a communicator up. Its pending operations go on.
-    pub fn free_comm(&mut self, comm: CommId) -> Result<()> {
-        self.state.comms.get(comm)?;
-        if [CommId::WORLD, CommId::SELF].contains(&comm) {
-            return Err(Error::invalid(
-                Argument::Communicator,
-                "the world and the self communicator cannot be freed",
-            ));
-        }
-        self.state.free_comm(comm.0);
-        Ok(())
     }
 }

@@ -7,12 +7,17 @@
 #[allow(unsafe_code)]
 mod buffered;
 mod cancel;
+mod collective;
+mod comms;
 mod credit;
+mod groups;
 mod incoming;
 mod inspect;
 mod leave;
 mod link;
 mod loss;
+#[allow(unsafe_code)]
+mod operands;
 mod outcome;
 mod outgoing;
 mod receive;
@@ -21,21 +26,27 @@ mod run;
 #[allow(unsafe_code)]
 mod schedule;
 mod send;
+pub mod service;
+#[allow(unsafe_code)]
+pub(crate) mod slots;
 mod store;
 mod task;
 
 use core::mem::MaybeUninit;
 
 pub use buffered::{Attachment, BUFFERED_OVERHEAD};
+pub use collective::Collective;
 pub use inspect::{Activity, Address, CommFacts, Inspection, Need};
 pub use link::PeerName;
+pub use operands::{Combiner, Reduction, UserFunction, Work};
 pub use outcome::{Outcome, Progress};
 pub use receive::MessageId;
 pub use request::RequestId;
 pub use send::SendMode;
 
-pub(crate) use buffered::Attached;
+pub(crate) use collective::{Across, Hosts, Launch, MAX_STEPS, MIN_STEPS};
 pub(crate) use link::Peers;
+pub(crate) use operands::{Arithmetic, Elements, ElementsMut, Piece};
 pub(crate) use receive::{Incoming, Looks};
 pub(crate) use request::{Operation, Phase, Request};
 pub(crate) use run::{Run, Wire};
@@ -43,13 +54,15 @@ pub(crate) use schedule::{HOME_SCRATCH_BYTES, Holdings, Kept, attempt, raw_scrat
 pub(crate) use send::Outgoing;
 pub(crate) use task::{Plan, Task};
 
+use self::collective::Algorithms;
 use self::credit::Budget;
 use self::leave::Departure;
-use self::schedule::Home;
+use self::request::Outcomes;
+use self::service::Services;
+use self::slots::Detached;
 use self::store::{Message, Store};
-use crate::api::Detached;
-use crate::collective::Hosts;
-use crate::comm::Comms;
+use self::task::Tasks;
+use crate::comm::{Attached, Comms};
 use crate::error::Resource;
 use crate::matching::{Posted, Unexpected};
 use crate::memory::{Arena, Heap, Id, Lease, List, MAX_ENTRIES, Pool};
@@ -99,7 +112,7 @@ pub struct Engine<'m, T> {
 pub(crate) struct State<'m> {
     pub job: Job,
     pub comms: Comms<'m>,
-    pub hosts: Option<Hosts>,
+    pub algorithms: Algorithms,
     pub heap: Heap<'m>,
     pub requests: Pool<'m, Request>,
     /// Free requests that no running collective has set aside.
@@ -115,22 +128,12 @@ pub(crate) struct State<'m> {
     has_progressed: bool,
     /// Sends whose offers the transport must withdraw.
     deregistrations: List<Request>,
-    ready_tasks: List<Request>,
-    /// Counts the times that some were run, which shows that a long collective is moving.
-    task_runs: u32,
-    /// Collectives that wait for a user's reduction to be run.
-    tasks_with_work: List<Request>,
-    /// How many collectives have failed elsewhere that have yet to start here.
-    notices: u32,
+    tasks: Tasks,
+    services: Services<'m>,
     attached: Lease<Attached>,
-    /// Requests that were freed while pending.
-    detached: u32,
-    /// The first of the gravest failures among them that nobody has taken.
-    unowned_error: Option<Error>,
-    has_fatal_unowned_error: bool,
-    /// See [`Engine::failures`].
-    failures: u32,
-    watched_ends: u32,
+    /// Requests that wait for buffered sends.
+    flushes: List<Request>,
+    outcomes: Outcomes,
     last_send_turn: u64,
     departure: Departure,
     /// Whether an operation that nobody waits for may have lost its last hope since `leave` looked.
@@ -144,7 +147,6 @@ pub(crate) struct State<'m> {
     yield_hook: Option<fn(u32) -> bool>,
     /// Whether a call has polled since the last [`Engine::poll`].
     has_polled_aside: bool,
-    home: Home,
     counters: Counters,
 }
 
@@ -154,14 +156,17 @@ const fn store_entries(limits: &Limits) -> usize {
     limits.envelopes.saturating_add(Budget::units_in(limits.budget))
 }
 
-pub(crate) const fn bytes_for(limits: &Limits) -> usize {
-    Pool::<Request>::bytes_for(limits.requests)
-        .saturating_add(Posted::<Request>::bytes_for(limits.requests))
-        .saturating_add(Store::bytes_for(store_entries(limits)))
-        .saturating_add(Unexpected::<Message>::bytes_for(store_entries(limits)))
-        .saturating_add(Peers::bytes_for(limits.peers))
-        .saturating_add(Comms::bytes_for(limits))
-        .saturating_add(limits.heap)
+impl Limits {
+    /// How many bytes an engine with these limits must be lent, at any alignment.
+    pub const fn bytes(&self) -> usize {
+        Pool::<Request>::bytes_for(self.requests)
+            .saturating_add(Posted::<Request>::bytes_for(self.requests))
+            .saturating_add(Store::bytes_for(store_entries(self)))
+            .saturating_add(Unexpected::<Message>::bytes_for(store_entries(self)))
+            .saturating_add(Peers::bytes_for(self.peers))
+            .saturating_add(Comms::bytes_for(self))
+            .saturating_add(self.heap)
+    }
 }
 
 impl<'m> State<'m> {
@@ -177,10 +182,10 @@ impl<'m> State<'m> {
         if limits.peers < job.size as usize {
             return Err(Error::full(Resource::Peers, limits.peers));
         }
-        if cfg!(target_os = "none") && job.crowded {
+        if crate::SMALL_CODE && job.crowded {
             return Err(Error::invalid(
                 crate::Argument::Other,
-                "a job with firmware in it cannot be crowded",
+                "a crowded job needs the feature `fast` on every rank",
             ));
         }
         if limits.communicators < 2 {
@@ -193,7 +198,7 @@ impl<'m> State<'m> {
         let mut heap = Heap::new(arena.take_bytes(limits.heap)?);
         Some(Self {
             job,
-            hosts: None,
+            algorithms: Algorithms::default(),
             comms: Comms::new(arena, limits, &job)?,
             peers: Peers::new(arena, limits.peers, job.size, budget.first_credit())?,
             requests: Pool::new(arena, limits.requests)?,
@@ -201,23 +206,17 @@ impl<'m> State<'m> {
             posted: Posted::new(arena, limits.requests)?,
             store: Store::new(arena, store_entries(limits), limits.envelopes as u32)?,
             unexpected: Unexpected::new(arena, store_entries(limits))?,
-            home: Home::new(&mut heap),
+            tasks: Tasks::new(&mut heap),
             heap,
             budget,
             has_deferred: false,
             has_progressed: false,
             deregistrations: List::EMPTY,
-            ready_tasks: List::EMPTY,
-            task_runs: 0,
-            tasks_with_work: List::EMPTY,
-            notices: 0,
+            services: Services::default(),
             attached: Lease::default(),
-            detached: 0,
-            unowned_error: None,
+            flushes: List::EMPTY,
+            outcomes: Outcomes::default(),
             last_send_turn: 0,
-            has_fatal_unowned_error: false,
-            failures: 0,
-            watched_ends: 0,
             departure: Departure::Staying,
             detached_need_a_look: false,
             dropped: Detached::new(),
@@ -244,7 +243,7 @@ impl<'m> State<'m> {
     }
 
     /// The only copy of the code that takes arrivals for no receive in particular.
-    #[cfg_attr(unix, inline(never))]
+    #[cfg_attr(feature = "fast", inline(never))]
     fn progress(&mut self, transport: &mut impl Transport) -> bool {
         let active = transport.poll(self);
         let active = if self.has_deferred { self.deferred(transport) | active } else { active };
@@ -260,26 +259,30 @@ impl<'m> State<'m> {
 
     /// Keeps operations that nobody waits for from piling up in a program that never polls.
     fn tend_detached(&mut self, transport: &mut impl Transport) {
-        if self.detached % DETACHED_PER_POLL == DETACHED_PER_POLL - 1 {
+        if self.outcomes.detached % DETACHED_PER_POLL == DETACHED_PER_POLL - 1 {
             self.poll_aside(transport);
         }
     }
 
     /// Does what arriving frames have left to do. Returns whether anything moved.
-    #[cfg_attr(unix, inline(never))]
+    #[cfg_attr(feature = "fast", inline(never))]
     fn deferred(&mut self, transport: &mut impl Transport) -> bool {
         let mut active = false;
         if self.peers.unreaped {
             self.reap(transport);
             active = true;
         }
-        if !self.ready_tasks.is_empty() {
+        if !self.tasks.ready.is_empty() {
             active |= self.run_ready_tasks(transport);
         }
         if !self.deregistrations.is_empty() || !self.peers.busy.is_empty() {
             active |= self.flush(transport);
         }
-        self.has_deferred = !self.peers.busy.is_empty() || !self.ready_tasks.is_empty();
+        if self.services.owes_frames {
+            active |= self.flush_services(transport);
+        }
+        self.has_deferred =
+            !self.peers.busy.is_empty() || !self.tasks.ready.is_empty() || self.services.owes_frames;
         active
     }
 }
@@ -317,7 +320,7 @@ impl<'m, T: Transport> Engine<'m, T> {
     /// Whether calls since the last poll have left work that no peer will wake a sleeping poller for.
     #[inline]
     pub fn needs_poll(&self) -> bool {
-        self.state.has_deferred || self.state.has_polled_aside || !self.state.tasks_with_work.is_empty()
+        self.state.has_deferred || self.state.has_polled_aside || !self.state.tasks.with_work.is_empty()
     }
 
     /// Whether any call may have ended a request or delivered a message since this was last asked. It tells a
@@ -368,7 +371,7 @@ impl<'m, T: Transport> Engine<'m, T> {
             peers: state.peers.count(),
             communicators,
             groups,
-            heap: state.heap.used().saturating_sub(state.home.footprint),
+            heap: state.heap.used().saturating_sub(state.tasks.home.footprint),
         }
     }
 

@@ -25,8 +25,10 @@
 //! | reduce | [`reduce`], [`Operator`] |
 //! | run without an operating system | [`LocalRuntime`], [`SharedRuntime`], [`Storage`], [`Limits`] |
 //! | write a transport, a runtime or a binding | [`transport`], [`Runtime`], [`Engine`], [`raw`] |
+//! | add a protocol | [`service`] |
 //!
-//! The feature `alloc` makes buffers of `Vec`, `Box` and `Arc`.
+//! The feature `alloc` makes buffers of `Vec`, `Box` and `Arc`. The feature `fast`, which `dunlin` turns on, gives
+//! up small code for speed: it inlines, matches deep queues in constant time, and serves [crowded](Job::crowded) jobs.
 
 #![no_std]
 #![deny(unsafe_code)]
@@ -40,6 +42,7 @@ mod api;
 mod collective;
 mod comm;
 mod counters;
+mod create;
 pub mod datatype;
 mod engine;
 mod error;
@@ -54,12 +57,13 @@ mod runtime;
 mod sort;
 mod thrift;
 pub mod transport;
+mod tree;
 mod wire;
 
 pub use api::*;
 pub use comm::{Axis, Edge, Graph, Grid, Neighbors, Topology, balance_dimensions};
 pub use counters::Counters;
-pub use engine::{Attachment, BUFFERED_OVERHEAD, Engine, SendMode};
+pub use engine::{Attachment, BUFFERED_OVERHEAD, Engine, SendMode, service};
 pub use error::{Argument, Call, Error, Parties, Resource, Result};
 pub use group::Comparison;
 pub use limits::{Job, Limits};
@@ -68,30 +72,32 @@ pub use runtime::Runtime;
 
 /// What the methods of an [`Engine`] take and give, for runtimes and language bindings.
 pub mod raw {
-    pub use crate::collective::{Blocks, Collective, Combiner, Reduction, Shares, UserFunction, Work};
-    pub use crate::comm::{CommId, Creation};
+    pub use crate::collective::{Blocks, Shares};
+    pub use crate::comm::CommId;
+    pub use crate::create::Creation;
     pub use crate::engine::{
-        Activity, Address, Attachment, BUFFERED_OVERHEAD, CommFacts, Inspection, MessageId, Need, Outcome,
-        PeerName, Progress, RequestId,
+        Activity, Address, Attachment, BUFFERED_OVERHEAD, Collective, Combiner, CommFacts, Inspection,
+        MessageId, Need, Outcome, PeerName, Progress, Reduction, RequestId, UserFunction, Work,
     };
     pub use crate::group::GroupId;
+    pub use crate::wire::Reader;
 }
 
 pub(crate) use raw::{GroupId, PeerName, RequestId};
 
-/// Without an operating system, small code matters more than the last cycle. `--cfg dunlin_small` lets the
-/// tests run that code on Linux.
-const SMALL_CODE: bool = cfg!(any(target_os = "none", dunlin_small));
+/// Whether small code matters more than the last cycle, as it does without the feature `fast`.
+#[doc(hidden)]
+pub const SMALL_CODE: bool = !cfg!(feature = "fast");
 
 /// Keeps rare code, and the stack that it needs, out of its caller. Give it a `move` closure: what that captures is
 /// then copied only on the way here, and can otherwise stay in registers.
-#[cfg_attr(unix, cold, inline(never))]
+#[cfg_attr(feature = "fast", cold, inline(never))]
 fn out_of_line<R>(rare: impl FnOnce() -> R) -> R {
     rare()
 }
 
 /// The same for code that is common enough to be compiled for speed.
-#[cfg_attr(unix, inline(never))]
+#[cfg_attr(feature = "fast", inline(never))]
 fn in_own_frame<R>(code: impl FnOnce() -> R) -> R {
     code()
 }
@@ -105,14 +111,14 @@ macro_rules! public_id {
 
         impl $name {
             /// The id as a number from 2²³ to 2³¹ − 1, whose low 23 bits tell live ids apart.
-            #[cfg_attr(unix, inline(always))]
+            #[cfg_attr(feature = "fast", inline(always))]
             pub const fn bits(self) -> u32 {
                 self.0.bits()
             }
 
             /// The id with these [`bits`](Self::bits), if there can be one. The engine checks it when it
             /// is used.
-            #[cfg_attr(unix, inline(always))]
+            #[cfg_attr(feature = "fast", inline(always))]
             pub const fn from_bits(bits: u32) -> Option<Self> {
                 match $crate::memory::Id::from_bits(bits) {
                     Some(id) => Some(Self(id)),

@@ -65,11 +65,6 @@ impl Limits {
         with_groups: groups,
         with_heap: heap
     );
-
-    /// How many bytes an engine with these limits must be lent, at any alignment.
-    pub const fn bytes(&self) -> usize {
-        crate::engine::bytes_for(self)
-    }
 }
 
 /// An engine's place in its job. Every field but `rank` must be the same on all ranks.
@@ -89,7 +84,7 @@ pub struct Job {
     /// Jobs that join must agree on it too.
     pub segment: usize,
     /// Whether ranks share processors, so that collectives should save wake-ups rather than rounds. An
-    /// engine without an operating system refuses it.
+    /// engine without the feature `fast` refuses it.
     pub crowded: bool,
 }
 

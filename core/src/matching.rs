@@ -18,8 +18,7 @@ pub(crate) use unexpected::{Arrival, Unexpected};
 use crate::{Rank, Tag};
 
 /// A microcontroller has no room for deep queues, and little for the tables' code: it uses the lists alone.
-pub(crate) const HAS_TABLES: bool =
-    !cfg!(any(all(target_os = "none", target_pointer_width = "32"), dunlin_small));
+pub(crate) const HAS_TABLES: bool = !crate::SMALL_CODE;
 const SHALLOW_LIST: u32 = 4;
 /// A power of two, so that two lengths can be compared with it at once.
 const LONGEST_LIST: u32 = 128;
@@ -50,12 +49,12 @@ impl Context {
         Self(nonce.wrapping_mul(Self::STEP) | 1 << 63)
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn of_kind(self, kind: ContextKind) -> Self {
         Self(self.0 & !(Self::STEP - 1) | kind as u64)
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn is_user(self) -> bool {
         self.0 % Self::STEP == ContextKind::User as u64
     }
@@ -82,13 +81,13 @@ impl Kind {
 }
 
 impl Key {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn kind(self) -> Kind {
         Kind(usize::from(self.source == Rank::ANY) | usize::from(self.tag == Tag::ANY) << 1)
     }
 
     /// The pattern of that kind which accepts this message.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn widened(self, kind: Kind) -> Self {
         Self {
             context: self.context,
@@ -97,7 +96,7 @@ impl Key {
         }
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn accepts(self, message: Self) -> bool {
         self.context == message.context
             && (self.source == message.source || self.source == Rank::ANY)
@@ -106,7 +105,7 @@ impl Key {
 
     /// Tags in a row go to buckets in a row, so they never collide and the processor sees them coming.
     /// Folding their low bits spreads those with a stride as well; all the rest is mixed.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn hash(self) -> u32 {
         let (block, low) = (self.tag.0 >> 12, self.tag.0 & 0xfff);
         let spread = self.context.0.wrapping_add(self.source.0.into()).wrapping_mul(0xd6e8_feb8_6659_fd93);

@@ -2,9 +2,9 @@
 
 use core::task::{Context, Poll};
 
-use crate::raw::Need;
+use crate::raw::{CommId, Need};
 use crate::transport::Transport;
-use crate::{Communicator, Engine, Rank, RequestId, Result, Tag};
+use crate::{Engine, Rank, RequestId, Result, Tag};
 
 /// Owns one [`Engine`], lends it out, and knows how to wait.
 ///
@@ -25,20 +25,19 @@ pub unsafe trait Runtime {
     /// count on them to know when a buffer is free.
     unsafe fn with<R>(&self, action: impl FnOnce(&mut Engine<'_, Self::Transport>) -> R) -> R;
 
-    /// [`Communicator::bridge`] for groups that span jobs, if the runtime can introduce their members to each
-    /// other. If not, they must all have been [added](Engine::add_peer) as peers.
-    fn bridge_across_jobs<'r>(
-        &'r self,
-        local: &Communicator<'r, Self>,
+    /// [`Engine::bridge`] to its end, for groups that span jobs, if the runtime can introduce their members to each
+    /// other. If not, they must all have been [added](Engine::add_peer) as peers. The caller owns the result.
+    ///
+    /// # Safety
+    ///
+    /// `local` must be the caller's, and open until this returns.
+    unsafe fn bridge_across_jobs(
+        &self,
+        local: CommId,
         leader: Rank,
-        over: &Communicator<'_, Self>,
-        far_leader: Rank,
-        tag: Tag,
-    ) -> Option<Result<Communicator<'r, Self>>>
-    where
-        Self: Sized,
-    {
-        let _ = (local, leader, over, far_leader, tag);
+        far: (CommId, Rank, Tag),
+    ) -> Option<Result<CommId>> {
+        let _ = (local, leader, far);
         None
     }
 
@@ -82,7 +81,7 @@ pub unsafe trait Runtime {
     /// # Safety
     ///
     /// As for [`with`](Self::with).
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     unsafe fn wait_in<R: Send>(
         &self,
         call: &'static str,

@@ -11,7 +11,8 @@ mod memory;
 
 pub use memory::{MemoryOf, Region, RemoteMemory};
 
-pub use crate::wire::FRAGMENT_HEADER;
+/// The bytes before the data in a piece of a matched message.
+pub const FRAGMENT_HEADER: usize = 8;
 
 /// Every transport carries frames of at least this many bytes.
 pub const MIN_FRAME_LIMIT: usize = 96;
@@ -175,7 +176,7 @@ pub trait Transport {
     /// Delivers the next frame from one peer, for a caller that is blocked on it, and looks for it up to `spin_count`
     /// more times. This is for a transport that can do so much faster than it polls. It may do nothing, and must
     /// now and then, so that other peers get their turn. `peer` may be this process itself.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn poll_peer(&mut self, peer: Peer, spin_count: u32, sink: &mut impl Sink) {
         let _ = (peer, spin_count, sink);
     }

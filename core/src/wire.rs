@@ -29,12 +29,13 @@ const REFUSE: u32 = word(13);
 const RESUME: u32 = word(14);
 const COLLECTIVE_FAILED: u32 = word(15);
 const CLOSING: u32 = word(16);
+/// The kinds from here on belong to services.
+const SERVICE: u32 = word(128);
+const SERVICE_HEADER: usize = 36;
 
 /// The longest header that is followed by a whole message.
 pub const LONGEST_EAGER_HEADER: usize = 32;
 const SHORTEST_EAGER_HEADER: usize = 20;
-/// The bytes before the data in a piece of a matched message.
-pub const FRAGMENT_HEADER: usize = 8;
 
 /// A request's id in the engine that made it.
 pub type Token = u32;
@@ -48,13 +49,13 @@ pub struct Envelope {
 }
 
 impl Envelope {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn len(self) -> usize {
         if self.key.context.is_user() { 16 } else { 24 }
     }
 }
 
-/// A frame's header. `Eager` and `Fragment` are followed by data.
+/// A frame's header. `Eager`, `Fragment` and `Service` are followed by data.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Frame {
     /// A whole message, paid for with credit. With a token, the sender waits for `Fin`.
@@ -112,6 +113,32 @@ pub enum Frame {
     },
     /// No new message will follow.
     Closing,
+    /// Only a program that has a service links the code that writes and parses its [`Header`].
+    Service([u8; SERVICE_HEADER]),
+}
+
+/// What a service's frame has before its data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Header {
+    /// Below 128.
+    pub kind: u8,
+    /// Whatever that kind needs.
+    pub words: [u64; 4],
+}
+
+impl Header {
+    pub(crate) fn to_frame(self) -> Frame {
+        let mut bytes = [0; SERVICE_HEADER];
+        self.words.into_iter().fold(Writer(&mut bytes).u32(SERVICE | u32::from(self.kind)), Writer::u64);
+        Frame::Service(bytes)
+    }
+
+    /// The header and the data after it.
+    pub(crate) fn parse(bytes: &[u8]) -> Option<(Self, &[u8])> {
+        let mut bytes = Reader(bytes);
+        let kind = u8::try_from(bytes.u32()? ^ SERVICE).ok().filter(|&kind| kind < 128)?;
+        Some((Self { kind, words: [bytes.u64()?, bytes.u64()?, bytes.u64()?, bytes.u64()?] }, bytes.0))
+    }
 }
 
 /// Why a collective failed, as far as other ranks can use it.
@@ -155,7 +182,7 @@ impl Cause {
 }
 
 impl Frame {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn len(&self) -> usize {
         4 + match *self {
             Self::Eager { envelope, send } => envelope.len() + if send.is_some() { 4 } else { 0 },
@@ -168,11 +195,12 @@ impl Frame {
             Self::Refuse { .. } => 8,
             Self::Resume | Self::Closing => 0,
             Self::CollectiveFailed { .. } => 36,
+            Self::Service(_) => SERVICE_HEADER - 4,
         }
     }
 
     /// Writes the header, and returns the room after it.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn write<'a>(&self, out: &'a mut [u8]) -> &'a mut [u8] {
         let (header, rest) = out.split_at_mut(self.len());
         let out = Writer(header);
@@ -198,12 +226,13 @@ impl Frame {
                 out.u32(COLLECTIVE_FAILED).u64(context.0).u32(tag.0).u64(ranks).u64(first).u64(second)
             }
             Self::Closing => out.u32(CLOSING),
+            Self::Service(header) => out.bytes(header),
         };
         rest
     }
 
     /// The envelope and data of the commonest frame, an `Eager` with no token.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn parse_plain_eager(bytes: &[u8]) -> Option<(Envelope, &[u8])> {
         // One check of the length, so that the compiler can drop those of the fields.
         let mut bytes = Reader(Some(bytes).filter(|bytes| bytes.len() >= SHORTEST_EAGER_HEADER)?);
@@ -254,51 +283,55 @@ impl Frame {
 struct Writer<'a>(&'a mut [u8]);
 
 impl Writer<'_> {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn bytes<const N: usize>(self, bytes: [u8; N]) -> Self {
         let (field, rest) = self.0.split_at_mut(N);
         field.copy_from_slice(&bytes);
         Self(rest)
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn u32(self, value: u32) -> Self {
         self.bytes(value.to_le_bytes())
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn u64(self, value: u64) -> Self {
         self.bytes(value.to_le_bytes())
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn envelope(self, Envelope { key, total_bytes }: Envelope) -> Self {
         let rest = self.u64(key.context.0).u32(key.source.0).u32(key.tag.0);
         if key.context.is_user() { rest } else { rest.u64(total_bytes) }
     }
 }
 
-struct Reader<'a>(&'a [u8]);
+/// Takes little-endian numbers from the front of some bytes. Each method gives `None` if too few are left.
+pub struct Reader<'a>(pub &'a [u8]);
 
 impl Reader<'_> {
-    #[cfg_attr(unix, inline(always))]
-    fn bytes<const N: usize>(&mut self) -> Option<[u8; N]> {
+    /// The next bytes as they are.
+    #[inline]
+    pub fn bytes<const N: usize>(&mut self) -> Option<[u8; N]> {
         let (field, rest) = self.0.split_first_chunk()?;
         self.0 = rest;
         Some(*field)
     }
 
-    #[cfg_attr(unix, inline(always))]
-    fn u32(&mut self) -> Option<u32> {
+    /// The next 32 bits.
+    #[inline]
+    pub fn u32(&mut self) -> Option<u32> {
         self.bytes().map(u32::from_le_bytes)
     }
 
-    #[cfg_attr(unix, inline(always))]
-    fn u64(&mut self) -> Option<u64> {
+    /// The next 64 bits.
+    #[inline]
+    pub fn u64(&mut self) -> Option<u64> {
         self.bytes().map(u64::from_le_bytes)
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn envelope(&mut self) -> Option<Envelope> {
         let key = Key { context: Context(self.u64()?), source: Rank(self.u32()?), tag: Tag(self.u32()?) };
         let total_bytes = if key.context.is_user() { 0 } else { self.u64()? };

@@ -40,7 +40,7 @@ pub fn init_with(settings: &Settings) -> Result<Mpi, InitError> {
         let job = JobConfig::propose(settings, 1, false)?.job(0, 1);
         let network = Network::new(None, Neighbours::new(Vec::new()), None, settings, 1);
         crate::names::job::join(None);
-        return Mpi::new(settings, job, network, None, Membership::alone()).map(Mpi::owning_process);
+        return start(settings, job, network, Membership::alone()).map(Mpi::owning_process);
     };
     let launcher = Arc::new(Mutex::new(launcher));
     crate::names::job::join(Some(&launcher));
@@ -142,7 +142,6 @@ fn join(settings: &Settings, kvs: Kvs, segment: Option<Segment>) -> Result<Mpi, 
         explain_ways(settings, rank, size, &neighbours, tcp.as_ref(), &rdma);
     }
     let remote = tcp.map(|tcp| rdma.beside(tcp, (rank == host || settings.verbose).then_some(rank)));
-    let doorbell = shm.as_ref().map(Shm::doorbell);
     let membership = Membership {
         rank,
         host,
@@ -151,14 +150,22 @@ fn join(settings: &Settings, kvs: Kvs, segment: Option<Segment>) -> Result<Mpi, 
         listens: remote.is_some(),
         process: process::id(),
     };
-    let mpi = Mpi::new(
-        settings,
-        config.job(rank, size),
-        Network::new(shm, Neighbours::new(neighbours), remote, settings, size),
-        doorbell,
-        membership,
-    )?;
+    let network = Network::new(shm, Neighbours::new(neighbours), remote, settings, size);
+    let mpi = start(settings, config.job(rank, size), network, membership)?;
     mpi.set_hosts(hosts.by_rank()).doing("note the ranks' hosts")?;
+    Ok(mpi)
+}
+
+fn start(
+    settings: &Settings,
+    job: Job,
+    network: io::Result<Network>,
+    membership: Membership,
+) -> Result<Mpi, InitError> {
+    let network = network.doing("make a descriptor to sleep on")?;
+    let reactor = network.reactor();
+    let mut mpi = Mpi::new(settings, job, network, reactor, membership)?;
+    mpi.bridge = Some(crate::ports::bridge_raw);
     Ok(mpi)
 }
 

@@ -30,7 +30,6 @@ mod cores;
 #[allow(unsafe_code)]
 pub mod ending;
 mod error;
-mod external_peers;
 mod family;
 mod launch;
 mod local_socket;
@@ -41,12 +40,12 @@ mod mpi;
 mod names;
 mod network;
 mod ports;
+#[allow(unsafe_code)]
+mod reactor;
 mod remote;
 mod rendezvous;
 mod reservation;
 mod settings;
-#[allow(unsafe_code)]
-mod sleep;
 mod spawn;
 #[allow(unsafe_code)]
 mod steady;

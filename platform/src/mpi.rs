@@ -13,7 +13,7 @@ use std::time::Duration;
 use std::{hint, slice, thread};
 
 use dunlin_core::raw::{CommId, Need, RequestId};
-use dunlin_core::transport::{Transport, Wake};
+use dunlin_core::transport::Transport;
 use dunlin_shm::Doorbell;
 use memmap2::MmapMut;
 
@@ -24,11 +24,13 @@ use self::waiters::{Waiter, Waiters};
 use crate::error::Doing;
 use crate::family::Family;
 use crate::lock::{Guard, Lock};
+use crate::reactor::Reactor;
 use crate::rendezvous::{Launcher, Membership};
-use crate::sleep::Sleeper;
 use crate::steady::{self, Clock};
 use crate::wait_policy::{Idle, WaitPolicy};
-use crate::{Communicator, Engine, Error, InitError, Job, Network, Runtime, Settings, ending, reservation};
+use crate::{
+    Communicator, Engine, Error, InitError, Job, Network, Rank, Runtime, Settings, Tag, ending, reservation,
+};
 
 /// How long a call waits before it asks whether its peers are alive, and between the questions.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -49,11 +51,16 @@ pub struct Mpi<T: Transport + Send + 'static = Network> {
     quick_polls: u32,
     wait_policy: WaitPolicy,
     owns_process: bool,
-    sleeper: ManuallyDrop<Sleeper>,
+    reactor: ManuallyDrop<Arc<Reactor>>,
+    /// Only an `Mpi` on the [`Network`] can meet other jobs.
+    pub(crate) bridge: Option<Bridge<T>>,
     membership: ManuallyDrop<Membership>,
     memory: ManuallyDrop<MmapMut>,
     pub(crate) family: ManuallyDrop<Family>,
 }
+
+/// See [`Runtime::bridge_across_jobs`].
+type Bridge<T> = unsafe fn(&Mpi<T>, CommId, Rank, (CommId, Rank, Tag)) -> Result<CommId, Error>;
 
 struct Shared<T: 'static> {
     engine: Engine<'static, T>,
@@ -111,17 +118,17 @@ impl<T: Transport + Send + 'static> Mpi<T> {
     /// A rank of a job that the caller has put together, over a transport of its own. Of the settings,
     /// only the limits and the way of waiting apply.
     pub fn with_transport(settings: &Settings, job: Job, transport: T) -> Result<Self, InitError> {
-        Self::new(settings, job, transport, None, Membership::alone())
+        let reactor = Reactor::new(None).doing("make a descriptor to sleep on")?;
+        Self::new(settings, job, transport, Arc::new(reactor), Membership::alone())
     }
 
     pub(crate) fn new(
         settings: &Settings,
         job: Job,
         transport: T,
-        doorbell: Option<Doorbell>,
+        reactor: Arc<Reactor>,
         membership: Membership,
     ) -> Result<Self, InitError> {
-        let sleeper = Sleeper::new(doorbell.clone()).doing("make a descriptor to sleep on")?;
         let peers = settings.limits.peers.saturating_add(job.size as usize);
         let (mut memory, limits) = reservation::reserve(settings.limits.with_peers(peers))?;
         // SAFETY: the mapping stays where it is and is not otherwise touched until it is dropped, which is
@@ -150,7 +157,7 @@ impl<T: Transport + Send + 'static> Mpi<T> {
             check_interval: CHECK_INTERVAL,
             longest_sleep: CHECK_INTERVAL / 4,
             reporter,
-            doorbell,
+            doorbell: reactor.doorbell().cloned(),
             lost_messages: LostMessages::default(),
         };
         Ok(Self {
@@ -158,7 +165,8 @@ impl<T: Transport + Send + 'static> Mpi<T> {
             quick_polls: wait_policy.quick_polls(),
             wait_policy,
             owns_process: false,
-            sleeper: ManuallyDrop::new(sleeper),
+            reactor: ManuallyDrop::new(reactor),
+            bridge: None,
             membership: ManuallyDrop::new(membership),
             memory: ManuallyDrop::new(memory),
             family: ManuallyDrop::new(Family::new(settings)),
@@ -248,7 +256,7 @@ impl<T: Transport + Send + 'static> Mpi<T> {
         // Nobody may yield with the lock while others wait.
         engine.set_yield_hook(None);
         if has_polled || !waiters.are_content(engine) {
-            waiters.notify(engine, &self.sleeper, has_polled);
+            waiters.notify(engine, &self.reactor, has_polled);
         }
     }
 
@@ -333,7 +341,7 @@ impl<T: Transport + Send + 'static> Mpi<T> {
         loop {
             let Shared { engine, waiters, .. } = &mut *shared;
             if has_progressed {
-                waiters.notify(engine, &self.sleeper, false);
+                waiters.notify(engine, &self.reactor, false);
             }
             if waiter.is_done() {
                 break;
@@ -373,17 +381,17 @@ impl<T: Transport + Send + 'static> Mpi<T> {
     }
 
     fn sleep<'a>(&'a self, mut shared: Guard<'a, Shared<T>>) -> Guard<'a, Shared<T>> {
-        let wake = shared.engine.transport().prepare_sleep();
+        let may_sleep = self.reactor.prepare(shared.engine.transport());
         shared.waiters.disarm_event_loop();
-        if shared.engine.poll() || shared.engine.has_work() || wake == Wake::Now {
+        if shared.engine.poll() || shared.engine.has_work() || !may_sleep {
             shared.waiters.wake_event_loop();
-            self.sleeper.cancel();
+            self.reactor.cancel();
             return shared;
         }
         let most = shared.longest_sleep.min(shared.check_interval);
         (shared.waiters.leader_sleeps, shared.waiters.leader_is_away) = (true, true);
         drop(shared);
-        self.sleeper.sleep(wake, most);
+        self.reactor.sleep(most);
         let mut shared = self.shared.relock();
         shared.engine.count_sleep();
         (shared.waiters.leader_sleeps, shared.waiters.leader_is_away) = (false, false);
@@ -401,7 +409,7 @@ impl Mpi {
     /// The same for a text that ends with the error's.
     #[doc(hidden)]
     pub fn elaborate(&self, error: Error, text: String) -> String {
-        crate::network::elaborate(self.shared.lock().engine.transport(), error, text)
+        self.shared.lock().engine.transport().elaborate(error, text)
     }
 }
 
@@ -417,15 +425,14 @@ unsafe impl<T: Transport + Send + 'static> Runtime for Mpi<T> {
         result
     }
 
-    fn bridge_across_jobs<'r>(
-        &'r self,
-        local: &Communicator<'r, Self>,
-        leader: crate::Rank,
-        over: &Communicator<'_, Self>,
-        far_leader: crate::Rank,
-        tag: crate::Tag,
-    ) -> Option<Result<Communicator<'r, Self>, Error>> {
-        crate::ports::bridge_on_any(self, local.as_raw(self), leader, (over.as_raw(self), far_leader, tag))
+    unsafe fn bridge_across_jobs(
+        &self,
+        local: CommId,
+        leader: Rank,
+        far: (CommId, Rank, Tag),
+    ) -> Option<Result<CommId, Error>> {
+        // SAFETY: the contracts are the same.
+        self.bridge.map(|bridge| unsafe { bridge(self, local, leader, far) })
     }
 
     fn poll(&self) -> bool {

@@ -1,89 +1,64 @@
-//! The transports of a Linux process, as one.
+//! The transports of a Linux process, as one. Each peer, of any job, has an endpoint on one of them.
+
+mod external;
+mod join_segment;
+mod neighbours;
+mod policy;
+mod vigil;
 
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Arc;
 
-use dunlin_backends::router::{Route, Router, Routes};
+use dunlin_backends::router::Renumbered;
 use dunlin_core::transport::{
-    MemoryOf, Peer, Region, RemoteKey, RemoteMemory, Sent, Sink, Transfer, Transport, Wake,
+    MIN_FRAME_LIMIT, MemoryOf, Peer, Region, RemoteKey, RemoteMemory, Sent, Sink, Transfer, Transport, Wake,
 };
 use dunlin_shm::Shm;
-use rustix::event::epoll;
 
-use crate::external_peers::{Beyond, Boundary, ExternalPeers, Policy, include};
-use crate::remote::Remote;
+pub(crate) use self::external::{ExternalPeers, Reach};
+pub(crate) use self::neighbours::Neighbours;
+pub(crate) use self::policy::Policy;
+pub(crate) use self::vigil::Vigil;
+use crate::reactor::Reactor;
+use crate::remote::{Remote, either};
 use crate::{Error, Settings};
 
-/// The ranks that share memory with this one.
-pub(crate) struct Neighbours {
-    /// The first of them, and how many follow it without a gap. Nearly always that is all.
-    first: u32,
-    run: u32,
-    /// The others, in rising order.
-    rest: Box<[u32]>,
-}
+/// The most polls in a row that end with shared memory, because that had what a caller waits for.
+const MAX_SKIPS: u8 = 8;
 
-impl Neighbours {
-    pub fn new(ranks: Vec<u32>) -> Self {
-        let first = ranks.first().copied().unwrap_or(0);
-        let run = (first..).zip(&ranks).take_while(|&(next, &rank)| next == rank).count();
-        Self { first, run: run as u32, rest: ranks[run..].into() }
-    }
-
-    #[cold]
-    fn route_beyond_run(&self, peer: Peer) -> Route {
-        let index = self.rest.binary_search(&peer.0);
-        index.map_or(Route::Second(peer), |index| Route::First(Peer(self.run + index as u32)))
-    }
-}
-
-pub(crate) struct Ways {
+/// Shared memory within a host, TCP or verbs beyond it, and any of them to the jobs that have joined this one.
+pub struct Network {
+    shm: Option<Shm>,
     neighbours: Neighbours,
-    /// Holds the descriptors of both transports, with the two that were last put in.
-    both: Option<OwnedFd>,
-    watched: [Option<i32>; 2],
-}
-
-impl Routes for Ways {
-    #[inline(always)]
-    fn route(&self, peer: Peer) -> Route {
-        match peer.0.wrapping_sub(self.neighbours.first) {
-            index if index < self.neighbours.run => Route::First(Peer(index)),
-            _ => self.neighbours.route_beyond_run(peer),
-        }
-    }
-
-    #[inline(always)]
-    fn peer(&self, route: Route) -> Peer {
-        let Neighbours { first, run, rest } = &self.neighbours;
-        match route {
-            Route::First(Peer(index)) if index < *run => Peer(first + index),
-            Route::First(Peer(index)) => Peer(rest[(index - run) as usize]),
-            Route::Second(peer) => peer,
-        }
-    }
-
-    fn join_descriptors(&mut self, first: i32, second: i32) -> Wake {
-        if self.both.is_none() {
-            self.both = epoll::create(epoll::CreateFlags::CLOEXEC).ok();
-        }
-        let Some(both) = self.both.as_ref().map(AsRawFd::as_raw_fd) else { return Wake::Unknown };
-        let mut each = [first, second].into_iter().zip(&mut self.watched);
-        let has_both =
-            each.all(|(one, watched)| include(both, Wake::Descriptor(one), watched) == Wake::Arranged);
-        if has_both { Wake::Descriptor(both) } else { Wake::Unknown }
-    }
-}
-
-/// Shared memory within a host, TCP beyond it, and either to the jobs that have joined this one.
-pub struct Network(Router<Shm, Beyond, Ways>, Reception);
-
-/// What it takes to have external peers.
-struct Reception {
+    remote: Option<Box<Remote>>,
+    /// `None` until the program first opens a port or meets another job.
+    external: Option<Box<ExternalPeers>>,
     job_size: u32,
+    skips: u8,
+    reactor: Arc<Reactor>,
     policy: Arc<Policy>,
 }
+
+/// The transport that reaches a peer. In shared memory, the peer goes by its place there.
+enum Endpoint<S, R> {
+    Shm(S, Peer),
+    Remote(R),
+    /// It has not been introduced, or its join segment has reported it lost.
+    None,
+}
+
+/// Evaluates `$call` with the peer's transport and its number there, or else `$absent`.
+macro_rules! at {
+    ($endpoint:expr, $peer:ident, |$transport:ident| $call:expr, $absent:expr) => {
+        match $endpoint {
+            Endpoint::Shm($transport, $peer) => $call,
+            Endpoint::Remote(remote) => either!(remote, |$transport| $call),
+            Endpoint::None => $absent,
+        }
+    };
+}
+
+use at;
 
 impl Network {
     pub(crate) fn new(
@@ -92,118 +67,142 @@ impl Network {
         remote: Option<Remote>,
         settings: &Settings,
         job_size: u32,
-    ) -> Self {
-        let beyond = remote.map(|remote| Beyond::new(Some(remote), None, Boundary::new(job_size)));
-        let ways = Ways { neighbours, both: None, watched: [None; 2] };
-        Self(Router::new(shm, beyond, ways), Reception { job_size, policy: Arc::new(Policy::new(settings)) })
+    ) -> io::Result<Self> {
+        let reactor = Arc::new(Reactor::new(shm.as_ref().map(Shm::doorbell))?);
+        let (remote, policy) = (remote.map(Box::new), Arc::new(Policy::new(settings)));
+        Ok(Self { shm, neighbours, remote, external: None, job_size, skips: 0, reactor, policy })
+    }
+
+    fn endpoint(&self, peer: Peer) -> Endpoint<&Shm, &Remote> {
+        match (self.neighbours.place_of(peer), &self.shm, &self.remote, &self.external) {
+            (Some(place), Some(shm), ..) => Endpoint::Shm(shm, place),
+            (_, _, Some(remote), _) if peer.0 < self.job_size => Endpoint::Remote(remote),
+            (.., external) => external.as_ref().map_or(Endpoint::None, |external| external.endpoint(peer)),
+        }
+    }
+
+    #[inline]
+    fn endpoint_mut(&mut self, peer: Peer) -> Endpoint<&mut Shm, &mut Remote> {
+        match (self.neighbours.place_of(peer), &mut self.shm, &mut self.remote, &mut self.external) {
+            (Some(place), Some(shm), ..) => Endpoint::Shm(shm, place),
+            (_, _, Some(remote), _) if peer.0 < self.job_size => Endpoint::Remote(remote),
+            (.., external) => {
+                external.as_mut().map_or(Endpoint::None, |external| external.endpoint_mut(peer))
+            }
+        }
+    }
+
+    /// Has the next poll report the loss of a peer with no endpoint.
+    #[cold]
+    fn mark_lost(&mut self, peer: Peer) -> Sent {
+        self.external.iter_mut().for_each(|external| external.mark_lost(peer));
+        Sent::Full
+    }
+
+    #[inline(never)]
+    fn send_afar(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
+        at!(self.endpoint_mut(peer), peer, |transport| transport.send(peer, len, fill), self.mark_lost(peer))
+    }
+
+    #[inline(never)]
+    fn poll_afar(&mut self, sink: &mut impl Sink) -> bool {
+        self.skips = 0;
+        let remote = self.remote.as_deref_mut().is_some_and(|remote| either!(remote, |it| it.poll(sink)));
+        remote | self.external.as_mut().is_some_and(|external| external.poll(sink, &self.reactor))
+    }
+
+    pub(crate) fn reactor(&self) -> Arc<Reactor> {
+        self.reactor.clone()
     }
 
     pub(crate) fn policy(&self) -> Arc<Policy> {
-        self.1.policy.clone()
+        self.policy.clone()
     }
 
-    /// `None` until the program first opens a port or meets another job.
     pub(crate) fn external_peers(&mut self) -> Option<&mut ExternalPeers> {
-        self.0.second_mut().as_mut()?.second_mut().as_mut()
+        self.external.as_deref_mut()
     }
 
-    /// The external peers' transport, which is made the first time.
+    /// The same, made the first time.
     pub(crate) fn expect_external_peers(&mut self) -> io::Result<&mut ExternalPeers> {
-        if let Some(shm) = self.0.first_mut() {
+        if let Some(shm) = &mut self.shm {
             shm.wake_by_descriptor(true)?;
         }
-        let boundary = Boundary::new(self.1.job_size);
-        match self.0.second_mut().get_or_insert_with(|| Beyond::new(None, None, boundary)).second_mut() {
-            Some(external_peers) => Ok(external_peers),
-            unmade => Ok(unmade.insert(ExternalPeers::new()?)),
-        }
-    }
-
-    /// For a peer of another job, its transport and its number there.
-    pub(crate) fn external_peer(&mut self, peer: Peer) -> Option<(&mut ExternalPeers, Peer)> {
-        let external_peer = Peer(peer.0.checked_sub(self.1.job_size)?);
-        Some((self.external_peers()?, external_peer))
-    }
-
-    /// The transport that reaches a peer, and the peer's number there.
-    fn memory_for(&mut self, peer: Peer) -> Option<(&mut dyn RemoteMemory, Peer)> {
-        if let Route::First(neighbour) = self.0.routes().route(peer) {
-            return Some((self.0.first_mut().as_mut()?, neighbour));
-        }
-        let beyond = self.0.second_mut().as_mut()?;
-        match beyond.routes().route(peer) {
-            Route::First(peer) => Some((beyond.first_mut().as_mut()?, peer)),
-            Route::Second(external_peer) => Some((beyond.second_mut().as_mut()?, external_peer)),
-        }
-    }
-
-    /// The engine's peers that are of other jobs.
-    pub(crate) fn added_peers(&mut self) -> Vec<Peer> {
-        let first = self.1.job_size;
-        self.external_peers()
-            .into_iter()
-            .flat_map(|external_peers| external_peers.added())
-            .map(|external_peer| Peer(first + external_peer.0))
-            .collect()
+        Ok(self.external.get_or_insert_with(|| Box::new(ExternalPeers::new(self.job_size))))
     }
 
     /// The ranks that share memory with this one, in rising order.
     pub(crate) fn neighbours(&self) -> impl Iterator<Item = u32> {
-        let Neighbours { first, run, rest } = &self.0.routes().neighbours;
-        (*first..first + run).chain(rest.iter().copied())
+        self.neighbours.ranks()
     }
 
     /// Whether anything outside the job could end a wait: an open port, a pending connect or a joined job.
     pub(crate) fn is_open_to_outside(&self) -> bool {
-        self.0.second().and_then(Beyond::second).is_some_and(ExternalPeers::are_expected)
+        self.external.as_deref().is_some_and(ExternalPeers::are_expected)
+    }
+
+    /// Adds all that the transports know of an error's cause to a text that ends with it.
+    pub(crate) fn elaborate(&self, error: Error, mut text: String) -> String {
+        let Error::PeerLost { peer, .. } = error else { return text };
+        if let Some(process) = self.external.as_ref().and_then(|external| external.process_of(peer)) {
+            text = text.replacen("of another job", &format!("(process {process}) of another job"), 1);
+        }
+        let Endpoint::Remote(remote) = self.endpoint(peer) else { return text };
+        remote.explain_loss(peer).map_or_else(|| text.clone(), |cause| format!("{text}: {cause}"))
     }
 }
 
-/// Adds all that the transports know of an error's cause to a text that ends with it.
-pub(crate) fn elaborate(network: &mut Network, error: Error, mut text: String) -> String {
-    let Error::PeerLost { peer, .. } = error else { return text };
-    let cause = match network.external_peer(peer) {
-        Some((external_peers, external_peer)) => {
-            let (process, cause) = external_peers.explain_loss(external_peer).unzip();
-            if let Some(process) = process {
-                text = text.replacen("of another job", &format!("(process {process}) of another job"), 1);
-            }
-            cause.flatten()
-        }
-        None => network.0.second().and_then(Beyond::first).and_then(|remote| remote.explain_loss(peer)),
-    };
-    cause.map_or_else(|| text.clone(), |cause| format!("{text}: {cause}"))
-}
-
 impl Transport for Network {
-    #[inline(always)]
+    #[inline]
     fn frame_limit(&self, peer: Peer) -> usize {
-        self.0.frame_limit(peer)
+        let last_known =
+            || self.external.as_ref().map_or(MIN_FRAME_LIMIT, |external| external.frame_limit(peer));
+        at!(self.endpoint(peer), peer, |transport| transport.frame_limit(peer), last_known())
     }
 
     #[inline(always)]
     fn send(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
-        self.0.send(peer, len, fill)
+        match (self.neighbours.place_of(peer), &mut self.shm) {
+            (Some(place), Some(shm)) => shm.send(place, len, fill),
+            _ => self.send_afar(peer, len, fill),
+        }
     }
 
     #[inline(always)]
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
-        self.0.poll(sink)
+        let mut near = Renumbered::new(sink, |place| self.neighbours.peer_at(place));
+        let worked = match &mut self.shm {
+            Some(shm) => shm.poll(&mut near),
+            None => false,
+        };
+        if self.remote.is_none() & self.external.is_none() {
+            worked
+        } else if near.has_had_enough() && self.skips < MAX_SKIPS {
+            self.skips += 1;
+            true
+        } else {
+            self.poll_afar(sink) | worked
+        }
     }
 
     #[inline(always)]
     fn poll_peer(&mut self, peer: Peer, spin_count: u32, sink: &mut impl Sink) {
-        self.0.poll_peer(peer, spin_count, sink);
+        if let (Some(place), Some(shm)) = (self.neighbours.place_of(peer), &mut self.shm) {
+            shm.poll_peer(place, spin_count, &mut Renumbered::new(sink, |_| peer));
+        }
     }
 
-    #[inline]
     fn fragment_limit(&self, peer: Peer, bytes: u64) -> usize {
-        self.0.fragment_limit(peer, bytes)
+        at!(self.endpoint(peer), peer, |transport| transport.fragment_limit(peer, bytes), MIN_FRAME_LIMIT)
     }
 
-    #[inline]
     fn send_fragment(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
-        self.0.send_fragment(peer, len, fill)
+        at!(
+            self.endpoint_mut(peer),
+            peer,
+            |transport| transport.send_fragment(peer, len, fill),
+            self.mark_lost(peer)
+        )
     }
 
     fn remote_memory(&mut self) -> Option<MemoryOf<'_, Self>> {
@@ -211,38 +210,53 @@ impl Transport for Network {
     }
 
     fn check(&mut self, peer: Peer) {
-        self.0.check(peer);
+        at!(self.endpoint_mut(peer), peer, |transport| transport.check(peer), _ = self.mark_lost(peer));
     }
 
+    /// The descriptors go to the reactor, on which an `Mpi` sleeps.
     fn prepare_sleep(&mut self) -> Wake {
-        self.0.prepare_sleep()
+        let mut sources = self.reactor.sources();
+        self.shm.iter_mut().for_each(|shm| sources.add(shm.prepare_sleep()));
+        self.remote
+            .iter_mut()
+            .for_each(|remote| sources.add(either!(&mut **remote, |it| it.prepare_sleep())));
+        self.external.iter_mut().for_each(|external| external.prepare_sleep(&mut sources));
+        Wake::Arranged
     }
 
     fn disconnect(&mut self, peer: Peer) {
-        self.0.disconnect(peer);
+        self.external.iter_mut().for_each(|external| external.note_parting(peer));
+        at!(self.endpoint_mut(peer), peer, |transport| transport.disconnect(peer), _ = self.mark_lost(peer));
     }
 
+    /// All say goodbye at once: a peer on one may be waiting for a peer on another.
     fn leave(&mut self) -> bool {
-        self.0.leave()
+        self.shm.as_mut().is_none_or(Shm::leave)
+            & self.remote.as_deref_mut().is_none_or(|remote| either!(remote, |it| it.leave()))
+            & self.external.as_deref_mut().is_none_or(ExternalPeers::leave)
     }
 }
 
-// SAFETY: a peer's regions go to the transport that its fixed route names, and the routers pass on that
-// transport's reports under the inverse of that route. No other speaks of that peer: the job's TCP has no
-// address for a neighbour, so it takes no call from one.
+// SAFETY: a peer's regions go to the one transport that its endpoint names, and only that one reports its moves and
+// its loss. The job's TCP has no address for a neighbour, so it takes no call from one; a join segment reports only
+// its own members, and the other TCP only those that were added to it. An endpoint changes only after that report,
+// and a peer with none, whose loss `poll` reports by itself, is given no region.
 #[allow(unsafe_code)]
 unsafe impl RemoteMemory for Network {
     fn register(&mut self, peer: Peer, source: Region) -> Option<RemoteKey> {
-        self.memory_for(peer).and_then(|(memory, peer)| memory.register(peer, source))
+        at!(self.endpoint_mut(peer), peer, |transport| transport.register(peer, source), None)
     }
 
     fn deregister(&mut self, peer: Peer, remote_key: RemoteKey) {
-        if let Some((memory, peer)) = self.memory_for(peer) {
-            memory.deregister(peer, remote_key);
-        }
+        at!(self.endpoint_mut(peer), peer, |transport| transport.deregister(peer, remote_key), ());
     }
 
     fn get(&mut self, peer: Peer, remote_key: RemoteKey, target: Region, transfer: Transfer) -> bool {
-        self.memory_for(peer).is_some_and(|(memory, peer)| memory.get(peer, remote_key, target, transfer))
+        at!(
+            self.endpoint_mut(peer),
+            peer,
+            |transport| transport.get(peer, remote_key, target, transfer),
+            false
+        )
     }
 }

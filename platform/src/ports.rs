@@ -29,7 +29,7 @@ use self::join::{Join, Purpose, Role};
 use self::line::Line;
 pub use self::lobby::Lobby;
 pub use self::port::Port;
-pub(crate) use self::waiting::bridge_on_any;
+pub(crate) use self::waiting::bridge_raw;
 use self::waiting::{WaitMode, to_end};
 use crate::{Communicator, Mpi, Rank, Tag};
 
@@ -65,7 +65,7 @@ impl Mpi {
     }
 
     fn open_port_for(&self, is_one_host: bool) -> Result<Port, PortError> {
-        let token = self.with_external_peers(|external_peers| external_peers.ports.clone())?;
+        let token = self.with_external_peers(|external| external.ports.clone())?;
         Port::open(&self.policy().tcp_for(is_one_host), token)
     }
 

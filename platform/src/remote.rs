@@ -4,9 +4,7 @@ mod rdma;
 
 use std::io;
 
-use dunlin_core::transport::{
-    MemoryOf, Peer, Region, RemoteKey, RemoteMemory, Sent, Sink, Transfer, Transport, Wake,
-};
+use dunlin_core::transport::Peer;
 use dunlin_uring_tcp::{Address, Identity, Tcp};
 use dunlin_verbs::Plain;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -23,15 +21,18 @@ pub(crate) enum Remote {
     Verbs(dunlin_verbs::Verbs<Tcp>),
 }
 
+/// Evaluates `$call` with the transport inside.
 macro_rules! either {
-    ($remote:ident, |$transport:ident| $call:expr) => {
+    ($remote:expr, |$transport:ident| $call:expr) => {
         match $remote {
-            Self::Tcp($transport) => $call,
+            Remote::Tcp($transport) => $call,
             #[cfg(feature = "verbs")]
-            Self::Verbs($transport) => $call,
+            Remote::Verbs($transport) => $call,
         }
     };
 }
+
+pub(crate) use either;
 
 impl Remote {
     pub fn new(tcp: Tcp) -> Self {
@@ -93,64 +94,6 @@ impl Remote {
             transport.channel_mut().remove_peer(peer);
             transport.forget(peer);
         });
-    }
-}
-
-impl Transport for Remote {
-    #[inline]
-    fn frame_limit(&self, peer: Peer) -> usize {
-        either!(self, |transport| transport.frame_limit(peer))
-    }
-
-    #[inline]
-    fn send(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
-        either!(self, |transport| transport.send(peer, len, fill))
-    }
-
-    #[inline]
-    fn poll(&mut self, sink: &mut impl Sink) -> bool {
-        either!(self, |transport| transport.poll(sink))
-    }
-
-    #[inline]
-    fn fragment_limit(&self, peer: Peer, bytes: u64) -> usize {
-        either!(self, |transport| transport.fragment_limit(peer, bytes))
-    }
-
-    fn remote_memory(&mut self) -> Option<MemoryOf<'_, Self>> {
-        Some(MemoryOf::new(self))
-    }
-
-    fn check(&mut self, peer: Peer) {
-        either!(self, |transport| transport.check(peer));
-    }
-
-    fn prepare_sleep(&mut self) -> Wake {
-        either!(self, |transport| transport.prepare_sleep())
-    }
-
-    fn disconnect(&mut self, peer: Peer) {
-        either!(self, |transport| transport.disconnect(peer));
-    }
-
-    fn leave(&mut self) -> bool {
-        either!(self, |transport| transport.leave())
-    }
-}
-
-// SAFETY: every call goes to the one transport inside, whose reports reach the sink unchanged.
-#[allow(unsafe_code)]
-unsafe impl RemoteMemory for Remote {
-    fn register(&mut self, peer: Peer, source: Region) -> Option<RemoteKey> {
-        either!(self, |transport| transport.register(peer, source))
-    }
-
-    fn deregister(&mut self, peer: Peer, remote_key: RemoteKey) {
-        either!(self, |transport| transport.deregister(peer, remote_key));
-    }
-
-    fn get(&mut self, peer: Peer, remote_key: RemoteKey, target: Region, transfer: Transfer) -> bool {
-        either!(self, |transport| transport.get(peer, remote_key, target, transfer))
     }
 }
 

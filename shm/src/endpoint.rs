@@ -226,7 +226,7 @@ impl<H: Host> Endpoint<'_, H> {
 }
 
 /// Wakes a peer, if it sleeps, for something that was just published.
-#[cfg_attr(unix, inline(never))]
+#[cfg_attr(feature = "fast", inline(never))]
 fn ring_bell(host: &impl Host, peer: Peer, bell: Bell) {
     if let Some(how) = bell.take_sleeper() {
         host.wake(peer, bell, how);
@@ -246,7 +246,7 @@ impl<H: Host> Transport for Endpoint<'_, H> {
         self.layout.geometry.frame_limit as usize
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn send(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
         self.send_frame(peer, len, fill)
     }
@@ -261,7 +261,7 @@ impl<H: Host> Transport for Endpoint<'_, H> {
         self.receive(sink)
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn poll_peer(&mut self, peer: Peer, spin_count: u32, sink: &mut impl Sink) {
         self.watch_ring(peer, spin_count, sink);
     }

@@ -42,7 +42,7 @@ impl Ring {
 }
 
 /// The high half of the word of the slot at `position`. It is not zero on the first lap.
-#[cfg_attr(unix, inline(always))]
+#[cfg_attr(feature = "fast", inline(always))]
 fn stamp(position: u32) -> u32 {
     position.wrapping_add(1) << 16
 }
@@ -66,13 +66,13 @@ impl RingWriter {
         Self { ring, slots: 0, slots_limit: ring.slots.count(), bytes: 0, bytes_limit: ring.capacity }
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn slot(&self) -> Slot {
         self.ring.slots.at(self.slots)
     }
 
     /// Claims a slot for a short frame, if one is known to be free.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn claim_short(&mut self, len: usize) -> Option<Place> {
         if len > INLINE || self.slots == self.slots_limit {
             return None;
@@ -113,7 +113,7 @@ impl RingWriter {
         self.slots != self.slots_limit && self.bytes_limit.wrapping_sub(self.bytes) >= bytes
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn take_slot(&mut self, len: usize, frame: Area) -> Place {
         let position = self.slots;
         self.slots = position.wrapping_add(1);
@@ -146,20 +146,20 @@ impl RingReader {
         }
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn slot(&self) -> Slot {
         self.ring.slots.at(self.slots)
     }
 
     /// The length in the next slot, unchecked, if it is ready.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn peek(&self) -> Option<usize> {
         let len = self.slot().word().load(Acquire) ^ stamp(self.slots);
         (len < 1 << 16).then_some(len as usize)
     }
 
     /// [`peek`](Self::peek), up to `looks` times with a pause before each.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn await_slot(&self, looks: u32) -> Option<usize> {
         (0..looks).find_map(|_| {
             core::hint::spin_loop();
@@ -168,7 +168,7 @@ impl RingReader {
     }
 
     /// Whether the last frame was only just too long for its slot.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn expects_frame(&self) -> bool {
         self.last_long.0 == self.slots && self.last_long.1 <= MAX_WATCHED_BYTES
     }
@@ -192,13 +192,13 @@ impl RingReader {
     }
 
     /// How many slots have been read.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn position(&self) -> u32 {
         self.slots
     }
 
     /// Moves past the data of the next slot, which stays readable until the slot is released.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn pass_long(&mut self, len: usize) {
         self.last_long = (self.slots.wrapping_add(1), whole_lines(len));
         self.bytes = self.bytes.wrapping_add(whole_lines(len));
@@ -208,7 +208,7 @@ impl RingReader {
     }
 
     /// The data of the next slot. `len` is within the frame limit.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn long_frame(&self, len: usize) -> Area {
         let offset = self.ring.offset(self.bytes, whole_lines(len));
         self.ring.data.part(offset, len.min(PREFETCH_BYTES)).prefetch_to_read();
@@ -216,13 +216,13 @@ impl RingReader {
     }
 
     /// For a reader that is working through a backlog.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn prefetch(&self) {
         self.ring.slots.at(self.slots.wrapping_add(SLOTS_AHEAD / 2)).line().prefetch_to_read();
     }
 
     /// Moves past a slot. Returns whether a receipt is due.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn release(&mut self) -> bool {
         self.slots = self.slots.wrapping_add(1);
         self.slots == self.slots_due

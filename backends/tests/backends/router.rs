@@ -20,10 +20,6 @@ impl Routes for TwoHosts {
             Route::Second(peer) => peer,
         }
     }
-
-    fn join_descriptors(&mut self, first: i32, second: i32) -> Wake {
-        Wake::Descriptor(10 * first + second)
-    }
 }
 
 fn two_hosts(ranks: usize) -> Vec<Router<Endpoint, Endpoint, TwoHosts>> {
@@ -78,7 +74,7 @@ fn a_sleep_suits_both_transports() {
         (None, None, Arranged),
         (Some(Arranged), Some(Descriptor(3)), Descriptor(3)),
         (Some(Descriptor(3)), None, Descriptor(3)),
-        (Some(Descriptor(3)), Some(Descriptor(4)), Descriptor(34)),
+        (Some(Descriptor(3)), Some(Descriptor(4)), Unknown),
         (Some(Unknown), Some(Descriptor(4)), Unknown),
         (Some(Unknown), Some(Now), Now),
     ] {

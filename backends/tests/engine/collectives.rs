@@ -126,7 +126,8 @@ fn collectives_that_need_not_wait_take_no_request() {
             }
         });
     });
-    assert_eq!(over_at_once.take().len(), 2 * kinds.len(), "each was over at once at times");
+    let expected = if dunlin_core::SMALL_CODE { 0 } else { 2 * kinds.len() };
+    assert_eq!(over_at_once.take().len(), expected, "each was over at once at times");
 }
 
 #[test]

@@ -13,7 +13,7 @@ use std::task::{Context, Poll, Waker};
 use dunlin_backends::fabric::{Fabric, Settings};
 use dunlin_core::raw::{CommId, Creation, Outcome, RequestId};
 use dunlin_core::transport::{Peer, Transport, Wake};
-use dunlin_core::{Job, Limits, Rank, Result};
+use dunlin_core::{Job, Limits, Rank, Result, SMALL_CODE};
 use fastrand::Rng;
 
 use crate::array::{self, Array};
@@ -120,7 +120,8 @@ impl Setup {
             (index, first) = (index + 1, first + self.jobs[index]);
         }
         let mut job = Job::new(Rank(at - first), self.jobs[index]);
-        (job.id, job.segment, job.crowded) = (self.job_id(index), self.segment, self.crowded == (index == 0));
+        (job.id, job.segment, job.crowded) =
+            (self.job_id(index), self.segment, !SMALL_CODE && self.crowded == (index == 0));
         let random = Rng::with_seed(mix(&[self.seed, 2, at.into()]));
         let tap = Tap {
             endpoint: fabric.endpoint(Peer(at)),

@@ -14,6 +14,7 @@ mod mismatch;
 mod pressure;
 mod rest;
 mod scale;
+mod services;
 mod tap;
 
 use std::env;

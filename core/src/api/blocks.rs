@@ -96,7 +96,7 @@ impl<S: Source> Blocks for S {
     type Item = S::Item;
     type Buffers = S;
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn split<'c>(self) -> (S, Cut<'c>)
     where
         Self: 'c,
@@ -104,7 +104,7 @@ impl<S: Source> Blocks for S {
         (self, Cut::Even)
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn holder(anchor: &S::Anchor, _: usize) -> Place<'_> {
         S::place(anchor)
     }
@@ -193,7 +193,7 @@ impl Cut<'_> {
         }
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn apply<K: Blocks, W: Window>(
         self,
         (blocks, is_written): (u32, bool),
@@ -230,7 +230,7 @@ impl Cut<'_> {
 }
 
 /// Gives `make` the blocks to send, of which this rank has the given number.
-#[cfg_attr(unix, inline(always))]
+#[cfg_attr(feature = "fast", inline(always))]
 pub(super) fn readable<K: Blocks>(
     lent: Lent<K::Buffers>,
     (cut, blocks): (Cut, u32),
@@ -241,7 +241,7 @@ pub(super) fn readable<K: Blocks>(
 }
 
 /// Gives `make` the blocks to receive into, of which this rank has the given number.
-#[cfg_attr(unix, inline(always))]
+#[cfg_attr(feature = "fast", inline(always))]
 pub(super) fn writable<K: BlocksMut>(
     lent: Lent<K::Buffers>,
     (cut, blocks): (Cut, u32),

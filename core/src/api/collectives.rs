@@ -33,7 +33,7 @@ impl Plan<'_> {
 }
 
 impl Borrowed<'_> {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub(super) fn collective<'e, 'm, T: Transport>(
         self,
         engine: &'e mut Engine<'m, T>,
@@ -52,19 +52,19 @@ impl Borrowed<'_> {
 type Movement<'c, 'r, R, B> = Operation<'r, R, B, Moving<'c, B>>;
 
 impl<'r, R: Runtime> Communicator<'r, R> {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn moving<'c, B: Buffers>(&'c self, buffers: B, plan: Plan<'c>, make: Make<B>) -> Movement<'c, 'r, R, B> {
         self.describe(buffers, Moving { comm: self.borrowed(), plan, make })
     }
 
     /// What this rank gives to name itself the root.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn as_root(&self) -> Rank {
         self.remote_size().map_or(self.rank(), |_| Rank::ROOT)
     }
 
     /// How many blocks this rank has of those that only the root has.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn blocks_at(&self, root: Rank) -> u32 {
         if root == self.as_root() { self.targets() } else { 0 }
     }
@@ -268,7 +268,7 @@ impl<B: Buffers> Sealed for Moving<'_, B> {}
 impl<B: Buffers> Launch<B> for Moving<'_, B> {
     gives!((): _ => ());
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn launch<T: Transport>(
         &mut self,
         engine: &mut Engine<'_, T>,

@@ -2,7 +2,8 @@
 
 use core::{fmt, mem, ptr};
 
-use super::{Detached, Operation};
+use super::Operation;
+use crate::engine::slots::Detached;
 use crate::raw::{CommId, Need};
 use crate::{Argument, Comparison, Engine, Error, Grid, Rank, Result, Runtime, Topology};
 
@@ -36,14 +37,14 @@ pub(super) const ALIVE: &str = "only its handle frees an object";
 /// Lends the engine for a call that concerns no request, or one that the caller makes or owns.
 ///
 /// The rest of the interface keeps that rule, so that it needs no `unsafe` of its own.
-#[cfg_attr(unix, inline(always))]
+#[cfg_attr(feature = "fast", inline(always))]
 pub(super) fn lend<R: Runtime, O>(runtime: &R, action: impl FnOnce(&mut Engine<'_, R::Transport>) -> O) -> O {
     // SAFETY: the rule above.
     unsafe { runtime.with(action) }
 }
 
 /// Like [`lend`], until `done` gives a value.
-#[cfg_attr(unix, inline(always))]
+#[cfg_attr(feature = "fast", inline(always))]
 pub(super) fn lend_until<R: Runtime, O: Send>(
     runtime: &R,
     (call, needed): (&'static str, Need),
@@ -63,7 +64,7 @@ pub(super) fn lend_until_async<R: Runtime, O>(
 }
 
 /// Panics unless two objects can be used together.
-#[cfg_attr(unix, inline(always))]
+#[cfg_attr(feature = "fast", inline(always))]
 #[track_caller]
 pub(super) fn expect_same<R>(one: &R, other: &R) {
     assert!(ptr::eq(one, other), "the arguments belong to different runtimes");
@@ -109,7 +110,7 @@ impl<'r, R: Runtime> Communicator<'r, R> {
         Self { runtime, id, rank, size, remote_size }
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub(super) fn describe<B, L>(&self, buffers: B, kind: L) -> Operation<'r, R, B, L> {
         Operation { runtime: self.runtime, buffers, kind }
     }

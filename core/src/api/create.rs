@@ -103,6 +103,7 @@ impl<'r, R: Runtime> Communicator<'r, R> {
 
     /// An intercommunicator between these ranks and another group that does the same. The last three
     /// arguments count only on `leader`, and say how it reaches the other group's leader.
+    #[allow(unsafe_code)]
     pub fn bridge(
         &self,
         leader: Rank,
@@ -112,7 +113,11 @@ impl<'r, R: Runtime> Communicator<'r, R> {
     ) -> Result<Self> {
         expect_same(self.runtime, over.runtime);
         let made = self.make(|engine| engine.bridge_within_job(self.id, leader, over.id, far_leader, tag));
-        let across = || self.runtime.bridge_across_jobs(self, leader, over, far_leader, tag);
+        // SAFETY: `self` is open while it is borrowed, and the runtime gives up what it makes.
+        let across = || unsafe {
+            let made = self.runtime.bridge_across_jobs(self.id, leader, (over.id, far_leader, tag))?;
+            Some(made.map(|id| Self::from_raw(self.runtime, id)))
+        };
         let known =
             || as_member(self.make(|engine| engine.bridge(self.id, leader, over.id, far_leader, tag)));
         made.transpose().or_else(across).unwrap_or_else(known)

@@ -44,7 +44,7 @@ pub trait Launch<B: Buffers>: Sealed {
 
     /// The same for a caller that is going to block. If a receive is over at once, `over` gets its status.
     #[doc(hidden)]
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn launch_blocking<T: Transport>(
         &mut self,
         engine: &mut Engine<'_, T>,
@@ -83,10 +83,10 @@ macro_rules! gives {
         type Output = $output;
         type Operator = ();
 
-        #[cfg_attr(unix, inline(always))]
+        #[cfg_attr(feature = "fast", inline(always))]
         fn operator(&self) {}
 
-        #[cfg_attr(unix, inline(always))]
+        #[cfg_attr(feature = "fast", inline(always))]
         fn output($status: $crate::Status) -> $output {
             $value
         }
@@ -114,7 +114,7 @@ pub struct Operation<'r, R, B, L> {
 
 impl<'r, R: Runtime, B: Buffers, L: Launch<B>> Operation<'r, R, B, L> {
     /// Carries it out, and returns when its buffers are free again.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn run(self) -> Result<L::Output> {
         let Self { runtime, mut buffers, mut kind } = self;
         let anchor = buffers.anchor();
@@ -209,7 +209,7 @@ impl<R, B, L> fmt::Debug for Operation<'_, R, B, L> {
 /// # Safety
 ///
 /// The anchor must be valid until this returns.
-#[cfg_attr(unix, inline(always))]
+#[cfg_attr(feature = "fast", inline(always))]
 unsafe fn block<R: Runtime, B: Buffers, L: Launch<B>>(
     runtime: &R,
     kind: &mut L,
@@ -221,7 +221,7 @@ unsafe fn block<R: Runtime, B: Buffers, L: Launch<B>>(
     // stops unwinding. The only request that is touched is the one made here.
     let result = unsafe {
         let launched = runtime.with(
-            #[cfg_attr(unix, inline(always))]
+            #[cfg_attr(feature = "fast", inline(always))]
             |engine| {
                 kind.launch_blocking(engine, Lent::new(&anchor), Kept::new(&operator), |found| status = found)
             },
@@ -248,7 +248,7 @@ pub(super) unsafe fn finish<R: Runtime>(runtime: &R, request: RequestId) -> Resu
         runtime.wait_in(
             "",
             move |need| need(Need::Own(request)),
-            #[cfg_attr(unix, inline(always))]
+            #[cfg_attr(feature = "fast", inline(always))]
             move |engine| match engine.finish_if_succeeded(request) {
                 Some((status, _)) => Some(Ok(status)),
                 None => engine.is_over(request).then(|| engine.finish(request)?.result()),
@@ -261,7 +261,7 @@ pub(super) unsafe fn finish<R: Runtime>(runtime: &R, request: RequestId) -> Resu
 pub(super) struct InFlight;
 
 impl InFlight {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn land(self) {
         mem::forget(self);
     }

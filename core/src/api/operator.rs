@@ -43,7 +43,7 @@ macro_rules! predefined {
         where
             Self: Combine<T>,
         {
-            #[cfg_attr(unix, inline(always))]
+            #[cfg_attr(feature = "fast", inline(always))]
             unsafe fn combiner(&self, cpu: Cpu) -> Combiner {
                 Combiner::Kernel(Self::kernel(cpu))
             }
@@ -89,13 +89,13 @@ impl<'a, O> Kept<'a, O> {
     /// # Safety
     ///
     /// The caller keeps the promise above.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub(super) unsafe fn new(operator: &'a O) -> Self {
         Self(operator)
     }
 
     /// The reduction from `input` into `output`, which may be the same buffer.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub(super) fn reduction<S: Dense, T: Dense<Item = S::Item> + Target>(
         self,
         input: &Lent<S>,

@@ -1,11 +1,6 @@
-//! Where buffers stay while their request is pending: in a *buffer slot* in the engine's heap.
-//!
-//! A buffer slot never moves, and needs no destructor of the program's to be run, so a forgotten request only
-//! leaks it. One that has no owner is on a [`SlotList`]: its scope's from the start, or else the engine's
-//! from when its request is dropped. Rosters and buffer slots are changed only while the engine is lent.
+//! Starts an operation from a [buffer slot](crate::engine::slots), and is its handle until it ends.
 
-use core::marker::PhantomData;
-use core::mem::{self, ManuallyDrop};
+use core::mem::ManuallyDrop;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::{AtomicU8, Ordering};
 
@@ -14,31 +9,14 @@ use super::communicator::expect_same;
 use super::operation::{Form, InFlight, Launch};
 use super::operator::Kept;
 use super::{Failed, Operation, Scope};
+use crate::engine::slots::{DETACHED, DROPPED, Detached, HELD, Head, SPENT, SlotList, conclude, vacate};
 use crate::memory::Chain;
 use crate::raw::Need;
 use crate::transport::Transport;
 use crate::{Engine, Error, RequestId, Result, Runtime, Status, engine};
 
-/// Its handle exists, or was forgotten.
-const HELD: u8 = 0;
-/// Its handle was dropped, and its scope finishes the request.
-const DROPPED: u8 = 1;
-/// Its request is finished and its buffers are gone.
-const SPENT: u8 = 2;
-/// The engine removes its request when that ends.
-const DETACHED: u8 = 3;
-
 /// A slot list is swept after this many arrivals, or as many as its last sweep left if that is more.
 const SWEEP_EVERY: u32 = 256;
-
-struct Head {
-    next: Option<NonNull<Head>>,
-    drop_buffers: unsafe fn(NonNull<Head>),
-    block: Chain,
-    request: Option<RequestId>,
-    /// Atomic so that dropping a handle in a scope need not borrow the engine.
-    state: AtomicU8,
-}
 
 /// The operator comes last, so that a handle need not know its type.
 #[repr(C)]
@@ -52,227 +30,6 @@ struct BufferSlot<B: Buffers, O = ()> {
 unsafe fn drop_buffers<B: Buffers>(head: NonNull<Head>) {
     // SAFETY: a head has this function only in a buffer slot of `B`, and the caller says that they are there.
     unsafe { ptr::drop_in_place(&raw mut (*head.cast::<BufferSlot<B>>().as_ptr()).buffers) }
-}
-
-/// # Safety
-///
-/// The buffer slot must be this engine's, and nothing may use it again.
-#[cfg_attr(unix, inline(always))]
-unsafe fn vacate<T>(engine: &mut Engine<'_, T>, head: NonNull<Head>) {
-    // SAFETY: the caller's promise.
-    engine.state.heap.restore_chain(&mut unsafe { (&raw const (*head.as_ptr()).block).read() });
-}
-
-/// Takes the outcome of a request that is not pending, and frees it even if it is persistent.
-#[cfg_attr(unix, inline(always))]
-fn conclude<T: Transport>(engine: &mut Engine<'_, T>, request: Option<RequestId>) -> Result<Status> {
-    let Some(request) = request else { return Ok(Status::EMPTY) };
-    match engine.finish_if_succeeded(request) {
-        Some((status, false)) => Ok(status),
-        Some((status, true)) => engine.free_request(request).map(|()| status),
-        None => conclude_any(engine, request),
-    }
-}
-
-#[cfg_attr(unix, inline(never))]
-fn conclude_any<T: Transport>(engine: &mut Engine<'_, T>, request: RequestId) -> Result<Status> {
-    let is_persistent = engine.is_persistent(request);
-    let outcome = engine.finish(request)?;
-    if is_persistent {
-        engine.free_request(request)?;
-    }
-    outcome.result()
-}
-
-/// Berths of one engine, the newest first.
-pub(super) struct SlotList {
-    first: Option<NonNull<Head>>,
-    arrivals: u32,
-    survivors: u32,
-    /// A failure of a request that nobody waited for.
-    pub error: Option<Error>,
-}
-
-// SAFETY: the buffer slots move with their engine, and what they hold is `Send`.
-unsafe impl Send for SlotList {}
-
-impl SlotList {
-    pub const EMPTY: Self = Self { first: None, arrivals: 0, survivors: 0, error: None };
-
-    /// # Safety
-    ///
-    /// The buffer slot must be on no slot list, and be vacated only by this one.
-    #[cfg_attr(unix, inline(always))]
-    unsafe fn push(&mut self, head: NonNull<Head>) {
-        // SAFETY: the caller's promise.
-        unsafe { (*head.as_ptr()).next = self.first.replace(head) };
-    }
-
-    /// Takes a buffer slot's outcome, drops its buffers and vacates it.
-    ///
-    /// # Safety
-    ///
-    /// It must be this engine's, and on no slot list; its request must not be pending, nor its handle used.
-    #[cfg_attr(unix, inline(always))]
-    unsafe fn retire<T: Transport>(engine: &mut Engine<'_, T>, head: NonNull<Head>) -> Option<Error> {
-        // SAFETY: the caller's promise, and the buffers are there unless the buffer slot is spent.
-        unsafe {
-            let Head { drop_buffers, request, ref state, .. } = *head.as_ptr();
-            let state = state.load(Ordering::Acquire);
-            let error = if state < SPENT { conclude(engine, request).err() } else { None };
-            if state != SPENT {
-                drop_buffers(head);
-            }
-            vacate(engine, head);
-            error
-        }
-    }
-
-    /// Retires the buffer slots that nobody needs any more. Returns whether there were any.
-    ///
-    /// # Safety
-    ///
-    /// The engine must be that of the buffer slots.
-    #[cfg_attr(unix, inline(never))]
-    unsafe fn sweep<T: Transport>(&mut self, engine: &mut Engine<'_, T>) -> bool {
-        let (mut link, mut any) = (&raw mut self.first, false);
-        (self.arrivals, self.survivors) = (0, 0);
-        // SAFETY: a link is in this slot list or in a buffer slot on it. A buffer slot is taken off before it
-        // is retired, and is over only once its handle has let go.
-        unsafe {
-            while let Some(head) = *link {
-                let Head { next, request, ref state, .. } = *head.as_ptr();
-                let is_over = match (state.load(Ordering::Acquire), request) {
-                    (HELD, _) => false,
-                    (DROPPED, Some(request)) => !engine.is_pending(request),
-                    // If the id has been given out again meanwhile, the buffer slot only stays longer.
-                    (DETACHED, Some(request)) => engine.state.requests.get(request.0).is_none(),
-                    _ => true,
-                };
-                if is_over {
-                    (*link, any) = (next, true);
-                    self.error = self.error.or(Self::retire(engine, head));
-                } else {
-                    (link, self.survivors) = (&raw mut (*head.as_ptr()).next, self.survivors + 1);
-                }
-            }
-        }
-        any
-    }
-
-    /// # Safety
-    ///
-    /// The engine must be that of the buffer slots.
-    pub unsafe fn cancel_all<T: Transport>(&self, engine: &mut Engine<'_, T>) {
-        let mut at = self.first;
-        while let Some(head) = at {
-            // SAFETY: it is on this slot list.
-            let Head { next, request, state, .. } = unsafe { head.as_ref() };
-            if let Some(request) = request.filter(|_| state.load(Ordering::Acquire) != SPENT) {
-                // A collective refuses, and is waited for.
-                let _ = engine.cancel(request);
-            }
-            at = *next;
-        }
-    }
-
-    /// The requests of the buffer slots, newest first.
-    ///
-    /// # Safety
-    ///
-    /// The slot list must not change meanwhile.
-    unsafe fn requests(&self) -> impl Iterator<Item = RequestId> {
-        // SAFETY: each is on this slot list.
-        let follow = |head: Option<NonNull<Head>>| head.map(|head| unsafe { head.as_ref() });
-        let heads = core::iter::successors(follow(self.first), move |head| follow(head.next));
-        heads.filter(|head| head.state.load(Ordering::Acquire) != SPENT).filter_map(|head| head.request)
-    }
-
-    /// Retires all buffer slots once none is pending, and returns whether it has. Until then a reduction's
-    /// closure may run, and use any handle. The newest go first, since one may have borrowed from an older
-    /// persistent request that was leaked.
-    ///
-    /// `awaited` spares most calls a look at every buffer slot. It is the middle one of those pending, so about
-    /// half are over by the next look, in whichever order they end.
-    ///
-    /// # Safety
-    ///
-    /// The engine must be that of the buffer slots, and only their own closures may use their handles again.
-    #[inline]
-    pub unsafe fn drain<T: Transport>(
-        &mut self,
-        engine: &mut Engine<'_, T>,
-        awaited: &mut Option<RequestId>,
-    ) -> bool {
-        if awaited.is_some_and(|id| !engine.is_over(id)) {
-            return false;
-        }
-        // SAFETY: we have it mutably.
-        let pending = unsafe { self.requests() }.filter(|&id| !engine.is_over(id)).count();
-        // SAFETY: likewise.
-        *awaited = unsafe { self.requests() }.filter(|&id| engine.is_pending(id)).nth(pending / 2);
-        if pending > 0 {
-            return false;
-        }
-        while let Some(head) = self.first {
-            // SAFETY: it is on this slot list.
-            let Head { next, .. } = unsafe { head.as_ref() };
-            self.first = *next;
-            // SAFETY: the caller's promise, and it has just been found over and taken off.
-            if let Some(error) = unsafe { Self::retire(engine, head) } {
-                self.error = Some(error);
-            }
-        }
-        true
-    }
-}
-
-/// The buffer slots of requests that were dropped while pending. They borrow nothing.
-pub(crate) struct Detached<'m>(SlotList, PhantomData<&'m mut [u8]>);
-
-impl Detached<'_> {
-    pub const fn new() -> Self {
-        Self(SlotList::EMPTY, PhantomData)
-    }
-
-    /// Sweeps so seldom that each call costs a constant on average.
-    #[inline]
-    pub(super) fn sweep_when_due<T: Transport>(engine: &mut Engine<'_, T>) {
-        let dropped = &mut engine.state.dropped.0;
-        if dropped.first.is_some() {
-            dropped.arrivals += 1;
-            if dropped.arrivals >= dropped.survivors {
-                Self::sweep(engine);
-            }
-        }
-    }
-
-    /// Frees the buffers of those that have ended. Returns whether there were any.
-    #[inline]
-    fn sweep<T: Transport>(engine: &mut Engine<'_, T>) -> bool {
-        if engine.state.dropped.0.first.is_none() {
-            return false;
-        }
-        let mut slot_list = mem::replace(&mut engine.state.dropped.0, SlotList::EMPTY);
-        // SAFETY: they are this engine's.
-        let any = unsafe { slot_list.sweep(engine) };
-        engine.state.dropped.0 = slot_list;
-        any
-    }
-}
-
-impl Drop for Detached<'_> {
-    fn drop(&mut self) {
-        while let Some(head) = self.0.first {
-            // SAFETY: the heap's memory outlives 'm, an orphan has its buffers, and the transport, which
-            // is dropped before the engine's state, has let go of them.
-            unsafe {
-                let Head { next, drop_buffers, .. } = *head.as_ptr();
-                self.0.first = next;
-                drop_buffers(head);
-            }
-        }
-    }
 }
 
 /// The sole handle on a request and its buffer slot.
@@ -294,7 +51,7 @@ unsafe impl<R: Runtime + Sync, B: Buffers> Sync for PendingRequest<'_, R, B> {}
 /// # Safety
 ///
 /// The buffers and the operator must stay valid until the buffer slot is vacated, or for ever.
-#[cfg_attr(unix, inline(always))]
+#[cfg_attr(feature = "fast", inline(always))]
 unsafe fn park<T: Transport, B: Buffers, L: Launch<B>>(
     engine: &mut Engine<'_, T>,
     buffers: B,
@@ -329,7 +86,7 @@ unsafe fn park<T: Transport, B: Buffers, L: Launch<B>>(
 }
 
 impl<'s, R: Runtime, B: Buffers> PendingRequest<'s, R, B> {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn owned<L: Launch<B>>(operation: Operation<'s, R, B, L>, form: Form) -> Result<Self, Failed<B>>
     where
         B: 'static,
@@ -340,7 +97,7 @@ impl<'s, R: Runtime, B: Buffers> PendingRequest<'s, R, B> {
         unsafe { Self::new(runtime, None, buffers, kind, form) }
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn scoped<L: Launch<B>>(
         operation: Operation<'_, R, B, L>,
         scope: &'s Scope<'s, '_, R>,
@@ -359,7 +116,7 @@ impl<'s, R: Runtime, B: Buffers> PendingRequest<'s, R, B> {
     /// # Safety
     ///
     /// As for [`park`]. A slot list must be this runtime's, and valid for 's.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     unsafe fn new<L: Launch<B>>(
         runtime: &'s R,
         slot_list: Option<*mut SlotList>,
@@ -372,7 +129,7 @@ impl<'s, R: Runtime, B: Buffers> PendingRequest<'s, R, B> {
         // finishes only the requests that their owners have left to it.
         let pending = unsafe {
             runtime.with(
-                #[cfg_attr(unix, inline(always))]
+                #[cfg_attr(feature = "fast", inline(always))]
                 |engine| {
                     let mut slot_list = slot_list.map(|slot_list| &mut *slot_list);
                     // A small pool is swept sooner, so that blocking calls find room.
@@ -424,7 +181,7 @@ impl<'s, R: Runtime, B: Buffers> PendingRequest<'s, R, B> {
             this.runtime.wait_in(
                 "wait",
                 move |need| request.into_iter().map(Need::Request).for_each(need),
-                #[cfg_attr(unix, inline(always))]
+                #[cfg_attr(feature = "fast", inline(always))]
                 move |engine| {
                     request.is_none_or(|request| engine.is_over(request)).then(|| {
                         let result = conclude(engine, request);
@@ -435,7 +192,7 @@ impl<'s, R: Runtime, B: Buffers> PendingRequest<'s, R, B> {
         }
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn exit(&self) -> Exit<B> {
         Exit { buffer_slot: self.buffer_slot, is_scoped: self.is_scoped }
     }
@@ -448,7 +205,7 @@ impl<'s, R: Runtime, B: Buffers> PendingRequest<'s, R, B> {
         unsafe { B::view(&(*self.buffer_slot.as_ptr()).anchor) }
     }
 
-    #[cfg_attr(unix, inline(never))]
+    #[cfg_attr(feature = "fast", inline(never))]
     fn abandon(&mut self) {
         let (request, exit) = (self.request, self.exit());
         // SAFETY: the request is ours. The buffers are taken only if it is gone, and otherwise the buffer slot,
@@ -495,7 +252,7 @@ impl<B: Buffers> Exit<B> {
     /// # Safety
     ///
     /// The buffer slot must be this engine's and its request gone, and its handle must not be used again.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     unsafe fn take<T>(&self, engine: &mut Engine<'_, T>) -> B {
         let head = self.buffer_slot.cast::<Head>();
         // SAFETY: the caller's promise. A scope's buffer slot is on its slot list, which vacates it.
@@ -512,7 +269,7 @@ impl<B: Buffers> Exit<B> {
 }
 
 impl<R: Runtime, B: Buffers> Drop for PendingRequest<'_, R, B> {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn drop(&mut self) {
         if self.is_scoped {
             // SAFETY: until its scope ends, which a handle does not outlive, a held buffer slot is not vacated.

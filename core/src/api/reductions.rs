@@ -31,22 +31,22 @@ struct Plan<'c> {
     counts: Option<&'c [usize]>,
 }
 
-#[cfg_attr(unix, inline(always))]
+#[cfg_attr(feature = "fast", inline(always))]
 fn reduce(collective: Collective, reduction: Reduction, plan: Plan) -> Result<RequestId> {
     collective.named(&"reduce").reduce(reduction, plan.root)
 }
 
-#[cfg_attr(unix, inline(always))]
+#[cfg_attr(feature = "fast", inline(always))]
 fn all_reduce(collective: Collective, reduction: Reduction, _: Plan) -> Result<RequestId> {
     collective.named(&"all_reduce").all_reduce(reduction)
 }
 
-#[cfg_attr(unix, inline(always))]
+#[cfg_attr(feature = "fast", inline(always))]
 fn scan(collective: Collective, reduction: Reduction, _: Plan) -> Result<RequestId> {
     collective.named(&"scan").scan(reduction)
 }
 
-#[cfg_attr(unix, inline(always))]
+#[cfg_attr(feature = "fast", inline(always))]
 fn exclusive_scan(collective: Collective, reduction: Reduction, _: Plan) -> Result<RequestId> {
     collective.named(&"exclusive_scan").exclusive_scan(reduction)
 }
@@ -97,7 +97,7 @@ macro_rules! reductions {
 }
 
 impl<'r, R: Runtime> Communicator<'r, R> {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn plan(&self) -> Plan<'_> {
         Plan { root: Rank::NULL, size: self.size(), counts: None }
     }
@@ -152,7 +152,7 @@ impl<'r, R: Runtime> Communicator<'r, R> {
 }
 
 impl<O> Reducing<'_, O> {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn make<T: Transport>(
         &self,
         engine: &mut Engine<'_, T>,
@@ -169,12 +169,12 @@ macro_rules! keeps_operator {
         type Output = ();
         type Operator = O;
 
-        #[cfg_attr(unix, inline(always))]
+        #[cfg_attr(feature = "fast", inline(always))]
         fn operator(&self) -> O {
             self.operator
         }
 
-        #[cfg_attr(unix, inline(always))]
+        #[cfg_attr(feature = "fast", inline(always))]
         fn output(_: Status) {}
     };
 }
@@ -184,7 +184,7 @@ impl<O> Sealed for Reducing<'_, O> {}
 impl<S: Dense, B: Dense<Item = S::Item> + Target, O: Operator<S::Item>> Launch<(S, B)> for Reducing<'_, O> {
     keeps_operator!();
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn launch<T: Transport>(
         &mut self,
         engine: &mut Engine<'_, T>,
@@ -200,7 +200,7 @@ impl<S: Dense, B: Dense<Item = S::Item> + Target, O: Operator<S::Item>> Launch<(
 impl<B: Dense + Target, O: Operator<B::Item>> Launch<B> for Reducing<'_, O> {
     keeps_operator!();
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn launch<T: Transport>(
         &mut self,
         engine: &mut Engine<'_, T>,

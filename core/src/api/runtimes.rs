@@ -56,7 +56,7 @@ enum Lock<'a, T> {
 }
 
 impl<T: Transport> Lock<'_, T> {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn lend<O>(&self, action: impl FnOnce(&mut Engine<'_, T>) -> O) -> O {
         let (mut borrowed, mut locked);
         action(match self {
@@ -71,7 +71,7 @@ impl<T: Transport> Lock<'_, T> {
         })
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn poll(&self) -> bool {
         let (moved, mut work) = self.lend(|engine| (engine.poll(), engine.take_work()));
         let moved = moved || work.is_some();
@@ -170,7 +170,7 @@ macro_rules! runtimes {
         unsafe impl<T: Transport, I: Fn(Idle<'_, T>)> Runtime for $name<T, I> {
             type Transport = T;
 
-            #[cfg_attr(unix, inline(always))]
+            #[cfg_attr(feature = "fast", inline(always))]
             unsafe fn with<R>(&self, action: impl FnOnce(&mut Engine<'_, T>) -> R) -> R {
                 Lock::$lock(&self.engine).lend(action)
             }
@@ -179,7 +179,7 @@ macro_rules! runtimes {
                 Lock::$lock(&self.engine).poll()
             }
 
-            #[cfg_attr(unix, inline(always))]
+            #[cfg_attr(feature = "fast", inline(always))]
             unsafe fn wait<R: Send>(&self, mut done: impl FnMut(&mut Engine<'_, T>) -> Option<R> + Send) -> R {
                 loop {
                     if let Some(value) = Lock::$lock(&self.engine).lend(&mut done) {

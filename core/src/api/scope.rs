@@ -7,7 +7,7 @@ use core::{fmt, mem};
 
 use super::Communicator;
 use super::operation::InFlight;
-use super::pending::SlotList;
+use crate::engine::slots::SlotList;
 use crate::raw::Need;
 use crate::{Result, Runtime};
 

@@ -1,10 +1,11 @@
 //! Every rank sends a block to every other.
 
 use super::rounds::{Rounds, perform};
-use super::team::{Segments, set_total_bytes};
+use super::team::set_total_bytes;
 use super::{Blocks, Collective, Parts, Sides, Team, settle};
 use crate::datatype::{Buffer, BufferMut};
 use crate::engine::scratch;
+use crate::tree::Segments;
 use crate::{RequestId, Result, out_of_line};
 
 /// In step `s` a rank sends to the one `s` after it and receives from the one `s` before it, so all ranks
@@ -21,7 +22,7 @@ pub(super) struct Exchange<S, R> {
 }
 
 impl<S: Fn(u32) -> Buffer, R: Fn(u32) -> BufferMut> Exchange<S, R> {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn new(Sides { local: mut ring, targets, is_inter }: Sides, send: S, receive: R) -> Self {
         ring.size = ring.size.max(targets.size);
         Self { ring, targets, is_within: !is_inter, send, receive }
@@ -33,34 +34,34 @@ impl<S: Fn(u32) -> Buffer, R: Fn(u32) -> BufferMut> Exchange<S, R> {
 }
 
 impl<S: Fn(u32) -> Buffer, R: Fn(u32) -> BufferMut> Rounds for Exchange<S, R> {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn team(&self) -> Team {
         self.targets
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn count(&self) -> u32 {
         1
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn width(&self, _: u32) -> u32 {
         self.ring.size - u32::from(self.is_within)
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn send(&self, _: u32, index: u32) -> Option<(u32, Buffer)> {
         let to = self.ring.after(index + u32::from(self.is_within));
         if to < self.targets.size { Some((to, (self.send)(to))) } else { None }
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn receive(&self, _: u32, index: u32) -> Option<(u32, BufferMut)> {
         let from = self.ring.before(index + u32::from(self.is_within));
         if from < self.targets.size { Some((from, (self.receive)(from))) } else { None }
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn own_block(&self) -> Option<(Buffer, BufferMut)> {
         if self.is_within { Some(((self.send)(self.ring.me), (self.receive)(self.ring.me))) } else { None }
     }
@@ -93,7 +94,7 @@ async fn swap_with_all(team: Team, blocks: Parts<BufferMut>) {
 
 impl Collective<'_, '_> {
     /// Sends each rank its block, and receives a block from each.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn all_to_all(mut self, send: Option<Blocks<Buffer>>, into: Blocks<BufferMut>) -> Result<RequestId> {
         let (is_intra, targets) = self.comm().map(|comm| (comm.side.is_none(), comm.target_size))?;
         let into = self.hold_blocks(into, targets)?;
@@ -104,13 +105,13 @@ impl Collective<'_, '_> {
         let send = self.hold_blocks(send, targets)?;
         self.wide().launch_rounds(
             None,
-            #[cfg_attr(unix, inline(always))]
+            #[cfg_attr(feature = "fast", inline(always))]
             |sides| {
                 Exchange::new(
                     sides,
-                    #[cfg_attr(unix, inline(always))]
+                    #[cfg_attr(feature = "fast", inline(always))]
                     move |to| send.get(to),
-                    #[cfg_attr(unix, inline(always))]
+                    #[cfg_attr(feature = "fast", inline(always))]
                     move |from| into.get(from),
                 )
             },

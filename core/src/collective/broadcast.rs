@@ -1,11 +1,12 @@
 //! Barrier and broadcast.
 
 use super::all_to_all::Exchange;
-use super::hosts::Across;
 use super::rounds::{Rounds, perform};
-use super::team::{Segments, set_total_bytes};
+use super::team::set_total_bytes;
 use super::{Collective, Role, Sides, Team, Tree, settle, with};
 use crate::datatype::{Buffer, BufferMut};
+use crate::engine::Across;
+use crate::tree::Segments;
 use crate::{Rank, RequestId, Result, SMALL_CODE, in_own_frame, out_of_line};
 
 const MAX_OF_FEW: u32 = 4;
@@ -30,27 +31,27 @@ impl Team {
 struct Dissemination(Team);
 
 impl Rounds for Dissemination {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn team(&self) -> Team {
         self.0
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn count(&self) -> u32 {
         u32::BITS - (self.0.size - 1).leading_zeros()
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn width(&self, _: u32) -> u32 {
         1
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn send(&self, round: u32, _: u32) -> Option<(u32, Buffer)> {
         Some((self.0.after(1 << round), Buffer::EMPTY))
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn receive(&self, round: u32, _: u32) -> Option<(u32, BufferMut)> {
         Some((self.0.before(1 << round), BufferMut::EMPTY))
     }
@@ -69,7 +70,7 @@ struct UpAndDown {
 }
 
 impl UpAndDown {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn new(team: Team, goes_down: bool) -> Self {
         Self { down: DownTree { team, root: 0, data: BufferMut::EMPTY }, goes_down }
     }
@@ -77,22 +78,22 @@ impl UpAndDown {
 
 /// The way up is the way down, backwards.
 impl Rounds for UpAndDown {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn team(&self) -> Team {
         self.down.team
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn count(&self) -> u32 {
         if self.goes_down { 4 } else { 2 }
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn width(&self, round: u32) -> u32 {
         self.down.width(if round < 2 { 1 - round } else { round - 2 })
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn send(&self, round: u32, index: u32) -> Option<(u32, Buffer)> {
         if round < 2 {
             Some((self.down.receive(1 - round, index)?.0, Buffer::EMPTY))
@@ -101,7 +102,7 @@ impl Rounds for UpAndDown {
         }
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn receive(&self, round: u32, index: u32) -> Option<(u32, BufferMut)> {
         if round < 2 {
             Some((self.down.send(1 - round, index)?.0, BufferMut::EMPTY))
@@ -125,28 +126,28 @@ struct DownTree {
 }
 
 impl Rounds for DownTree {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn team(&self) -> Team {
         self.team
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn count(&self) -> u32 {
         2
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn width(&self, round: u32) -> u32 {
         if round == 0 { 1 } else { self.team.latency_tree(self.root).child_count(self.team.me) }
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn send(&self, round: u32, index: u32) -> Option<(u32, Buffer)> {
         (round == 1)
             .then(|| (self.team.latency_tree(self.root).child(self.team.me, index), self.data.as_buffer()))
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn receive(&self, round: u32, _: u32) -> Option<(u32, BufferMut)> {
         if round == 0 {
             Some((self.team.latency_tree(self.root).parent(self.team.me)?, self.data))
@@ -162,7 +163,7 @@ pub async fn broadcast_small(team: Team, root: u32, data: BufferMut) {
 }
 
 /// Whether so many bytes go down the tree in one piece.
-#[cfg_attr(unix, inline(always))]
+#[cfg_attr(feature = "fast", inline(always))]
 fn is_small(team: Team, bytes: u64, is_one_host: bool) -> bool {
     // Ranks that take turns on the cores of one host do better to copy from the root, all at once.
     bytes <= team.segment.into() || team.size <= 3 || !SMALL_CODE && team.crowded && is_one_host
@@ -171,7 +172,7 @@ fn is_small(team: Team, bytes: u64, is_one_host: bool) -> bool {
 /// Leaves its sends posted. Large data flows down a binary tree in segments, so that no rank sends it
 /// more than twice. Cost: (log₂ n + segments) × 2 segment times.
 pub async fn broadcast_claimed(team: Team, root: u32, data: BufferMut) {
-    let is_small = is_small(team, data.len(), with(|run| run.state.hosts.is_none()).await);
+    let is_small = is_small(team, data.len(), with(|run| run.state.algorithms.hosts.is_none()).await);
     broadcast_small(team, root, if is_small { data } else { BufferMut::EMPTY }).await;
     if is_small {
         return;
@@ -215,7 +216,7 @@ async fn broadcast_as(role: Role, Sides { local, targets, .. }: Sides, data: Buf
 
 impl Collective<'_, '_> {
     /// Completes once every rank has made it.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn barrier(mut self) -> Result<RequestId> {
         if let Some(launch) = self.by_hosts()? {
             out_of_line(move || launch(self, &Across::Barrier))
@@ -224,13 +225,13 @@ impl Collective<'_, '_> {
         } else {
             self.launch_rounds(
                 None,
-                #[cfg_attr(unix, inline(always))]
+                #[cfg_attr(feature = "fast", inline(always))]
                 |sides| Dissemination(sides.all()),
             )
         }
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn crowded_barrier(self) -> Result<RequestId> {
         if self.sides()?.all().is_few() {
             self.launch_rounds(None, |sides| {
@@ -242,18 +243,18 @@ impl Collective<'_, '_> {
     }
 
     /// Copies the root's data to every rank. The root only reads it.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn broadcast(mut self, data: BufferMut, root: Rank) -> Result<RequestId> {
         let (role, data) = (self.role(root)?, self.hold(data)?);
         if let Some(launch) = self.by_hosts()? {
             out_of_line(move || launch(self, &Across::Broadcast(data, root.0)))
         } else if !SMALL_CODE
             && let Role::Member(root) = role
-            && is_small(self.sides()?.local, data.len(), self.state.hosts.is_none())
+            && is_small(self.sides()?.local, data.len(), self.state.algorithms.hosts.is_none())
         {
             self.launch_rounds(
                 Some(data.len()),
-                #[cfg_attr(unix, inline(always))]
+                #[cfg_attr(feature = "fast", inline(always))]
                 |sides| DownTree { team: sides.local, root, data },
             )
         } else {

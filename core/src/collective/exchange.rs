@@ -22,7 +22,7 @@ impl<T: Transport> Engine<'_, T> {
     }
 
     /// The same for a caller that is going to block, as [`receive`](Self::receive) is.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn exchange(
         &mut self,
         comm: CommId,
@@ -37,7 +37,7 @@ impl<T: Transport> Engine<'_, T> {
     }
 
     /// Gives `None` if the send is over at once, so that only the receive is left. Otherwise a task does both.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn begin_exchange(
         &mut self,
         comm: CommId,

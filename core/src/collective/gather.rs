@@ -1,11 +1,11 @@
 //! Gather, scatter and allgather.
 
 use super::all_to_all::Exchange;
-use super::hosts::Across;
 use super::rounds::{Rounds, perform};
 use super::team::set_total_bytes;
 use super::{Blocks, Collective, Parts, Role, Sides, Team, Tree, Window, settle};
 use crate::datatype::{Buffer, BufferMut};
+use crate::engine::Across;
 use crate::engine::scratch;
 use crate::{Rank, RequestId, Result, out_of_line};
 
@@ -73,25 +73,25 @@ struct Direct<Own, All> {
 }
 
 impl<Own: Window, All: Window> Direct<Own, All> {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn is_root(&self) -> bool {
         self.role == Role::Root || self.role == Role::Member(self.sides.local.me)
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn leaves(&self) -> u32 {
         if self.is_root() { self.sides.targets.size - u32::from(!self.sides.is_inter) } else { 1 }
     }
 
     /// A leaf and its block, at the root.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn with_leaf(&self, index: u32) -> Option<(u32, All)> {
         let rank = index + u32::from(!self.sides.is_inter && index >= self.sides.local.me);
         self.is_root().then(|| (rank, self.all.get(rank)))
     }
 
     /// The root and this rank's block, at a leaf.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn with_root(&self) -> Option<(u32, Own)> {
         match self.role {
             Role::Member(root) | Role::Across(root) if !self.is_root() => Some((root, self.mine?)),
@@ -100,14 +100,14 @@ impl<Own: Window, All: Window> Direct<Own, All> {
     }
 
     /// This rank's place among all blocks, at the root of an intracommunicator.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn own(&self) -> Option<All> {
         let me = self.sides.local.me;
         (self.role == Role::Member(me)).then(|| self.all.get(me))
     }
 
     /// The root and its buffer, if the blocks are equal and the ranks too many to go directly.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn relayed(&self) -> Option<(u32, All)> {
         match (self.role, self.all) {
             (Role::Member(root), Parts::Even { all, .. }) if self.sides.local.size > MAX_DIRECT => {
@@ -119,64 +119,64 @@ impl<Own: Window, All: Window> Direct<Own, All> {
 }
 
 impl Rounds for Direct<Buffer, BufferMut> {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn team(&self) -> Team {
         self.sides.targets
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn count(&self) -> u32 {
         1
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn width(&self, _: u32) -> u32 {
         self.leaves()
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn send(&self, _: u32, _: u32) -> Option<(u32, Buffer)> {
         self.with_root()
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn receive(&self, _: u32, index: u32) -> Option<(u32, BufferMut)> {
         self.with_leaf(index)
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn own_block(&self) -> Option<(Buffer, BufferMut)> {
         self.mine.zip(self.own())
     }
 }
 
 impl Rounds for Direct<BufferMut, Buffer> {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn team(&self) -> Team {
         self.sides.targets
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn count(&self) -> u32 {
         1
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn width(&self, _: u32) -> u32 {
         self.leaves()
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn send(&self, _: u32, index: u32) -> Option<(u32, Buffer)> {
         self.with_leaf(index)
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn receive(&self, _: u32, _: u32) -> Option<(u32, BufferMut)> {
         self.with_root()
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn own_block(&self) -> Option<(Buffer, BufferMut)> {
         self.own().zip(self.mine)
     }
@@ -221,14 +221,14 @@ struct Doubling {
 }
 
 impl Doubling {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn blocks(&self, round: u32) -> u32 {
         (1 << round).min(self.team.size - (1 << round))
     }
 
     /// One of a round's messages with the blocks from `first` on. Equal blocks are adjacent, and so make one message,
     /// or two where they wrap round.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn message(&self, round: u32, index: u32, first: u32) -> Option<BufferMut> {
         let (blocks, to_end) = (self.blocks(round), self.team.size - first);
         let Parts::Even { all, each } = self.all else {
@@ -241,22 +241,22 @@ impl Doubling {
 }
 
 impl Rounds for Doubling {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn team(&self) -> Team {
         self.team
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn count(&self) -> u32 {
         (u32::BITS - (self.team.size - 1).leading_zeros()).max(1)
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn width(&self, round: u32) -> u32 {
         if matches!(self.all, Parts::Even { .. }) { self.blocks(round).min(2) } else { self.blocks(round) }
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn send(&self, round: u32, index: u32) -> Option<(u32, Buffer)> {
         let data = match self.mine {
             Some(mine) if round == 0 => mine,
@@ -265,13 +265,13 @@ impl Rounds for Doubling {
         Some((self.team.before(1 << round), data))
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn receive(&self, round: u32, index: u32) -> Option<(u32, BufferMut)> {
         let from = self.team.after(1 << round);
         Some((from, self.message(round, index, from)?))
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn own_block(&self) -> Option<(Buffer, BufferMut)> {
         Some((self.mine?, self.all.get(self.team.me)))
     }
@@ -285,7 +285,7 @@ pub async fn all_gather(team: Team, all: Parts<BufferMut>) {
 
 impl Collective<'_, '_> {
     /// The blocks of a root's buffer. Elsewhere they are not asked for, and only their kind counts.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn hold_root_blocks<B: Window>(&mut self, role: Role, blocks: Blocks<B>) -> Result<(bool, Parts<B>)> {
         let comm = self.comm()?;
         let is_member_root = role == Role::Member(comm.rank.0);
@@ -294,7 +294,7 @@ impl Collective<'_, '_> {
     }
 
     /// Collects a block from each rank at the root. All ranks give the same kind of [`Blocks`].
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn gather(mut self, send: Option<Buffer>, into: Blocks<BufferMut>, root: Rank) -> Result<RequestId> {
         let role = self.role(root)?;
         let (may_be_in_place, all) = self.hold_root_blocks(role, into)?;
@@ -307,7 +307,7 @@ impl Collective<'_, '_> {
     }
 
     /// Gives each rank its block of the root's. All ranks give the same kind of [`Blocks`].
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn scatter(mut self, send: Blocks<Buffer>, into: Option<BufferMut>, root: Rank) -> Result<RequestId> {
         let role = self.role(root)?;
         let (may_be_in_place, all) = self.hold_root_blocks(role, send)?;
@@ -320,7 +320,7 @@ impl Collective<'_, '_> {
     }
 
     /// Collects a block from each rank at every rank. All ranks give the same kind of [`Blocks`].
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn all_gather(mut self, send: Option<Buffer>, into: Blocks<BufferMut>) -> Result<RequestId> {
         let (is_intra, targets) = self.comm().map(|comm| (comm.side.is_none(), comm.target_size))?;
         let (mine, all) = (self.hold_unless_in_place(send, is_intra)?, self.hold_blocks(into, targets)?);
@@ -336,7 +336,7 @@ impl Collective<'_, '_> {
         let each = if let Parts::Even { each, .. } = all { Some(each) } else { None };
         self.wide().launch_rounds(
             each,
-            #[cfg_attr(unix, inline(always))]
+            #[cfg_attr(feature = "fast", inline(always))]
             |sides| Doubling { team: sides.local, mine, all },
         )
     }

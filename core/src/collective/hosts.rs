@@ -5,17 +5,17 @@
 //! links none of them.
 
 use super::broadcast::{barrier, broadcast_claimed, broadcast_small, report_up};
-use super::operands::{Arithmetic, ElementsMut};
-use super::placement::{Host, Placement, Step};
 use super::reduce::{all_reduce, crowded_all_reduce, reduce};
 use super::reducer::{Goal, Reducer};
 use super::team::set_total_bytes;
 use super::{Collective, Combiner, Parts, Reduction, Team, all_gather, scratch, settle, with};
 use crate::comm::CommId;
 use crate::datatype::{Buffer, BufferMut};
-use crate::engine::{Run, State};
+use crate::engine::{Across, Hosts, Launch, Run, State};
+use crate::engine::{Arithmetic, ElementsMut};
 use crate::group::Group;
-use crate::memory::{Id, Lease};
+use crate::group::{Host, Placement, Step};
+use crate::memory::Id;
 use crate::transport::Transport;
 use crate::{Argument, Engine, Error, RequestId, Result};
 
@@ -27,25 +27,6 @@ const BY_HOST: u32 = 1 << 31;
 /// Beyond this, bytes cost more than messages do, and pieces are not worth bringing together.
 const MAX_POOLED_BYTES: u32 = 64 << 10;
 
-/// A collective that can make use of hosts.
-#[derive(Clone, Copy)]
-pub(super) enum Across {
-    Barrier,
-    Broadcast(BufferMut, u32),
-    /// With no root, to all.
-    Reduce(Reduction, Option<u32>),
-    AllGather(Option<Buffer>, BufferMut),
-}
-
-type Launch = fn(Collective, &Across) -> Result<RequestId>;
-
-/// The host of each rank of the job.
-pub(crate) struct Hosts {
-    ids: Lease<u32>,
-    spans_hosts: fn(&mut State, CommId) -> Result<bool>,
-    launch: Launch,
-}
-
 impl<T: Transport> Engine<'_, T> {
     /// Says which ranks of the job share a host: those with the same number here. Barrier, broadcast,
     /// reductions and allgather then cross between hosts once for each host instead of each rank.
@@ -54,7 +35,7 @@ impl<T: Transport> Engine<'_, T> {
     /// of heap for each rank, and as much again for each other group that runs such collectives.
     pub fn set_hosts(&mut self, hosts: &[u32]) -> Result<()> {
         let state = &mut self.state;
-        if hosts.len() != state.job.size as usize || state.hosts.is_some() {
+        if hosts.len() != state.job.size as usize || state.algorithms.hosts.is_some() {
             return Err(Error::invalid(
                 Argument::Other,
                 "give the hosts once, with one for each rank of the job",
@@ -64,7 +45,8 @@ impl<T: Transport> Engine<'_, T> {
             return Ok(());
         }
         let ids = state.heap.lease(hosts.len(), |rank| hosts[rank]).ok_or(state.heap_full())?;
-        state.hosts = Some(Hosts { ids, spans_hosts, launch });
+        state.algorithms.hosts =
+            Some(Hosts { ids, spans_hosts, member: |run, number| run.placed_member(number), launch });
         spans_hosts(state, CommId::WORLD).map(drop)
     }
 }
@@ -78,7 +60,7 @@ impl State<'_> {
             return Err(Error::invalid(Argument::Communicator, "the hosts of another job are not known"));
         }
         let lowest = |ids: &[u32]| ids.iter().position(|&id| id == ids[self.job.rank.index()]);
-        Ok(self.hosts.as_ref().and_then(|hosts| lowest(&hosts.ids)).unwrap_or(0) as u32)
+        Ok(self.algorithms.hosts.as_ref().and_then(|hosts| lowest(&hosts.ids)).unwrap_or(0) as u32)
     }
 }
 
@@ -86,7 +68,8 @@ impl State<'_> {
 fn spans_hosts(state: &mut State, comm: CommId) -> Result<bool> {
     let comm = state.comms.get_open(comm)?;
     let (group, size, me) = (comm.local, comm.size, comm.rank.0);
-    let Some(Hosts { ids, .. }) = state.hosts.as_ref().filter(|_| comm.side.is_none() && size > 2) else {
+    let Some(Hosts { ids, .. }) = state.algorithms.hosts.as_ref().filter(|_| comm.side.is_none() && size > 2)
+    else {
         return Ok(false);
     };
     let Group { members, placement, .. } = &mut state.comms.groups[group];
@@ -120,9 +103,9 @@ fn launch(collective: Collective, across: &Across) -> Result<RequestId> {
 
 impl Collective<'_, '_> {
     /// How to launch it, if its communicator has several hosts and some of them several ranks.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub(super) fn by_hosts(&mut self) -> Result<Option<Launch>> {
-        let Some(Hosts { spans_hosts, launch, .. }) = self.state.hosts else { return Ok(None) };
+        let Some(Hosts { spans_hosts, launch, .. }) = self.state.algorithms.hosts else { return Ok(None) };
         Ok(spans_hosts(self.state, self.comm)?.then_some(launch))
     }
 }
@@ -138,16 +121,19 @@ impl Run<'_, '_> {
 
     fn host_of(&self, rank: u32) -> u32 {
         let peer = self.state.comms.groups[self.group()].members.peer(rank);
-        self.placement().host_with(self.state.hosts.as_ref().map_or(0, |hosts| hosts.ids[peer.index()]))
+        self.placement()
+            .host_with(self.state.algorithms.hosts.as_ref().map_or(0, |hosts| hosts.ids[peer.index()]))
     }
 
     /// The member that a team's number stands for.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub(super) fn member(&mut self, number: u32) -> u32 {
-        if number < BY_PLACE { number } else { self.placed_member(number) }
+        match self.state.algorithms.hosts {
+            Some(Hosts { member, .. }) if number >= BY_PLACE => member(self, number),
+            _ => number,
+        }
     }
 
-    #[cfg_attr(unix, inline(never))]
     fn placed_member(&mut self, number: u32) -> u32 {
         match (number.checked_sub(BY_HOST), self.task().root) {
             (None, _) => self.placement().ranks[(number - BY_PLACE) as usize],

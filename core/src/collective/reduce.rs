@@ -2,13 +2,14 @@
 //! bits of a result depend on nothing but the number of ranks.
 
 use super::broadcast::{broadcast_claimed, broadcast_small};
-use super::hosts::Across;
-use super::operands::ElementsMut;
 use super::reducer::{Goal, Reducer, is_whole};
-use super::team::{Segments, set_total_bytes};
-use super::tree::{Circle, Pairing};
+use super::team::set_total_bytes;
 use super::{Collective, Reduction, Role, Sides, Team, Tree, settle, with};
-use crate::engine::Kept;
+use crate::engine::Across;
+use crate::engine::ElementsMut;
+use crate::engine::{Kept, State};
+use crate::tree::Segments;
+use crate::tree::{Circle, Pairing};
 use crate::{Argument, Error, Rank, RequestId, Result, SMALL_CODE, out_of_line};
 
 /// A flat tree needs scratch for all of a circle, which is kept to an eighth of a segment.
@@ -203,7 +204,13 @@ async fn reduce_across(sides: Sides, reduction: Reduction, far_root: Option<u32>
     }
 }
 
-pub fn all_reduce_across(collective: Collective, reduction: Reduction) -> Result<RequestId> {
+impl State<'_> {
+    pub(crate) fn allow_intercommunicators(&mut self) {
+        self.algorithms.all_reduce_across = Some(all_reduce_across);
+    }
+}
+
+fn all_reduce_across(collective: Collective, reduction: Reduction) -> Result<RequestId> {
     collective.launch(move |sides| reduce_across(sides, reduction, None, (0, reduction.input.count)))
 }
 
@@ -225,7 +232,7 @@ async fn reduce_as(role: Role, sides: Sides, reduction: Reduction) {
 
 impl Collective<'_, '_> {
     /// Checks that the output takes `needed` elements, and returns whether it is an intercommunicator.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub(super) fn accept(&mut self, reduction: &Reduction, needed: u64) -> Result<bool> {
         let is_inter = self.comm()?.side.is_some();
         if reduction.output.0.count < needed {
@@ -238,7 +245,7 @@ impl Collective<'_, '_> {
     }
 
     /// Combines the ranks' elements into the root's output. The root of an intercommunicator has no input.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn reduce(mut self, reduction: Reduction, root: Rank) -> Result<RequestId> {
         let role = self.role(root)?;
         self.accept(
@@ -258,12 +265,12 @@ impl Collective<'_, '_> {
     }
 
     /// Combines the ranks' elements into every rank's output.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn all_reduce(mut self, reduction: Reduction) -> Result<RequestId> {
         if self.accept(&reduction, reduction.input.count)?
-            && let Some(side) = self.comm()?.side
+            && let Some(launch) = self.state.algorithms.all_reduce_across
         {
-            out_of_line(move || (side.all_reduce)(self, reduction))
+            out_of_line(move || launch(self, reduction))
         } else if let Some(launch) = self.by_hosts()? {
             out_of_line(move || launch(self, &Across::Reduce(reduction, None)))
         } else if self.comm()?.is_crowded() {
@@ -276,7 +283,7 @@ impl Collective<'_, '_> {
     }
 
     /// The rounds of a reduction that goes in one piece, and that needs no task for its scratch.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn whole(&self, reduction: Reduction, goal: Goal) -> Result<Option<Reducer>> {
         let team = self.sides()?.local;
         let Some([theirs, spare]) =

@@ -1,18 +1,19 @@
 //! One rank's part in reducing one segment after another, in the order of [`Pairing`].
 
-use super::operands::{Arithmetic, Elements, ElementsMut};
 use super::rounds::{Rounds, perform};
-use super::team::{Segments, set_total_bytes};
-use super::tree::Pairing;
+use super::team::set_total_bytes;
 use super::{Piece, Reduction, Team, settle};
 use crate::datatype::{Buffer, BufferMut};
+use crate::engine::{Arithmetic, Elements, ElementsMut};
+use crate::tree::Pairing;
+use crate::tree::Segments;
 
 /// Above these sizes, halving saves more in copying and arithmetic than its extra rounds cost.
 const MAX_WHOLE_BYTES: u64 = 8 << 10;
 const MAX_WHOLE_BYTES_FOR_TWO: u64 = 64 << 10;
 
 /// Whether ranks with processors of their own reduce so many bytes in one piece.
-#[cfg_attr(unix, inline(always))]
+#[cfg_attr(feature = "fast", inline(always))]
 pub(super) fn is_whole(team: Team, bytes: u64) -> bool {
     let most = if team.size / 2 == 1 { MAX_WHOLE_BYTES_FOR_TWO } else { MAX_WHOLE_BYTES };
     bytes <= most.min(team.segment.into())
@@ -68,7 +69,7 @@ impl Reducer {
     }
 
     /// For an input that goes in one piece.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn whole(
         team: Team,
         goal: Goal,
@@ -98,18 +99,18 @@ impl Reducer {
         self.mine = self.out.0;
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn levels(&self) -> u32 {
         self.pairing.nodes.trailing_zeros()
     }
 
     /// How many rounds undo the halving.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn gathering_rounds(&self) -> u32 {
         if self.halves && self.goal != Goal::Shares { self.levels() } else { 0 }
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn part(&self, round: u32) -> Part {
         let (me, twin, len) = (self.team.me, self.pairing.twin(self.team.me), self.out.0.count);
         let (node, stage) = (self.pairing.node(me), round.wrapping_sub(twin.is_some().into()));
@@ -142,36 +143,36 @@ impl Reducer {
     }
 
     /// A range of this rank's partial result at the start of a round.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn partial(&self, round: u32, range: (u64, u64)) -> Elements {
         self.arithmetic.part(if round == 0 { self.mine } else { self.out.0 }, range)
     }
 }
 
 impl Rounds for Reducer {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn team(&self) -> Team {
         self.team
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn count(&self) -> u32 {
         let with_twin = self.pairing.twin(self.team.me).map_or(0, |_| 1 + u32::from(self.goal == Goal::All));
         (self.levels() + self.gathering_rounds() + with_twin).max(1)
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn width(&self, _: u32) -> u32 {
         (self.team.size > 1).into()
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn send(&self, round: u32, _: u32) -> Option<(u32, Buffer)> {
         let Part { partner, sent, .. } = self.part(round);
         Some((partner, self.arithmetic.buffer(self.partial(round, sent?))))
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn receive(&self, round: u32, _: u32) -> Option<(u32, BufferMut)> {
         let Part { partner, received, is_final, .. } = self.part(round);
         let range = received?;
@@ -183,7 +184,7 @@ impl Rounds for Reducer {
         Some((partner, self.arithmetic.buffer_mut(into)))
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn own_block(&self) -> Option<(Buffer, BufferMut)> {
         if self.team.size > 1 || self.mine.is_at(self.out) {
             return None;
@@ -191,7 +192,7 @@ impl Rounds for Reducer {
         Some((self.arithmetic.buffer(self.mine), self.arithmetic.buffer_mut(self.out)))
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn combination(&self, round: u32) -> Option<Piece> {
         let Part { partner, received, is_final, .. } = self.part(round);
         let range = received.filter(|_| !is_final && self.team.size > 1)?;

@@ -32,13 +32,13 @@ pub(super) trait Rounds {
     fn receive(&self, round: u32, index: u32) -> Option<(u32, BufferMut)>;
 
     /// What this rank gives to itself in the first round, while its messages travel.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn own_block(&self) -> Option<(Buffer, BufferMut)> {
         None
     }
 
     /// What is combined at the end of a round.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn combination(&self, _round: u32) -> Option<Piece> {
         None
     }
@@ -56,7 +56,7 @@ struct Cursor {
 }
 
 impl Cursor {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn next_round(&mut self) {
         (self.round, self.sent, self.received) = (self.round + 1, 0, 0);
     }
@@ -112,7 +112,7 @@ fn resume(rounds: &dyn Rounds, mut at: Cursor) -> impl Future<Output = ()> {
 
 impl Collective<'_, '_> {
     /// Like [`launch`](Self::launch), and begins at once where it may.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub(super) fn launch_rounds<R: Rounds + Copy + Send + 'static>(
         mut self,
         total_bytes: Option<u64>,
@@ -139,7 +139,7 @@ impl Collective<'_, '_> {
         })
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn hand_over(
         self,
         total_bytes: Option<u64>,
@@ -156,13 +156,13 @@ impl Collective<'_, '_> {
         })
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn peer(&self, rank: u32) -> Peer {
         self.state.comms.target(&self.state.comms[self.comm.0], rank)
     }
 
     /// In an intracommunicator, goes from the start to the end, or gives `None` at a step that must wait.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn advance(&mut self, rounds: &impl Rounds, heading: Heading, at: &mut Cursor) -> Option<()> {
         let own = rounds.own_block();
         if own.is_some_and(|(from, into)| from.len() != into.len()) {

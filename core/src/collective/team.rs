@@ -31,7 +31,7 @@ pub struct Sides {
 }
 
 impl Sides {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn of(comm: &Comm, job: &Job) -> Self {
         let segment = job.segment.clamp(1, u32::MAX as usize) as u32;
         let local = Team {
@@ -49,7 +49,7 @@ impl Sides {
     }
 
     /// Both sides as one team.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn all(self) -> Team {
         let size = if self.is_inter { self.local.size + self.targets.size } else { self.local.size };
         Team { first: 0, size, me: self.local.first + self.local.me, ..self.local }
@@ -66,13 +66,13 @@ pub(super) struct Heading {
 }
 
 impl Heading {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn outgoing(self, peer: Peer, data: Buffer) -> Outgoing {
         let envelope = Envelope { key: self.key, total_bytes: self.total_bytes.unwrap_or(data.len()) };
         Outgoing { comm: self.comm, peer, envelope, data }
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn incoming(self, peer: Peer, number: u32, into: BufferMut) -> Incoming {
         let Outgoing { comm, mut envelope, .. } = self.outgoing(peer, into.as_buffer());
         envelope.key.source = Rank(number);
@@ -86,7 +86,7 @@ impl Run<'_, '_> {
         Heading { comm, key, total_bytes }
     }
 
-    #[cfg_attr(unix, inline(never))]
+    #[cfg_attr(feature = "fast", inline(never))]
     fn try_send(&mut self, number: u32, data: &Buffer, is_queued: bool) -> Option<()> {
         self.may_step().then(|| {
             let (heading, number) = (self.heading(), self.member(number));
@@ -95,7 +95,7 @@ impl Run<'_, '_> {
         })
     }
 
-    #[cfg_attr(unix, inline(never))]
+    #[cfg_attr(feature = "fast", inline(never))]
     fn try_receive(&mut self, number: u32, into: &BufferMut) -> Option<()> {
         self.may_step().then(|| {
             let (heading, number) = (self.heading(), self.member(number));
@@ -114,93 +114,66 @@ impl Team {
     }
 
     /// Posts a send. It has ended after the next [`settle`].
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn send(self, to: u32, data: Buffer) -> impl Future<Output = ()> {
         self.resume_send(to, data, false)
     }
 
     /// The same for one that the transport may have queued already.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub(super) fn resume_send(self, to: u32, data: Buffer, is_queued: bool) -> impl Future<Output = ()> {
         let number = self.first + to;
         until(move |run| run.try_send(number, &data, is_queued))
     }
 
     /// Posts a receive. It has ended after the next [`settle`].
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn receive(self, from: u32, into: BufferMut) -> impl Future<Output = ()> {
         let number = self.first + from;
         until(move |run| run.try_receive(number, &into))
     }
 
     /// The member `distance` places after this one, round a ring.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn after(self, distance: u32) -> u32 {
         let member = self.me + distance;
         if member >= self.size { member - self.size } else { member }
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn before(self, distance: u32) -> u32 {
         self.after(self.size - distance)
     }
 
     /// Copies this rank's block to itself, if the two sizes agree.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn copy(self, from: Buffer, into: BufferMut) -> impl Future<Output = ()> {
         let rank = Rank(self.me);
         attempt(move |_| expect_same_size(rank, from.len(), into.len()).map(|()| into.copy_from(&from)))
     }
 
     /// Ends the collective unless this rank sends as much to itself as it expects.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn expect_own_size(self, sent: u64, expected: u64) -> impl Future<Output = ()> {
         let rank = Rank(self.me);
         attempt(move |_| expect_same_size(rank, sent, expected))
     }
 }
 
-#[cfg_attr(unix, inline(always))]
+#[cfg_attr(feature = "fast", inline(always))]
 fn expect_same_size(rank: Rank, sent_bytes: u64, expected_bytes: u64) -> crate::Result<()> {
     let mismatch = Error::SizeMismatch { sender: rank, receiver: rank, sent_bytes, expected_bytes };
     if sent_bytes == expected_bytes { Ok(()) } else { Err(mismatch) }
 }
 
 /// Waits until every posted step has ended.
-#[cfg_attr(unix, inline(always))]
+#[cfg_attr(feature = "fast", inline(always))]
 pub fn settle() -> impl Future<Output = ()> {
     until(|run| run.is_settled().then_some(()))
 }
 
 /// Has the following steps carry, and expect, the size that the user gave rather than their own.
-#[cfg_attr(unix, inline(always))]
+#[cfg_attr(feature = "fast", inline(always))]
 pub fn set_total_bytes(bytes: u64) -> impl Future<Output = ()> {
     with(move |run| run.task().total_bytes = Some(bytes))
-}
-
-/// `0..total` in runs of at most `most`, as starts and lengths. Even nothing is one run.
-#[derive(Clone)]
-pub struct Segments {
-    next: Option<u64>,
-    total: u64,
-    most: u64,
-}
-
-impl Segments {
-    #[cfg_attr(unix, inline(always))]
-    pub fn new(total: u64, most: u64) -> Self {
-        Self { next: Some(0), total, most }
-    }
-}
-
-impl Iterator for Segments {
-    type Item = (u64, u64);
-
-    #[cfg_attr(unix, inline(always))]
-    fn next(&mut self) -> Option<(u64, u64)> {
-        let start = self.next?;
-        let len = self.most.min(self.total - start);
-        self.next = Some(start + len).filter(|&next| next < self.total);
-        Some((start, len))
-    }
 }

@@ -1,10 +1,6 @@
 //! Cartesian grids. Ranks run through them with the last axis fastest.
 
-use super::topology::Shape;
-use super::{CommId, Creation, Topology};
-use crate::group::Members;
-use crate::transport::Transport;
-use crate::{Argument, Engine, Error, Rank, Result};
+use crate::{Argument, Error, Rank, Result};
 
 /// One dimension of a grid.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -30,7 +26,7 @@ impl<'a> Grid<'a> {
         self.0[axis + 1..].iter().map(|axis| axis.len).product()
     }
 
-    fn coordinate(self, rank: Rank, axis: usize) -> u32 {
+    pub(crate) fn coordinate(self, rank: Rank, axis: usize) -> u32 {
         rank.0 / self.stride(axis) % self.0[axis].len
     }
 
@@ -143,63 +139,6 @@ pub fn balance_dimensions(ranks: u32, dimensions: &mut [u32]) -> Result<()> {
     let chosen = search.best.into_iter().chain(core::iter::repeat(1));
     dimensions.iter_mut().filter(|len| **len == 0).zip(chosen).for_each(|(len, factor)| *len = factor);
     Ok(())
-}
-
-impl<T: Transport> Engine<'_, T> {
-    /// Starts to make a grid of the first ranks of a communicator, which keep their order.
-    pub fn create_grid(
-        &mut self,
-        comm: CommId,
-        axes: impl Iterator<Item = Axis> + Clone,
-    ) -> Result<Creation> {
-        if let Some(axis) = axes.clone().find(|axis| axis.len as i32 <= 0) {
-            return Err(Error::invalid_value(
-                Argument::Dimensions,
-                axis.len as i32,
-                "a dimension must be at least 1",
-            ));
-        }
-        self.create_known(comm, |state, new| {
-            state.set_group_of_first(
-                comm,
-                new,
-                axes.clone().fold(1, |size: u64, axis| size.saturating_mul(axis.len.into())),
-            )?;
-            let (len, mut axes) = (axes.clone().count(), axes);
-            state
-                .heap
-                .lease(len, |_| axes.next().unwrap_or_default())
-                .map(Shape::Grid)
-                .ok_or(state.heap_full())
-        })
-    }
-
-    /// Starts to cut a grid into smaller ones, along the axes that `keep` accepts.
-    pub fn split_grid(&mut self, comm: CommId, keep: impl Fn(usize) -> bool) -> Result<Creation> {
-        self.create_known(comm, |state, new| {
-            let parent = &state.comms[comm.0];
-            let Ok(Topology::Grid(grid)) = parent.topology() else {
-                return Err(Error::invalid(Argument::Topology, "the communicator is not Cartesian"));
-            };
-            let all = 0..grid.0.len();
-            let is_near = |&rank: &u32| {
-                all.clone().all(|axis| {
-                    keep(axis) || grid.coordinate(Rank(rank), axis) == grid.coordinate(parent.rank, axis)
-                })
-            };
-            let peers = (0..parent.size).filter(is_near).map(|rank| state.comms.peer_of_number(comm.0, rank));
-            let members = Members::collect(&mut state.heap, peers);
-            let mut kept = all.filter(|&axis| keep(axis)).map(|axis| grid.0[axis]);
-            let axes = state.heap.lease(kept.clone().count(), |_| kept.next().unwrap_or_default());
-            match (state.set_group(new, members), axes) {
-                (Ok(()), axes) => axes.map(Shape::Grid).ok_or(state.heap_full()),
-                (Err(error), axes) => {
-                    state.heap.restore(axes.unwrap_or_default());
-                    Err(error)
-                }
-            }
-        })
-    }
 }
 
 #[cfg(test)]

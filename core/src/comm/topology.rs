@@ -1,10 +1,8 @@
 //! The shape that a communicator may give its ranks.
 
-use super::{Axis, CommId, Edge, Graph, Grid, Neighbors};
-use crate::engine::State;
+use super::{Axis, Edge, Graph, Grid, Neighbors};
 use crate::memory::{Heap, Lease};
-use crate::transport::Transport;
-use crate::{Argument, Engine, Error, Rank, Result};
+use crate::{Argument, Error, Rank, Result};
 
 /// Who is whose neighbour.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,7 +40,7 @@ impl Topology<'_> {
 }
 
 /// A [`Topology`] as a communicator keeps it.
-pub(super) enum Shape {
+pub(crate) enum Shape {
     None,
     Grid(Lease<Axis>),
     /// The ends of the nodes' lists, then the lists.
@@ -59,7 +57,7 @@ pub(super) enum Shape {
 }
 
 impl Shape {
-    fn view(&self) -> Option<Topology<'_>> {
+    pub fn view(&self) -> Option<Topology<'_>> {
         Some(match self {
             Self::None => return None,
             Self::Grid(axes) => Topology::Grid(Grid(axes)),
@@ -101,30 +99,5 @@ impl Shape {
 impl super::Comm {
     pub fn topology(&self) -> Result<Topology<'_>> {
         self.shape.view().ok_or(Error::invalid(Argument::Topology, "the communicator has no topology"))
-    }
-}
-
-impl State<'_> {
-    /// Seats the first `len` ranks of `parent` in a new communicator.
-    pub(super) fn set_group_of_first(
-        &mut self,
-        parent: CommId,
-        new: crate::memory::Id<super::Comm>,
-        len: u64,
-    ) -> Result<()> {
-        if len > self.comms.get_intra(parent)?.size.into() {
-            let rule = "the topology must not have more nodes than the communicator has ranks";
-            return Err(Error::invalid_value(Argument::Other, len.min(i32::MAX as u64) as i32, rule));
-        }
-        let peers = self.comms.targets(parent.0).iter().take(len as usize);
-        let members = crate::group::Members::collect(&mut self.heap, peers);
-        self.set_group(new, members)
-    }
-}
-
-impl<T: Transport> Engine<'_, T> {
-    /// A communicator's topology, if it has one.
-    pub fn topology(&self, comm: CommId) -> Result<Option<Topology<'_>>> {
-        Ok(self.state.comms.get(comm)?.shape.view())
     }
 }

@@ -90,7 +90,7 @@ impl Buffer {
     }
 
     /// Copies the bytes from `offset` on to `out`, until either ends.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn pack(&self, offset: u64, out: &mut [u8]) {
         // SAFETY: the constructor lets us read the elements, and `out` is ours to write.
         unsafe { self.transfer(Direction::Pack, offset, out.as_mut_ptr(), out.len()) }
@@ -131,7 +131,7 @@ impl Buffer {
     /// # Safety
     ///
     /// `packed` must be valid for `len` bytes, and the side that `direction` writes must be writable.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     unsafe fn transfer(&self, direction: Direction, offset: u64, packed: *mut u8, len: usize) {
         let len = self.len.saturating_sub(offset).min(len as u64) as usize;
         let memory = self.base.wrapping_add(offset as usize);
@@ -140,14 +140,10 @@ impl Buffer {
             match (self.layout(), direction) {
                 (None, Direction::Pack) => copy::run(memory, packed, len),
                 (None, Direction::Unpack) => copy::run(packed, memory, len),
-                (Some(_), _) if len == 0 => {}
-                (Some(layout), _) => Cursor { memory: self.base, packed }.strided_range(
-                    direction,
-                    Piece { layout, count: 1 },
-                    layout.extent,
-                    self.start + offset,
-                    len,
-                ),
+                (Some(layout @ Layout { walk: Some(walk), .. }), _) if len > 0 => {
+                    walk(Cursor { memory: self.base, packed }, direction, layout, self.start + offset, len);
+                }
+                _ => {}
             }
         }
     }
@@ -205,7 +201,7 @@ impl BufferMut {
     }
 
     /// Overwrites the bytes from `offset` on with `bytes`, until either ends.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn unpack(&self, offset: u64, bytes: &[u8]) {
         // SAFETY: the constructor lets us write the elements, and `bytes` is only read.
         unsafe { self.0.transfer(Direction::Unpack, offset, bytes.as_ptr().cast_mut(), bytes.len()) }
@@ -221,7 +217,7 @@ impl BufferMut {
         unsafe { self.0.transfer(Direction::Unpack, 0, source.base, source.len as usize) }
     }
 
-    #[cfg_attr(unix, inline(never))]
+    #[cfg_attr(feature = "fast", inline(never))]
     fn gather(&self, source: &Buffer) {
         if self.0.layout.is_none() {
             // SAFETY: the constructors let us read the source and write our contiguous bytes.

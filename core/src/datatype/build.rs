@@ -2,6 +2,7 @@
 
 use core::fmt;
 
+use super::cursor::walk_for;
 use super::layout::{Piece, Runs, Shape, Strided};
 use super::{Block, Layout, Primitive};
 
@@ -96,6 +97,7 @@ impl<'a> Layout<'a> {
             contiguous_up_to: u64::MAX,
             shape: Shape::Primitive(primitive),
             ref_count: None,
+            walk: None,
         }
     }
 
@@ -163,7 +165,15 @@ impl<'a> Layout<'a> {
             return Err(LayoutError::Overflow);
         }
         let contiguous_up_to = contiguous_up_to(self.contiguous_up_to > 0, self.size, extent);
-        Ok(Self { lower_bound, extent, marked: true, contiguous_up_to, ref_count: None, ..*self })
+        Ok(Self {
+            lower_bound,
+            extent,
+            marked: true,
+            contiguous_up_to,
+            ref_count: None,
+            walk: walk_for(contiguous_up_to),
+            ..*self
+        })
     }
 
     /// Unwraps the result of a constructor in a constant, where an error stops the build.
@@ -305,6 +315,7 @@ impl Tally {
         if !(fits(self.size) && fits(self.external_size) && data.fits() && bounds.fits()) {
             return Err(LayoutError::Overflow);
         }
+        let contiguous_up_to = contiguous_up_to(self.one_run, self.size as u64, bounds.len() as i64);
         Ok(Layout {
             size: self.size as u64,
             true_lower_bound: data.low as i64,
@@ -316,8 +327,9 @@ impl Tally {
             depth: self.depth,
             alignment: self.alignment,
             marked: self.marks.is_some(),
-            contiguous_up_to: contiguous_up_to(self.one_run, self.size as u64, bounds.len() as i64),
+            contiguous_up_to,
             shape,
+            walk: walk_for(contiguous_up_to),
             ref_count: None,
         })
     }

@@ -11,7 +11,7 @@ use crate::SMALL_CODE;
 type Chunk<const N: usize> = MaybeUninit<[u8; N]>;
 
 /// Copies `len` bytes, from `N` to `2 * N` of them, as two chunks that may overlap.
-#[cfg_attr(unix, inline(always))]
+#[cfg_attr(feature = "fast", inline(always))]
 unsafe fn both_ends<const N: usize>(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: both chunks lie within the `len` bytes for which the caller vouches.
     unsafe {
@@ -27,7 +27,7 @@ unsafe fn both_ends<const N: usize>(from: *const u8, to: *mut u8, len: usize) {
 /// # Safety
 ///
 /// Unless `len` is zero, that many bytes must be readable at `from` and writable at `to`.
-#[cfg_attr(unix, inline(always))]
+#[cfg_attr(feature = "fast", inline(always))]
 pub(super) unsafe fn run(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: each branch touches exactly the `len` bytes, within the limits of `both_ends`.
     unsafe {
@@ -80,14 +80,14 @@ pub(super) struct Steps {
 }
 
 impl Addresses for Steps {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     unsafe fn take(&mut self) -> *mut u8 {
         let address = self.next;
         self.next = address.wrapping_offset(self.step);
         address
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn are_adjacent(&self, len: usize) -> bool {
         self.step == len as isize
     }
@@ -100,7 +100,7 @@ pub(super) struct Listed<'a> {
 }
 
 impl Addresses for Listed<'_> {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     unsafe fn take(&mut self) -> *mut u8 {
         let block = self.next;
         self.next = block.wrapping_add(1);
@@ -108,7 +108,7 @@ impl Addresses for Listed<'_> {
         self.base.wrapping_offset(unsafe { (*block).data } as isize)
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn are_adjacent(&self, _: usize) -> bool {
         false
     }
@@ -119,7 +119,7 @@ impl Addresses for Listed<'_> {
 /// # Safety
 ///
 /// As for [`run`], at each of the first `count` addresses of `from` and `to`.
-#[cfg_attr(unix, inline(always))]
+#[cfg_attr(feature = "fast", inline(always))]
 pub(super) unsafe fn runs(from: impl Addresses, to: impl Addresses, len: usize, count: usize) {
     // SAFETY: each loop touches exactly `len` bytes at each address, within the limits of `both_ends`.
     unsafe {
@@ -145,7 +145,7 @@ pub(super) unsafe fn runs(from: impl Addresses, to: impl Addresses, len: usize, 
     }
 }
 
-#[cfg_attr(unix, inline(never))]
+#[cfg_attr(feature = "fast", inline(never))]
 unsafe fn each(
     mut from: impl Addresses,
     mut to: impl Addresses,
@@ -159,7 +159,7 @@ unsafe fn each(
 }
 
 /// [`runs`] of the size of `T`. Reading four before writing any lets adjacent writes merge into wide ones.
-#[cfg_attr(unix, inline(never))]
+#[cfg_attr(feature = "fast", inline(never))]
 unsafe fn exact<T>(mut from: impl Addresses, mut to: impl Addresses, count: usize) {
     // SAFETY: there are `count` reads and `count` writes of that size, each at the next address.
     unsafe {

@@ -7,7 +7,7 @@
 //! at `memory`, as many are valid at `packed`, and the side that the direction writes is writable.
 
 use super::copy::{self, Listed, Steps};
-use super::layout::{Block, Piece, Runs, Shape, Strided};
+use super::layout::{Block, Layout, Piece, Runs, Shape, Strided};
 
 /// Rows of at most this many bytes are moved a column at a time, so that the inner loop is long.
 const NARROW_ROW_BYTES: u64 = 512;
@@ -29,6 +29,17 @@ pub(super) struct Cursor {
     pub packed: *mut u8,
 }
 
+/// Moves some packed bytes of consecutive elements, at least one, after skipping so many.
+pub(super) type Walk = unsafe fn(Cursor, Direction, &Layout, u64, usize);
+
+pub(super) const fn walk_for(contiguous_up_to: u64) -> Option<Walk> {
+    unsafe fn walk(cursor: Cursor, direction: Direction, layout: &Layout, skip: u64, len: usize) {
+        // SAFETY: the caller's promise.
+        unsafe { cursor.strided_range(direction, Piece { layout, count: 1 }, layout.extent, skip, len) }
+    }
+    if contiguous_up_to == u64::MAX { None } else { Some(walk) }
+}
+
 /// The distance between two cursors.
 #[derive(Clone, Copy)]
 struct Step {
@@ -43,7 +54,7 @@ enum Parts<'a> {
 }
 
 impl<'a> Piece<'a> {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn parts(self) -> Parts<'a> {
         match self.layout.shape {
             Shape::Strided(strided) if self.count == 1 => Parts::Strided(strided),
@@ -60,7 +71,7 @@ impl<'a> Piece<'a> {
 }
 
 impl Cursor {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn offset(self, memory: i64, packed: usize) -> Self {
         Self {
             memory: self.memory.wrapping_offset(memory as isize),
@@ -68,12 +79,12 @@ impl Cursor {
         }
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn advance(self, step: Step, times: usize) -> Self {
         self.offset(step.memory.wrapping_mul(times as i64), step.packed * times)
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     unsafe fn run(self, direction: Direction, len: usize) {
         let (from, to) = if direction == Direction::Pack {
             (self.memory, self.packed)
@@ -101,7 +112,7 @@ impl Cursor {
     }
 
     /// [`range`](Self::range) over copies of `piece` that are `stride` bytes apart.
-    pub unsafe fn strided_range(
+    unsafe fn strided_range(
         mut self,
         direction: Direction,
         piece: Piece,
@@ -163,7 +174,7 @@ impl Cursor {
     }
 
     /// Moves some blocks that are each one run, and whose packed bytes begin at `start`.
-    #[cfg_attr(unix, inline(never))]
+    #[cfg_attr(feature = "fast", inline(never))]
     unsafe fn whole_runs(mut self, direction: Direction, blocks: &[Block], runs: Runs, mut start: u64) {
         // SAFETY: each block's bytes are those from its `data` on.
         unsafe {

@@ -3,6 +3,7 @@
 use core::sync::atomic::{AtomicU32, Ordering};
 
 use super::Primitive;
+use super::cursor::Walk;
 
 /// Where the data of one element lies: MPI's type map, kept as the tree of its constructors.
 ///
@@ -25,6 +26,8 @@ pub struct Layout<'a> {
     pub(super) contiguous_up_to: u64,
     pub(super) shape: Shape<'a>,
     pub(super) ref_count: Option<&'a AtomicU32>,
+    /// `None` if it is dense, so that a program with no gaps in its data does not link the cursor.
+    pub(super) walk: Option<Walk>,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -4,10 +4,10 @@ use core::mem::{self, MaybeUninit};
 
 use super::request::Owner;
 use super::{Engine, Operation, Outgoing, Phase, Request, RequestId, State};
-use crate::comm::{Comm, CommId};
+use crate::comm::{Attached, Comm, CommId};
 use crate::datatype::Buffer;
 use crate::memory::{Heap, Id, Lease, List};
-use crate::transport::Transport;
+use crate::transport::{Region, Transport};
 use crate::{Argument, Error, Result, Status};
 
 /// A buffered message takes at most this many bytes of the attached buffer beyond its own length.
@@ -24,15 +24,6 @@ pub enum Attachment<'b> {
     /// The engine's heap.
     Automatic,
 }
-
-pub(crate) struct Attached {
-    /// The user's memory, and where it was; or none, for the engine's heap.
-    lent: Option<(Heap<'static>, Region)>,
-    pending: u32,
-    flushes: List<Request>,
-}
-
-type Region = crate::transport::Region;
 
 impl<'m> State<'m> {
     fn attached(&mut self, comm: Option<Id<Comm>>) -> (&mut Lease<Attached>, &mut Heap<'m>) {
@@ -75,11 +66,13 @@ impl<'m> State<'m> {
         let data = unsafe { crate::datatype::BufferMut::bytes(copy.as_ptr().cast().as_ptr(), len) };
         data.copy_from(&message.data);
         let data: Buffer = data.as_buffer();
-        let mut request = message.request(Operation::SendCopy { data, copy, on_comm }, Owner::Nobody);
+        let restore = |state: &mut State, id, copy, on_comm| state.restore_copy(id, copy, on_comm);
+        let mut request =
+            message.request(Operation::SendCopy { data, copy, on_comm, restore }, Owner::Nobody);
         // A point-to-point context has no use for `total_bytes`, so it orders the send among the flushes.
         request.total_bytes = self.next_send_turn();
         let id = self.add_request(request);
-        self.detached += 1;
+        self.outcomes.detached += 1;
         self.enqueue_send(transport, id);
         Ok(())
     }
@@ -89,7 +82,7 @@ impl<'m> State<'m> {
         self.last_send_turn
     }
 
-    pub(super) fn restore_copy(&mut self, id: Id<Request>, copy: Lease<MaybeUninit<u8>>, on_comm: bool) {
+    fn restore_copy(&mut self, id: Id<Request>, copy: Lease<MaybeUninit<u8>>, on_comm: bool) {
         let Request { comm, total_bytes: turn, .. } = self.requests[id];
         let scope = comm.filter(|_| on_comm);
         let (attached, engine_heap) = self.attached(scope);
@@ -99,22 +92,20 @@ impl<'m> State<'m> {
             None => engine_heap.restore(copy),
         }
         attached.pending -= 1;
-        let mut flushes = mem::replace(&mut attached.flushes, List::EMPTY);
-        let mut next = flushes.first();
+        let mut next = self.flushes.first();
         while let Some(flush) = next {
             next = List::after(&self.requests, flush);
-            let Request { operation: Operation::Flush { remaining }, total_bytes, .. } =
+            let Request { operation: Operation::Flush { buffer, remaining }, total_bytes, .. } =
                 &mut self.requests[flush]
             else {
                 unreachable!()
             };
-            *remaining -= u32::from(*total_bytes > turn);
+            *remaining -= u32::from(*buffer == scope && *total_bytes > turn);
             if *remaining == 0 {
-                flushes.remove(&mut self.requests, flush);
+                self.flushes.remove(&mut self.requests, flush);
                 self.complete(flush);
             }
         }
-        self.attached(scope).0[0].flushes = flushes;
     }
 }
 
@@ -135,7 +126,7 @@ impl<'m, T: Transport> Engine<'m, T> {
             }
             Attachment::Automatic => None,
         };
-        let new = |_| Attached { lent: lent.take(), pending: 0, flushes: List::EMPTY };
+        let new = |_| Attached { lent: lent.take(), pending: 0 };
         *attached = heap.lease(1, new).ok_or(heap_full)?;
         Ok(())
     }
@@ -149,11 +140,10 @@ impl<'m, T: Transport> Engine<'m, T> {
         if remaining == 0 {
             return Ok(state.finished(Status::EMPTY));
         }
-        let mut request = Request::new(Phase::Flushing, Operation::Flush { remaining });
+        let mut request = Request::new(Phase::Flushing, Operation::Flush { buffer: scope, remaining });
         request.total_bytes = state.next_send_turn();
         let id = state.add_request(request);
-        let attached = scope.map_or(&mut state.attached, |comm| &mut state.comms[comm].attached);
-        attached[0].flushes.push(&mut state.requests, id);
+        state.flushes.push(&mut state.requests, id);
         Ok(RequestId(id))
     }
 

@@ -38,7 +38,7 @@ impl ReceiveCredit {
     }
 
     /// Notes that a message of `cost` units has arrived. `false` if the sender had no such credit.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn spend(&mut self, cost: u32) -> bool {
         let had_credit = cost <= self.lent;
         if had_credit {
@@ -47,7 +47,7 @@ impl ReceiveCredit {
         had_credit
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn is_low(&self) -> bool {
         self.lent < self.window / 2
     }
@@ -103,7 +103,7 @@ impl Budget {
         self.free.checked_sub(units).map(|free| self.free = free).is_some()
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn put_back(&mut self, units: u32) {
         self.free += units;
     }

@@ -1,6 +1,6 @@
 //! Consumes what the transport delivers. Nothing here sends, or needs a free entry to go on.
 
-use super::link::{Link, Refusal};
+use super::link::{Flags, Link, Refusal};
 use super::request::{Cancellation, Fault};
 use super::store::{Body, Message, cost};
 use super::{Phase, Request, State};
@@ -9,10 +9,11 @@ use crate::transport::{Flow, Loss, Moved, Peer, RemoteKey, Sink, Transfer};
 use crate::wire::{Envelope, Frame, Token};
 
 /// A frame that parses, but that a peer which keeps the protocol cannot have sent.
-pub(super) struct Garbled;
+#[derive(Debug)]
+pub struct Garbled;
 
 impl Sink for State<'_> {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn frame(&mut self, from: Peer, frame: &[u8]) -> Flow {
         let Some(link) = self.remote_link(from) else { return Flow::More };
         let flow = match Frame::parse_plain_eager(frame) {
@@ -43,8 +44,8 @@ impl Sink for State<'_> {
     }
 
     fn lost(&mut self, peer: Peer, loss: Loss) {
-        if let Some(link) = self.remote_link(peer).filter(|&link| !self.peers[link].released) {
-            self.peers[link].released = true;
+        if let Some(link) = self.remote_link(peer).filter(|&link| !self.peers[link].has(Flags::RELEASED)) {
+            self.peers[link].flags.set(Flags::RELEASED, true);
             self.cut_off(link, loss);
         }
     }
@@ -53,12 +54,12 @@ impl Sink for State<'_> {
 impl State<'_> {
     /// The link to a peer that the transport names. It has no say in what this rank sends to itself, where a
     /// waiting message points straight to its request.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn remote_link(&mut self, peer: Peer) -> Option<Id<Link>> {
         if peer == self.me() { None } else { self.peers.link(peer) }
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub(super) fn pay(&mut self, link: Id<Link>, data: &[u8]) -> Result<u32, Garbled> {
         let (receive_credit, cost) = (&mut self.peers[link].receive_credit, cost(data.len()));
         if !receive_credit.spend(cost) {
@@ -77,7 +78,7 @@ impl State<'_> {
         }
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn on_eager(
         &mut self,
         (link, from): (Id<Link>, Peer),
@@ -93,7 +94,7 @@ impl State<'_> {
         Ok(if self.posted.is_empty() { Flow::Enough } else { Flow::More })
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn fill_posted(&mut self, from: Peer, envelope: Envelope, data: &[u8]) -> bool {
         let requests = &mut self.requests.entries();
         let Some(id) = self.posted.take(requests, envelope.key) else { return false };
@@ -109,14 +110,14 @@ impl State<'_> {
     }
 
     /// Parsing the frame again is faster than passing its envelope through the stack.
-    #[cfg_attr(unix, inline(never))]
+    #[cfg_attr(feature = "fast", inline(never))]
     fn keep_eager(&mut self, from: Peer, frame: &[u8]) {
         if let Some((envelope, data)) = Frame::parse_plain_eager(frame) {
             self.keep((from, envelope, 0), data);
         }
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn keep(&mut self, (from, envelope, send): (Peer, Envelope, Token), data: &[u8]) {
         (self.has_progressed, self.counters.unexpected) = (true, self.counters.unexpected + 1);
         let cells = &mut self.store.cells();
@@ -129,15 +130,19 @@ impl State<'_> {
         }
     }
 
-    #[cfg_attr(unix, inline(never))]
+    #[cfg_attr(feature = "fast", inline(never))]
     fn on_other_frame(&mut self, link: Id<Link>, from: Peer, bytes: &[u8]) -> Result<Flow, Garbled> {
         self.has_progressed = true;
         if self.peers[link].loss.is_some() {
             return Ok(Flow::More);
         }
-        let (frame, data) = Frame::parse(bytes).ok_or(Garbled)?;
+        let Some((frame, data)) = Frame::parse(bytes) else {
+            return self
+                .with_service(|service, state| service.on_bytes(state, from, bytes))
+                .ok_or(Garbled)?;
+        };
         match frame {
-            Frame::Eager { send: None, .. } => unreachable!("the caller takes these itself"),
+            Frame::Eager { send: None, .. } | Frame::Service(_) => unreachable!("these are taken before"),
             Frame::Eager { envelope, send: Some(send) } => self.on_synchronous(link, envelope, send, data)?,
             Frame::Rts { envelope, send, len, remote_key } => {
                 self.on_rts(link, envelope, send, len, remote_key)
@@ -163,7 +168,7 @@ impl State<'_> {
             Frame::CollectiveFailed { context, tag, cause } => {
                 self.on_collective_failed(from, context, tag, cause)
             }
-            Frame::Closing => (self.peers[link].closing, self.detached_need_a_look) = (true, true),
+            Frame::Closing => self.detached_need_a_look |= self.peers[link].set(Flags::CLOSING, true),
         }
         Ok(Flow::More)
     }
@@ -267,7 +272,7 @@ impl State<'_> {
                 state.end_announced(id, Some(Fault::ReceiverFull { envelopes }), 0, 0);
             }
         });
-        self.peers[link].owes_resume = true;
+        self.peers[link].flags.set(Flags::OWES_RESUME, true);
         self.wake_link(link);
         Ok(())
     }

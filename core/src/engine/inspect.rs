@@ -1,7 +1,7 @@
 //! A view of what an engine waits for, to explain a hang. Nothing here runs unless a runtime asks.
 
 use super::credit::Asking;
-use super::link::{Link, Refusal};
+use super::link::{Flags, Link, Refusal};
 use super::request::{Cancellation, Owner};
 use super::store::Message;
 use super::{Engine, Operation, PeerName, Phase, Request, RequestId, State};
@@ -114,7 +114,7 @@ impl<'e, 'm> Inspection<'e, 'm> {
     /// A number that nearly any traffic changes. It costs a look at each link.
     pub fn pulse(self) -> u64 {
         let state = self.0;
-        let counts = [state.task_runs, state.spare_requests, state.budget.free()];
+        let counts = [state.tasks.runs, state.spare_requests, state.budget.free()];
         let credit = self.links().flat_map(|link| [link.credit.units, link.receive_credit.lent()]);
         counts.into_iter().chain(credit).map(u64::from).fold(state.last_send_turn, mix)
     }
@@ -148,7 +148,7 @@ impl<'e, 'm> Inspection<'e, 'm> {
             )
         };
         let is_settled = |link: &Link| match link.loss {
-            Some(_) => link.released,
+            Some(_) => link.has(Flags::RELEASED),
             None => link.credit.asking != Asking::Asked && link.refusal == Refusal::None,
         };
         let peers = &self.0.peers;
@@ -211,7 +211,7 @@ impl<'e, 'm> Inspection<'e, 'm> {
                 Activity::Send(self.address(comm, Some(peer), key.tag), data.len())
             }
             Operation::Receive { .. } => {
-                let is_open = request.phase == Phase::Posted && key.source == Rank::ANY;
+                let is_open = matches!(request.phase, Phase::Posted) && key.source == Rank::ANY;
                 Activity::Receive(self.address(comm, (!is_open).then_some(peer), key.tag))
             }
             Operation::Task(_) if key.context.is_user() => Activity::Exchange,
@@ -223,7 +223,7 @@ impl<'e, 'm> Inspection<'e, 'm> {
                 Activity::Collective {
                     comm: parent.unwrap_or(CommId(comm)),
                     name: task.plan.name.copied(),
-                    turn: takes_turn.then_some(key.tag.0 % crate::collective::PERSISTENT_TAG),
+                    turn: takes_turn.then_some(key.tag.0 % crate::comm::PERSISTENT_TAG),
                     root: Some(task.plan.given_root)
                         .filter(|&root| root != Rank::NULL && self.0.comms[comm].side.is_none()),
                 }

@@ -1,5 +1,6 @@
 //! The end of an engine's part in its job.
 
+use super::link::Flags;
 use super::request::{Cancellation, Fault, Owner};
 use super::{Engine, Operation, Phase, Request, RequestId, State};
 use crate::Rank;
@@ -20,7 +21,7 @@ pub(super) enum Departure {
 impl State<'_> {
     fn may_start_more(&self, peer: Peer) -> bool {
         let link = self.peers.find(peer).map(|link| &self.peers[link]);
-        peer != self.me() && link.is_none_or(|link| link.loss.is_none() && !link.closing)
+        peer != self.me() && link.is_none_or(|link| link.loss.is_none() && !link.has(Flags::CLOSING))
     }
 
     /// Other ranks count on the sends and collectives that a program forgot to wait for.
@@ -28,7 +29,7 @@ impl State<'_> {
         self.for_each_request(|state, id| {
             let Request { owner, phase, ref operation, .. } = state.requests[id];
             let is_needed = matches!(operation, Operation::Send { .. } | Operation::Task(_));
-            if owner == Owner::User && is_needed && phase != Phase::Inactive {
+            if owner == Owner::User && is_needed && !matches!(phase, Phase::Inactive) {
                 state.detach(id);
             }
         });
@@ -66,7 +67,7 @@ impl State<'_> {
         let mut at = None;
         while let Some(link) = self.peers.links.next(at) {
             at = Some(link);
-            if self.peers[link].closing {
+            if self.peers[link].has(Flags::CLOSING) {
                 self.tell_closing(self.peers[link].peer);
             }
         }
@@ -75,9 +76,9 @@ impl State<'_> {
     fn tell_closing(&mut self, peer: Peer) {
         if peer != self.me()
             && let Some(link) = self.peers.link(peer)
-            && !core::mem::replace(&mut self.peers[link].knows_of_closing, true)
+            && self.peers[link].set(Flags::KNOWS_OF_CLOSING, true)
         {
-            self.peers[link].owes_closing = true;
+            self.peers[link].flags.set(Flags::OWES_CLOSING, true);
             self.wake_link(link);
         }
     }
@@ -116,11 +117,11 @@ impl<T: Transport> Engine<'_, T> {
             self.state.detach_unawaited();
             self.state.detached_need_a_look = true;
         }
-        if self.state.detached > 0 && core::mem::take(&mut self.state.detached_need_a_look) {
+        if self.state.outcomes.detached > 0 && core::mem::take(&mut self.state.detached_need_a_look) {
             self.state.end_unmatched();
             self.state.flush_if_busy(&mut self.transport);
         }
         // What links still owe besides is of use only to a peer that waits, and the goodbye tells it.
-        self.state.detached == 0 && self.transport.leave()
+        self.state.outcomes.detached == 0 && self.transport.leave()
     }
 }

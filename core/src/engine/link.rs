@@ -29,6 +29,25 @@ pub enum Refusal {
     Sent,
 }
 
+bitflags::bitflags! {
+    #[derive(Clone, Copy)]
+    pub struct Flags: u8 {
+        const OWES_RESUME = 1;
+        const OWES_CLOSING = 1 << 1;
+        const KNOWS_OF_CLOSING = 1 << 2;
+        /// The peer will start no new send or receive.
+        const CLOSING = 1 << 3;
+        /// The transport has let go of the peer, and of all buffers shared with it.
+        const RELEASED = 1 << 4;
+        /// Something waits for this peer, so the next check should ask after it.
+        const AWAITED = 1 << 5;
+        /// What needed the peer has been failed, after its loss.
+        const REAPED = 1 << 6;
+        /// It is on the list of links with something to send.
+        const BUSY = 1 << 7;
+    }
+}
+
 pub struct Link {
     pub peer: Peer,
     /// For a peer of another job.
@@ -46,30 +65,30 @@ pub struct Link {
     /// Messages that their sender took back, kept until it has been told.
     pub cancel_acks: List<Message>,
     pub refusal: Refusal,
-    pub owes_resume: bool,
-    pub owes_closing: bool,
-    pub knows_of_closing: bool,
-    /// The peer will start no new send or receive.
-    pub closing: bool,
+    pub flags: Flags,
     pub loss: Option<Loss>,
-    /// The transport has let go of the peer, and of all buffers shared with it.
-    pub released: bool,
-    /// Something waits for this peer, so the next check should ask after it.
-    pub awaited: bool,
     /// Counts of the notices of failed collectives, by which to tell that one is in flight.
     pub notices_sent: u8,
     pub notices_heard: u8,
     /// For a peer of another job, how many groups have it, and how many of those a communicator has.
     groups: u32,
     held_groups: u32,
-    /// What needed the peer has been failed, after its loss.
-    pub is_reaped: bool,
-    busy: bool,
     busy_links: Links<Self>,
     chain: Option<Id<Self>>,
 }
 
 impl Link {
+    pub fn has(&self, flag: Flags) -> bool {
+        self.flags.contains(flag)
+    }
+
+    /// Returns whether that changes it.
+    pub fn set(&mut self, flag: Flags, value: bool) -> bool {
+        let changes = self.has(flag) != value;
+        self.flags.set(flag, value);
+        changes
+    }
+
     fn new(peer: Peer, name: Option<PeerName>, first_credit: u32) -> Self {
         Self {
             peer,
@@ -83,19 +102,12 @@ impl Link {
             leaving: List::EMPTY,
             cancel_acks: List::EMPTY,
             refusal: Refusal::None,
-            owes_resume: false,
-            owes_closing: false,
-            knows_of_closing: false,
-            closing: false,
+            flags: Flags::empty(),
             loss: None,
-            released: false,
-            awaited: false,
             notices_sent: 0,
             notices_heard: 0,
             groups: 0,
             held_groups: 0,
-            is_reaped: false,
-            busy: false,
             busy_links: Links::NONE,
             chain: None,
         }
@@ -118,28 +130,28 @@ struct ByPeer;
 impl Keyed<Link> for ByPeer {
     type Key = Peer;
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn key(self, link: &Link) -> Peer {
         link.peer
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn hash(peer: Peer) -> u32 {
         (u64::from(peer.0).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn chain(self, link: &Link) -> Option<Id<Link>> {
         link.chain
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn set_chain(self, link: &mut Link, next: Option<Id<Link>>) {
         link.chain = next;
     }
 }
 
-const RECENT: usize = if cfg!(target_os = "none") { 4 } else { 128 };
+const RECENT: usize = if crate::SMALL_CODE { 4 } else { 128 };
 
 pub struct Peers<'m> {
     /// The links that were last asked for, each at the remainder of its peer's number.
@@ -199,13 +211,13 @@ impl<'m> Peers<'m> {
     }
 
     /// `None` for a peer that is not in the job and was not added.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub(super) fn link(&mut self, peer: Peer) -> Option<Id<Link>> {
         let (known, link) = self.recent[peer.index() % RECENT];
         if known == peer { Some(link) } else { self.find_or_make(peer) }
     }
 
-    #[cfg_attr(unix, inline(never))]
+    #[cfg_attr(feature = "fast", inline(never))]
     fn find_or_make(&mut self, peer: Peer) -> Option<Id<Link>> {
         let link = match self.find(peer) {
             Some(link) => link,
@@ -221,7 +233,7 @@ impl<'m> Peers<'m> {
     }
 
     /// The link to a member of a group, which `drop_peer` never takes away.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub(super) fn member(&mut self, peer: Peer) -> Id<Link> {
         self.link(peer).expect("a member is a known peer")
     }
@@ -231,7 +243,7 @@ impl<'m> Peers<'m> {
         self.table.find(&self.links, ByPeer, peer)
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn loss(&self, peer: Peer) -> Option<Loss> {
         if !self.any_lost {
             return None;
@@ -271,13 +283,13 @@ impl<'m> Peers<'m> {
     }
 
     pub(super) fn mark_busy(&mut self, link: Id<Link>) {
-        if !core::mem::replace(&mut self.links[link].busy, true) {
+        if self.links[link].set(Flags::BUSY, true) {
             self.busy.push(&mut self.links, link);
         }
     }
 
     pub(super) fn mark_idle(&mut self, link: Id<Link>) {
-        if core::mem::take(&mut self.links[link].busy) {
+        if self.links[link].set(Flags::BUSY, false) {
             self.busy.remove(&mut self.links, link);
         }
     }
@@ -286,21 +298,21 @@ impl<'m> Peers<'m> {
 impl Index<Id<Link>> for Peers<'_> {
     type Output = Link;
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn index(&self, link: Id<Link>) -> &Link {
         &self.links[link]
     }
 }
 
 impl IndexMut<Id<Link>> for Peers<'_> {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn index_mut(&mut self, link: Id<Link>) -> &mut Link {
         &mut self.links[link]
     }
 }
 
 impl State<'_> {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn me(&self) -> Peer {
         Peer(self.job.rank.0)
     }
@@ -328,7 +340,7 @@ impl State<'_> {
 
     fn closed_link(&mut self, peer: Peer) -> Result<Id<Link>> {
         let link = self.added_link(peer)?;
-        if !self.peers[link].released {
+        if !self.peers[link].has(Flags::RELEASED) {
             return Err(Error::invalid(Argument::Rank, "the call needs a peer that has been closed"));
         }
         // What it still owed is of no use to anyone.
@@ -382,10 +394,10 @@ impl<T: Transport> Engine<'_, T> {
     pub fn close_peer(&mut self, peer: Peer) -> Result<bool> {
         let state = &mut self.state;
         let link = state.added_link(peer)?;
-        if state.peers[link].loss.is_none() && !state.peers[link].busy {
+        if state.peers[link].loss.is_none() && !state.peers[link].has(Flags::BUSY) {
             state.cut_off(link, Loss::Left);
         }
-        Ok(state.peers[link].released && !state.peers.unreaped)
+        Ok(state.peers[link].has(Flags::RELEASED) && !state.peers.unreaped)
     }
 
     /// Sets aside credit for [closed](Self::close_peer) peers that are about to be renewed, and returns how

@@ -4,9 +4,10 @@
 //! left may still be cancelled, so it fails only when someone blocks on it; and a small send to such a
 //! rank succeeds as long as it would have if the goodbye had come a moment later.
 
-use super::link::Link;
+use super::link::{Flags, Link};
 use super::request::{Cancellation, Fault, Owner};
 use super::send::eager_cost;
+use super::service::Cx;
 use super::{Engine, Operation, Phase, Request, RequestId, State};
 use crate::comm::{Comm, CommId};
 use crate::matching::Key;
@@ -34,16 +35,19 @@ impl State<'_> {
     pub(super) fn reap(&mut self, transport: &mut impl Transport) {
         (self.peers.unreaped, self.detached_need_a_look) = (false, true);
         // Receives that can no longer match fail once somebody blocks on them.
-        self.failures = self.failures.wrapping_add(1);
+        self.outcomes.failures = self.outcomes.failures.wrapping_add(1);
         let mut at = None;
         while let Some(link) = self.peers.links.next(at) {
             at = Some(link);
-            let Link { loss: Some(loss), peer, released, .. } = self.peers[link] else { continue };
-            if !released {
+            let Link { loss: Some(loss), peer, .. } = self.peers[link] else { continue };
+            if !self.peers[link].has(Flags::RELEASED) {
                 transport.disconnect(peer);
             }
-            if !core::mem::replace(&mut self.peers[link].is_reaped, true) && loss != Loss::Left {
-                self.comms.note_death_everywhere((peer, loss));
+            if self.peers[link].set(Flags::REAPED, true) {
+                if loss != Loss::Left {
+                    self.comms.note_death_everywhere((peer, loss));
+                }
+                self.with_service(|service, state| service.on_lost(&mut Cx(state), peer, loss));
             }
             self.peers.mark_idle(link);
             while let Some(message) = self.peers[link].cancel_acks.pop(&mut self.store) {
@@ -77,7 +81,7 @@ impl State<'_> {
         Error::PeerLost { peer, loss, parties: self.parties(comm, call, peer) }
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn lost_source(&self, comm: Id<Comm>, pattern: Key, peer: Peer) -> Option<(Peer, Loss)> {
         if pattern.source == Rank::ANY {
             self.comms[comm].death
@@ -95,9 +99,9 @@ impl State<'_> {
         }
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn loss_of_posted(&self, id: Id<Request>) -> Option<(Peer, Loss)> {
-        let request = self.requests.get(id).filter(|request| request.phase == Phase::Posted)?;
+        let request = self.requests.get(id).filter(|request| matches!(request.phase, Phase::Posted))?;
         self.lost_source(request.comm?, request.key, request.peer)
     }
 
@@ -113,7 +117,7 @@ impl State<'_> {
     pub(super) fn fail_if_lost(&mut self, transport: &impl Transport, id: Id<Request>) {
         let request = &self.requests[id];
         let Request { peer, phase, .. } = *request;
-        if phase == Phase::Posted {
+        if matches!(phase, Phase::Posted) {
             return self.fail_posted_if_lost(id);
         }
         let Some(link) = self.peers.find(peer) else { return };
@@ -122,7 +126,11 @@ impl State<'_> {
         let mut fault = Some(Fault::Lost(loss));
         let list = match phase {
             // The transport may still be using the buffer, and says when it has let go.
-            Phase::AwaitsCts { remote_key: Some(_), .. } | Phase::Getting { .. } if !link.released => return,
+            Phase::AwaitsCts { remote_key: Some(_), .. } | Phase::Getting { .. }
+                if !link.has(Flags::RELEASED) =>
+            {
+                return;
+            }
             Phase::Unsent => {
                 if let Some(cost) = eager_cost(transport, peer, request.data())
                     && cost <= link.credit.units
@@ -173,7 +181,7 @@ impl State<'_> {
         if peer != self.me()
             && let Some(link) = self.peers.link(peer)
         {
-            self.peers[link].awaited = true;
+            self.peers[link].flags.set(Flags::AWAITED, true);
         }
     }
 }
@@ -204,7 +212,7 @@ impl<T: Transport> Engine<'_, T> {
         let mut at = None;
         while let Some(id) = state.peers.links.next(at) {
             let link = &mut state.peers[id];
-            if core::mem::take(&mut link.awaited) && link.loss.is_none() {
+            if link.set(Flags::AWAITED, false) && link.loss.is_none() {
                 check(link.peer);
             }
             at = Some(id);
@@ -217,7 +225,7 @@ impl<T: Transport> Engine<'_, T> {
     }
 
     /// Whether a pending receive can only end by being cancelled, because its source has said goodbye.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn cannot_match(&self, request: RequestId) -> bool {
         self.state.peers.any_lost && self.state.loss_of_posted(request.0).is_some()
     }
@@ -231,7 +239,7 @@ impl<T: Transport> Engine<'_, T> {
     }
 
     /// Whether a caller that blocks on the request can stop. It [gives up](Self::give_up) one that cannot match.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn is_over(&mut self, request: RequestId) -> bool {
         if self.cannot_match(request) {
             self.give_up(request);

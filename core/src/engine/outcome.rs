@@ -34,7 +34,7 @@ pub struct Outcome {
 
 impl Outcome {
     /// The status, unless there is an error.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn result(self) -> Result<Status> {
         self.error.map_or(Ok(self.status), Err)
     }
@@ -42,7 +42,7 @@ impl Outcome {
 
 impl<T: Transport> Engine<'_, T> {
     /// How far a request has come.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn progress(&self, request: RequestId) -> Result<Progress> {
         Ok(match self.state.users_request(request)?.phase {
             Phase::Complete => Progress::Complete,
@@ -52,7 +52,7 @@ impl<T: Transport> Engine<'_, T> {
     }
 
     /// Whether waiting for the request makes sense. It does not for a stale id.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn is_pending(&self, request: RequestId) -> bool {
         self.state
             .users_request(request)
@@ -60,7 +60,7 @@ impl<T: Transport> Engine<'_, T> {
     }
 
     /// The outcome of a request that is not pending, which stays as it is.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn outcome(&self, request: RequestId) -> Result<Outcome> {
         let request = self.state.users_request(request)?;
         match request.phase {
@@ -81,7 +81,7 @@ impl<T: Transport> Engine<'_, T> {
 
     /// Takes the outcome of a request that is not pending. A persistent request becomes inactive, and
     /// any other is freed.
-    #[cfg_attr(unix, inline(never))]
+    #[cfg_attr(feature = "fast", inline(never))]
     pub fn finish(&mut self, request: RequestId) -> Result<Outcome> {
         let outcome = self.outcome(request)?;
         match self.state.requests.get_mut(request.0) {
@@ -94,7 +94,7 @@ impl<T: Transport> Engine<'_, T> {
 
     /// [Finishes](Self::finish) a send or a receive if it has succeeded, which takes far fewer words to say.
     /// Returns its status, and whether it is persistent.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn finish_if_succeeded(&mut self, id: RequestId) -> Option<(Status, bool)> {
         let Some(request) = self.state.requests.get_mut(id.0) else {
             return (id == RequestId::DONE).then_some((Status::EMPTY, false));
@@ -132,11 +132,11 @@ impl<T: Transport> Engine<'_, T> {
     /// wait for one of many need not look at them all whenever the engine has moved.
     #[inline]
     pub fn watched_ends(&self) -> u32 {
-        self.state.watched_ends.wrapping_add(self.state.failures)
+        self.state.outcomes.watched_ends.wrapping_add(self.state.outcomes.failures)
     }
 
     /// Whether the request outlives [`finish`](Self::finish).
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn is_persistent(&self, request: RequestId) -> bool {
         self.state.users_request(request).is_ok_and(|request| request.persistent)
     }
@@ -153,7 +153,7 @@ impl<T: Transport> Engine<'_, T> {
         if !found.persistent {
             return Err(Error::invalid(Argument::Request, "only a persistent request can be started"));
         }
-        if found.phase != Phase::Inactive {
+        if !matches!(found.phase, Phase::Inactive) {
             return Err(Error::invalid(
                 Argument::Request,
                 "the request is active; wait for it before the next start",
@@ -192,20 +192,20 @@ impl<T: Transport> Engine<'_, T> {
     /// request that was freed or never waited for. A message was lost, so a runtime should ask whenever it
     /// [checks its peers](Self::check_peers), and at the end.
     pub fn take_unowned_error(&mut self) -> Option<Error> {
-        self.state.has_fatal_unowned_error = false;
-        self.state.unowned_error.take()
+        self.state.outcomes.is_fatal = false;
+        self.state.outcomes.unowned_error.take()
     }
 
     /// Whether there is such an error on a communicator whose errors [are fatal](Self::set_errors_are_fatal).
     pub fn has_fatal_unowned_error(&self) -> bool {
-        self.state.has_fatal_unowned_error
+        self.state.outcomes.is_fatal
     }
 
     /// A count that changes whenever a request may have failed, so that a wait for many need not look at them
     /// all after every poll. It starts at 0.
     #[inline]
     pub fn failures(&self) -> u32 {
-        self.state.failures
+        self.state.outcomes.failures
     }
 
     /// Whether a request is complete, with an error.
@@ -220,7 +220,7 @@ impl<T: Transport> Engine<'_, T> {
     }
 
     /// What a request was [started](Self::start_general) with, if it is a general one.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn general_data(&self, request: RequestId) -> Option<usize> {
         match self.state.users_request(request).ok()?.operation {
             Operation::General { user_data } => Some(user_data),

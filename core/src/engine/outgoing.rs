@@ -1,14 +1,14 @@
 //! Sends what the links owe, as far as the transport has room.
 
 use super::credit::Asking;
-use super::link::{Link, Refusal};
+use super::link::{Flags, Link, Refusal};
 use super::request::Cancellation;
 use super::send::{eager_cost, send_whole};
 use super::{Phase, Request, State};
 use crate::datatype::Buffer;
 use crate::memory::{Id, List};
-use crate::transport::{Peer, RemoteKey, Sent, Transfer, Transport};
-use crate::wire::{FRAGMENT_HEADER, Frame, Token};
+use crate::transport::{FRAGMENT_HEADER, Peer, RemoteKey, Sent, Transfer, Transport};
+use crate::wire::{Frame, Token};
 
 /// What one poll sends on one link at most, so that it also gets round to receiving.
 const FRAMES_PER_POLL: u32 = 256;
@@ -27,7 +27,7 @@ struct Turn<'t, T> {
 }
 
 impl<T: Transport> Turn<'_, T> {
-    #[cfg_attr(unix, inline(never))]
+    #[cfg_attr(feature = "fast", inline(never))]
     fn send(&mut self, header: Frame, data: Buffer) -> Result<Sent, Blocked> {
         if self.frames == FRAMES_PER_POLL {
             return Err(Blocked);
@@ -49,14 +49,14 @@ impl<T: Transport> Turn<'_, T> {
 
 impl State<'_> {
     /// For a call that may have left a link owing something, and does not poll.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn flush_if_busy(&mut self, transport: &mut impl Transport) {
         if self.has_deferred {
             self.flush(transport);
         }
     }
 
-    #[cfg_attr(unix, inline(never))]
+    #[cfg_attr(feature = "fast", inline(never))]
     pub(super) fn flush(&mut self, transport: &mut impl Transport) -> bool {
         let mut active = !self.deregistrations.is_empty();
         while let Some(id) = self.deregistrations.pop(&mut self.requests) {
@@ -106,9 +106,9 @@ impl State<'_> {
             let _ = turn.control(Frame::Refuse { send, envelopes: self.store.envelopes })?;
             link.refusal = Refusal::Sent;
         }
-        if link.owes_resume {
+        if link.has(Flags::OWES_RESUME) {
             let _ = turn.control(Frame::Resume)?;
-            link.owes_resume = false;
+            link.flags.set(Flags::OWES_RESUME, false);
         }
         while let Some(message) = self.peers[turn.link].cancel_acks.first() {
             let _ = turn.control(Frame::CancelAck { send: self.store[message].send })?;
@@ -168,10 +168,11 @@ impl State<'_> {
                 _ => self.announce(turn, id)?,
             }
         }
-        if self.peers[turn.link].owes_closing {
+        if self.peers[turn.link].has(Flags::OWES_CLOSING) {
             let _ = turn.control(Frame::Closing)?;
             // All that waited to be sent is announced now, so it can be given up.
-            (self.peers[turn.link].owes_closing, self.detached_need_a_look) = (false, true);
+            self.peers[turn.link].flags.set(Flags::OWES_CLOSING, false);
+            self.detached_need_a_look = true;
         }
         Ok(())
     }

@@ -37,7 +37,7 @@ impl Looks {
 
     /// For a rank that many wait for. Once it has yielded, those on its own core have had their turn, and the others are
     /// about to. So it spins for half as long as their turns take: to yield again would cost them all a whole turn.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn for_sources(self, sources: u32) -> Self {
         let spins = if sources > 1 { sources.min(Self::MAX_SOURCES) * Self::PER_SOURCE } else { 0 };
         Self { after_yield: self.after_yield.and(Some(spins)), ..self }
@@ -56,7 +56,7 @@ pub(crate) struct Incoming {
 
 impl Incoming {
     /// Whether a message that it accepts is no error.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn suits(&self, message: Envelope, len: u64) -> bool {
         if self.envelope.key.context.is_user() {
             len <= self.into.len()
@@ -65,7 +65,7 @@ impl Incoming {
         }
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub(super) fn request(self, phase: Phase, owner: Owner) -> Request {
         let Key { source, tag, .. } = self.envelope.key;
         let operation = Operation::Receive { into: self.into, source, tag, len: 0 };
@@ -86,7 +86,7 @@ struct Unposted<'a, 'm> {
 }
 
 impl<'a, 'm> Unposted<'a, 'm> {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn new(state: &'a mut State<'m>, receive: Incoming) -> Self {
         Self { state, receive, is_waiting: true, is_over: false, status: Status::EMPTY }
     }
@@ -111,7 +111,7 @@ impl<'a, 'm> Unposted<'a, 'm> {
         }
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn take(&mut self, from: Peer, frame: &[u8]) -> bool {
         let Self { state, receive, .. } = self;
         let parsed = Frame::parse_plain_eager(frame);
@@ -135,7 +135,7 @@ impl<'a, 'm> Unposted<'a, 'm> {
 }
 
 impl Sink for Unposted<'_, '_> {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn frame(&mut self, from: Peer, frame: &[u8]) -> Flow {
         if self.take(from, frame) { Flow::Enough } else { self.state.on_frame_aside(from, frame) }
     }
@@ -153,19 +153,19 @@ impl Sink for Unposted<'_, '_> {
     }
 }
 
-#[cfg_attr(unix, inline(always))]
+#[cfg_attr(feature = "fast", inline(always))]
 fn status_of(key: Key, bytes: u64) -> Status {
     Status { source: key.source, tag: key.tag, bytes, cancelled: false }
 }
 
 impl State<'_> {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn looks_when_blocked(&self) -> Looks {
         Looks { at_source: self.spin_count, at_all: self.spin_count + 1, after_yield: None }
     }
 
     /// Checks a user's receive. `None` if it is from nobody.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn incoming(&self, comm: CommId, from: Rank, tag: Tag, into: BufferMut) -> Result<Option<Incoming>> {
         let pattern = self.comms.pattern(comm, from, tag)?;
         Ok(pattern.map(|(peer, key)| Incoming {
@@ -178,7 +178,7 @@ impl State<'_> {
 
     /// Ends a receive with no request, if its message has come with its data, or does within the caller's `looks`, and
     /// gives `over` its status. If not, the receive must be posted before the next poll.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub(super) fn receive_at_once(
         &mut self,
         transport: &mut impl Transport,
@@ -234,14 +234,14 @@ impl State<'_> {
     }
 
     #[cold]
-    #[cfg_attr(unix, inline(never))]
+    #[cfg_attr(feature = "fast", inline(never))]
     fn on_frame_aside(&mut self, from: Peer, frame: &[u8]) -> Flow {
         (self.has_polled_aside, self.has_progressed) = (true, true);
         self.frame(from, frame)
     }
 
     /// `None` if no stored message matches, and `Some(None)` if the one that does needs a request.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn receive_stored(&mut self, receive: Incoming) -> Option<Option<Status>> {
         let cells = &mut self.store.cells();
         let is_whole = |message: &Message| message.is_whole() && receive.suits(message.envelope, message.len);
@@ -252,7 +252,7 @@ impl State<'_> {
     }
 
     /// Matches a new receive with a waiting message, or posts it.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub(super) fn post(&mut self, id: Id<Request>) {
         if !self.unexpected.is_empty() && self.match_stored(id) {
             return;
@@ -264,13 +264,13 @@ impl State<'_> {
         }
     }
 
-    #[cfg_attr(unix, inline(never))]
+    #[cfg_attr(feature = "fast", inline(never))]
     fn match_stored(&mut self, id: Id<Request>) -> bool {
         let found = self.unexpected.take(&mut self.store, self.requests[id].key, |_| true);
         found.and_then(Result::ok).map(|message| self.deliver(id, message)).is_some()
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn post_new(&mut self, transport: &mut impl Transport, receive: &Incoming) -> RequestId {
         let id = self.add_request(receive.request(Phase::Posted, Owner::User));
         self.post(id);
@@ -303,7 +303,7 @@ impl State<'_> {
     }
 
     /// Queues a matched receive's answer to the sender.
-    #[cfg_attr(unix, inline(never))]
+    #[cfg_attr(feature = "fast", inline(never))]
     pub(super) fn reply(&mut self, id: Id<Request>, phase: Phase) {
         let link = self.peers.member(self.requests[id].peer);
         match (self.peers[link].loss, phase) {
@@ -341,7 +341,7 @@ impl State<'_> {
     }
 
     pub(super) fn discard(&mut self, message: Id<Message>) {
-        self.notices -= u32::from(matches!(self.store[message].body, Body::Notice(_)));
+        self.tasks.notices -= u32::from(matches!(self.store[message].body, Body::Notice(_)));
         let freed = self.store.remove(message, BufferMut::EMPTY);
         self.budget.put_back(freed);
     }
@@ -365,7 +365,7 @@ impl State<'_> {
 
 impl<T: Transport> Engine<'_, T> {
     /// Starts to receive a message of at most the buffer's length.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn start_receive(
         &mut self,
         comm: CommId,
@@ -382,7 +382,7 @@ impl<T: Transport> Engine<'_, T> {
 
     /// The same for a caller that is going to block. It takes a request only if the message does not come within
     /// the [spin count](Self::set_spin_count), or takes more than a copy. Otherwise `over` gets its status.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn receive(
         &mut self,
         comm: CommId,

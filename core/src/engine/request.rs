@@ -36,6 +36,8 @@ pub(crate) enum Operation {
         data: Buffer,
         copy: Lease<core::mem::MaybeUninit<u8>>,
         on_comm: bool,
+        /// Gives the copy back. As a pointer, it is linked only with buffered sends.
+        restore: fn(&mut State, Id<Request>, Lease<core::mem::MaybeUninit<u8>>, bool),
     },
     /// `source`, `tag` and `len` describe the matched message.
     Receive {
@@ -45,8 +47,9 @@ pub(crate) enum Operation {
         len: u64,
     },
     Task(TaskBox),
-    /// Waits for this many buffered sends that are older than itself.
+    /// Waits for this many buffered sends that are older than itself, in the buffer of a communicator or the process.
     Flush {
+        buffer: Option<Id<Comm>>,
         remaining: u32,
     },
     /// The user completes it.
@@ -64,7 +67,7 @@ pub(crate) enum Cancellation {
 }
 
 /// Each phase that names a list is on that list, and no other is on any.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 #[repr(u8)]
 pub(crate) enum Phase {
     Complete,
@@ -111,13 +114,13 @@ pub(crate) enum Phase {
     },
     /// A task that waits for its steps, or a request that someone else completes.
     Waiting,
-    /// A task on `ready_tasks`.
+    /// A task on `Tasks::ready`.
     Ready,
     /// A task whose schedule or reduction is being run.
     Running,
-    /// A task on `tasks_with_work`.
+    /// A task on `Tasks::with_work`.
     HasWork,
-    /// A flush on its buffer's `flushes`.
+    /// A flush on `flushes`.
     Flushing,
 }
 
@@ -144,6 +147,19 @@ pub(crate) enum Owner {
     Task(Id<Request>),
 }
 
+/// What has become of the requests that nobody is looking at.
+#[derive(Default)]
+pub(super) struct Outcomes {
+    /// How many were freed while pending.
+    pub detached: u32,
+    /// The first of the gravest failures among them that nobody has taken.
+    pub unowned_error: Option<Error>,
+    pub is_fatal: bool,
+    /// See [`Engine::failures`](crate::Engine::failures).
+    pub failures: u32,
+    pub watched_ends: u32,
+}
+
 /// What matching touches comes first, so that it shares a cache line.
 #[repr(C)]
 pub(crate) struct Request {
@@ -168,7 +184,7 @@ pub(crate) struct Request {
 }
 
 impl Request {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub const fn new(phase: Phase, operation: Operation) -> Self {
         Self {
             phase,
@@ -188,13 +204,13 @@ impl Request {
     }
 
     /// The same request, on a communicator.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn on(self, comm: Id<Comm>, key: Key) -> Self {
         Self { comm: Some(comm), key, ..self }
     }
 
     /// What a send sends, or where a receive receives.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub(super) fn data(&self) -> Buffer {
         match self.operation {
             Operation::Send { data, .. } | Operation::SendCopy { data, .. } => data,
@@ -215,14 +231,14 @@ impl Request {
     }
 
     /// Returns whether that is all there is to do, as it is for a user's success that nobody watches.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub(super) fn complete(&mut self) -> bool {
         self.phase = Phase::Complete;
         self.owner == Owner::User && self.fault.is_none() && !self.is_watched
     }
 
     /// Records in a receive which message it has matched, and returns where the data goes.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub(super) fn bind(&mut self, peer: Peer, envelope: Envelope, message_len: u64) -> BufferMut {
         let Operation::Receive { into, source, tag, len } = &mut self.operation else { unreachable!() };
         (self.peer, *source, *tag, *len) = (peer, envelope.key.source, envelope.key.tag, message_len);
@@ -247,7 +263,7 @@ impl Request {
         matches!(self.operation, Operation::Receive { .. })
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub(super) fn status(&self) -> Status {
         let status = match &self.operation {
             &Operation::Receive { into, source, tag, len } => {
@@ -266,39 +282,39 @@ impl Request {
 }
 
 impl Linked for Request {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn links(&self) -> &Links<Self> {
         &self.links
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn links_mut(&mut self) -> &mut Links<Self> {
         &mut self.links
     }
 }
 
 impl Receive for Request {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn pattern(&self) -> Key {
         self.key
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn turn(&self) -> u64 {
         self.turn
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn set_turn(&mut self, turn: u64) {
         self.turn = turn;
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn hook(&self) -> &Hook<Self> {
         &self.hook
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn hook_mut(&mut self) -> &mut Hook<Self> {
         &mut self.hook
     }
@@ -311,13 +327,13 @@ impl State<'_> {
     }
 
     /// Checked before an operation has any effect, so that [`add_request`](Self::add_request) cannot fail.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn expect_spare_requests(&self, count: u32) -> Result<()> {
         if self.spare_requests < count { Err(self.requests_full()) } else { Ok(()) }
     }
 
     /// A step takes one of the requests that its task has set aside.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn add_request(&mut self, request: Request) -> Id<Request> {
         if let Owner::Task(task) = request.owner {
             self.task(task).pending += 1;
@@ -331,7 +347,7 @@ impl State<'_> {
         self.requests.insert(request).expect("a request was spare")
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub(super) fn remove_request(&mut self, id: Id<Request>) {
         let request = &self.requests[id];
         let comm = request.comm;
@@ -343,7 +359,7 @@ impl State<'_> {
     }
 
     /// Removes a request that holds nothing but its communicator.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub(super) fn remove_plain(&mut self, id: Id<Request>, comm: Option<Id<Comm>>) {
         self.requests.remove(id);
         self.spare_requests += 1;
@@ -352,20 +368,20 @@ impl State<'_> {
         }
     }
 
-    #[cfg_attr(unix, inline(never))]
+    #[cfg_attr(feature = "fast", inline(never))]
     fn drop_leases(&mut self, id: Id<Request>) {
         match core::mem::replace(&mut self.requests[id].operation, Operation::Finished(Status::EMPTY)) {
             Operation::Task(task) => {
                 task.makes.into_iter().for_each(|comm| self.release_comm(comm));
-                self.home.release(&mut self.heap, task);
+                self.tasks.home.release(&mut self.heap, task);
             }
-            Operation::SendCopy { copy, on_comm, .. } => self.restore_copy(id, copy, on_comm),
+            Operation::SendCopy { copy, on_comm, restore, .. } => restore(self, id, copy, on_comm),
             _ => {}
         }
     }
 
     /// The request must be on no list.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub(super) fn complete(&mut self, id: Id<Request>) {
         self.has_progressed = true;
         if !self.requests[id].complete() {
@@ -373,14 +389,14 @@ impl State<'_> {
         }
     }
 
-    #[cfg_attr(unix, inline(never))]
+    #[cfg_attr(feature = "fast", inline(never))]
     pub(super) fn follow_end(&mut self, id: Id<Request>) {
         let request = &mut self.requests[id];
         match request.owner {
             Owner::User => {
-                self.failures = self.failures.wrapping_add(request.fault.is_some().into());
-                self.watched_ends =
-                    self.watched_ends.wrapping_add(core::mem::take(&mut request.is_watched).into());
+                self.outcomes.failures = self.outcomes.failures.wrapping_add(request.fault.is_some().into());
+                self.outcomes.watched_ends =
+                    self.outcomes.watched_ends.wrapping_add(core::mem::take(&mut request.is_watched).into());
             }
             Owner::Nobody => self.forget(id),
             Owner::Task(task) => self.end_step(task, id),
@@ -393,20 +409,20 @@ impl State<'_> {
         self.complete(id);
     }
 
-    #[cfg_attr(unix, inline(never))]
+    #[cfg_attr(feature = "fast", inline(never))]
     fn forget(&mut self, id: Id<Request>) {
-        self.detached -= 1;
+        self.outcomes.detached -= 1;
         let request = &self.requests[id];
         if let Some(error) = self.error_of(request) {
             let is_fatal = request.comm.is_some_and(|comm| self.comms[comm].errors_are_fatal);
-            if self.unowned_error.is_none() || is_fatal && !self.has_fatal_unowned_error {
-                (self.unowned_error, self.has_fatal_unowned_error) = (Some(error), is_fatal);
+            if self.outcomes.unowned_error.is_none() || is_fatal && !self.outcomes.is_fatal {
+                (self.outcomes.unowned_error, self.outcomes.is_fatal) = (Some(error), is_fatal);
             }
         }
         self.remove_request(id);
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub(super) fn error_of(&self, request: &Request) -> Option<Error> {
         match &request.operation {
             Operation::Task(task) => task.error,
@@ -445,7 +461,7 @@ impl State<'_> {
     }
 
     /// Ids from outside never name a step or a request that was freed.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub(super) fn users_request(&self, id: RequestId) -> Result<&Request> {
         match self.requests.get(id.0) {
             Some(request) if request.owner == Owner::User => Ok(request),
@@ -459,18 +475,18 @@ impl State<'_> {
     /// Takes a request from its owner, who has not seen its outcome.
     pub fn detach(&mut self, id: Id<Request>) {
         let Some(request) = self.requests.get_mut(id) else { return };
-        if request.phase == Phase::Inactive {
+        if matches!(request.phase, Phase::Inactive) {
             return self.remove_request(id);
         }
-        self.detached += 1;
-        if request.phase == Phase::Complete {
+        self.outcomes.detached += 1;
+        if matches!(request.phase, Phase::Complete) {
             return self.forget(id);
         }
         request.owner = Owner::Nobody;
         self.detached_need_a_look = true;
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn finished(&mut self, status: Status) -> RequestId {
         RequestId(self.add_request(Request::new(Phase::Complete, Operation::Finished(status))))
     }

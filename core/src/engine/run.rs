@@ -16,17 +16,18 @@ use crate::wire::Frame;
 /// A longer message is unlikely to come whole, or soon.
 const MAX_AWAITED_BYTES: u64 = 16 << 10;
 
-/// What schedules need of a transport, so that they are compiled once for all transports.
+/// What schedules and services need of a transport, so that they are compiled once for all transports.
 pub(crate) trait Wire {
     fn send_at_once(&mut self, state: &mut State, message: Outgoing) -> Sent;
     fn send_later(&mut self, state: &mut State, task: Id<Request>, message: &Outgoing, sent: Sent);
     fn receive_at_once(&mut self, state: &mut State, receive: Incoming, looks: &mut Looks) -> bool;
-    fn send_control(&mut self, peer: Peer, frame: Frame) -> Sent;
+    fn frame_limit(&self, peer: Peer) -> usize;
+    fn send_frame(&mut self, peer: Peer, frame: Frame, data: Buffer) -> Sent;
     fn flush(&mut self, state: &mut State);
 }
 
 impl<T: Transport> Wire for T {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn send_at_once(&mut self, state: &mut State, message: Outgoing) -> Sent {
         state.send_at_once(self, &message)
     }
@@ -35,13 +36,17 @@ impl<T: Transport> Wire for T {
         state.send_later(self, message, SendMode::Standard, Owner::Task(task), sent);
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn receive_at_once(&mut self, state: &mut State, receive: Incoming, looks: &mut Looks) -> bool {
         receive.into.len() <= MAX_AWAITED_BYTES && state.receive_at_once(self, receive, looks, |_| ())
     }
 
-    fn send_control(&mut self, peer: Peer, frame: Frame) -> Sent {
-        super::send::send_whole(self, peer, frame, Buffer::EMPTY)
+    fn frame_limit(&self, peer: Peer) -> usize {
+        Transport::frame_limit(self, peer)
+    }
+
+    fn send_frame(&mut self, peer: Peer, frame: Frame, data: Buffer) -> Sent {
+        super::send::send_whole(self, peer, frame, data)
     }
 
     fn flush(&mut self, state: &mut State) {
@@ -58,12 +63,12 @@ pub(crate) struct Run<'r, 'm> {
 }
 
 impl<'r, 'm> Run<'r, 'm> {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub(super) fn new(state: &'r mut State<'m>, wire: &'r mut dyn Wire, task: TaskBox, looks: Looks) -> Self {
         Self { state, wire, task, looks }
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn task(&mut self) -> &mut Task {
         &mut self.task
     }
@@ -83,7 +88,7 @@ impl<'r, 'm> Run<'r, 'm> {
     }
 
     /// Whether another step can be taken. If not, the task is woken when one can.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn may_step(&mut self) -> bool {
         self.task.pending < self.task.max_steps || self.reserve_step()
     }
@@ -99,13 +104,13 @@ impl<'r, 'm> Run<'r, 'm> {
         false
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn has_pending_steps(&self) -> bool {
         self.task.pending > 0
     }
 
     /// Whether every step has ended. If not, the task is woken when they have.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn is_settled(&mut self) -> bool {
         if self.has_pending_steps() {
             self.task.wake_at = 0;

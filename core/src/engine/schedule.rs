@@ -21,10 +21,10 @@ static RUN_WAKER: RawWakerVTable =
     RawWakerVTable::new(|_| RawWaker::new(ptr::null(), Waker::noop().vtable()), |_| (), |_| (), |_| ());
 
 /// Waits until `ready` gives a value. It must arrange for the task to be woken otherwise.
-#[cfg_attr(unix, inline(always))]
+#[cfg_attr(feature = "fast", inline(always))]
 pub fn until<R>(mut ready: impl FnMut(&mut Run) -> Option<R>) -> impl Future<Output = R> {
     poll_fn(
-        #[cfg_attr(unix, inline(always))]
+        #[cfg_attr(feature = "fast", inline(always))]
         move |context| {
             assert!(ptr::eq(context.waker().vtable(), &RUN_WAKER));
             // SAFETY: only `Cursor::poll` makes a waker with this table, from a `&mut Run` that it leaves
@@ -42,13 +42,13 @@ pub fn until<R>(mut ready: impl FnMut(&mut Run) -> Option<R>) -> impl Future<Out
 }
 
 /// Does something with the engine at once. An error ends the collective.
-#[cfg_attr(unix, inline(always))]
+#[cfg_attr(feature = "fast", inline(always))]
 pub fn attempt<R>(mut action: impl FnMut(&mut Run) -> Result<R>) -> impl Future<Output = R> {
     until(move |run| action(run).map_err(|error| run.fail(error)).ok())
 }
 
 /// Does something with the engine at once.
-#[cfg_attr(unix, inline(always))]
+#[cfg_attr(feature = "fast", inline(always))]
 pub fn with<R>(mut action: impl FnMut(&mut Run) -> R) -> impl Future<Output = R> {
     until(move |run| Some(action(run)))
 }
@@ -106,7 +106,7 @@ impl<M: Fn() -> F, F: Future<Output = ()> + 'static> Resumable for Program<M, F>
 pub(super) struct Cursor(NonNull<AnyCursor>);
 
 impl Cursor {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn poll(mut self, run: &mut Run) -> Poll<()> {
         // SAFETY: the table's functions do nothing with the data, so any pointer will do for a waker.
         let waker = mem::ManuallyDrop::new(unsafe { Waker::new(ptr::from_mut(run).cast(), &RUN_WAKER) });
@@ -132,7 +132,7 @@ pub(crate) struct TaskBox(NonNull<Block>);
 unsafe impl Send for TaskBox {}
 
 impl TaskBox {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub(super) fn alias(&self) -> Self {
         Self(self.0)
     }
@@ -147,7 +147,7 @@ impl TaskBox {
 impl Deref for TaskBox {
     type Target = Task;
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn deref(&self) -> &Task {
         // SAFETY: `place` wrote it, and the boxes take turns.
         unsafe { &(*self.0.as_ptr()).task }
@@ -155,7 +155,7 @@ impl Deref for TaskBox {
 }
 
 impl DerefMut for TaskBox {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn deref_mut(&mut self) -> &mut Task {
         // SAFETY: as in `deref`.
         unsafe { &mut (*self.0.as_ptr()).task }
@@ -192,14 +192,14 @@ impl Home {
     }
 
     /// Its scratch, aligned to 16, if no task has it. The next task that is placed may go on using that.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn vacancy(&self) -> Option<NonNull<u8>> {
         // SAFETY: the block has `BYTES`.
         self.vacant.map(|block| unsafe { block.cast::<u8>().add(Self::TASK_BYTES) })
     }
 
     /// Makes a task, which takes over the holdings.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn place<M: Fn() -> F + Send + 'static, F: Future<Output = ()> + 'static>(
         &mut self,
         heap: &mut Heap,
@@ -239,7 +239,7 @@ impl Home {
     }
 
     /// Ends a task, whose other boxes must be gone.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn release(&mut self, heap: &mut Heap, mut task: TaskBox) {
         if self.block == Some(task.0) {
             self.vacant = self.block;
@@ -291,7 +291,7 @@ pub struct Holdings {
 impl Holdings {
     pub const EMPTY: Self = Self { blocks: Chain::EMPTY, held: None };
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn is_empty(&self) -> bool {
         self.blocks.is_empty()
     }
@@ -308,7 +308,7 @@ impl Holdings {
         Some(unsafe { zeroed(block.cast().as_ptr(), block.len()) })
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn hold(&mut self, heap: &mut Heap, buffer: Buffer) -> Option<()> {
         if buffer.region().is_some() {
             return Some(());
@@ -323,14 +323,14 @@ impl Holdings {
         self.note(heap, Held::Layout(NonNull::from(layout).cast())).map(|()| layout.hold())
     }
 
-    #[cfg_attr(unix, inline(never))]
+    #[cfg_attr(feature = "fast", inline(never))]
     fn note(&mut self, heap: &mut Heap, held: Held) -> Option<()> {
         let mut node = Some(HeldNode { held, next: self.held });
         self.held = Some(self.keep(heap, 1, |_| node.take().expect("one item is made"))?.0.cast());
         Some(())
     }
 
-    #[cfg_attr(unix, inline(never))]
+    #[cfg_attr(feature = "fast", inline(never))]
     pub fn release(&mut self, heap: &mut Heap) {
         while let Some(node) = self.held {
             // SAFETY: `note` wrote the node, and its block is returned only below.

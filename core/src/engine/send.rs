@@ -45,7 +45,7 @@ pub(crate) struct Outgoing {
 }
 
 impl Outgoing {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub(super) fn request(self, operation: Operation, owner: Owner) -> Request {
         let mut request = Request::new(Phase::Inactive, operation).on(self.comm, self.envelope.key);
         (request.peer, request.total_bytes, request.owner) = (self.peer, self.envelope.total_bytes, owner);
@@ -64,26 +64,26 @@ impl Request {
 }
 
 /// The credit that `data` costs, if it fits in one frame.
-#[cfg_attr(unix, inline(always))]
+#[cfg_attr(feature = "fast", inline(always))]
 pub(super) fn eager_cost(transport: &impl Transport, peer: Peer, data: Buffer) -> Option<u32> {
     let fits = data.len() <= (MIN_FRAME_LIMIT - LONGEST_EAGER_HEADER) as u64
         || data.len() <= transport.frame_limit(peer).saturating_sub(LONGEST_EAGER_HEADER) as u64;
     fits.then(|| cost(data.len() as usize))
 }
 
-#[cfg_attr(unix, inline(always))]
+#[cfg_attr(feature = "fast", inline(always))]
 pub(super) fn send_whole(transport: &mut impl Transport, peer: Peer, header: Frame, data: Buffer) -> Sent {
     transport.send(
         peer,
         header.len() + data.len() as usize,
-        #[cfg_attr(unix, inline(always))]
+        #[cfg_attr(feature = "fast", inline(always))]
         move |out| data.pack(0, header.write(out)),
     )
 }
 
 impl State<'_> {
     /// Checks a user's send. `None` if it is to nobody.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn outgoing(&self, comm: CommId, to: Rank, tag: Tag, data: Buffer) -> Result<Option<Outgoing>> {
         let destination = self.comms.destination(comm, to, tag)?;
         Ok(destination.map(|(peer, key)| Outgoing {
@@ -96,7 +96,7 @@ impl State<'_> {
 
     /// Sends a message with its data, if it fits in a frame and nothing holds it up. Otherwise it gives
     /// [`Full`](Sent::Full).
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn send_at_once(&mut self, transport: &mut impl Transport, message: &Outgoing) -> Sent {
         // Firmware has only the queue. Compiled for short messages alone, the code makes no call.
         if SMALL_CODE {
@@ -109,7 +109,7 @@ impl State<'_> {
         }
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn send_frame(&mut self, transport: &mut impl Transport, message: &Outgoing) -> Sent {
         let &Outgoing { peer, envelope, data, .. } = message;
         if peer == self.me() {
@@ -130,7 +130,7 @@ impl State<'_> {
     }
 
     /// Sends a message, and returns a request unless it is already complete.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub(super) fn send(
         &mut self,
         transport: &mut impl Transport,
@@ -161,7 +161,7 @@ impl State<'_> {
         id
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn follow_up(&mut self, transport: &mut impl Transport, id: Id<Request>, sent: Sent) {
         match sent {
             Sent::Gone => self.complete(id),
@@ -173,7 +173,7 @@ impl State<'_> {
         }
     }
 
-    #[cfg_attr(unix, inline(never))]
+    #[cfg_attr(feature = "fast", inline(never))]
     pub(super) fn enqueue_send(&mut self, transport: &mut impl Transport, id: Id<Request>) {
         let peer = self.requests[id].peer;
         if peer == self.me() {
@@ -238,7 +238,7 @@ impl State<'_> {
 
 impl<T: Transport> Engine<'_, T> {
     /// Sends `data`, and returns a request only if that takes more polls.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn send(
         &mut self,
         comm: CommId,
@@ -257,7 +257,7 @@ impl<T: Transport> Engine<'_, T> {
     }
 
     /// Like [`send`](Self::send), with [`DONE`](RequestId::DONE) in place of no request.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn start_send(
         &mut self,
         comm: CommId,

@@ -16,13 +16,13 @@ const INLINE_BYTES: usize = 16;
 const CHUNK_BYTES: usize = 112;
 
 /// The units of credit that a message of `len` bytes costs.
-#[cfg_attr(unix, inline(always))]
+#[cfg_attr(feature = "fast", inline(always))]
 pub fn cost(len: usize) -> u32 {
     if len <= INLINE_BYTES { 1 } else { 1 + len.div_ceil(CHUNK_BYTES) as u32 }
 }
 
 /// The commonest lengths as an inline body, made in registers.
-#[cfg_attr(unix, inline(always))]
+#[cfg_attr(feature = "fast", inline(always))]
 fn inline(data: &[u8]) -> Option<[u8; INLINE_BYTES]> {
     let value = match data.len() {
         0 => 0,
@@ -63,7 +63,7 @@ impl Body {
         }
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn has_data(self) -> bool {
         matches!(self, Self::Inline(_) | Self::Chunks(_))
     }
@@ -87,7 +87,7 @@ pub struct Message {
 }
 
 impl Message {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn new(peer: Peer, envelope: Envelope, len: u64, send: Token, body: Body) -> Self {
         let (links, hooks) = (Links::NONE, [Hook::NONE; 4]);
         Self {
@@ -106,7 +106,7 @@ impl Message {
     }
 
     /// Whether it is all here, and needs no reply.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn is_whole(&self) -> bool {
         self.send == 0 && self.body.has_data()
     }
@@ -236,7 +236,7 @@ impl<'m> Store<'m> {
         self.add_by(origin, len, read)
     }
 
-    #[cfg_attr(unix, inline(never))]
+    #[cfg_attr(feature = "fast", inline(never))]
     fn add_by(
         &mut self,
         (peer, envelope, send): (Peer, Envelope, Token),
@@ -261,7 +261,7 @@ impl<'m> Store<'m> {
     }
 
     /// Like [`add_paid`](Self::add_paid), from a frame.
-    #[cfg_attr(unix, inline(never))]
+    #[cfg_attr(feature = "fast", inline(never))]
     pub fn add_arrived(&mut self, origin: (Peer, Envelope, Token), data: &[u8]) -> Id<Message> {
         let read = |offset: usize, out: &mut [u8]| out.copy_from_slice(&data[offset..offset + out.len()]);
         self.add_paid(origin, data.len(), read)
@@ -271,13 +271,13 @@ impl<'m> Store<'m> {
         self.add_paid((peer, envelope, 0), data.len() as usize, |offset, out| data.pack(offset as u64, out))
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn paid_cell(&mut self, cell: Cell) -> Id<Cell> {
         self.cells.insert(cell).expect("credit never exceeds the free cells")
     }
 
     /// Frees a message, after copying as much of its data as `target` takes. Returns the credit freed.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn remove(&mut self, id: Id<Message>, target: BufferMut) -> u32 {
         self.spare_envelopes += u32::from(!self[id].body.has_data());
         if HAS_TABLES && self.keeps_tokens && self[id].send != 0 {
@@ -286,7 +286,7 @@ impl<'m> Store<'m> {
         self.cells().remove(id, target)
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn cells(&mut self) -> Cells<'_> {
         Cells(self.cells.entries())
     }
@@ -297,14 +297,14 @@ pub struct Cells<'s>(Entries<'s, Cell>);
 
 impl Cells<'_> {
     /// [`Store::add_arrived`], for the commonest lengths and a cell that has been used before.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn try_add(&mut self, peer: Peer, envelope: Envelope, data: &[u8]) -> Option<Id<Message>> {
         let message = Message::new(peer, envelope, data.len() as u64, 0, Body::Inline(inline(data)?));
         self.0.refill(Cell::Message(message)).map(Id::cast)
     }
 
     /// [`Store::remove`], for a message that [is whole](Message::is_whole).
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn remove(&mut self, id: Id<Message>, target: BufferMut) -> u32 {
         let &Message { ref body, len, .. } = &self[id];
         let wanted = len.min(target.len()) as usize;
@@ -323,7 +323,7 @@ impl Cells<'_> {
         freed
     }
 
-    #[cfg_attr(unix, inline(never))]
+    #[cfg_attr(feature = "fast", inline(never))]
     fn remove_chunks(mut self, first: Id<Cell>, target: BufferMut, wanted: usize) {
         let (mut at, mut offset) = (Some(first), 0);
         while let Some(id) = at {
@@ -342,7 +342,7 @@ macro_rules! index_by_message {
         impl Index<Id<Message>> for $holder<'_> {
             type Output = Message;
 
-            #[cfg_attr(unix, inline(always))]
+            #[cfg_attr(feature = "fast", inline(always))]
             fn index(&self, id: Id<Message>) -> &Message {
                 let Cell::Message(message) = &self.$cells[id.cast()] else { unreachable!() };
                 message
@@ -350,7 +350,7 @@ macro_rules! index_by_message {
         }
 
         impl IndexMut<Id<Message>> for $holder<'_> {
-            #[cfg_attr(unix, inline(always))]
+            #[cfg_attr(feature = "fast", inline(always))]
             fn index_mut(&mut self, id: Id<Message>) -> &mut Message {
                 let Cell::Message(message) = &mut self.$cells[id.cast()] else { unreachable!() };
                 message
@@ -362,39 +362,39 @@ macro_rules! index_by_message {
 index_by_message!(Store.cells, Cells.0);
 
 impl Linked for Message {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn links(&self) -> &Links<Self> {
         &self.links
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn links_mut(&mut self) -> &mut Links<Self> {
         &mut self.links
     }
 }
 
 impl Arrival for Message {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn key(&self) -> Key {
         self.envelope.key
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn is_indexed(&self) -> bool {
         self.indexed
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn set_indexed(&mut self, indexed: bool) {
         self.indexed = indexed;
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn hooks(&self) -> &[Hook<Self>; 4] {
         &self.hooks
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn hooks_mut(&mut self) -> &mut [Hook<Self>; 4] {
         &mut self.hooks
     }

@@ -8,13 +8,14 @@ use core::ptr::NonNull;
 use core::task::Poll;
 
 use super::request::Fault;
-use super::schedule::{Holdings, TaskBox};
+use super::schedule::{Holdings, Home, TaskBox};
 use super::store::{Body, Message};
 use super::{Engine, Looks, Operation, Phase, Request, RequestId, Run, State, Wire};
-use crate::collective::{Piece, Work};
+use super::{Piece, Work};
 use crate::comm::{Comm, CommId};
+use crate::datatype::Buffer;
 use crate::matching::{Context, ContextKind, Key};
-use crate::memory::{Chain, Id};
+use crate::memory::{Chain, Heap, Id, List};
 use crate::transport::{Loss, Peer, Sent, Transport};
 use crate::wire::{Cause, Envelope, Frame};
 use crate::{Call, Error, Rank, Result, SMALL_CODE, Status, Tag};
@@ -84,7 +85,7 @@ pub(crate) struct Task {
 }
 
 impl Task {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub(super) fn new(plan: Plan, holdings: Holdings) -> Self {
         Self {
             plan,
@@ -107,8 +108,25 @@ impl Task {
     }
 }
 
+pub(super) struct Tasks {
+    pub ready: List<Request>,
+    /// Counts the times that some were run, which shows that a long collective is moving.
+    pub runs: u32,
+    /// Those that wait for a user's reduction to be run.
+    pub with_work: List<Request>,
+    /// How many collectives have failed elsewhere that have yet to start here.
+    pub notices: u32,
+    pub home: Home,
+}
+
+impl Tasks {
+    pub fn new(heap: &mut Heap) -> Self {
+        Self { ready: List::EMPTY, runs: 0, with_work: List::EMPTY, notices: 0, home: Home::new(heap) }
+    }
+}
+
 impl State<'_> {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub(super) fn task(&mut self, id: Id<Request>) -> &mut Task {
         let Operation::Task(task) = &mut self.requests[id].operation else { unreachable!() };
         task
@@ -116,16 +134,16 @@ impl State<'_> {
 
     /// The scratch of a collective that may take steps before it has a task, since nothing could keep it from
     /// getting one with so many steps.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn vacancy(&self, comm: Id<Comm>, needed_steps: u32) -> Option<NonNull<u8>> {
         if self.spare_requests <= needed_steps || self.may_be_doomed(comm) {
             None
         } else {
-            self.home.vacancy()
+            self.tasks.home.vacancy()
         }
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn flush_if_deferred(&mut self, wire: &mut dyn Wire) {
         if self.has_deferred {
             wire.flush(self);
@@ -133,9 +151,9 @@ impl State<'_> {
     }
 
     /// For a collective that has succeeded with no request. It may have failed elsewhere after its last message left.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn forget_notice(&mut self, key: Key) {
-        if self.notices > 0 {
+        if self.tasks.notices > 0 {
             crate::out_of_line(move || self.take_notice(key));
         }
     }
@@ -158,7 +176,7 @@ impl State<'_> {
 
     /// Makes a task of the holdings, and runs it as far as it goes unless it is persistent. A step that it has
     /// to wait for may look `looks` times for its message. `schedule` is called for each run.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn launch<F: Future<Output = ()> + 'static>(
         &mut self,
         wire: &mut dyn Wire,
@@ -167,7 +185,7 @@ impl State<'_> {
         schedule: impl Fn() -> F + Copy + Send + 'static,
     ) -> Result<RequestId> {
         self.expect_spare_requests(if plan.is_persistent { 1 } else { 1 + plan.needed_steps })?;
-        match self.home.place(&mut self.heap, (plan, holdings), schedule) {
+        match self.tasks.home.place(&mut self.heap, (plan, holdings), schedule) {
             Some(task) => Ok(self.begin(wire, task, looks)),
             None => Err(self.heap_full()),
         }
@@ -193,7 +211,7 @@ impl State<'_> {
         } else {
             self.forget_notice(task.plan.key);
             self.end_run(&mut task);
-            self.home.release(&mut self.heap, task);
+            self.tasks.home.release(&mut self.heap, task);
             RequestId::DONE
         };
         self.flush_if_deferred(wire);
@@ -212,7 +230,7 @@ impl State<'_> {
     }
 
     /// The request of a running task, which takes the spare one that `launch` found if it has none yet.
-    #[cfg_attr(unix, inline(never))]
+    #[cfg_attr(feature = "fast", inline(never))]
     pub(super) fn request_of(&mut self, task: TaskBox) -> Id<Request> {
         task.request.unwrap_or_else(|| {
             let id = self.add_task(task, Phase::Running);
@@ -221,7 +239,7 @@ impl State<'_> {
         })
     }
 
-    #[cfg_attr(unix, inline(never))]
+    #[cfg_attr(feature = "fast", inline(never))]
     pub(super) fn restart_task(&mut self, wire: &mut dyn Wire, id: Id<Request>) -> Result<()> {
         let max_steps = self.task(id).plan.needed_steps;
         self.expect_spare_requests(max_steps)?;
@@ -237,10 +255,10 @@ impl State<'_> {
         Ok(())
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn may_be_doomed(&self, comm: Id<Comm>) -> bool {
         let comm = &self.comms[comm];
-        comm.death.is_some() | comm.broken_by.is_some() | (self.notices > 0)
+        comm.death.is_some() | comm.broken_by.is_some() | (self.tasks.notices > 0)
     }
 
     fn fail_task_if_doomed(&mut self, id: Id<Request>) {
@@ -297,16 +315,16 @@ impl State<'_> {
         }
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn wake_task(&mut self, id: Id<Request>) {
-        if self.requests[id].phase == Phase::Waiting {
+        if matches!(self.requests[id].phase, Phase::Waiting) {
             self.requests[id].phase = Phase::Ready;
-            self.ready_tasks.push(&mut self.requests, id);
+            self.tasks.ready.push(&mut self.requests, id);
             self.has_deferred = true;
         }
     }
 
-    #[cfg_attr(unix, inline(never))]
+    #[cfg_attr(feature = "fast", inline(never))]
     pub(super) fn end_step(&mut self, id: Id<Request>, step: Id<Request>) {
         let ended = &self.requests[step];
         if ended.fault.is_some() || ended.key.context.is_user() {
@@ -328,9 +346,9 @@ impl State<'_> {
 
     /// Runs the tasks that are ready now, but not those that this makes ready.
     pub(super) fn run_ready_tasks(&mut self, wire: &mut dyn Wire) -> bool {
-        let mut ready = core::mem::replace(&mut self.ready_tasks, crate::memory::List::EMPTY);
+        let mut ready = core::mem::replace(&mut self.tasks.ready, List::EMPTY);
         let mut active = false;
-        self.task_runs = self.task_runs.wrapping_add(1);
+        self.tasks.runs = self.tasks.runs.wrapping_add(1);
         while let Some(id) = ready.pop(&mut self.requests) {
             self.requests[id].phase = Phase::Running;
             active |= self.run_task(wire, id);
@@ -351,7 +369,7 @@ impl State<'_> {
         self.after_poll(wire, id, poll)
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn end_run(&mut self, task: &mut Task) {
         self.heap.restore_chain(&mut task.scratch);
         self.spare_requests += task.max_steps;
@@ -371,12 +389,12 @@ impl State<'_> {
         let Operation::Task(task) = &mut self.requests[id].operation else { unreachable!() };
         let mut task = task.alias();
         if task.stage == Stage::Draining && task.pending == 0 {
-            self.failures = self.failures.wrapping_add(task.error.is_some().into());
+            self.outcomes.failures = self.outcomes.failures.wrapping_add(task.error.is_some().into());
             self.end_run(&mut task);
             self.complete(id);
         } else if task.work.is_some() {
             self.requests[id].phase = Phase::HasWork;
-            self.tasks_with_work.push(&mut self.requests, id);
+            self.tasks.with_work.push(&mut self.requests, id);
         } else {
             self.requests[id].phase = Phase::Waiting;
         }
@@ -415,7 +433,8 @@ impl State<'_> {
         if peer == self.me() || self.peers.loss(peer).is_some() {
             return true;
         }
-        let is_sent = wire.send_control(peer, Frame::CollectiveFailed { context, tag, cause }) != Sent::Full;
+        let is_sent = wire.send_frame(peer, Frame::CollectiveFailed { context, tag, cause }, Buffer::EMPTY)
+            != Sent::Full;
         let link = self.peers.member(peer);
         self.peers[link].notices_sent = self.peers[link].notices_sent.wrapping_add(is_sent.into());
         is_sent
@@ -447,7 +466,7 @@ impl State<'_> {
         match self.store.add_envelope(Message::new(from, envelope, len, 0, Body::Notice(ranks.to_ne_bytes())))
         {
             Some(notice) => {
-                self.notices += 1;
+                self.tasks.notices += 1;
                 self.unexpected.push(&mut self.store, notice);
             }
             // With no room to remember which collective failed, all that follow have to.
@@ -476,17 +495,17 @@ impl State<'_> {
 
 impl<T: Transport> Engine<'_, T> {
     /// Whether [`take_work`](Self::take_work) has any.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn has_work(&self) -> bool {
-        !self.state.tasks_with_work.is_empty()
+        !self.state.tasks.with_work.is_empty()
     }
 
     /// A user's reduction that a collective waits for. Run it while the engine is not borrowed, since it
     /// may call the engine, and then give it to [`finish_work`](Self::finish_work).
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn take_work(&mut self) -> Option<Work> {
         let state = &mut self.state;
-        let id = state.tasks_with_work.pop(&mut state.requests)?;
+        let id = state.tasks.with_work.pop(&mut state.requests)?;
         state.requests[id].phase = Phase::Running;
         state.task(id).work.take().map(|piece| Work::new(RequestId(id), piece))
     }
@@ -495,7 +514,7 @@ impl<T: Transport> Engine<'_, T> {
     pub fn finish_work(&mut self, work: Work) {
         let RequestId(id) = work.request();
         if let Some(request) =
-            self.state.requests.get_mut(id).filter(|request| request.phase == Phase::Running)
+            self.state.requests.get_mut(id).filter(|request| matches!(request.phase, Phase::Running))
         {
             request.phase = Phase::Waiting;
             self.state.wake_task(id);

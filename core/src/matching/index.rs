@@ -28,22 +28,22 @@ struct Heads<V>(V);
 impl<T, V: View<T>> Keyed<T> for Heads<V> {
     type Key = Key;
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn key(self, entry: &T) -> Key {
         self.0.key(entry)
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn hash(key: Key) -> u32 {
         key.hash()
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn chain(self, entry: &T) -> Option<Id<T>> {
         self.0.hook(entry).chain
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn set_chain(self, entry: &mut T, next: Option<Id<T>>) {
         self.0.hook_mut(entry).chain = next;
     }
@@ -60,29 +60,29 @@ impl<'m, T> Index<'m, T> {
         if HAS_TABLES { Table::new(arena, entries).map(Self) } else { Some(Self(Table::empty())) }
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn oldest(&self, slots: &impl Slots<T>, view: impl View<T>, key: Key) -> Option<Id<T>> {
         self.0.find(slots, Heads(view), key)
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn has_room(&self) -> bool {
         self.0.has_room()
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn make_room(&mut self, slots: &mut impl Slots<T>, view: impl View<T>) {
         self.0.make_room(slots, Heads(view));
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn push(&mut self, slots: &mut impl Slots<T>, view: impl View<T>, id: Id<T>) {
         self.make_room(slots, view);
         self.push_in_room(slots, view, id);
     }
 
     /// The same, without making the table grow.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn push_in_room(&mut self, slots: &mut impl Slots<T>, view: impl View<T>, id: Id<T>) {
         *view.hook_mut(&mut slots[id]) = Hook::NONE;
         let Some(head) = self.0.find_or_insert(slots, Heads(view), id) else { return };
@@ -93,7 +93,7 @@ impl<'m, T> Index<'m, T> {
     }
 
     /// Removes the oldest entry with a key, if it is `wanted`.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn take_oldest(
         &mut self,
         slots: &mut impl Slots<T>,
@@ -107,7 +107,7 @@ impl<'m, T> Index<'m, T> {
         Some(id)
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn remove(&mut self, slots: &mut impl Slots<T>, view: impl View<T>, id: Id<T>) {
         let next = leave_queue(slots, view, id);
         self.0.replace(slots, Heads(view), id, next);
@@ -115,7 +115,7 @@ impl<'m, T> Index<'m, T> {
 }
 
 /// Returns the entry that followed it.
-#[cfg_attr(unix, inline(always))]
+#[cfg_attr(feature = "fast", inline(always))]
 fn leave_queue<T>(slots: &mut impl Slots<T>, view: impl View<T>, id: Id<T>) -> Option<Id<T>> {
     let Hook { previous, next, .. } = *view.hook(&slots[id]);
     if let (Some(previous), Some(next)) = (previous, next) {

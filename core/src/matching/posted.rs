@@ -18,17 +18,17 @@ pub(crate) trait Receive: Linked {
 struct ByPattern;
 
 impl<T: Receive> View<T> for ByPattern {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn key(self, entry: &T) -> Key {
         entry.pattern()
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn hook(self, entry: &T) -> &Hook<T> {
         entry.hook()
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn hook_mut(self, entry: &mut T) -> &mut Hook<T> {
         entry.hook_mut()
     }
@@ -61,31 +61,31 @@ impl<'m, T: Receive> Posted<'m, T> {
         })
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn is_empty(&self) -> bool {
         self.recent_len | self.indexed_len == 0
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn push(&mut self, slots: &mut impl Slots<T>, id: Id<T>) {
         if self.is_deep() { self.push_deep(slots, id) } else { self.push_recent(slots, id) }
     }
 
     /// Whether the next receive goes straight to the index.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn is_deep(&self) -> bool {
         HAS_TABLES && (self.recent_len | self.indexed_len) >= LONGEST_LIST
     }
 
     /// [`push`](Self::push), unless it [is deep](Self::is_deep).
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn push_recent(&mut self, slots: &mut impl Slots<T>, id: Id<T>) {
         slots[id].set_turn(0);
         self.recent.push(slots, id);
         self.recent_len += 1;
     }
 
-    #[cfg_attr(unix, inline(never))]
+    #[cfg_attr(feature = "fast", inline(never))]
     fn push_deep(&mut self, slots: &mut impl Slots<T>, id: Id<T>) {
         if self.recent.is_empty() && self.index.has_room() {
             self.index(slots, id);
@@ -94,7 +94,7 @@ impl<'m, T: Receive> Posted<'m, T> {
         }
     }
 
-    #[cfg_attr(unix, inline(never))]
+    #[cfg_attr(feature = "fast", inline(never))]
     fn index_all_and(&mut self, slots: &mut impl Slots<T>, newest: Id<T>) {
         self.push_recent(slots, newest);
         while !self.recent.is_empty() {
@@ -103,7 +103,7 @@ impl<'m, T: Receive> Posted<'m, T> {
     }
 
     /// Whether a receive may accept `message`, as far as a short look tells.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn may_accept(&self, slots: &impl Slots<T>, message: Key) -> bool {
         !self.is_empty()
             && (self.indexed_len > 0
@@ -112,7 +112,7 @@ impl<'m, T: Receive> Posted<'m, T> {
     }
 
     /// Removes the oldest receive that accepts `message`.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn take(&mut self, slots: &mut impl Slots<T>, message: Key) -> Option<Id<T>> {
         if !HAS_TABLES || self.indexed_len == 0 {
             let first = self.recent.first()?;
@@ -136,7 +136,7 @@ impl<'m, T: Receive> Posted<'m, T> {
         Some(found)
     }
 
-    #[cfg_attr(unix, inline(never))]
+    #[cfg_attr(feature = "fast", inline(never))]
     pub fn remove(&mut self, slots: &mut impl Slots<T>, id: Id<T>) {
         if !HAS_TABLES || slots[id].turn() == 0 {
             return self.remove_recent(slots, id);
@@ -147,13 +147,13 @@ impl<'m, T: Receive> Posted<'m, T> {
     }
 
     /// Removes a receive that is not in the index.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn remove_recent(&mut self, slots: &mut impl Slots<T>, id: Id<T>) {
         self.recent.remove(slots, id);
         self.recent_len -= 1;
     }
 
-    #[cfg_attr(unix, inline(never))]
+    #[cfg_attr(feature = "fast", inline(never))]
     fn search(&mut self, slots: &mut impl Slots<T>, message: Key) -> Option<Id<T>> {
         let indexed = Kind::all()
             .filter(|kind| HAS_TABLES && self.indexed_by_kind[kind.0] > 0)
@@ -171,7 +171,7 @@ impl<'m, T: Receive> Posted<'m, T> {
         self.recent.iter(slots).find(|&id| slots[id].pattern().accepts(message))
     }
 
-    #[cfg_attr(unix, inline(never))]
+    #[cfg_attr(feature = "fast", inline(never))]
     fn index_oldest(&mut self, slots: &mut impl Slots<T>) {
         let Some(id) = self.recent.first() else { return };
         self.remove_recent(slots, id);
@@ -179,7 +179,7 @@ impl<'m, T: Receive> Posted<'m, T> {
         self.index(slots, id);
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn index(&mut self, slots: &mut impl Slots<T>, id: Id<T>) {
         self.indexed_by_kind[slots[id].pattern().kind().0] += 1;
         self.indexed_len += 1;

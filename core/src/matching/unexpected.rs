@@ -14,17 +14,17 @@ pub(crate) trait Arrival: Linked {
 }
 
 impl<T: Arrival> View<T> for Kind {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn key(self, entry: &T) -> Key {
         entry.key().widened(self)
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn hook(self, entry: &T) -> &Hook<T> {
         &entry.hooks()[self.0]
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn hook_mut(self, entry: &mut T) -> &mut Hook<T> {
         &mut entry.hooks_mut()[self.0]
     }
@@ -37,17 +37,17 @@ struct Exact;
 const ONLY_EXACT: [bool; Kind::COUNT] = [true, false, false, false];
 
 impl<T: Arrival> View<T> for Exact {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn key(self, entry: &T) -> Key {
         entry.key()
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn hook(self, entry: &T) -> &Hook<T> {
         Kind(0).hook(entry)
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn hook_mut(self, entry: &mut T) -> &mut Hook<T> {
         Kind(0).hook_mut(entry)
     }
@@ -81,7 +81,7 @@ impl<'m, T: Arrival> Unexpected<'m, T> {
         })
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn is_empty(&self) -> bool {
         self.recent_len | self.indexed_len == 0
     }
@@ -96,7 +96,7 @@ impl<'m, T: Arrival> Unexpected<'m, T> {
         List::after(slots, id).or(self.recent.first().filter(|_| slots[id].is_indexed()))
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn push(&mut self, slots: &mut impl Slots<T>, id: Id<T>) {
         if HAS_TABLES && (self.recent_len | self.indexed_len) >= LONGEST_LIST {
             if self.recent_len > 0 || self.in_use != ONLY_EXACT || !self.indexes[0].has_room() {
@@ -110,7 +110,7 @@ impl<'m, T: Arrival> Unexpected<'m, T> {
         self.recent_len += 1;
     }
 
-    #[cfg_attr(unix, inline(never))]
+    #[cfg_attr(feature = "fast", inline(never))]
     fn push_deep(&mut self, slots: &mut impl Slots<T>, id: Id<T>) {
         while !self.recent.is_empty() {
             self.index_oldest(slots);
@@ -119,7 +119,7 @@ impl<'m, T: Arrival> Unexpected<'m, T> {
     }
 
     /// The oldest message that `pattern` accepts. It is removed if it is `wanted`, and otherwise an `Err`.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn take(
         &mut self,
         slots: &mut impl Slots<T>,
@@ -145,7 +145,7 @@ impl<'m, T: Arrival> Unexpected<'m, T> {
     }
 
     /// The oldest message that `pattern` accepts.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn find(&mut self, slots: &mut impl Slots<T>, pattern: Key) -> Option<Id<T>> {
         if HAS_TABLES && !self.indexed.is_empty() {
             let kind = pattern.kind();
@@ -190,21 +190,21 @@ impl<'m, T: Arrival> Unexpected<'m, T> {
         }
     }
 
-    #[cfg_attr(unix, inline(never))]
+    #[cfg_attr(feature = "fast", inline(never))]
     fn index_oldest(&mut self, slots: &mut impl Slots<T>) {
         let Some(id) = self.recent.pop(slots) else { return };
         self.recent_len -= 1;
         self.index(slots, id);
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn list_as_indexed(&mut self, slots: &mut impl Slots<T>, id: Id<T>) {
         slots[id].set_indexed(true);
         self.indexed.push(slots, id);
         self.indexed_len += 1;
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn index(&mut self, slots: &mut impl Slots<T>, id: Id<T>) {
         self.list_as_indexed(slots, id);
         for kind in Kind::all().filter(|kind| self.in_use[kind.0]) {

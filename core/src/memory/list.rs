@@ -27,22 +27,22 @@ pub struct List<T> {
 impl<T: Linked> List<T> {
     pub const EMPTY: Self = Self { first: None, last: None };
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn first(&self) -> Option<Id<T>> {
         self.first
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn is_empty(&self) -> bool {
         self.first.is_none()
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn after(slots: &impl Slots<T>, id: Id<T>) -> Option<Id<T>> {
         slots[id].links().next
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn push(&mut self, slots: &mut impl Slots<T>, id: Id<T>) {
         *slots[id].links_mut() = Links { previous: self.last, next: None };
         match self.last.replace(id) {
@@ -51,7 +51,7 @@ impl<T: Linked> List<T> {
         }
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn remove(&mut self, slots: &mut impl Slots<T>, id: Id<T>) {
         let Links { previous, next } = *slots[id].links();
         match previous {
@@ -64,7 +64,7 @@ impl<T: Linked> List<T> {
         }
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn pop(&mut self, slots: &mut impl Slots<T>) -> Option<Id<T>> {
         let first = self.first?;
         self.first = slots[first].links().next;

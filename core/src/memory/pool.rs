@@ -26,7 +26,7 @@ impl<T> Id<T> {
     }
 
     /// Any number will do: [`Pool::get`] tells whether it names an entry.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub const fn from_bits(bits: u32) -> Option<Self> {
         match NonZeroU32::new(bits) {
             Some(nonzero) if bits & VACANT == 0 => Some(Self(nonzero, PhantomData)),
@@ -34,17 +34,17 @@ impl<T> Id<T> {
         }
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub const fn bits(self) -> u32 {
         self.0.get()
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub const fn slot(self) -> usize {
         (self.bits() & SLOT_MASK) as usize
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub const fn cast<U>(self) -> Id<U> {
         Id(self.0, PhantomData)
     }
@@ -111,7 +111,7 @@ impl<'m, T> Pool<'m, T> {
     }
 
     /// `None` when the pool is full.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn insert(&mut self, value: T) -> Option<Id<T>> {
         if self.has_vacancy() {
             return self.entries().refill(value);
@@ -121,27 +121,27 @@ impl<'m, T> Pool<'m, T> {
     }
 
     /// Whether a slot that has been used is free.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn has_vacancy(&self) -> bool {
         (self.first_vacant as usize) < self.slots.len()
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn entries(&mut self) -> Entries<'_, T> {
         Entries { slots: &mut self.slots, first_vacant: &mut self.first_vacant }
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn remove(&mut self, id: Id<T>) {
         self.entries().remove(id);
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn get(&self, id: Id<T>) -> Option<&T> {
         self.slots.get(id.slot()).filter(|slot| slot.word == id.bits()).map(|slot| &slot.value)
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn get_mut(&mut self, id: Id<T>) -> Option<&mut T> {
         self.slots.get_mut(id.slot()).filter(|slot| slot.word == id.bits()).map(|slot| &mut slot.value)
     }
@@ -166,13 +166,13 @@ pub struct Entries<'p, T> {
 
 impl<T> Entries<'_, T> {
     /// A copy for code that is not inlined, so that the original can stay in registers.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn reborrow(&mut self) -> Entries<'_, T> {
         Entries { slots: self.slots, first_vacant: self.first_vacant }
     }
 
     /// Like [`Pool::insert`], but only if there is a [vacancy](Pool::has_vacancy).
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn refill(&mut self, value: T) -> Option<Id<T>> {
         let index = *self.first_vacant & SLOT_MASK;
         let slot = self.slots.get_mut(index as usize)?;
@@ -183,7 +183,7 @@ impl<T> Entries<'_, T> {
         Id::from_bits(slot.word)
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn remove(&mut self, id: Id<T>) {
         let slot = &mut self.slots[id.slot()];
         debug_assert_eq!(slot.word, id.bits());
@@ -197,7 +197,7 @@ macro_rules! index_by_id {
         impl<T> Index<Id<T>> for $holder<'_, T> {
             type Output = T;
 
-            #[cfg_attr(unix, inline(always))]
+            #[cfg_attr(feature = "fast", inline(always))]
             fn index(&self, id: Id<T>) -> &T {
                 let slot = &self.slots[id.slot()];
                 debug_assert_eq!(slot.word, id.bits());
@@ -206,7 +206,7 @@ macro_rules! index_by_id {
         }
 
         impl<T> IndexMut<Id<T>> for $holder<'_, T> {
-            #[cfg_attr(unix, inline(always))]
+            #[cfg_attr(feature = "fast", inline(always))]
             fn index_mut(&mut self, id: Id<T>) -> &mut T {
                 let slot = &mut self.slots[id.slot()];
                 debug_assert_eq!(slot.word, id.bits());

@@ -44,13 +44,13 @@ impl<'m, T> Table<'m, T> {
         Some(Self { buckets: arena.take(entries)?, mask: 0, len: 0 })
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn bucket(&self, hash: u32) -> usize {
         let bucket = (hash & self.mask) as usize;
         if bucket < self.buckets.len() { bucket } else { (hash & (self.mask >> 1)) as usize }
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn search<K: Keyed<T>>(
         &self,
         slots: &impl Slots<T>,
@@ -65,17 +65,17 @@ impl<'m, T> Table<'m, T> {
         Some(at)
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn locate<K: Keyed<T>>(&self, slots: &impl Slots<T>, keyed: K, key: K::Key) -> Option<Found<T>> {
         self.search(slots, keyed, self.bucket(K::hash(key)), |entry, _| keyed.key(entry) == key)
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn find<K: Keyed<T>>(&self, slots: &impl Slots<T>, keyed: K, key: K::Key) -> Option<Id<T>> {
         self.locate(slots, keyed, key).map(|found| found.id)
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn insert<K: Keyed<T>>(&mut self, slots: &mut impl Slots<T>, keyed: K, id: Id<T>) {
         self.make_room(slots, keyed);
         self.len += 1;
@@ -83,18 +83,18 @@ impl<'m, T> Table<'m, T> {
     }
 
     /// Whether it has enough buckets for one more entry.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn has_room(&self) -> bool {
         ((self.len + self.len.min(MAX_SPARE_BUCKETS)) as usize) < self.buckets.len()
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn make_room<K: Keyed<T>>(&mut self, slots: &mut impl Slots<T>, keyed: K) {
         while !self.has_room() && self.split(slots, keyed) {}
     }
 
     /// Inserts `id`, unless there is an entry with its key, which is returned. It does not [grow](Self::make_room).
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn find_or_insert<K: Keyed<T>>(
         &mut self,
         slots: &mut impl Slots<T>,
@@ -112,7 +112,7 @@ impl<'m, T> Table<'m, T> {
     }
 
     /// Takes `old` out, if it is in, and puts in its place an `heir` with the same key.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn replace<K: Keyed<T>>(
         &mut self,
         slots: &mut impl Slots<T>,
@@ -127,7 +127,7 @@ impl<'m, T> Table<'m, T> {
     }
 
     /// The same for an entry that has just been [located](Self::locate).
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn replace_found<K: Keyed<T>>(
         &mut self,
         slots: &mut impl Slots<T>,
@@ -146,7 +146,7 @@ impl<'m, T> Table<'m, T> {
         }
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn link<K: Keyed<T>>(&mut self, slots: &mut impl Slots<T>, keyed: K, id: Id<T>) {
         let bucket = self.bucket(K::hash(keyed.key(&slots[id])));
         keyed.set_chain(&mut slots[id], self.buckets[bucket].replace(id));

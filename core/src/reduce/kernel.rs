@@ -34,7 +34,7 @@ pub trait Stored: Copy {
 }
 
 impl<T: Value> Stored for T {
-    const VECTORISES: bool = T::NATIVE && !cfg!(target_os = "none");
+    const VECTORISES: bool = T::NATIVE && !crate::SMALL_CODE;
 
     #[inline(always)]
     unsafe fn load(from: *const Self) -> Self {

@@ -1,6 +1,6 @@
 //! Lets another runtime's event loop sleep for the engine.
 //!
-//! The loop watches one epoll set. That holds what the transports ask a sleeper to watch, a timer for the
+//! The loop watches the reactor's epoll set. That holds what the transports ask a sleeper to watch, a timer for the
 //! checks on peers, and a bell. The bell rings for all that the transports cannot know of: whatever moves the
 //! engine after [`EventSource::progress`] has prepared the sleep, on any thread.
 
@@ -10,7 +10,7 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use dunlin_core::raw::RequestId;
-use dunlin_core::transport::{Transport, Wake};
+use dunlin_core::transport::Transport;
 use rustix::event::epoll::{self, Event, EventData, EventFlags};
 use rustix::event::{EventfdFlags, Timespec, eventfd};
 use rustix::time::{
@@ -20,7 +20,7 @@ use rustix::time::{
 use super::tasks::Tasks;
 use super::{CHECK_INTERVAL, Mpi, Shared};
 use crate::lock::Guard;
-use crate::sleep::{NAP, borrow};
+use crate::reactor::{NAP, borrow};
 use crate::{Engine, Network, Runtime};
 
 /// After this many polls in a row, the loop's other work gets a turn.
@@ -33,12 +33,11 @@ const OTHER: u64 = 0;
 
 /// The descriptor, and what is known of the loop that watches it.
 pub struct EventLoop {
-    set: OwnedFd,
+    /// The reactor's.
+    set: RawFd,
     bell: OwnedFd,
     timer: OwnedFd,
     period: Duration,
-    /// The transports' descriptor in the set. They name another when one of them is added.
-    transports: Option<RawFd>,
     /// Whether an [`EventSource`] exists.
     is_watched: bool,
     is_rung: bool,
@@ -48,16 +47,15 @@ pub struct EventLoop {
 }
 
 impl EventLoop {
-    fn new() -> io::Result<Self> {
-        let set = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+    fn new(set: RawFd) -> io::Result<Self> {
         let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         let timer =
             timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK)?;
         for (member, token) in [(&bell, OTHER), (&timer, TIMER)] {
-            epoll::add(&set, member, EventData::new_u64(token), EventFlags::IN)?;
+            epoll::add(borrow(set), member, EventData::new_u64(token), EventFlags::IN)?;
         }
-        let (period, transports, is_watched, is_rung, is_disarmed, tasks) = Default::default();
-        Ok(Self { set, bell, timer, period, transports, is_watched, is_rung, is_disarmed, tasks })
+        let (period, is_watched, is_rung, is_disarmed, tasks) = Default::default();
+        Ok(Self { set, bell, timer, period, is_watched, is_rung, is_disarmed, tasks })
     }
 
     /// Makes the descriptor readable, until the next progress.
@@ -92,20 +90,6 @@ impl EventLoop {
         polls
     }
 
-    /// Follows what the transports said of a sleep. The timer stands in for those that cannot wake it.
-    fn watch(&mut self, wake: Wake) {
-        let wanted = if let Wake::Descriptor(fd @ 0..) = wake { Some(fd) } else { None };
-        if wanted.is_some() && wanted != self.transports {
-            if let Some(old) = self.transports {
-                let _ = epoll::delete(&self.set, borrow(old));
-            }
-            let add = |fd| epoll::add(&self.set, borrow(fd), EventData::new_u64(OTHER), EventFlags::IN);
-            self.transports = wanted.filter(|&fd| add(fd).is_ok());
-        }
-        let is_covered = wake == Wake::Arranged || wanted.is_some() && wanted == self.transports;
-        self.tick_every(if is_covered { TICK } else { NAP });
-    }
-
     fn tick_every(&mut self, period: Duration) {
         if std::mem::replace(&mut self.period, period) != period {
             let period = Timespec::try_from(period).expect("a second or so");
@@ -116,8 +100,9 @@ impl EventLoop {
 
     /// A loop that is told only of edges would never hear of what is ready already, so that rings the bell.
     fn renew_edge(&mut self, counts_transports: bool) {
-        let mut ready = [Event { flags: EventFlags::empty(), data: EventData::new_u64(OTHER) }; 3];
-        let found = epoll::wait(&self.set, &mut ready, Some(&Timespec::default())).unwrap_or(ready.len());
+        let mut ready = [Event { flags: EventFlags::empty(), data: EventData::new_u64(OTHER) }; 16];
+        let found =
+            epoll::wait(borrow(self.set), &mut ready, Some(&Timespec::default())).unwrap_or(ready.len());
         let has_ticked = ready[..found].iter().any(|&Event { data, .. }| data.u64() == TIMER);
         if has_ticked {
             let _ = rustix::io::read(&self.timer, &mut [0; 8]);
@@ -183,14 +168,13 @@ impl<T: Transport + Send + 'static> Mpi<T> {
             ));
         }
         if shared.waiters.event_loop.is_none() {
-            self.sleeper.always_use_descriptor()?;
-            shared.waiters.event_loop = Some(Box::new(EventLoop::new()?));
+            shared.waiters.event_loop = Some(Box::new(EventLoop::new(self.reactor.set()?)?));
         }
         let event_loop = shared.event_loop();
         event_loop.is_watched = true;
         event_loop.tick_every(TICK);
         event_loop.ring();
-        Ok(EventSource { mpi: self, descriptor: event_loop.set.as_raw_fd() })
+        Ok(EventSource { mpi: self, descriptor: event_loop.set })
     }
 
     /// See [`Runtime::poll_until`].
@@ -245,7 +229,7 @@ impl<T: Transport + Send + 'static> EventSource<'_, T> {
 
     /// Tells blocked threads, and the loop itself, that the engine has moved.
     fn notify(&self, shared: &mut Shared<T>) {
-        shared.waiters.notify(&mut shared.engine, &self.mpi.sleeper, true);
+        shared.waiters.notify(&mut shared.engine, &self.mpi.reactor, true);
     }
 
     /// Returns `false` if there is work already.
@@ -253,12 +237,13 @@ impl<T: Transport + Send + 'static> EventSource<'_, T> {
         // Preparing again could swallow the wake-up of a blocked call, which polls for us meanwhile.
         let is_taken = shared.waiters.leader_is_away;
         if !is_taken {
-            let wake = shared.engine.transport().prepare_sleep();
-            if shared.engine.poll() || shared.engine.has_work() || wake == Wake::Now {
-                self.mpi.sleeper.cancel();
+            let may_sleep = self.mpi.reactor.prepare(shared.engine.transport());
+            if shared.engine.poll() || shared.engine.has_work() || !may_sleep {
+                self.mpi.reactor.cancel();
                 return false;
             }
-            shared.event_loop().watch(wake);
+            // The timer stands in for transports that cannot wake the loop.
+            shared.event_loop().tick_every(if self.mpi.reactor.update_set() { TICK } else { NAP });
         }
         shared.event_loop().is_disarmed = is_taken;
         shared.event_loop().renew_edge(!is_taken);

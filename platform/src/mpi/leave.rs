@@ -136,7 +136,7 @@ impl<T: Transport + Send + 'static> Mpi<T> {
         // since it may wait for children, who must find the transports closed.
         unsafe {
             ManuallyDrop::drop(&mut self.shared);
-            ManuallyDrop::drop(&mut self.sleeper);
+            ManuallyDrop::drop(&mut self.reactor);
             ManuallyDrop::drop(&mut self.membership);
             ManuallyDrop::drop(&mut self.memory);
             ManuallyDrop::drop(&mut self.family);

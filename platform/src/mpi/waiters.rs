@@ -12,7 +12,7 @@ use rustix::thread::futex;
 use super::events::EventLoop;
 use super::reports::Call;
 use crate::Engine;
-use crate::sleep::Sleeper;
+use crate::reactor::Reactor;
 use crate::wait_policy::{Idle, WaitPolicy};
 
 type Done<'a, T> = dyn FnMut(&mut Engine<'_, T>) -> bool + Send + 'a;
@@ -184,7 +184,7 @@ impl<T: Transport + 'static> Waiters<T> {
 
     /// Ends the waits that are over, and wakes a sleeping leader that has something to do.
     #[inline(never)]
-    pub fn notify(&mut self, engine: &mut Engine<'_, T>, sleeper: &Sleeper, mut wakes_leader: bool) {
+    pub fn notify(&mut self, engine: &mut Engine<'_, T>, reactor: &Reactor, mut wakes_leader: bool) {
         if let Some(event_loop) = &mut self.event_loop {
             wakes_leader |= event_loop.notice(engine, wakes_leader);
         }
@@ -199,7 +199,7 @@ impl<T: Transport + 'static> Waiters<T> {
         }
         if self.leader_sleeps && (wakes_leader || engine.needs_poll()) {
             self.leader_sleeps = false;
-            sleeper.ring();
+            reactor.ring();
         }
     }
 }

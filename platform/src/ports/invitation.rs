@@ -134,7 +134,7 @@ async fn call_parent<'m>(
             match Notice::look_up(launcher, &service("parent", parent)) {
                 Some(port) => break PortName::parse(&port)?,
                 None if deadline.has_passed() => return Err(timed_out()),
-                None => mode.pause(Some(Instant::now() + LOOK_INTERVAL), |_| Ok(())).await?,
+                None => mode.pause(Some(Instant::now() + LOOK_INTERVAL), |_| ()).await?,
             }
         };
     }

@@ -17,9 +17,10 @@ use self::member::Member;
 use super::line::Line;
 use super::mailbox::Mailbox;
 use super::name::host_key;
-use super::record::{self, Contact, Offer, Reader};
+use super::record::{self, Contact, Offer};
 use super::waiting::WaitMode;
 use super::{PortError, parting};
+use crate::raw::Reader;
 use crate::reservation::SEGMENT;
 use crate::transport::Peer;
 use crate::{Argument, Communicator, Error, Rank};
@@ -137,7 +138,7 @@ impl<'a, 'm> Join<'a, 'm> {
     fn introduce_self(&self) -> Result<(Contact, Option<Mailbox>), PortError> {
         let (mpi, policy) = (self.mode.mpi, self.mode.mpi.policy());
         let name = mpi.lend(|engine| engine.peer_name(Peer(engine.world_rank().0)));
-        let join_segments = mpi.with_external_peers(|external_peers| external_peers.join_segments())?;
+        let join_segments = mpi.with_external_peers(|external| external.join_segments())?;
         let nonce = u64::from_le_bytes(super::draw()?);
         let descriptors = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
         let has_room = (join_segments as u64)
@@ -170,7 +171,7 @@ impl<'a, 'm> Join<'a, 'm> {
         mine?;
         let mut list = Vec::new();
         for padded in all.unwrap_or_default().chunks(width) {
-            record::write(&mut list, Ok(Reader(padded).record()?), room);
+            record::write(&mut list, Ok(record::read(&mut Reader(padded))?), room);
         }
         Ok(list)
     }
@@ -190,7 +191,7 @@ impl<'a, 'm> Join<'a, 'm> {
         let theirs = ours.and(theirs)?;
         if let (Err(error), Some(line @ Line::Pair(_))) = (&news, &mut self.line)
             && !self.is_last_round
-            && Reader(&theirs).record().is_ok()
+            && record::read(&mut Reader(&theirs)).is_ok()
         {
             // The far side goes on to another round, and such a line has no end to tell it otherwise.
             let mut failure = Vec::new();
@@ -199,8 +200,8 @@ impl<'a, 'm> Join<'a, 'm> {
         }
         let news = news?;
         let mut news = Reader(&news);
-        let near = Reader(news.record()?).records()?;
-        let far = Reader(Reader(news.record()?).record()?).records()?;
+        let near = record::read_all(record::read(&mut news)?)?;
+        let far = record::read_all(record::read(&mut Reader(record::read(&mut news)?))?)?;
         if near.len() != self.comm.size() as usize || far.is_empty() {
             return Err(record::garbled());
         }

@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use dunlin_uring_tcp::plain::Watched;
-use rustix::event::epoll::EventFlags;
+use rustix::event::PollFlags;
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, SocketType, getpeername, recv, send, sockopt};
 
@@ -131,9 +131,9 @@ async fn swap_by_socket(
         if deadline.has_passed() {
             return Err(timed_out());
         }
-        let mut events = EventFlags::empty();
-        events.set(EventFlags::IN, !is_whole);
-        events.set(EventFlags::OUT, !unsent.is_empty());
+        let mut events = PollFlags::empty();
+        events.set(PollFlags::IN, !is_whole);
+        events.set(PollFlags::OUT, !unsent.is_empty());
         mode.pause(Some(deadline.next_look()), |vigil| vigil.watch(socket, events)).await?;
     }
 }

@@ -34,20 +34,21 @@ pub(super) async fn drain(mode: WaitMode<'_>, peers: &[Peer]) -> Result<(), Port
             }
         }
     });
-    mode.mpi.with_external_peers(|external_peers| external_peers.has_changed = true)?;
+    mode.mpi.with_external_peers(|external| external.has_changed = true)?;
     mode.until(|engine| !peers.iter().any(|&peer| engine.is_peer_open(peer))).await;
     Ok(())
 }
 
 /// Closes and forgets what can be, and returns the peers whose goodbyes are under way.
 pub(super) fn tidy(engine: Lent) -> Vec<Peer> {
-    let mut unneeded = engine.transport().added_peers();
+    let mut unneeded =
+        Vec::from_iter(engine.transport().external_peers().into_iter().flat_map(|it| it.added()));
     unneeded.retain(|&peer| !engine.is_member(peer));
     for &peer in &unneeded {
         if engine.drop_peer(peer) == Ok(true)
-            && let Some((external_peers, external_peer)) = engine.transport().external_peer(peer)
+            && let Some(external) = engine.transport().external_peers()
         {
-            external_peers.remove(external_peer);
+            external.remove(peer);
         }
     }
     unneeded.retain(|&peer| engine.close_peer(peer) == Ok(false));
@@ -72,7 +73,7 @@ impl Mpi {
                 closing.is_empty()
             };
             // If it cannot wait, the goodbyes go on in later calls.
-            let _ = self.keep_vigil(Some(Instant::now() + TIME_TO_PART), |_| Ok(()), are_closed);
+            let _ = self.keep_vigil(Some(Instant::now() + TIME_TO_PART), |_| (), are_closed);
             self.lend(tidy);
         }
         agreed.map(drop)

@@ -14,7 +14,6 @@ use std::{fmt, io};
 
 use dunlin_backends::handshake::{Greeted, Hello, Proof, Secret};
 use dunlin_uring_tcp::random;
-use rustix::event::epoll::EventFlags;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::{SendFlags, Shutdown, SocketFlags, accept_with, send, shutdown};
@@ -25,8 +24,8 @@ use super::line::{Line, Wait, read_some};
 use super::name::{PortName, host_key};
 use super::waiting::WaitMode;
 use crate::TcpOptions;
-use crate::external_peers::Vigil;
 use crate::local_socket::{NONBLOCKING, listening};
+use crate::network::Vigil;
 
 /// What both ends of a call agree that it is.
 const CLAIM: &[u8] = b"port";
@@ -149,10 +148,10 @@ impl Queue {
         self.callers.iter().position(|caller| matches!(caller.stage, Stage::Committed))
     }
 
-    fn watch(&self, vigil: &Vigil) -> io::Result<()> {
+    fn watch(&self, vigil: &mut Vigil) {
         let listeners = self.listeners.iter().filter(|_| self.has_room());
-        let mut sockets = listeners.chain(self.callers.iter().map(|caller| &caller.socket));
-        sockets.try_for_each(|socket| vigil.watch(socket.as_fd(), EventFlags::IN))
+        let sockets = listeners.chain(self.callers.iter().map(|caller| &caller.socket));
+        sockets.for_each(|socket| vigil.watch(socket.as_fd(), PollFlags::IN));
     }
 
     /// A deadline, or a little later if a caller was already waiting then and is about to commit.
@@ -229,8 +228,8 @@ impl Port {
     }
 
     /// Has `vigil` end when a caller has something to say.
-    pub(super) fn watch(&self, vigil: &Vigil) -> io::Result<()> {
-        self.queue().as_ref().map_or(Ok(()), |queue| queue.watch(vigil))
+    pub(super) fn watch(&self, vigil: &mut Vigil) {
+        self.queue().iter().for_each(|queue| queue.watch(vigil));
     }
 
     /// Waits until there is a caller to answer, or the deadline, and says whether there is.

@@ -6,7 +6,7 @@
 use dunlin_uring_tcp::Address;
 
 use super::PortError;
-use crate::raw::PeerName;
+use crate::raw::{PeerName, Reader};
 use crate::{Error, Rank};
 
 /// What a record takes beyond its content.
@@ -31,34 +31,24 @@ pub(super) fn write(out: &mut Vec<u8>, content: Result<&[u8], &PortError>, room:
     out.extend(content);
 }
 
-/// Takes bytes from the front of a message.
-pub(super) struct Reader<'a>(pub &'a [u8]);
+/// Takes a record from the front of some bytes, and gives its content or the failure that it holds.
+pub(super) fn read<'a>(bytes: &mut Reader<'a>) -> Result<&'a [u8], PortError> {
+    let (len, [kind]) = bytes.u32().zip(bytes.bytes()).ok_or_else(garbled)?;
+    let content = bytes.0.split_off(..len as usize).ok_or_else(garbled)?;
+    let failure = match kind {
+        0 => return Ok(content),
+        1 => PortError::BadPort,
+        2 => PortError::TimedOut,
+        3 => PortError::PeerLost,
+        _ => PortError::System,
+    };
+    Err(failure(String::from_utf8_lossy(content).into()))
+}
 
-impl<'a> Reader<'a> {
-    fn array<const N: usize>(&mut self) -> Result<[u8; N], PortError> {
-        let (array, rest) = self.0.split_first_chunk().ok_or_else(garbled)?;
-        self.0 = rest;
-        Ok(*array)
-    }
-
-    /// The next record's content, or the failure that it holds.
-    pub fn record(&mut self) -> Result<&'a [u8], PortError> {
-        let (len, [kind]) = (u32::from_le_bytes(self.array()?), self.array()?);
-        let content = self.0.split_off(..len as usize).ok_or_else(garbled)?;
-        let failure = match kind {
-            0 => return Ok(content),
-            1 => PortError::BadPort,
-            2 => PortError::TimedOut,
-            3 => PortError::PeerLost,
-            _ => PortError::System,
-        };
-        Err(failure(String::from_utf8_lossy(content).into()))
-    }
-
-    /// The contents of all records, or the first failure.
-    pub fn records(mut self) -> Result<Vec<Vec<u8>>, PortError> {
-        std::iter::from_fn(|| (!self.0.is_empty()).then(|| self.record().map(Vec::from))).collect()
-    }
+/// The contents of all records, or the first failure.
+pub(super) fn read_all(bytes: &[u8]) -> Result<Vec<Vec<u8>>, PortError> {
+    let mut bytes = Reader(bytes);
+    std::iter::from_fn(|| (!bytes.0.is_empty()).then(|| read(&mut bytes).map(Vec::from))).collect()
 }
 
 /// What a member says of itself.
@@ -83,13 +73,12 @@ impl Contact {
     }
 
     pub fn parse(bytes: &[u8]) -> Result<Self, PortError> {
-        let mut reader = Reader(bytes);
-        let [job, nonce, neighbourhood, host] =
-            [reader.array()?, reader.array()?, reader.array()?, reader.array()?].map(u64::from_le_bytes);
-        let [rank, process, purpose, segment] =
-            [reader.array()?, reader.array()?, reader.array()?, reader.array()?].map(u32::from_le_bytes);
-        let name = PeerName { job, rank: Rank(rank) };
-        Ok(Self { name, process, config: [purpose, segment], nonce, neighbourhood, host })
+        let read = |mut bytes: Reader| {
+            let (job, nonce, neighbourhood, host) = (bytes.u64()?, bytes.u64()?, bytes.u64()?, bytes.u64()?);
+            let (name, process) = (PeerName { job, rank: Rank(bytes.u32()?) }, bytes.u32()?);
+            Some(Self { name, process, config: [bytes.u32()?, bytes.u32()?], nonce, neighbourhood, host })
+        };
+        read(Reader(bytes)).ok_or_else(garbled)
     }
 }
 
@@ -113,7 +102,8 @@ impl Offer {
 
     pub fn parse(bytes: &[u8]) -> Result<Self, PortError> {
         let mut reader = Reader(bytes);
-        let (has_attached, credit) = (reader.array()? == [1], u32::from_le_bytes(reader.array()?));
+        let (has_attached, credit) =
+            reader.bytes().map(|byte| byte == [1]).zip(reader.u32()).ok_or_else(garbled)?;
         let parse =
             || str::from_utf8(reader.0).ok().and_then(|address| address.parse().ok()).ok_or_else(garbled);
         Ok(Self { has_attached, credit, address: (!reader.0.is_empty()).then(parse).transpose()? })
@@ -136,10 +126,10 @@ mod tests {
         };
         let (bytes, mut list) = (contact.to_bytes(), Vec::new());
         write(&mut list, Ok(&bytes), 0);
-        assert_eq!(Contact::parse(&Reader(&list).records().unwrap()[0]).unwrap().to_bytes(), bytes);
-        assert!((1..list.len()).all(|len| Reader(&list[..len]).records() == Err(garbled())));
+        assert_eq!(Contact::parse(&read_all(&list).unwrap()[0]).unwrap().to_bytes(), bytes);
+        assert!((1..list.len()).all(|len| read_all(&list[..len]) == Err(garbled())));
         assert!((0..bytes.len()).all(|len| Contact::parse(&bytes[..len]).is_err()));
         write(&mut list, Err(&PortError::TimedOut("too late".into())), 3);
-        assert_eq!(Reader(&list).records(), Err(PortError::TimedOut("too".into())));
+        assert_eq!(read_all(&list), Err(PortError::TimedOut("too".into())));
     }
 }

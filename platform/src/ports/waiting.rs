@@ -3,9 +3,7 @@
 //! A meeting is written once, as `async` code. In a blocking call each wait blocks, so the future ends in
 //! its first poll. In a [`Lobby`](super::Lobby) each wait is pending until a later poll finds it over.
 
-use std::any::Any;
 use std::future::poll_fn;
-use std::io;
 use std::mem::ManuallyDrop;
 use std::pin::pin;
 use std::sync::Arc;
@@ -14,9 +12,8 @@ use std::time::Instant;
 
 use super::PortError;
 use crate::buffers::Buffers;
-use crate::external_peers::{ExternalPeers, Policy, Vigil};
+use crate::network::{ExternalPeers, Policy, Vigil};
 use crate::raw::CommId;
-use crate::transport::Transport;
 use crate::{Communicator, Engine, Error, Failed, Mpi, Network, Rank, Request, Result, Runtime, Tag};
 
 pub(super) type Lent<'a, 'e> = &'a mut Engine<'e, Network>;
@@ -38,7 +35,7 @@ impl Mpi {
         self.lend(|engine| engine.transport().policy())
     }
 
-    /// Lends the external peers' transport, which is made the first time.
+    /// Lends the external peers' table, which is made the first time.
     pub(super) fn with_external_peers<R>(
         &self,
         action: impl FnOnce(&mut ExternalPeers) -> R,
@@ -50,9 +47,9 @@ impl Mpi {
 
     /// A thread that is asleep knows nothing of new descriptors until a poll has found the transport changed.
     pub(super) fn stir(&self) {
-        if self.lend(|engine| {
-            engine.transport().external_peers().is_some_and(|external_peers| external_peers.has_changed)
-        }) {
+        if self
+            .lend(|engine| engine.transport().external_peers().is_some_and(|external| external.has_changed))
+        {
             Runtime::poll(self);
         }
     }
@@ -67,22 +64,25 @@ impl Mpi {
     pub(super) fn keep_vigil(
         &self,
         deadline: Option<Instant>,
-        watch: impl FnOnce(&Vigil) -> io::Result<()>,
+        watch: impl FnOnce(&mut Vigil),
         mut done: impl FnMut(Lent) -> bool + Send,
     ) -> Result<(), PortError> {
-        let vigil = Vigil::new(deadline).and_then(|vigil| watch(&vigil).map(|()| vigil));
-        let begun = self.with_external_peers(|external_peers| {
-            vigil.and_then(|vigil| external_peers.begin_vigil(vigil))
+        let mut vigil = Vigil::new(deadline);
+        watch(&mut vigil);
+        // A thread that is asleep must come to watch these descriptors, and afterwards let go of them.
+        let number = self.with_external_peers(|external| {
+            external.has_changed = true;
+            external.vigils.begin(vigil)
         })?;
-        let number = begun.map_err(PortError::cannot("wait for another job"))?;
         self.lend_until(|engine| {
-            let is_kept = engine
-                .transport()
-                .external_peers()
-                .is_some_and(|external_peers| external_peers.keeps_vigil(number));
+            let is_kept =
+                engine.transport().external_peers().is_some_and(|external| external.vigils.keeps(number));
             (!is_kept || done(engine)).then_some(())
         });
-        self.with_external_peers(|external_peers| external_peers.end_vigil(number))
+        self.with_external_peers(|external| {
+            external.has_changed = true;
+            external.vigils.end(number);
+        })
     }
 }
 
@@ -155,7 +155,7 @@ impl<'m> WaitMode<'m> {
     pub async fn pause(
         self,
         deadline: Option<Instant>,
-        watch: impl FnOnce(&Vigil) -> io::Result<()>,
+        watch: impl FnOnce(&mut Vigil),
     ) -> Result<(), PortError> {
         self.yield_now().await;
         if self.blocks {
@@ -165,24 +165,22 @@ impl<'m> WaitMode<'m> {
     }
 }
 
-/// [`Mpi::bridge_jobs`] for an `Mpi` of any transport. `None` unless that is the [`Network`].
-pub(crate) fn bridge_on_any<T: Transport + Send + 'static>(
-    any: &Mpi<T>,
+/// [`Mpi::bridge_jobs`], on the terms of [`Runtime::bridge_across_jobs`].
+pub(crate) unsafe fn bridge_raw(
+    mpi: &Mpi,
     local: CommId,
     leader: Rank,
     far: (CommId, Rank, Tag),
-) -> Option<Result<Communicator<'_, Mpi<T>>>> {
-    let mpi: &Mpi = (any as &dyn Any).downcast_ref()?;
+) -> Result<CommId> {
     // SAFETY: the caller's communicator is open, and this handle to it is never dropped.
     let local = ManuallyDrop::new(unsafe { Communicator::from_raw(mpi, local) });
-    Some(match mpi.bridge_jobs(&local, leader, far) {
-        // SAFETY: `any` is `mpi`, and the first handle is never dropped.
-        Ok(made) => Ok(unsafe { Communicator::from_raw(any, ManuallyDrop::new(made).as_raw(mpi)) }),
+    match mpi.bridge_jobs(&local, leader, far) {
+        Ok(made) => Ok(ManuallyDrop::new(made).as_raw(mpi)),
         Err(PortError::Engine(error)) => Err(error),
         Err(error) => {
             // The engine's errors have no room for the text.
             crate::error::say(mpi.world().rank().0, format_args!("cannot bridge two jobs: {error}"));
             Err(Error::Abandoned { rank: leader })
         }
-    })
+    }
 }

@@ -26,7 +26,7 @@ const STALLS_PER_CHECK: u32 = 1 << 12;
 
 impl RingReader {
     /// Shows the sink the frame whose length [`peek`](Self::peek) gave. `None` if that is no frame's.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn deliver(&mut self, len: usize, frame_limit: u32, sender: Peer, sink: &mut impl Sink) -> Option<Flow> {
         let frame = if len.wrapping_sub(1) < INLINE {
             self.slot().body(len)
@@ -38,7 +38,7 @@ impl RingReader {
         // SAFETY: the sender published the frame, and stays out until a receipt covers it.
         let flow = unsafe {
             frame.read(
-                #[cfg_attr(unix, inline(always))]
+                #[cfg_attr(feature = "fast", inline(always))]
                 |frame| sink.frame(sender, frame),
             )
         };
@@ -52,7 +52,7 @@ impl RingReader {
 
 impl<H: Host> Endpoint<'_, H> {
     /// A poll that is cut short makes the next one start at the following queue, so none starves.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub(crate) fn receive(&mut self, sink: &mut impl Sink) -> bool {
         let mut worked = false;
         if self.news.load(Relaxed) != 0 || self.ending.is_some() {
@@ -78,7 +78,7 @@ impl<H: Host> Endpoint<'_, H> {
 
     /// Looks at one sender's ring alone. Notes, and one frame in every [`WATCHED_IN_A_ROW`], are left to
     /// [`receive`](Self::receive), which so comes round to the other queues.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub(super) fn watch_ring(&mut self, sender: Peer, spin_count: u32, sink: &mut impl Sink) {
         let ring = self.links.as_ref().get(sender.index()).filter(|_| H::HAS_RINGS).map(|link| link.incoming);
         let Some(Some(Incoming { reader, .. })) =
@@ -116,7 +116,7 @@ impl<H: Host> Endpoint<'_, H> {
     }
 
     /// `None` if there was nothing to do.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn drain_ring(&mut self, ring: usize, sink: &mut impl Sink) -> Option<Flow> {
         let Incoming { reader, sender, .. } = self.incoming.as_mut().get_mut(ring)?.as_mut()?;
         let mut len = reader.peek()?;
@@ -139,7 +139,7 @@ impl<H: Host> Endpoint<'_, H> {
         Some(Flow::More)
     }
 
-    #[cfg_attr(unix, inline(never))]
+    #[cfg_attr(feature = "fast", inline(never))]
     fn take_ring_note(&mut self, ring: usize, len: usize, sink: &mut impl Sink) -> Flow {
         let Some(Incoming { reader, sender, .. }) = &mut self.incoming.as_mut()[ring] else {
             return Flow::More;
@@ -162,7 +162,7 @@ impl<H: Host> Endpoint<'_, H> {
         }
     }
 
-    #[cfg_attr(unix, inline(never))]
+    #[cfg_attr(feature = "fast", inline(never))]
     fn drain_inbox(&mut self, sink: &mut impl Sink) -> Option<Flow> {
         let mut flow = None;
         for _ in 0..BATCH {
@@ -224,7 +224,7 @@ impl<H: Host> Endpoint<'_, H> {
         });
     }
 
-    #[cfg_attr(unix, inline(never))]
+    #[cfg_attr(feature = "fast", inline(never))]
     fn take_note(&mut self, sender: Peer, note: Note, sink: &mut impl Sink) -> Flow {
         match note {
             Note::Ring { index } => self.open_ring(sender, index),

@@ -15,7 +15,7 @@ use crate::slot::{NOTE, Note, Place};
 /// more lines would hold the sender up as long as writing them does.
 const MAX_PREPARED_BYTES: usize = (2 << 10) + LINE;
 
-#[cfg_attr(unix, inline(always))]
+#[cfg_attr(feature = "fast", inline(always))]
 pub(super) fn outgoing_to<'a, H: Host>(
     links: &H::Table<Link>,
     outgoing: &'a mut H::Table<Option<Outgoing>>,
@@ -26,12 +26,12 @@ pub(super) fn outgoing_to<'a, H: Host>(
 }
 
 impl<H: Host> Endpoint<'_, H> {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn outgoing(&mut self, peer: Peer) -> Option<&mut Outgoing> {
         outgoing_to::<H>(&self.links, &mut self.outgoing, peer)
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub(super) fn send_frame(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
         match self.send_short(peer, len, fill) {
             Ok(()) => Sent::Gone,
@@ -40,7 +40,7 @@ impl<H: Host> Endpoint<'_, H> {
     }
 
     /// Gives `fill` back unless the frame fits in a slot that is known to be free.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn send_short<F: FnOnce(&mut [u8])>(&mut self, peer: Peer, len: usize, fill: F) -> Result<(), F> {
         if len != NOTE
             && let Some(Outgoing { writer, bell }) = self.outgoing(peer)
@@ -57,7 +57,7 @@ impl<H: Host> Endpoint<'_, H> {
         Err(fill)
     }
 
-    #[cfg_attr(unix, inline(never))]
+    #[cfg_attr(feature = "fast", inline(never))]
     fn send_any(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
         self.assert_sendable(peer, len);
         let Some(place) = self.claim(peer, len) else { return Sent::Full };
@@ -72,7 +72,7 @@ impl<H: Host> Endpoint<'_, H> {
         Sent::Gone
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn fill_and_publish(&mut self, peer: Peer, place: Place, next_len: usize, fill: impl FnOnce(&mut [u8])) {
         // SAFETY: a claim is on room that its last reader has given back and no other sender can get. The
         // receiver stays out until it is published.
@@ -80,7 +80,7 @@ impl<H: Host> Endpoint<'_, H> {
         self.publish(peer, place, next_len);
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn ring_bell_unfenced(&self, peer: Peer, bell: Bell) {
         compiler_fence(SeqCst);
         if bell.get(Relaxed) != self.unfenced_bell {
@@ -89,7 +89,7 @@ impl<H: Host> Endpoint<'_, H> {
     }
 
     /// `next_len` is a guess at the length of the next frame.
-    #[cfg_attr(unix, inline(never))]
+    #[cfg_attr(feature = "fast", inline(never))]
     fn publish(&mut self, peer: Peer, place: Place, next_len: usize) {
         place.publish();
         let Some(Outgoing { writer, bell }) = outgoing_to::<H>(&self.links, &mut self.outgoing, peer) else {
@@ -108,7 +108,7 @@ impl<H: Host> Endpoint<'_, H> {
         assert!(len != NOTE && len <= self.layout.geometry.frame_limit as usize, "frame length out of range");
     }
 
-    #[cfg_attr(unix, inline(never))]
+    #[cfg_attr(feature = "fast", inline(never))]
     fn claim_piece(&mut self, peer: Peer, len: usize) -> Option<Place> {
         self.assert_sendable(peer, len);
         let (bulk, chunk) = (self.layout.bulk(self.rank), self.next_chunk);
@@ -125,12 +125,12 @@ impl<H: Host> Endpoint<'_, H> {
         Some(Place { frame: bulk.frame(chunk, len), ..place })
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn claim(&mut self, peer: Peer, len: usize) -> Option<Place> {
         self.try_claim(peer, len).or_else(|| self.claim_or_queue_up(peer, len))
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn try_claim(&mut self, peer: Peer, len: usize) -> Option<Place> {
         match self.outgoing(peer) {
             Some(outgoing) => outgoing.writer.claim(len),
@@ -138,7 +138,7 @@ impl<H: Host> Endpoint<'_, H> {
         }
     }
 
-    #[cfg_attr(unix, inline(never))]
+    #[cfg_attr(feature = "fast", inline(never))]
     fn claim_without_ring(&mut self, peer: Peer, len: usize) -> Option<Place> {
         if !self.is_open(peer) {
             return None;

@@ -4,7 +4,7 @@ use dunlin_shm::{Segment, Shm};
 use dunlin_uring_tcp::{Address, Expectation};
 
 use super::{Both, Met};
-use crate::external_peers::Reach;
+use crate::network::Reach;
 use crate::ports::mailbox::Mailbox;
 use crate::ports::record::{Contact, Offer, garbled};
 use crate::ports::waiting::{Lent, WaitMode};
@@ -18,7 +18,6 @@ struct Stranger {
     /// In the far group.
     rank: usize,
     peer: Peer,
-    external_peer: Peer,
     /// Whether the link between us is open, as far as the rounds so far have told.
     is_linked: bool,
 }
@@ -59,9 +58,8 @@ impl<'m> Member<'m> {
             for (rank, contact) in contacts.far.iter().enumerate() {
                 let peer = engine.add_peer(contact.name)?;
                 far.push(peer);
-                if let Some((external_peers, external_peer)) = engine.transport().external_peer(peer) {
-                    external_peers.add(external_peer);
-                    strangers.push(Stranger { rank, peer, external_peer, is_linked: false });
+                if engine.transport().external_peers().is_some_and(|external| external.add(peer)) {
+                    strangers.push(Stranger { rank, peer, is_linked: false });
                 }
             }
             let groups = if is_low { [near, far] } else { [far, near] };
@@ -115,8 +113,8 @@ impl<'m> Member<'m> {
 
     /// The highest nonce among the meetings that are deciding about any of the strangers.
     fn rival(&self, engine: Lent) -> Option<u64> {
-        let external_peers = engine.transport().external_peers()?;
-        self.strangers.iter().filter_map(|stranger| *external_peers.claimant(stranger.external_peer)).max()
+        let external = engine.transport().external_peers()?;
+        self.strangers.iter().filter_map(|stranger| *external.claimant(stranger.peer)).max()
     }
 
     /// Takes the right to decide about the strangers, and returns a bit for each far member with which the
@@ -141,9 +139,9 @@ impl<'m> Member<'m> {
         let (nonce, mut bits) = (self.nonce(), vec![0; self.contacts.far.len().div_ceil(8)]);
         for stranger in &mut self.strangers {
             let is_open = engine.is_peer_open(stranger.peer);
-            let Some(external_peers) = engine.transport().external_peers() else { break };
-            *external_peers.claimant(stranger.external_peer) = Some(nonce);
-            stranger.is_linked = is_open && external_peers.has_way(stranger.external_peer);
+            let Some(external) = engine.transport().external_peers() else { break };
+            *external.claimant(stranger.peer) = Some(nonce);
+            stranger.is_linked = is_open && external.has_way(stranger.peer);
             bits[stranger.rank / 8] |= u8::from(stranger.is_linked) << (stranger.rank % 8);
         }
         bits
@@ -151,9 +149,9 @@ impl<'m> Member<'m> {
 
     pub fn release(&self) {
         self.mpi.lend(|engine| {
-            let Some(external_peers) = engine.transport().external_peers() else { return };
+            let Some(external) = engine.transport().external_peers() else { return };
             for stranger in &self.strangers {
-                external_peers.claimant(stranger.external_peer).take_if(|claimant| *claimant == self.nonce());
+                external.claimant(stranger.peer).take_if(|claimant| *claimant == self.nonce());
             }
         });
     }
@@ -182,8 +180,8 @@ impl<'m> Member<'m> {
         let (me, policy) = (self.me(), self.mpi.policy());
         let is_one_host =
             self.contacts.near.iter().chain(&self.contacts.far).all(|other| other.host == me.host);
-        let listening = self.mpi.with_external_peers(|external_peers| {
-            external_peers.listen(me.name, &policy.tcp_for(is_one_host), &policy.settings)
+        let listening = self.mpi.with_external_peers(|external| {
+            external.listen(me.name, &policy.tcp_for(is_one_host), &policy.settings)
         })?;
         let (address, expectation) = listening.map_err(PortError::cannot("listen for other jobs"))?;
         self.expectation = Some(expectation);
@@ -214,14 +212,14 @@ impl<'m> Member<'m> {
         }
         let (far, nonce, comm) = (&self.contacts.far, self.nonce(), self.comm.ok_or_else(garbled)?);
         let unlinked = Vec::from_iter(self.strangers.iter().filter(|stranger| !stranger.is_linked));
-        let way = |&&Stranger { rank, external_peer, .. }: &&Stranger| {
+        let way = |&&Stranger { rank, peer, .. }: &&Stranger| {
             let both_have = self.shm.is_some() && offers[rank].has_attached;
             let Contact { name, process, .. } = far[rank];
             let reach = match self.place_of(&far[rank]).filter(|_| both_have) {
                 Some(place) => Reach::Shared(place),
                 None => Reach::Tcp(name, offers[rank].address.clone()?, nonce),
             };
-            Some((external_peer, process, reach))
+            Some((peer, process, reach))
         };
         let ways = unlinked.iter().map(way).collect::<Option<Vec<_>>>().ok_or_else(garbled)?;
         let shared = ways.iter().filter(|(.., reach)| matches!(reach, Reach::Shared(_))).count();
@@ -230,9 +228,9 @@ impl<'m> Member<'m> {
             unlinked
                 .iter()
                 .try_for_each(|stranger| engine.renew_peer(stranger.peer, offers[stranger.rank].credit))?;
-            if let Some(external_peers) = engine.transport().external_peers() {
-                external_peers.introduce(shm, self.neighbours.len(), ways);
-                over_tcp = external_peers.over_tcp();
+            if let Some(external) = engine.transport().external_peers() {
+                external.introduce(shm, self.neighbours.len(), ways);
+                over_tcp = external.over_tcp();
             }
             engine.open_comm(comm, nonce).map(|()| comm)
         })?;

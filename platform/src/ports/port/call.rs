@@ -8,13 +8,12 @@ use std::time::{Duration, Instant};
 use dunlin_backends::handshake::{Caller, Hello, Proof, Secret, Welcome};
 use dunlin_uring_tcp::random;
 use rustix::event::PollFlags;
-use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
 use rustix::net::{SendFlags, send};
 
 use super::{CLAIM, is_ready};
-use crate::external_peers::Vigil;
 use crate::local_socket::{NONBLOCKING, connect, unbound};
+use crate::network::Vigil;
 use crate::ports::line::{Line, Wait, read_some, timed_out};
 use crate::ports::name::{PortName, host_key};
 use crate::ports::waiting::WaitMode;
@@ -83,7 +82,7 @@ async fn dial(
         if deadline.has_passed() {
             return Err(timed_out());
         }
-        mode.pause(Some(Instant::now() + RETRY_INTERVAL), |_| Ok(())).await?;
+        mode.pause(Some(Instant::now() + RETRY_INTERVAL), |_| ()).await?;
     }
 }
 
@@ -158,11 +157,13 @@ async fn call_once<'m>(
         if deadline.has_passed() {
             return Err(timed_out());
         }
-        let watch = |vigil: &Vigil| {
-            attempts.iter().try_for_each(|attempt| {
-                let events = if attempt.has_greeted { EventFlags::IN } else { EventFlags::OUT };
-                vigil.watch(attempt.socket.as_fd(), events)
-            })
+        let watch = |vigil: &mut Vigil| {
+            for attempt in &attempts {
+                vigil.watch(
+                    attempt.socket.as_fd(),
+                    if attempt.has_greeted { PollFlags::IN } else { PollFlags::OUT },
+                );
+            }
         };
         mode.pause(Some(deadline.next_look()), watch).await?;
     }

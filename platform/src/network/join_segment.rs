@@ -1,24 +1,24 @@
 //! A *join segment* is the shared memory of one meeting, with a place for each of its members on this host.
 
-use dunlin_core::transport::{Flow, Loss, Moved, Peer, Sink, Transfer, Transport};
+use dunlin_core::transport::{Flow, Loss, Moved, Peer, Sink, Transfer, Transport, Wake};
 use dunlin_shm::Shm;
 
 pub(super) struct JoinSegment {
     pub shm: Shm,
     /// The external peer at each place, if this is the way to it. Other places are never listened to.
-    external_peers: Box<[Option<Peer>]>,
+    peers: Box<[Option<Peer>]>,
     members: usize,
-    /// Its doorbell, once that is in the set to sleep on.
-    pub watched: Option<i32>,
+    /// Its doorbell, once that has been slept on.
+    pub wake: Wake,
 }
 
 impl JoinSegment {
     pub fn new(shm: Shm, places: usize) -> Self {
-        Self { shm, external_peers: vec![None; places].into(), members: 0, watched: None }
+        Self { shm, peers: vec![None; places].into(), members: 0, wake: Wake::Arranged }
     }
 
-    pub fn member(&mut self, place: Peer, external_peer: Peer) {
-        self.external_peers[place.index()] = Some(external_peer);
+    pub fn admit(&mut self, place: Peer, peer: Peer) {
+        self.peers[place.index()] = Some(peer);
         self.members += 1;
     }
 
@@ -29,31 +29,30 @@ impl JoinSegment {
     /// `gone` hears of each external peer that is lost, which has no place here afterwards.
     #[inline]
     pub fn poll(&mut self, sink: &mut impl Sink, mut gone: impl FnMut(Peer, Loss)) -> bool {
-        let Self { shm, external_peers, members, .. } = self;
-        let gone = |external_peer, loss| {
+        let Self { shm, peers, members, .. } = self;
+        let gone = |peer, loss| {
             *members -= 1;
-            gone(external_peer, loss);
+            gone(peer, loss);
         };
-        shm.poll(&mut ByPlace { sink, external_peers, gone })
+        shm.poll(&mut ByPlace { sink, peers, gone })
     }
 }
 
 struct ByPlace<'a, S, F> {
     sink: &'a mut S,
-    external_peers: &'a mut [Option<Peer>],
+    peers: &'a mut [Option<Peer>],
     gone: F,
 }
 
 impl<S: Sink, F: FnMut(Peer, Loss)> Sink for ByPlace<'_, S, F> {
     #[inline]
     fn frame(&mut self, from: Peer, frame: &[u8]) -> Flow {
-        self.external_peers[from.index()]
-            .map_or(Flow::More, |external_peer| self.sink.frame(external_peer, frame))
+        self.peers[from.index()].map_or(Flow::More, |peer| self.sink.frame(peer, frame))
     }
 
     fn drained(&mut self, place: Peer) {
-        if let Some(external_peer) = self.external_peers[place.index()] {
-            self.sink.drained(external_peer);
+        if let Some(peer) = self.peers[place.index()] {
+            self.sink.drained(peer);
         }
     }
 
@@ -62,9 +61,9 @@ impl<S: Sink, F: FnMut(Peer, Loss)> Sink for ByPlace<'_, S, F> {
     }
 
     fn lost(&mut self, place: Peer, loss: Loss) {
-        if let Some(external_peer) = self.external_peers[place.index()].take() {
-            (self.gone)(external_peer, loss);
-            self.sink.lost(external_peer, loss);
+        if let Some(peer) = self.peers[place.index()].take() {
+            (self.gone)(peer, loss);
+            self.sink.lost(peer, loss);
         }
     }
 }

@@ -2,9 +2,9 @@
 //!
 //! A *piece* is a subtree of the [`Pairing`] whose ranks are all on one host, and whose parent's are not.
 
-use super::tree::Pairing;
 use crate::memory::{Heap, Lease};
 use crate::sort::sort_by_key;
+use crate::tree::Pairing;
 
 /// Combines the second slot into the first.
 pub type Step = [u32; 2];

@@ -5,12 +5,11 @@
 
 use core::ptr::NonNull;
 
-use super::Collective;
-use super::team::Segments;
+use super::{Collective, HOME_SCRATCH_BYTES, RequestId, Run, attempt, raw_scratch, until};
+use crate::Result;
 use crate::datatype::{Buffer, BufferMut, Layout};
-use crate::engine::{HOME_SCRATCH_BYTES, Run, attempt, raw_scratch, until};
 use crate::reduce::Kernel;
-use crate::{RequestId, Result};
+use crate::tree::Segments;
 
 /// How much address space the elements on a stage take, unless one alone takes more.
 const STAGE_BYTES: u64 = 32 << 10;
@@ -50,7 +49,7 @@ pub enum Combiner {
 
 /// Elements that may be read.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Elements {
+pub(crate) struct Elements {
     base: *mut u8,
     pub count: u64,
     /// They are scratch without their gaps.
@@ -59,11 +58,11 @@ pub(super) struct Elements {
 
 /// Elements that may be read and written.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct ElementsMut(pub Elements);
+pub(crate) struct ElementsMut(pub Elements);
 
 /// What the elements are, and how they combine.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Arithmetic {
+pub(crate) struct Arithmetic {
     layout: NonNull<Layout<'static>>,
     pub combiner: Combiner,
     /// The elements are their bytes, end to end from the base.
@@ -73,9 +72,9 @@ pub(super) struct Arithmetic {
 /// The arguments of a reduction.
 #[derive(Clone, Copy, Debug)]
 pub struct Reduction {
-    pub(super) input: Elements,
-    pub(super) output: ElementsMut,
-    pub(super) arithmetic: Arithmetic,
+    pub(crate) input: Elements,
+    pub(crate) output: ElementsMut,
+    pub(crate) arithmetic: Arithmetic,
 }
 
 // SAFETY: `Reduction::new` and `UserFunction::new` make their callers vouch for the use from any thread.
@@ -85,7 +84,7 @@ unsafe impl Send for Arithmetic {}
 unsafe impl Send for Elements {}
 
 impl Elements {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn is_at(self, other: ElementsMut) -> bool {
         self.base == other.0.base
     }
@@ -93,7 +92,7 @@ impl Elements {
 
 impl ElementsMut {
     /// No more than its first `count`.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn with_count(self, count: u64) -> Self {
         Self(Elements { count: count.min(self.0.count), ..self.0 })
     }
@@ -130,14 +129,14 @@ impl Reduction {
         })
     }
 
-    #[cfg_attr(unix, inline(always))]
-    pub(super) fn is_in_place(&self) -> bool {
+    #[cfg_attr(feature = "fast", inline(always))]
+    pub(crate) fn is_in_place(&self) -> bool {
         self.input.base == self.output.0.base && self.input.count > 0 && self.output.0.count > 0
     }
 
     /// The size of the input, packed.
-    #[cfg_attr(unix, inline(always))]
-    pub(super) fn bytes(&self) -> u64 {
+    #[cfg_attr(feature = "fast", inline(always))]
+    pub(crate) fn bytes(&self) -> u64 {
         self.arithmetic.bytes(self.input.count)
     }
 }
@@ -145,8 +144,8 @@ impl Reduction {
 impl Collective<'_, '_> {
     /// Two arrays like the input, if they fit in the scratch of a collective that begins at once, and can be combined
     /// there. The next call must be [`launch_rounds`](Self::launch_rounds).
-    #[cfg_attr(unix, inline(always))]
-    pub(super) fn scratch_at_once(&self, reduction: &Reduction) -> Option<[ElementsMut; 2]> {
+    #[cfg_attr(feature = "fast", inline(always))]
+    pub(crate) fn scratch_at_once(&self, reduction: &Reduction) -> Option<[ElementsMut; 2]> {
         let Arithmetic { combiner: Combiner::Kernel(_), is_plain: true, .. } = reduction.arithmetic else {
             return None;
         };
@@ -156,8 +155,8 @@ impl Collective<'_, '_> {
         Some([array(start), array(start.wrapping_add(HOME_SCRATCH_BYTES / 2))])
     }
 
-    #[cfg_attr(unix, inline(always))]
-    pub(super) fn hold_reduction(&mut self, reduction: &Reduction) -> Result<()> {
+    #[cfg_attr(feature = "fast", inline(always))]
+    pub(crate) fn hold_reduction(&mut self, reduction: &Reduction) -> Result<()> {
         if !reduction.arithmetic.layout().counts_refs() {
             return Ok(());
         }
@@ -168,19 +167,19 @@ impl Collective<'_, '_> {
 }
 
 impl Arithmetic {
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn layout(&self) -> &Layout<'_> {
         // SAFETY: `Reduction::new` has it kept alive, and every collective holds it.
         unsafe { self.layout.as_ref() }
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn bytes(&self, count: u64) -> u64 {
         count * self.layout().size()
     }
 
     /// How many elements make a segment: at least one, and the same on every rank.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn per_segment(&self, count: u64, segment: u32) -> u64 {
         if self.bytes(count) <= segment.into() {
             count.max(1)
@@ -190,7 +189,7 @@ impl Arithmetic {
     }
 
     /// `len` elements from `start` on, or as many of them as there are.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn part(&self, elements: Elements, (start, len): (u64, u64)) -> Elements {
         let start = start.min(elements.count);
         let stride = if elements.is_packed { self.layout().size() as i64 } else { self.layout().extent() };
@@ -198,17 +197,17 @@ impl Arithmetic {
         Elements { base, count: len.min(elements.count - start), ..elements }
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn part_mut(&self, elements: ElementsMut, range: (u64, u64)) -> ElementsMut {
         ElementsMut(self.part(elements.0, range))
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn buffer(&self, elements: Elements) -> Buffer {
         self.buffer_mut(ElementsMut(elements)).as_buffer()
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn buffer_mut(&self, ElementsMut(Elements { base, count, is_packed }): ElementsMut) -> BufferMut {
         // SAFETY: elements are part of an array that `Reduction::new` was promised, or of this run's scratch. Only
         // the output and scratch are written.
@@ -221,7 +220,7 @@ impl Arithmetic {
         }
     }
 
-    #[cfg_attr(unix, inline(never))]
+    #[cfg_attr(feature = "fast", inline(never))]
     unsafe fn laid_out(&self, base: *mut u8, count: u64) -> BufferMut {
         // SAFETY: the terms of `buffer_mut`.
         unsafe { BufferMut::new(base, count, self.layout()) }.unwrap_or(BufferMut::EMPTY)
@@ -241,7 +240,7 @@ impl Arithmetic {
     }
 
     /// Room for `count` elements until the end of the run.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn scratch(self, count: u64) -> impl Future<Output = ElementsMut> {
         attempt(move |run| {
             if !self.is_plain && !self.is_sparse() {
@@ -252,7 +251,7 @@ impl Arithmetic {
         })
     }
 
-    #[cfg_attr(unix, inline(never))]
+    #[cfg_attr(feature = "fast", inline(never))]
     fn scratch_with_gaps(&self, run: &mut Run, count: u64) -> Result<ElementsMut> {
         let layout = self.layout();
         let stretch = (count.saturating_sub(1) as i64).saturating_mul(layout.extent());
@@ -269,7 +268,7 @@ impl Arithmetic {
     }
 
     /// Has a user's function run while the engine is not borrowed.
-    #[cfg_attr(unix, inline(never))]
+    #[cfg_attr(feature = "fast", inline(never))]
     fn hand_out(&self, run: &mut Run, mut piece: Piece) {
         if self.is_sparse() {
             let batch =
@@ -291,7 +290,7 @@ impl Arithmetic {
 
     /// Sets `out`, which is `mine` or apart from it, to `mine` and `theirs` combined. `theirs` is
     /// overwritten unless it goes first.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn combination(
         self,
         mine: Elements,
@@ -330,7 +329,7 @@ pub(crate) struct Piece {
 
 impl Piece {
     /// Performs what `piece` gives. It is asked only when the work begins, so the cursor need not hold that.
-    pub(super) fn perform(piece: impl FnOnce() -> Option<Self>) -> impl Future<Output = ()> {
+    pub(crate) fn perform(piece: impl FnOnce() -> Option<Self>) -> impl Future<Output = ()> {
         let mut piece = Some(piece);
         until(move |run| match piece.take().and_then(|piece| piece()) {
             Some(piece) if !piece.try_at_once() => {
@@ -342,8 +341,8 @@ impl Piece {
     }
 
     /// Returns `false` if that takes a user's function.
-    #[cfg_attr(unix, inline(always))]
-    pub(super) fn try_at_once(&self) -> bool {
+    #[cfg_attr(feature = "fast", inline(always))]
+    pub(crate) fn try_at_once(&self) -> bool {
         match self.arithmetic.combiner {
             _ if self.count == 0 => {}
             Combiner::Kernel(kernel) => self.apply(kernel),
@@ -352,7 +351,7 @@ impl Piece {
         true
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn apply(&self, kernel: Kernel) {
         let (left, right) =
             if self.theirs_first { (self.theirs.0, self.mine) } else { (self.mine, self.theirs.0) };

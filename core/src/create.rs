@@ -1,8 +1,11 @@
-//! Communicators made from one that exists.
+//! The making of communicators, which is a collective on one that exists.
 
-use super::topology::Shape;
-use super::{Comm, CommId, Life, Side};
+mod bridge;
+mod joined;
+mod topology;
+
 use crate::collective::{Parts, Team, all_gather, attempt, broadcast_small, scratch, with};
+use crate::comm::{Comm, CommId, Shape, Side};
 use crate::datatype::BufferMut;
 use crate::engine::{Operation, State};
 use crate::group::{Group, Members};
@@ -24,25 +27,19 @@ pub struct Creation {
 }
 
 /// Reads the `index`th little-endian 64-bit word of a schedule's scratch.
-pub(super) fn word(words: BufferMut, index: u32) -> u64 {
+fn word(words: BufferMut, index: u32) -> u64 {
     let mut bytes = [0; 8];
     words.as_buffer().pack(8 * u64::from(index), &mut bytes);
     u64::from_le_bytes(bytes)
 }
 
-pub(super) fn set_word(words: BufferMut, index: u32, value: u64) {
+fn set_word(words: BufferMut, index: u32, value: u64) {
     words.unpack(8 * u64::from(index), &value.to_le_bytes());
 }
 
 impl State<'_> {
     /// Takes over one hold of each group, and keeps them if this process is a member.
-    pub(super) fn set_groups(
-        &mut self,
-        id: Id<Comm>,
-        local: Id<Group>,
-        targets: Id<Group>,
-        side: Option<&'static Side>,
-    ) {
+    fn set_groups(&mut self, id: Id<Comm>, local: Id<Group>, targets: Id<Group>, side: Option<Side>) {
         let is_wanted = self.comms.get(CommId(id)).is_ok();
         let groups = &self.comms.groups;
         if is_wanted && groups[local].members.contains(self.me()) && groups[targets].members.len() > 0 {
@@ -56,7 +53,7 @@ impl State<'_> {
         }
     }
 
-    pub(super) fn set_group(&mut self, id: Id<Comm>, members: Option<Members>) -> Result<()> {
+    fn set_group(&mut self, id: Id<Comm>, members: Option<Members>) -> Result<()> {
         let group = self.add_group(members)?;
         self.hold_group(group);
         self.set_groups(id, group, group, None);
@@ -64,7 +61,7 @@ impl State<'_> {
     }
 
     /// Opens a communicator, unless this process is no member of it or the user has freed it meanwhile.
-    pub(super) fn open(&mut self, id: Id<Comm>, context: Context) {
+    fn open(&mut self, id: Id<Comm>, context: Context) {
         if self.comms.get(CommId(id)).is_ok_and(|comm| comm.size > 0) {
             self.comms.open(id, context);
             for death in self.peers.deaths() {
@@ -82,7 +79,7 @@ impl State<'_> {
 }
 
 /// Member 0 draws the context, and tells the others.
-pub(super) async fn share_context(team: Team, new: Id<Comm>) {
+async fn share_context(team: Team, new: Id<Comm>) {
     let words = scratch(8).await;
     if team.me == 0 {
         set_word(words, 0, with(|run| run.state.comms.fresh_context()).await.0);
@@ -163,13 +160,13 @@ async fn merge(team: Team, parent: Id<Comm>, new: Id<Comm>, goes_last: bool) {
 
 impl<'m, T: Transport> Engine<'m, T> {
     /// Makes a pending communicator, has `start` begin to fill it in, and frees it if that fails.
-    pub(super) fn create(
+    fn create(
         &mut self,
         parent: CommId,
         start: impl FnOnce(&mut Self, Id<Comm>) -> Result<RequestId>,
     ) -> Result<Creation> {
         let errors_are_fatal = self.state.comms.get_open(parent)?.errors_are_fatal;
-        let new = self.state.add_pending()?;
+        let new = self.state.comms.add_pending()?;
         self.state.comms[new].errors_are_fatal = errors_are_fatal;
         let request = start(self, new).inspect_err(|_| self.state.free_comm(new))?;
         if let Operation::Task(task) = &mut self.state.requests[request.0].operation {
@@ -180,7 +177,7 @@ impl<'m, T: Transport> Engine<'m, T> {
     }
 
     /// For a communicator whose groups each member works out alone.
-    pub(super) fn create_known(
+    fn create_known(
         &mut self,
         parent: CommId,
         set_groups: impl FnOnce(&mut State<'m>, Id<Comm>) -> Result<Shape>,
@@ -194,7 +191,8 @@ impl<'m, T: Transport> Engine<'m, T> {
     /// The communicator of a [`Creation`] whose request has ended. If that left this process out, the id is
     /// freed and there is none. After a failure there may be one, which the caller must free unused.
     pub fn adopt(&mut self, comm: CommId) -> Option<CommId> {
-        if self.state.comms.get(comm).ok()?.life == Life::Open {
+        self.state.comms.get(comm).ok()?;
+        if self.state.comms.get_open(comm).is_ok() {
             return Some(comm);
         }
         self.state.free_comm(comm.0);

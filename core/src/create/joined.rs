@@ -3,7 +3,7 @@
 //! Making one takes no message. Every member gives the same groups and the same *nonce*, a number that one
 //! of them drew at random, from which the context follows.
 
-use super::{CommId, Side};
+use crate::comm::{CommId, Side};
 use crate::engine::State;
 use crate::group::Members;
 use crate::matching::{Context, ContextKind};
@@ -38,8 +38,8 @@ impl<T: Transport> Engine<'_, T> {
         let errors_are_fatal = state.comms.get(like)?.errors_are_fatal;
         let (local, targets, side) = match (low.contains(&state.me()), high.is_empty()) {
             (true, true) => (low, low, None),
-            (true, false) => (low, high, Some(Side::new(false))),
-            (false, _) => (high, low, Some(Side::new(true))),
+            (true, false) => (low, high, Some(Side::Low)),
+            (false, _) => (high, low, Some(Side::High)),
         };
         let is_known = |&peer: &Peer| state.is_known(peer);
         if targets.is_empty() || !local.contains(&state.me()) || !low.iter().chain(high).all(is_known) {
@@ -60,9 +60,11 @@ impl<T: Transport> Engine<'_, T> {
         };
         let targets = targets.inspect_err(|_| state.release_group(local))?;
         let new = state
+            .comms
             .add_pending()
             .inspect_err(|_| [local, targets].into_iter().for_each(|group| state.release_group(group)))?;
         state.comms[new].errors_are_fatal = errors_are_fatal;
+        state.allow_intercommunicators();
         state.set_groups(new, local, targets, side);
         Ok(CommId(new))
     }

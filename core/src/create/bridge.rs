@@ -1,8 +1,8 @@
 //! Intercommunicators: two groups, introduced to each other by their leaders.
 
-use super::create::{set_word, word};
-use super::{Comm, CommId, Creation, Side};
+use super::{Creation, set_word, word};
 use crate::collective::{Team, attempt, broadcast, scratch, settle, with};
+use crate::comm::{Comm, CommId, Side};
 use crate::datatype::BufferMut;
 use crate::engine::{Incoming, Outgoing, State};
 use crate::group::Members;
@@ -103,10 +103,11 @@ async fn connect(team: Team, local: Id<Comm>, new: Id<Comm>, leader: u32, bridge
         if bridge.is_within_job && !is_one_job() {
             return Ok(());
         }
+        state.allow_intercommunicators();
         let members = read_names(state, local, theirs)?;
         let (targets, local) = (state.add_group(members)?, state.hold_group(state.comms[local].local));
         let (ours, theirs) = (word(header, 0), word(header, 2));
-        state.set_groups(new, local, targets, Some(Side::new(ours >= theirs)));
+        state.set_groups(new, local, targets, Some(if ours >= theirs { Side::High } else { Side::Low }));
         state.open(new, Context(ours.min(theirs)));
         Ok(())
     })

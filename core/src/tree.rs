@@ -1,4 +1,4 @@
-//! The shapes of collectives, as arithmetic on ranks.
+//! The shapes of collectives, as arithmetic on ranks and lengths.
 
 /// A k-nomial tree over `0..size`. Cost: ⌈log_k size⌉ rounds, in each of which a rank has k − 1 children.
 ///
@@ -30,7 +30,7 @@ impl Tree {
     }
 
     /// log₂ of how many places a subtree would have in a tree without end.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn height(self, place: u32) -> u32 {
         match place {
             0 => self.size.next_power_of_two().ilog2().next_multiple_of(self.bits),
@@ -38,20 +38,20 @@ impl Tree {
         }
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn parent(self, rank: u32) -> Option<u32> {
         let place = self.place(rank);
         (place > 0).then(|| self.rank_at(place & !(((1 << self.bits) - 1) << self.height(place))))
     }
 
     /// How many ranks a rank's subtree has, itself included.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn span(self, rank: u32) -> u32 {
         let place = self.place(rank);
         (1u64 << self.height(place)).min((self.size - place).into()) as u32
     }
 
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn child_count(self, rank: u32) -> u32 {
         // Each level below the last place's highest digit is full.
         let last = self.span(rank) - 1;
@@ -60,7 +60,7 @@ impl Tree {
     }
 
     /// Farthest first: the subtrees that may be deepest get the earliest start.
-    #[cfg_attr(unix, inline(always))]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn child(self, rank: u32, index: u32) -> u32 {
         let (nearer, per_level) = (self.child_count(rank) - 1 - index, (1 << self.bits) - 1);
         self.rank_at(self.place(rank) + ((nearer % per_level + 1) << (nearer / per_level * self.bits)))
@@ -175,6 +175,33 @@ impl Circle {
     /// receives from `place`, every send meets a receive of the same step.
     pub fn opposite(self, place: u32) -> u32 {
         self.rank_at((2 * self.place + self.size - place) % self.size)
+    }
+}
+
+/// `0..total` in runs of at most `most`, as starts and lengths. Even nothing is one run.
+#[derive(Clone)]
+pub struct Segments {
+    next: Option<u64>,
+    total: u64,
+    most: u64,
+}
+
+impl Segments {
+    #[cfg_attr(feature = "fast", inline(always))]
+    pub fn new(total: u64, most: u64) -> Self {
+        Self { next: Some(0), total, most }
+    }
+}
+
+impl Iterator for Segments {
+    type Item = (u64, u64);
+
+    #[cfg_attr(feature = "fast", inline(always))]
+    fn next(&mut self) -> Option<(u64, u64)> {
+        let start = self.next?;
+        let len = self.most.min(self.total - start);
+        self.next = Some(start + len).filter(|&next| next < self.total);
+        Some((start, len))
     }
 }
 
