@@ -5,7 +5,7 @@ pub mod create;
 mod derived;
 pub mod fortran;
 pub mod pack;
-mod predefined;
+pub mod predefined;
 pub mod query;
 #[cfg(test)]
 pub mod tests;
@@ -69,7 +69,11 @@ pub unsafe fn buffer_mut(
 
 /// The common case of [`buffer_mut`], with its terms: a predefined type with no gaps, and nothing amiss.
 #[inline(always)]
-unsafe fn plain_buffer(address: *mut c_void, count: MPI_Count, datatype: MPI_Datatype) -> Option<BufferMut> {
+pub unsafe fn plain_buffer(
+    address: *mut c_void,
+    count: MPI_Count,
+    datatype: MPI_Datatype,
+) -> Option<BufferMut> {
     let size = predefined::dense_size(datatype);
     let is_plain = size > 0 && count >> 55 == 0 && (address.addr() > MPI_IN_PLACE.addr() || count == 0);
     // SAFETY: the caller's promises. No size has more than 8 bits, so the length fits an `isize`.

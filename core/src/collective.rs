@@ -12,12 +12,13 @@ mod gather;
 mod hosts;
 mod neighbor;
 mod reduce;
+mod reduce_scatter;
 mod reducer;
 mod rounds;
 mod scan;
 mod team;
 
-pub use reduce::Shares;
+pub use reduce_scatter::Shares;
 
 pub(crate) use crate::engine::{attempt, scratch, with};
 pub(crate) use all_to_all::exchange_with_all;
@@ -26,7 +27,7 @@ pub(crate) use gather::all_gather;
 pub(crate) use team::{Sides, Team, settle};
 
 use crate::datatype::{Buffer, BufferMut};
-use crate::engine::{Collective, Combiner, Kept, MAX_STEPS, MIN_STEPS, Piece, Reduction};
+use crate::engine::{Collective, Combiner, Kept, MAX_STEPS, MIN_STEPS, Piece, Reduction, State};
 use crate::tree::Tree;
 use crate::{Argument, Error, Rank, RequestId, Result};
 
@@ -128,7 +129,7 @@ impl Collective<'_, '_> {
     fn hold<B: Window>(&mut self, buffer: B) -> Result<B> {
         let data = buffer.readable();
         if data.region().is_none() {
-            self.add_holding(move |holdings, heap| holdings.hold(heap, data))?;
+            self.add_holding(move |holdings, State { heap, .. }| holdings.hold(heap, data))?;
         }
         Ok(buffer)
     }
@@ -162,7 +163,7 @@ impl Collective<'_, '_> {
                 let rule = "the buffer must divide into one equal block for each rank";
                 Err(Error::invalid_value(Argument::Count, count as i32, rule))
             }
-            Blocks::Each(block) => self.add_holding(move |holdings, heap| {
+            Blocks::Each(block) => self.add_holding(move |holdings, State { heap, .. }| {
                 let blocks = holdings.keep(heap, count as usize, block)?;
                 (0..count).try_for_each(|index| holdings.hold(heap, blocks.get(index).readable()))?;
                 Some(Parts::Each(blocks))

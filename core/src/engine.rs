@@ -143,12 +143,14 @@ pub(crate) struct State<'m> {
     pub cpu: Option<Cpu>,
     /// See [`Engine::set_spin_count`].
     pub spin_count: u32,
-    /// See [`Engine::set_yield_hook`].
-    yield_hook: Option<fn(u32) -> bool>,
+    yield_hook: Option<YieldHook>,
     /// Whether a call has polled since the last [`Engine::poll`].
     has_polled_aside: bool,
     counters: Counters,
 }
+
+/// See [`Engine::set_yield_hook`].
+pub type YieldHook = fn(u32, bool) -> bool;
 
 const DETACHED_PER_POLL: u32 = 32;
 
@@ -342,9 +344,10 @@ impl<'m, T: Transport> Engine<'m, T> {
         self.state.spin_count = looks;
     }
 
-    /// What a blocking collective does next, on a rank that shares its core. The hook is told how often it has been called. It lets
-    /// other ranks run and returns `true`, or returns `false` to have the call take its request.
-    pub fn set_yield_hook(&mut self, hook: Option<fn(u32) -> bool>) {
+    /// What a blocking receive or collective does next, on a rank that shares its core. The hook is told how often it has
+    /// been called, and whether for a receive. It lets other ranks run and returns `true`, or returns `false` to have
+    /// the call take its request.
+    pub fn set_yield_hook(&mut self, hook: Option<YieldHook>) {
         self.state.yield_hook = hook;
     }
 

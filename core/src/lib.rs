@@ -77,29 +77,29 @@ pub mod raw {
     pub use crate::create::Creation;
     pub use crate::engine::{
         Activity, Address, Attachment, BUFFERED_OVERHEAD, Collective, Combiner, CommFacts, Inspection,
-        MessageId, Need, Outcome, PeerName, Progress, Reduction, RequestId, UserFunction, Work,
+        MessageId, Need, Outcome, PeerName, Progress, Reduction, RequestId, UserFunction, Work, YieldHook,
     };
     pub use crate::group::GroupId;
     pub use crate::wire::Reader;
+
+    /// Keeps code, and the stack that it needs, out of its caller. Give it a `move` closure: what that captures is then
+    /// copied only on the way here, and can otherwise stay in registers.
+    #[cfg_attr(feature = "fast", inline(never))]
+    pub fn in_own_frame<R>(code: impl FnOnce() -> R) -> R {
+        code()
+    }
 }
 
-pub(crate) use raw::{GroupId, PeerName, RequestId};
+pub(crate) use raw::{GroupId, PeerName, RequestId, in_own_frame};
 
 /// Whether small code matters more than the last cycle, as it does without the feature `fast`.
 #[doc(hidden)]
 pub const SMALL_CODE: bool = !cfg!(feature = "fast");
 
-/// Keeps rare code, and the stack that it needs, out of its caller. Give it a `move` closure: what that captures is
-/// then copied only on the way here, and can otherwise stay in registers.
+/// [`in_own_frame`] for rare code.
 #[cfg_attr(feature = "fast", cold, inline(never))]
 fn out_of_line<R>(rare: impl FnOnce() -> R) -> R {
     rare()
-}
-
-/// The same for code that is common enough to be compiled for speed.
-#[cfg_attr(feature = "fast", inline(never))]
-fn in_own_frame<R>(code: impl FnOnce() -> R) -> R {
-    code()
 }
 
 /// Declares the public name of a pool's entries.

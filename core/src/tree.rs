@@ -112,11 +112,20 @@ impl Pairing {
 
     /// All combinations in order, each as the ranks that hold its two sides. The first holds its result.
     pub fn combinations(self) -> impl Iterator<Item = (u32, u32)> {
-        let of_level = move |level: u32| {
-            let lefts = (0..self.nodes).step_by(2 << level);
-            lefts.map(move |left| (self.holder(left), self.holder(left + (1 << level))))
+        (0..).map_while(move |index| self.combination(index))
+    }
+
+    /// One of the [`combinations`](Self::combinations).
+    #[inline]
+    pub fn combination(self, index: u32) -> Option<(u32, u32)> {
+        let Some(among_nodes) = index.checked_sub(self.pairs) else {
+            return Some((2 * index, 2 * index + 1));
         };
-        (0..self.pairs).map(|node| (2 * node, 2 * node + 1)).chain((0..self.nodes.ilog2()).flat_map(of_level))
+        // Counted from the last as 1, a level with k of them takes the numbers from k to 2k − 1.
+        let number = (self.nodes - 1).checked_sub(among_nodes).filter(|&number| number > 0)?;
+        let (in_level, span) = (1 << number.ilog2(), self.nodes >> number.ilog2());
+        let left = (2 * in_level - 1 - number) * span;
+        Some((self.holder(left), self.holder(left + span / 2)))
     }
 
     /// The circles that a rank is in, from the lowest up. It leads each but perhaps the last.

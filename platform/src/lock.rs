@@ -9,7 +9,7 @@ use std::cell::UnsafeCell;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicU32, AtomicUsize, compiler_fence};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, compiler_fence};
 use std::thread;
 use std::time::Duration;
 
@@ -28,6 +28,13 @@ const SPINS_BEFORE_SLEEP: u32 = 100;
 const FREE: u32 = 0;
 const TAKEN: u32 = 1;
 const AWAITED: u32 = 2;
+
+static HAS_BEEN_SHARED: AtomicBool = AtomicBool::new(false);
+
+/// Whether any thread of this process has had to wait for another, or to take a lock's favour away.
+pub fn has_been_shared() -> bool {
+    HAS_BEEN_SHARED.load(Relaxed)
+}
 
 /// A number that no other live thread has: the address of its control block.
 #[inline(always)]
@@ -172,6 +179,7 @@ impl<T> Lock<T> {
             self.holder.load(Relaxed) != me && !self.members.iter().any(is_inside),
             "MPI was called while its engine was borrowed"
         );
+        HAS_BEEN_SHARED.store(true, Relaxed);
         self.contenders.fetch_add(1, Relaxed);
         let is_taken_soon = (0..SPINS_BEFORE_SLEEP).any(|_| {
             std::hint::spin_loop();
@@ -192,6 +200,7 @@ impl<T> Lock<T> {
         let record = unsafe { &mut *self.record.get() };
         let favoured = self.favoured.load(Relaxed);
         if favoured != NOBODY {
+            HAS_BEEN_SHARED.store(true, Relaxed);
             let tenure =
                 self.end_favour(&self.members[favoured % MAX_MEMBERS]).wrapping_sub(record.first_step) / 2;
             let needed =

@@ -10,6 +10,7 @@ use std::io;
 use std::sync::Arc;
 
 use dunlin_backends::router::Renumbered;
+use dunlin_core::raw::in_own_frame;
 use dunlin_core::transport::{
     MIN_FRAME_LIMIT, MemoryOf, Peer, Region, RemoteKey, RemoteMemory, Sent, Sink, Transfer, Transport, Wake,
 };
@@ -100,11 +101,6 @@ impl Network {
     }
 
     #[inline(never)]
-    fn send_afar(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
-        at!(self.endpoint_mut(peer), peer, |transport| transport.send(peer, len, fill), self.mark_lost(peer))
-    }
-
-    #[inline(never)]
     fn poll_afar(&mut self, sink: &mut impl Sink) -> bool {
         self.skips = 0;
         let remote = self.remote.as_deref_mut().is_some_and(|remote| either!(remote, |it| it.poll(sink)));
@@ -164,7 +160,14 @@ impl Transport for Network {
     fn send(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
         match (self.neighbours.place_of(peer), &mut self.shm) {
             (Some(place), Some(shm)) => shm.send(place, len, fill),
-            _ => self.send_afar(peer, len, fill),
+            _ => in_own_frame(move || {
+                at!(
+                    self.endpoint_mut(peer),
+                    peer,
+                    |transport| transport.send(peer, len, fill),
+                    self.mark_lost(peer)
+                )
+            }),
         }
     }
 
@@ -245,6 +248,10 @@ impl Transport for Network {
 unsafe impl RemoteMemory for Network {
     fn register(&mut self, peer: Peer, source: Region) -> Option<RemoteKey> {
         at!(self.endpoint_mut(peer), peer, |transport| transport.register(peer, source), None)
+    }
+
+    fn register_unattended(&mut self, peer: Peer, source: Region) -> Option<RemoteKey> {
+        at!(self.endpoint_mut(peer), peer, |transport| transport.register_unattended(peer, source), None)
     }
 
     fn deregister(&mut self, peer: Peer, remote_key: RemoteKey) {

@@ -4,8 +4,9 @@ use std::hint;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant, SystemTime};
 
-use crate::Wait;
 use crate::cores::Cores;
+use crate::raw::YieldHook;
+use crate::{Wait, lock};
 
 /// Long enough to bridge the gaps in a large transfer, at ten or more times the cost of a wake-up.
 const SPIN_TIME: Duration = Duration::from_micros(300);
@@ -88,10 +89,12 @@ impl WaitPolicy {
         }
     }
 
-    /// How a call that has no request yet waits on a shared core. Elsewhere it only spins.
-    pub fn yield_hook(&self) -> Option<fn(u32) -> bool> {
-        (self.wait == Wait::Auto && self.crowding.is_some())
-            .then_some(|turn| turn < crowded_yields() && try_yield())
+    /// How a call that has no request yet waits on a shared core. Elsewhere it only spins. It keeps the lock meanwhile,
+    /// which a receive may not do among threads: it can be a service thread's.
+    pub fn yield_hook(&self) -> Option<YieldHook> {
+        (self.wait == Wait::Auto && self.crowding.is_some()).then_some(|turn, is_receive| {
+            !(is_receive && lock::has_been_shared()) && turn < crowded_yields() && try_yield()
+        })
     }
 
     /// Whether a program that polls in a loop is keeping other ranks from running.

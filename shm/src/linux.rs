@@ -75,7 +75,7 @@ impl Default for Options {
             never_sleeps: false,
             cross_process_copy: true,
             min_single_copy: Self::MAX_STAGED,
-            min_exchange_copy: 256 << 10,
+            min_exchange_copy: 16 << 10,
             trusted_ancestor: None,
             pretouch: false,
             trusts_signs_of_life: false,
@@ -194,6 +194,13 @@ impl Shm {
         self.by_descriptor = on;
         Ok(())
     }
+
+    fn offer(&mut self, peer: Peer, source: Region, is_attended: bool) -> Option<RemoteKey> {
+        let open = self.endpoint.is_open(peer);
+        let Linux { neighbours, copier, .. } = &mut self.endpoint.host;
+        (open && neighbours.may_copy_with(peer) && !neighbours.is_forked())
+            .then(|| copier.register(peer, source, is_attended))?
+    }
 }
 
 impl Transport for Shm {
@@ -287,10 +294,11 @@ impl Transport for Shm {
 #[allow(unsafe_code)]
 unsafe impl RemoteMemory for Shm {
     fn register(&mut self, peer: Peer, source: Region) -> Option<RemoteKey> {
-        let open = self.endpoint.is_open(peer);
-        let Linux { neighbours, copier, .. } = &mut self.endpoint.host;
-        (open && neighbours.may_copy_with(peer) && !neighbours.is_forked())
-            .then(|| copier.register(peer, source))?
+        self.offer(peer, source, true)
+    }
+
+    fn register_unattended(&mut self, peer: Peer, source: Region) -> Option<RemoteKey> {
+        self.offer(peer, source, false)
     }
 
     fn deregister(&mut self, peer: Peer, remote_key: RemoteKey) {

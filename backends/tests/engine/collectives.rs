@@ -113,7 +113,7 @@ fn collectives_that_need_not_wait_take_no_request() {
             Setup::random([2, 3, 4, 6, 9][seed as usize % 5] + 60 * u32::from(seed % 40 == 39), seed);
         (setup.segment, setup.crowded, setup.limits.budget) = (2048, seed % 2 == 1, 1 << 20);
         setup.run(async |node| {
-            node.engine().set_yield_hook((seed % 3 > 0).then_some(|turn| turn < 3));
+            node.engine().set_yield_hook((seed % 3 > 0).then_some(|turn, _| turn < 3));
             let random = &mut Rng::with_seed(seed);
             for kind in kinds.into_iter().cycle().take(if node.size < 60 { 60 } else { 12 }) {
                 let call = Call { persistent: false, varies: false, ..Call::random(random, kind, 12) };

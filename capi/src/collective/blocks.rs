@@ -54,8 +54,20 @@ pub trait Side: Copy {
         to(Blocks::Each(&|index| B::of(unsafe { self.buffer(index) }.unwrap_or(BufferMut::EMPTY))))
     }
 
-    #[inline]
+    /// A block of a predefined type with no gaps, if nothing is amiss.
+    #[inline(always)]
+    unsafe fn plain_buffer(self, _index: usize) -> Option<BufferMut> {
+        None
+    }
+
+    #[inline(always)]
     unsafe fn buffer(self, index: usize) -> Result<BufferMut> {
+        // SAFETY: the caller's promise.
+        unsafe { self.plain_buffer(index).map_or_else(|| self.any_buffer(index), Ok) }
+    }
+
+    #[inline(never)]
+    unsafe fn any_buffer(self, index: usize) -> Result<BufferMut> {
         // SAFETY: the caller's promise.
         unsafe {
             let (base, Block { offset, count, datatype }) = (self.address(), self.block(index)?);
@@ -134,6 +146,28 @@ impl Side for Even {
 impl<C: Count, D: Count> Side for Varied<C, D> {
     fn address(self) -> *mut c_void {
         self.0.cast_mut()
+    }
+
+    #[inline(always)]
+    unsafe fn plain_buffer(self, index: usize) -> Option<BufferMut> {
+        let Self(address, counts, displacements, datatype) = self;
+        let are_given = address.addr() > MPI_IN_PLACE.addr()
+            && !counts.as_ptr().is_null()
+            && !displacements.as_ptr().is_null();
+        are_given.then_some(())?;
+        // SAFETY: the caller's promise.
+        unsafe {
+            let offset = displacements
+                .at(index)
+                .ok()?
+                .widen()
+                .checked_mul(datatype::predefined::dense_size(datatype).into())?;
+            datatype::plain_buffer(
+                self.address().wrapping_byte_offset(offset as isize),
+                counts.at(index).ok()?.widen(),
+                datatype,
+            )
+        }
     }
 
     #[inline]

@@ -1,6 +1,8 @@
 //! Gather, scatter and allgather.
 
 use super::all_to_all::Exchange;
+use super::broadcast_small;
+use super::reduce::FLAT_SHARE_OF_SEGMENT;
 use super::rounds::{Rounds, perform};
 use super::team::set_total_bytes;
 use super::{Blocks, Collective, Parts, Role, Sides, Team, Tree, Window, settle};
@@ -283,6 +285,24 @@ pub async fn all_gather(team: Team, all: Parts<BufferMut>) {
     settle().await;
 }
 
+/// Up a flat tree and down again, so that most ranks run once. With long blocks the way up only shows that the ranks
+/// agree on the size.
+async fn crowded_all_gather(team: Team, mine: Option<Buffer>, all: BufferMut) {
+    let blocks = Parts::even(all, team.size);
+    let (own, is_small) = (blocks.get(team.me), all.len() <= u64::from(team.segment / FLAT_SHARE_OF_SEGMENT));
+    if let Some(mine) = mine {
+        team.copy(mine, own).await;
+    }
+    set_total_bytes(own.len()).await;
+    gather_by_tree(team, team.latency_tree(0), if is_small { own.len() } else { 0 }, own.as_buffer(), all)
+        .await;
+    if is_small {
+        broadcast_small(team, 0, all).await;
+    } else {
+        all_gather(team, blocks).await;
+    }
+}
+
 impl Collective<'_, '_> {
     /// The blocks of a root's buffer. Elsewhere they are not asked for, and only their kind counts.
     #[cfg_attr(feature = "fast", inline(always))]
@@ -328,6 +348,15 @@ impl Collective<'_, '_> {
             && let Some(launch) = self.by_hosts()?
         {
             return out_of_line(move || launch(self, &Across::AllGather(mine, all)));
+        }
+        if let Parts::Even { all, .. } = all
+            && is_intra
+            && self.comm()?.is_crowded()
+            && !self.sides()?.local.is_few()
+        {
+            return out_of_line(move || {
+                self.wide().launch(move |sides| crowded_all_gather(sides.local, mine, all))
+            });
         }
         if let Some(mine) = mine.filter(|_| !is_intra) {
             let exchange = move |sides| Exchange::new(sides, move |_| mine, move |from| all.get(from));

@@ -1,56 +1,106 @@
 //! Collectives among the neighbours in a topology.
 
-use super::{Blocks, Collective, Parts, Team, attempt};
-use crate::comm::{CommId, Topology};
+use super::rounds::Rounds;
+use super::{Blocks, Collective, Parts, Team};
+use crate::comm::Topology;
 use crate::datatype::{Buffer, BufferMut};
-use crate::engine::Run;
+use crate::engine::Kept;
 use crate::{Rank, RequestId, Result};
 
-/// A graph has no order in which all ranks could take their neighbours, so every step is posted at once.
-async fn exchange(team: Team, comm: CommId, send: impl Fn(u32) -> Buffer, into: Parts<BufferMut>) {
-    fn topology<'r>(run: &'r Run, comm: CommId) -> Result<Topology<'r>> {
-        run.state.comms[comm.0].topology()
+/// One round. A graph has no order in which all ranks could take their neighbours, so there is a step for each.
+#[derive(Clone, Copy)]
+struct Exchange<S> {
+    team: Team,
+    /// The sources, and from `first_destination` on the destinations.
+    ranks: Kept<Rank>,
+    first_destination: u32,
+    sources: u32,
+    destinations: u32,
+    is_grid: bool,
+    send: S,
+    into: Parts<BufferMut>,
+}
+
+impl<S: Fn(u32) -> Buffer> Rounds for Exchange<S> {
+    #[inline]
+    fn team(&self) -> Team {
+        self.team
     }
-    let me = Rank(team.me);
-    let neighbor =
-        |index, incoming| attempt(move |run| Ok(topology(run, comm)?.neighbor(me, index, incoming)));
-    let ((sources, destinations), is_grid) = attempt(|run| {
-        topology(run, comm).map(|found| (found.degrees(me), matches!(found, Topology::Grid(_))))
-    })
-    .await;
-    for index in 0..destinations {
-        if let Rank(to @ 0..0x8000_0000) = neighbor(index, false).await {
-            team.send(to, send(index)).await;
-        }
+
+    #[inline]
+    fn count(&self) -> u32 {
+        1
     }
-    // What is sent down an axis arrives from above. The order tells the two apart if one rank is both.
-    for index in (0..sources).map(|index| index ^ u32::from(is_grid)) {
-        if let Rank(from @ 0..0x8000_0000) = neighbor(index, true).await {
-            team.receive(from, into.get(index)).await;
-        }
+
+    #[inline]
+    fn width(&self, _: u32) -> u32 {
+        self.sources.max(self.destinations)
+    }
+
+    #[inline]
+    fn send(&self, _: u32, index: u32) -> Option<(u32, Buffer)> {
+        let to = (index < self.destinations).then(|| self.ranks.get(self.first_destination + index))?;
+        (to != Rank::NULL).then(|| (to.0, (self.send)(index)))
+    }
+
+    #[inline]
+    fn receive(&self, _: u32, index: u32) -> Option<(u32, BufferMut)> {
+        // What is sent down an axis arrives from above. The order tells the two apart if one rank is both.
+        let index = index ^ u32::from(self.is_grid);
+        let from = (index < self.sources).then(|| self.ranks.get(index))?;
+        (from != Rank::NULL).then(|| (from.0, self.into.get(index)))
     }
 }
 
 impl Collective<'_, '_> {
-    /// The numbers of sources and destinations, for all of which there will be steps.
-    fn reserve_neighbors(&mut self) -> Result<(u32, u32)> {
+    /// The numbers of sources and destinations.
+    #[inline]
+    fn degrees(&self) -> Result<(u32, u32)> {
         let comm = self.comm()?;
-        let (sources, destinations) = comm.topology()?.degrees(comm.rank);
+        Ok(comm.topology()?.degrees(comm.rank))
+    }
+
+    #[inline]
+    fn exchange_with_neighbors(
+        mut self,
+        (sources, destinations): (u32, u32),
+        send: impl Fn(u32) -> Buffer + Copy + Send + 'static,
+        into: Blocks<BufferMut>,
+    ) -> Result<RequestId> {
+        let (comm, into) = (self.comm.0, self.hold_blocks(into, sources)?);
+        let topology = self.comm()?.topology()?;
+        let is_grid = matches!(topology, Topology::Grid(_));
+        let first_destination = if matches!(topology, Topology::Distributed(_)) { sources } else { 0 };
+        let ranks = self.add_holding(|holdings, state| {
+            let (me, topology) = (state.comms[comm].rank, state.comms[comm].topology().ok()?);
+            holdings.keep(&mut state.heap, (first_destination + destinations) as usize, |index| {
+                let outgoing = (index as u32).checked_sub(first_destination);
+                topology.neighbor(me, outgoing.unwrap_or(index as u32), outgoing.is_none())
+            })
+        })?;
         self.needed_steps = self.needed_steps.max(sources + destinations);
-        Ok((sources, destinations))
+        self.launch_rounds(None, |sides| Exchange {
+            team: sides.local,
+            ranks,
+            first_destination,
+            sources,
+            destinations,
+            is_grid,
+            send,
+            into,
+        })
     }
 
     /// Sends the same data to each neighbour, and receives a block from each.
     pub fn neighbor_all_gather(mut self, send: Buffer, into: Blocks<BufferMut>) -> Result<RequestId> {
-        let (comm, (sources, _)) = (self.comm, self.reserve_neighbors()?);
-        let (send, into) = (self.hold(send)?, self.hold_blocks(into, sources)?);
-        self.launch(move |sides| exchange(sides.local, comm, move |_| send, into))
+        let (degrees, send) = (self.degrees()?, self.hold(send)?);
+        self.exchange_with_neighbors(degrees, move |_| send, into)
     }
 
     /// Sends each neighbour its block, and receives a block from each.
     pub fn neighbor_all_to_all(mut self, send: Blocks<Buffer>, into: Blocks<BufferMut>) -> Result<RequestId> {
-        let (comm, (sources, destinations)) = (self.comm, self.reserve_neighbors()?);
-        let (send, into) = (self.hold_blocks(send, destinations)?, self.hold_blocks(into, sources)?);
-        self.launch(move |sides| exchange(sides.local, comm, move |index| send.get(index), into))
+        let degrees = self.degrees()?;
+        let send = self.hold_blocks(send, degrees.1)?;
+        self.exchange_with_neighbors(degrees, move |index| send.get(index), into)
     }
 }

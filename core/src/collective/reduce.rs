@@ -1,4 +1,4 @@
-//! Reduce, allreduce and reduce-scatter. Every algorithm combines in the order of [`Pairing`], so the
+//! Reduce and allreduce. Every algorithm combines in the order of [`Pairing`], so the
 //! bits of a result depend on nothing but the number of ranks.
 
 use super::broadcast::{broadcast_claimed, broadcast_small};
@@ -7,31 +7,21 @@ use super::team::set_total_bytes;
 use super::{Collective, Reduction, Role, Sides, Team, Tree, settle, with};
 use crate::engine::Across;
 use crate::engine::ElementsMut;
-use crate::engine::{Kept, State};
+use crate::engine::State;
 use crate::tree::Segments;
 use crate::tree::{Circle, Pairing};
 use crate::{Argument, Error, Rank, RequestId, Result, SMALL_CODE, out_of_line};
 
 /// A flat tree needs scratch for all of a circle, which is kept to an eighth of a segment.
-const FLAT_SHARE_OF_SEGMENT: u32 = 8;
+pub(super) const FLAT_SHARE_OF_SEGMENT: u32 = 8;
 
 /// Whether crowded ranks reduce so many bytes over a flat tree.
 fn is_flat(team: Team, bytes: u64) -> bool {
     bytes <= u64::from(team.segment / FLAT_SHARE_OF_SEGMENT / team.size.min(1 << Tree::FLAT_BITS))
 }
 
-/// How the elements of a reduce-scatter's result are shared among the ranks.
-#[derive(Clone, Copy)]
-#[non_exhaustive]
-pub enum Shares<'a> {
-    /// The same number to each.
-    Even,
-    /// A number for each rank. All are asked for before the call returns.
-    Each(&'a dyn Fn(usize) -> u64),
-}
-
 impl Reducer {
-    fn send_part(&self, to: u32, range: (u64, u64)) -> impl Future<Output = ()> + use<> {
+    pub(super) fn send_part(&self, to: u32, range: (u64, u64)) -> impl Future<Output = ()> + use<> {
         self.team.send(to, self.arithmetic.buffer(self.arithmetic.part(self.mine, range)))
     }
 
@@ -116,69 +106,22 @@ pub(super) async fn crowded_all_reduce(team: Team, reduction: Reduction) {
     broadcast_claimed(team, 0, result).await;
 }
 
-/// Where each rank's share of a reduce-scatter ends.
-#[derive(Clone, Copy)]
-enum Ends {
-    Even(u64),
-    Each(Kept<u64>),
-}
-
-impl Ends {
-    fn share(self, rank: u32) -> (u64, u64) {
-        match self {
-            Self::Even(each) => (u64::from(rank) * each, each),
-            Self::Each(ends) => {
-                let start = rank.checked_sub(1).map_or(0, |before| ends.get(before));
-                (start, ends.get(rank) - start)
-            }
-        }
-    }
-}
-
-fn overlap((first, first_len): (u64, u64), (second, second_len): (u64, u64)) -> Option<(u64, u64)> {
+pub(super) fn overlap(
+    (first, first_len): (u64, u64),
+    (second, second_len): (u64, u64),
+) -> Option<(u64, u64)> {
     let (start, end) = (first.max(second), (first + first_len).min(second + second_len));
     (start < end).then(|| (start, end - start))
 }
 
-/// Halves each segment, then has each node pass its share on to the ranks that it belongs to. In place,
-/// a result never lands on input that is still to come.
-async fn reduce_scatter(team: Team, reduction: Reduction, ends: Ends) {
-    let (arithmetic, own) = (reduction.arithmetic, ends.share(team.me));
-    let mut reducer = Reducer::new(team, Goal::Shares, &reduction).await;
-    let spare = arithmetic.scratch(reducer.per_segment).await;
-    for segment in reducer.segments(&reduction) {
-        reducer.begin(&reduction, segment, spare);
-        reducer.reduce().await;
-        // All ranks go through the elements in one order, so any number of steps may be under way.
-        let (rounds, mut rank) = (reducer.levels(), 0);
-        for node in
-            (0..reducer.pairing.nodes).map(|place| place.reverse_bits().checked_shr(32 - rounds).unwrap_or(0))
-        {
-            let (holder, (start, len)) =
-                (reducer.pairing.holder(node), Pairing::share(node, rounds, segment.1));
-            let share = (segment.0 + start, len);
-            if let Some((start, len)) = overlap(share, own) {
-                let target = arithmetic.part_mut(reduction.output, (start - own.0, len));
-                if holder == team.me {
-                    arithmetic.copy(arithmetic.part(reducer.mine, (start - segment.0, len)), target);
-                } else {
-                    team.receive(holder, arithmetic.buffer_mut(target)).await;
-                }
-            }
-            while holder == team.me && rank < team.size && ends.share(rank).0 < share.0 + share.1 {
-                if let Some((start, len)) = overlap(share, ends.share(rank)).filter(|_| rank != team.me) {
-                    reducer.send_part(rank, (start - segment.0, len)).await;
-                }
-                rank += 1;
-            }
-        }
-        settle().await;
-    }
-}
-
 /// Across an intercommunicator, this side's result goes to `far_root`, or else each side's goes to all of
 /// the other, where a rank keeps the `own` part of it.
-async fn reduce_across(sides: Sides, reduction: Reduction, far_root: Option<u32>, own: (u64, u64)) {
+pub(super) async fn reduce_across(
+    sides: Sides,
+    reduction: Reduction,
+    far_root: Option<u32>,
+    own: (u64, u64),
+) {
     let (Sides { local: team, targets, .. }, arithmetic) = (sides, reduction.arithmetic);
     let mut reducer = Reducer::new(team, Goal::Root(0), &reduction).await;
     let spare = arithmetic.scratch(reducer.per_segment).await;
@@ -294,30 +237,5 @@ impl Collective<'_, '_> {
         let has_output = goal == Goal::All || goal == Goal::Root(team.me);
         let out = if has_output { reduction.output.with_count(reduction.input.count) } else { spare };
         Ok(Some(Reducer::whole(team, goal, &reduction, theirs, out)))
-    }
-
-    /// Combines the ranks' elements, and gives each rank its share of the result.
-    pub fn reduce_scatter(mut self, reduction: Reduction, shares: Shares) -> Result<RequestId> {
-        let (rank, size) = self.comm().map(|comm| (comm.rank.0, comm.size))?;
-        let mut total = 0u64;
-        let ends = match shares {
-            Shares::Even => Ends::Even(reduction.input.count / u64::from(size)),
-            Shares::Each(share) => Ends::Each(self.keep(size, |rank| {
-                total = total.saturating_add(share(rank));
-                total
-            })?),
-        };
-        let (last_start, last_len) = ends.share(size - 1);
-        if last_start + last_len != reduction.input.count {
-            return Err(Error::invalid(
-                Argument::Count,
-                "the ranks' shares must add up to the length of the input",
-            ));
-        }
-        if self.accept(&reduction, ends.share(rank).1)? {
-            self.launch(move |sides| reduce_across(sides, reduction, None, ends.share(rank)))
-        } else {
-            self.wide().launch(move |sides| reduce_scatter(sides.local, reduction, ends))
-        }
     }
 }

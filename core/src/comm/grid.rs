@@ -57,6 +57,7 @@ impl<'a> Grid<'a> {
         })
     }
 
+    #[inline]
     pub(super) fn shifted(self, rank: Rank, axis: usize, distance: i64) -> Rank {
         let (here, stride) = (self.coordinate(rank, axis), self.stride(axis));
         let there = self.wrapped(axis, i64::from(here) + distance);

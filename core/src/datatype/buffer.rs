@@ -11,6 +11,9 @@ use crate::transport::Region;
 /// The stack through which data passes between two buffers that both have gaps.
 const STAGING_BYTES: usize = if crate::SMALL_CODE { 128 } else { 4096 };
 
+/// A shorter frame is packed and unpacked where it lies.
+const MIN_STAGED_FRAME: usize = 1024;
+
 /// A window on the packed bytes of elements that may be read.
 #[derive(Clone, Copy, Debug)]
 pub struct Buffer {
@@ -94,6 +97,23 @@ impl Buffer {
     pub fn pack(&self, offset: u64, out: &mut [u8]) {
         // SAFETY: the constructor lets us read the elements, and `out` is ours to write.
         unsafe { self.transfer(Direction::Pack, offset, out.as_mut_ptr(), out.len()) }
+    }
+
+    /// [`pack`](Self::pack) into a frame. Another core may have its lines, and many short moves would wait for them one
+    /// by one. So data with gaps goes through the stack, and only one long copy touches the frame.
+    #[cfg_attr(feature = "fast", inline(always))]
+    pub(crate) fn pack_frame(&self, offset: u64, out: &mut [u8]) {
+        if self.is_staged(out.len()) {
+            // SAFETY: the borrow lends these bytes for the call.
+            unsafe { BufferMut::bytes(out.as_mut_ptr(), out.len()) }.stage(self.window(offset, u64::MAX));
+        } else {
+            self.pack(offset, out);
+        }
+    }
+
+    #[cfg_attr(feature = "fast", inline(always))]
+    fn is_staged(&self, frame_bytes: usize) -> bool {
+        !crate::SMALL_CODE && self.layout.is_some() && frame_bytes >= MIN_STAGED_FRAME
     }
 
     /// The memory itself, if it is contiguous. It must not be written.
@@ -207,6 +227,17 @@ impl BufferMut {
         unsafe { self.0.transfer(Direction::Unpack, offset, bytes.as_ptr().cast_mut(), bytes.len()) }
     }
 
+    /// [`unpack`](Self::unpack) from a frame, in the way of [`Buffer::pack_frame`].
+    #[cfg_attr(feature = "fast", inline(always))]
+    pub(crate) fn unpack_frame(&self, offset: u64, bytes: &[u8]) {
+        if self.0.is_staged(bytes.len()) {
+            // SAFETY: the borrow lends these bytes for the call.
+            self.window(offset, u64::MAX).stage(unsafe { Buffer::bytes(bytes.as_ptr(), bytes.len()) });
+        } else {
+            self.unpack(offset, bytes);
+        }
+    }
+
     /// Overwrites the first bytes with those of `source`, until either ends.
     #[inline]
     pub fn copy_from(&self, source: &Buffer) {
@@ -223,12 +254,19 @@ impl BufferMut {
             // SAFETY: the constructors let us read the source and write our contiguous bytes.
             return unsafe { source.transfer(Direction::Pack, 0, self.0.base, self.0.len as usize) };
         }
+        self.stage(*source);
+    }
+
+    /// [`copy_from`](Self::copy_from) by way of the stack.
+    #[cfg_attr(feature = "fast", inline(never))]
+    fn stage(self, source: Buffer) {
         let mut staging = MaybeUninit::<[u8; STAGING_BYTES]>::uninit();
         let staging = staging.as_mut_ptr().cast::<u8>();
         let (mut offset, end) = (0, self.len().min(source.len));
         while offset < end {
             let len = (end - offset).min(STAGING_BYTES as u64) as usize;
-            // SAFETY: as above, and the second call reads the `len` bytes that the first has staged.
+            // SAFETY: the constructors let us read the source and write our elements, and the second call reads the
+            // `len` bytes that the first has staged.
             unsafe {
                 source.transfer(Direction::Pack, offset, staging, len);
                 self.0.transfer(Direction::Unpack, offset, staging, len);

@@ -6,7 +6,7 @@ use super::{Engine, Holdings, Kept, Looks, Plan, Reduction, RequestId, Run, Stat
 use crate::comm::{Comm, CommId};
 use crate::datatype::{Buffer, BufferMut};
 use crate::matching::{ContextKind, Key};
-use crate::memory::{Heap, Lease};
+use crate::memory::Lease;
 use crate::transport::Transport;
 use crate::{Rank, Result, Tag};
 
@@ -54,6 +54,8 @@ pub struct Collective<'e, 'm> {
     pub(crate) comm: CommId,
     persistent: bool,
     pub(crate) blocks: bool,
+    /// See [`Plan::only_sends`].
+    pub(crate) only_sends: bool,
     /// For one that does not take its turn among the communicator's collectives.
     tagged: Option<(ContextKind, Tag)>,
     pub(crate) needed_steps: u32,
@@ -74,6 +76,7 @@ impl<'m, T: Transport> Engine<'m, T> {
             comm,
             persistent: false,
             blocks: false,
+            only_sends: false,
             tagged: None,
             needed_steps: MIN_STEPS,
             useful_steps: 8,
@@ -100,7 +103,7 @@ impl Collective<'_, '_> {
     #[cfg_attr(feature = "fast", inline(always))]
     pub fn blocking(mut self) -> Self {
         self.blocks = true;
-        self.looks = Looks { after_yield: Some(0), ..self.state.looks_when_blocked() };
+        self.looks = self.state.looks_when_blocked();
         self
     }
 
@@ -132,10 +135,10 @@ impl Collective<'_, '_> {
     #[cfg_attr(feature = "fast", inline(always))]
     pub(crate) fn add_holding<R>(
         &mut self,
-        add: impl FnOnce(&mut Holdings, &mut Heap) -> Option<R>,
+        add: impl FnOnce(&mut Holdings, &mut State) -> Option<R>,
     ) -> Result<R> {
         let mut holdings = core::mem::replace(&mut self.holdings, Holdings::EMPTY);
-        let added = add(&mut holdings, &mut self.state.heap);
+        let added = add(&mut holdings, self.state);
         self.holdings = holdings;
         match added {
             Some(added) => Ok(added),
@@ -144,11 +147,11 @@ impl Collective<'_, '_> {
     }
 
     pub(crate) fn keep<I: Copy>(&mut self, count: u32, item: impl FnMut(usize) -> I) -> Result<Kept<I>> {
-        self.add_holding(|holdings, heap| holdings.keep(heap, count as usize, item))
+        self.add_holding(|holdings, State { heap, .. }| holdings.keep(heap, count as usize, item))
     }
 
     pub(crate) fn keep_zeroed(&mut self, bytes: u64) -> Result<BufferMut> {
-        self.add_holding(|holdings, heap| holdings.keep_zeroed(heap, bytes))
+        self.add_holding(|holdings, State { heap, .. }| holdings.keep_zeroed(heap, bytes))
     }
 
     /// What its messages carry.
@@ -176,6 +179,7 @@ impl Collective<'_, '_> {
             takes_turn: self.tagged.is_none(),
             is_persistent: self.persistent,
             blocks: self.blocks,
+            only_sends: self.only_sends,
             needed_steps: self.needed_steps,
             useful_steps: self.useful_steps,
             name: self.name,

@@ -101,7 +101,7 @@ impl State<'_> {
         let request = &mut requests[id];
         let into = request.bind(from, envelope, data.len() as u64);
         let needs_no_more = request.complete();
-        into.unpack(0, data);
+        into.unpack_frame(0, data);
         self.has_progressed = true;
         if !needs_no_more {
             self.follow_end(id);
@@ -224,7 +224,7 @@ impl State<'_> {
             return Err(Garbled);
         };
         let remaining = (target.len() - filled).checked_sub(data.len() as u64).ok_or(Garbled)?;
-        target.unpack(filled, data);
+        target.unpack_frame(filled, data);
         request.phase = Phase::Filling { filled: filled + data.len() as u64 };
         if remaining > 0 {
             return Ok(Flow::More);

@@ -5,7 +5,7 @@
 
 use core::ptr::NonNull;
 
-use super::{Collective, HOME_SCRATCH_BYTES, RequestId, Run, attempt, raw_scratch, until};
+use super::{Collective, HOME_SCRATCH_BYTES, RequestId, Run, State, attempt, raw_scratch, until};
 use crate::Result;
 use crate::datatype::{Buffer, BufferMut, Layout};
 use crate::reduce::Kernel;
@@ -162,7 +162,9 @@ impl Collective<'_, '_> {
         }
         let arithmetic = reduction.arithmetic;
         // SAFETY: `Reduction::new` has the layout kept alive while it is held.
-        self.add_holding(move |holdings, heap| unsafe { holdings.hold_layout(heap, arithmetic.layout()) })
+        self.add_holding(move |holdings, State { heap, .. }| unsafe {
+            holdings.hold_layout(heap, arithmetic.layout())
+        })
     }
 }
 

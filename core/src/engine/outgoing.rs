@@ -2,7 +2,7 @@
 
 use super::credit::Asking;
 use super::link::{Flags, Link, Refusal};
-use super::request::Cancellation;
+use super::request::{Cancellation, Owner};
 use super::send::{eager_cost, send_whole};
 use super::{Phase, Request, State};
 use crate::datatype::Buffer;
@@ -198,8 +198,16 @@ impl State<'_> {
 
     fn announce(&mut self, turn: &mut Turn<impl Transport>, id: Id<Request>) -> Result<(), Blocked> {
         let (envelope, data) = (self.requests[id].envelope(), self.requests[id].data());
-        let remote_key =
-            data.region().and_then(|region| turn.transport.remote_memory()?.register(turn.peer, region));
+        let owner = self.requests[id].owner;
+        let is_busy = matches!(owner, Owner::Task(task) if !self.task(task).plan.only_sends);
+        let remote_key = data.region().and_then(|region| {
+            let mut memory = turn.transport.remote_memory()?;
+            if is_busy {
+                memory.register_unattended(turn.peer, region)
+            } else {
+                memory.register(turn.peer, region)
+            }
+        });
         if let Err(blocked) =
             turn.control(Frame::Rts { envelope, send: id.bits(), len: data.len(), remote_key })
         {
@@ -243,7 +251,7 @@ impl State<'_> {
             };
             let limit = turn.transport.fragment_limit(turn.peer, len);
             let piece = (len - sent).min((limit - FRAGMENT_HEADER) as u64);
-            let fill = |out: &mut [u8]| data.pack(sent, Frame::Fragment { receive }.write(out));
+            let fill = |out: &mut [u8]| data.pack_frame(sent, Frame::Fragment { receive }.write(out));
             let last = turn.transport.send_fragment(turn.peer, FRAGMENT_HEADER + piece as usize, fill);
             let last = turn.taken(last)?;
             request.phase = Phase::Streaming { receive, sent: sent + piece, len };

@@ -25,8 +25,7 @@ pub(crate) struct Looks {
     pub at_source: u32,
     /// Polls of all peers, which store whatever else they find.
     pub at_all: u32,
-    /// What `at_source` becomes after a yield, if it may yield. A program's own receive may not: it can be a service
-    /// thread's, which must not keep the engine from the others.
+    /// What `at_source` becomes after a yield, if it may yield.
     pub after_yield: Option<u32>,
 }
 
@@ -126,7 +125,7 @@ impl<'a, 'm> Unposted<'a, 'm> {
             && let Ok(cost) = state.pay(link, data)
         {
             state.budget.put_back(cost);
-            receive.into.unpack(0, data);
+            receive.into.unpack_frame(0, data);
             (self.is_over, self.status) = (true, status_of(envelope.key, data.len() as u64));
             return true;
         }
@@ -161,7 +160,7 @@ fn status_of(key: Key, bytes: u64) -> Status {
 impl State<'_> {
     #[cfg_attr(feature = "fast", inline(always))]
     pub fn looks_when_blocked(&self) -> Looks {
-        Looks { at_source: self.spin_count, at_all: self.spin_count + 1, after_yield: None }
+        Looks { at_source: self.spin_count, at_all: self.spin_count + 1, after_yield: Some(0) }
     }
 
     /// Checks a user's receive. `None` if it is from nobody.
@@ -224,7 +223,7 @@ impl State<'_> {
         for turn in 0.. {
             unposted.poll(transport, looks.at_all);
             let Some((hook, after_yield)) = unposted.state.yield_hook.zip(looks.after_yield) else { break };
-            if !unposted.may_go_on() || !hook(turn) {
+            if !unposted.may_go_on() || !hook(turn, receive.envelope.key.context.is_user()) {
                 break;
             }
             (looks.at_source, looks.at_all) = (after_yield, 1);

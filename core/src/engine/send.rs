@@ -77,7 +77,7 @@ pub(super) fn send_whole(transport: &mut impl Transport, peer: Peer, header: Fra
         peer,
         header.len() + data.len() as usize,
         #[cfg_attr(feature = "fast", inline(always))]
-        move |out| data.pack(0, header.write(out)),
+        move |out| data.pack_frame(0, header.write(out)),
     )
 }
 

@@ -248,13 +248,27 @@ impl<'m> Store<'m> {
             read(0, &mut bytes[..len]);
             Body::Inline(bytes)
         } else {
-            let mut next = None;
-            for start in (0..len).step_by(CHUNK_BYTES).rev() {
+            // Forwards, as prefetchers like it, and whole chunks apart, so that their copies have a fixed length.
+            let (mut first, mut last) = (None, None);
+            let mut append = |bytes| {
+                let id = self.paid_cell(Cell::Chunk { next: None, bytes });
+                match last.replace(id).map(|last| &mut self.cells[last]) {
+                    Some(Cell::Chunk { next, .. }) => *next = Some(id),
+                    _ => first = Some(id),
+                }
+            };
+            let whole = if crate::SMALL_CODE { 0 } else { len / CHUNK_BYTES };
+            for chunk in 0..whole {
+                let mut bytes = [0; CHUNK_BYTES];
+                read(chunk * CHUNK_BYTES, &mut bytes);
+                append(bytes);
+            }
+            for start in (whole * CHUNK_BYTES..len).step_by(CHUNK_BYTES) {
                 let mut bytes = [0; CHUNK_BYTES];
                 read(start, &mut bytes[..CHUNK_BYTES.min(len - start)]);
-                next = Some(self.paid_cell(Cell::Chunk { next, bytes }));
+                append(bytes);
             }
-            next.map_or(Body::Inline([0; INLINE_BYTES]), |first| Body::Chunks(Unaligned(first)))
+            first.map_or(Body::Inline([0; INLINE_BYTES]), |first| Body::Chunks(Unaligned(first)))
         };
         let cell = self.paid_cell(Cell::Message(Message::new(peer, envelope, len as u64, send, body)));
         self.note_token(cell.cast())
@@ -328,8 +342,11 @@ impl Cells<'_> {
         let (mut at, mut offset) = (Some(first), 0);
         while let Some(id) = at {
             let Cell::Chunk { next, bytes } = &self.0[id] else { unreachable!() };
-            if offset < wanted {
-                target.unpack(offset as u64, &bytes[..CHUNK_BYTES.min(wanted - offset)]);
+            let part = target.window(offset as u64, u64::MAX);
+            if !crate::SMALL_CODE && part.len() >= CHUNK_BYTES as u64 && offset + CHUNK_BYTES <= wanted {
+                part.unpack(0, bytes);
+            } else if offset < wanted {
+                part.unpack(0, &bytes[..CHUNK_BYTES.min(wanted - offset)]);
             }
             (at, offset) = (*next, offset + CHUNK_BYTES);
             self.0.remove(id);

@@ -22,6 +22,11 @@ pub unsafe trait RemoteMemory {
     /// Lets the peer [`get`](Self::get) from `source`. `None` where frames are the better way.
     fn register(&mut self, peer: Peer, source: Region) -> Option<RemoteKey>;
 
+    /// The same for a sender that has other work, as in most collectives, and so is unlikely to help with the move.
+    fn register_unattended(&mut self, peer: Peer, source: Region) -> Option<RemoteKey> {
+        self.register(peer, source)
+    }
+
     /// Ends a registration that the peer has finished with, or will never fetch.
     fn deregister(&mut self, peer: Peer, remote_key: RemoteKey);
 

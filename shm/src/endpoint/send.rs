@@ -2,6 +2,7 @@
 
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
+use dunlin_core::raw::in_own_frame;
 use dunlin_core::transport::{Peer, Sent};
 
 use super::{Endpoint, Link, NO_RING, Outgoing, ring_bell};
@@ -35,7 +36,7 @@ impl<H: Host> Endpoint<'_, H> {
     pub(super) fn send_frame(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
         match self.send_short(peer, len, fill) {
             Ok(()) => Sent::Gone,
-            Err(fill) => self.send_any(peer, len, fill),
+            Err(fill) => in_own_frame(move || self.send_any(peer, len, fill)),
         }
     }
 
@@ -57,7 +58,7 @@ impl<H: Host> Endpoint<'_, H> {
         Err(fill)
     }
 
-    #[cfg_attr(feature = "fast", inline(never))]
+    #[inline]
     fn send_any(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
         self.assert_sendable(peer, len);
         let Some(place) = self.claim(peer, len) else { return Sent::Full };

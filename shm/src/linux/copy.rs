@@ -29,9 +29,9 @@ fn staging_timeout(bytes: usize) -> Duration {
     Duration::from_nanos(2000 + bytes as u64 / 8)
 }
 
-/// The receiver starts only when the first fragment is whole, so a short message goes in equal halves.
+/// The receiver starts only when the first fragment is whole, so a shorter message has shorter ones.
 pub fn fragment_bytes(message_bytes: u64) -> usize {
-    (message_bytes.div_ceil(2).clamp(MIN_FRAGMENT_BYTES as u64, 16 << 10) as usize).next_multiple_of(LINE)
+    (message_bytes.div_ceil(16).clamp(MIN_FRAGMENT_BYTES as u64, 16 << 10) as usize).next_multiple_of(LINE)
 }
 
 /// What either rank knows of a message.
@@ -183,18 +183,22 @@ impl Copier {
         self.gets.iter().any(|get| !get.is_closed && get.work.record.progress() != Progress::Pushing)
     }
 
-    fn help_for(&self, bytes: usize) -> Help {
+    fn help_for(&self, bytes: usize, is_attended: bool) -> Help {
         if bytes >= self.min_single_copy {
             Help::Pushes
-        } else if self.crowded || bytes <= MIN_FRAGMENT_BYTES {
-            // The two copies cannot overlap where ranks take turns on a core, or with only one fragment.
+        } else if self.crowded
+            || bytes <= MIN_FRAGMENT_BYTES
+            || !is_attended && bytes >= self.min_exchange_copy
+        {
+            // The two copies cannot overlap where ranks take turns on a core, with only one fragment, or if the
+            // sender has other work.
             Help::None
         } else {
             Help::Stages
         }
     }
 
-    pub fn register(&mut self, peer: Peer, source: Region) -> Option<RemoteKey> {
+    pub fn register(&mut self, peer: Peer, source: Region, is_attended: bool) -> Option<RemoteKey> {
         if source.is_empty() || source.len() as u64 > MAX_BYTES {
             return None;
         }
@@ -204,7 +208,7 @@ impl Copier {
         if index == self.registrations.len() {
             self.registrations.push(None);
         }
-        let help = self.help_for(source.len());
+        let help = self.help_for(source.len(), is_attended);
         record.register(peer, source, help);
         self.registrations[index] = Some(Move::new(self.rank, peer, record, source, help));
         if help != Help::None {
