@@ -74,7 +74,7 @@ pub enum Flow {
     Enough,
 }
 
-/// Names an registered buffer to the peer's transport. The engine carries it there unread.
+/// Names a registered buffer to the peer's transport. The engine carries it there unread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RemoteKey(pub [u64; 2]);
 
@@ -179,6 +179,13 @@ pub trait Transport {
     #[cfg_attr(feature = "fast", inline(always))]
     fn poll_peer(&mut self, peer: Peer, spin_count: u32, sink: &mut impl Sink) {
         let _ = (peer, spin_count, sink);
+    }
+
+    /// Called between polls that find nothing, by a caller that spins. A transport whose polls are system calls has
+    /// no need to ease off.
+    #[inline]
+    fn pause(&self) {
+        core::hint::spin_loop();
     }
 
     /// The best length for the frames that carry `bytes` of a matched message in pieces, with their

@@ -10,7 +10,7 @@ use std::mem::{ManuallyDrop, MaybeUninit};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll};
 use std::time::Duration;
-use std::{hint, slice, thread};
+use std::{slice, thread};
 
 use dunlin_core::raw::{CommId, Need, RequestId};
 use dunlin_core::transport::Transport;
@@ -317,7 +317,7 @@ impl<T: Transport + Send + 'static> Mpi<T> {
                     has_polled = true;
                     break;
                 }
-                hint::spin_loop();
+                shared.engine.transport().pause();
             }
         }
         self.release(shared, has_polled);

@@ -195,6 +195,13 @@ impl Transport for Network {
         }
     }
 
+    #[inline]
+    fn pause(&self) {
+        if self.remote.is_none() {
+            std::hint::spin_loop();
+        }
+    }
+
     fn fragment_limit(&self, peer: Peer, bytes: u64) -> usize {
         at!(self.endpoint(peer), peer, |transport| transport.fragment_limit(peer, bytes), MIN_FRAME_LIMIT)
     }

@@ -349,6 +349,10 @@ fn parse<T: std::str::FromStr<Err: ToString>>(text: &str) -> Result<T, String> {
 }
 
 fn read_size(text: &str) -> Result<usize, String> {
+    size_in(text, SIZES).ok_or_else(|| "use a size from 64K to 512M".into())
+}
+
+fn size_in(text: &str, allowed: RangeInclusive<usize>) -> Option<usize> {
     let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
     let shift = match unit.trim().to_ascii_lowercase().as_str() {
         "" => Some(0),
@@ -358,12 +362,12 @@ fn read_size(text: &str) -> Result<usize, String> {
     };
     let bytes =
         number.parse::<usize>().ok().zip(shift).and_then(|(number, shift)| number.checked_mul(1 << shift));
-    bytes.filter(|bytes| SIZES.contains(bytes)).ok_or_else(|| "use a size from 64K to 512M".into())
+    bytes.filter(|bytes| allowed.contains(bytes))
 }
 
 fn read_threshold(text: &str) -> Result<usize, String> {
-    let bytes = read_size(text).ok().filter(|&bytes| bytes <= dunlin_shm::Options::MAX_STAGED);
-    bytes.ok_or_else(|| "use a size from 64K to 512K".into())
+    size_in(text, 16 << 10..=dunlin_shm::Options::MAX_STAGED)
+        .ok_or_else(|| "use a size from 16K to 512K".into())
 }
 
 fn read_path(text: &str) -> Result<PathBuf, String> {
@@ -471,7 +475,7 @@ mod tests {
         for budget in ["1", "1G", "-1M", "99999999999999999999M"] {
             assert!(complaint("DUNLIN_BUDGET", budget).ends_with("from 64K to 512M"));
         }
-        assert!(complaint("DUNLIN_CROSS_COPY_FROM", "1M").ends_with("from 64K to 512K"));
+        assert!(complaint("DUNLIN_CROSS_COPY_FROM", "1M").ends_with("from 16K to 512K"));
         assert!(complaint("DUNLIN_TCP_PORTS", "9-3").contains("rising range"));
         assert!(complaint("DUNLIN_VERBS_MTU", "1500").ends_with("2048, 4096"));
     }

@@ -20,6 +20,9 @@ const MAX_WATCHED_BYTES: u32 = 2 * LINE as u32;
 /// own prefetcher.
 const SLOTS_AHEAD: u32 = 6;
 
+/// The lines of frames up to this length are fetched as far ahead.
+const MAX_SHORT_BYTES: u32 = 8 * LINE as u32;
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Ring {
     pub slots: Slots,
@@ -38,6 +41,12 @@ impl Ring {
     #[inline]
     fn offset(&self, before: u32, bytes: u32) -> usize {
         (before.wrapping_add(bytes).wrapping_neg() & (self.capacity - 1)) as usize
+    }
+
+    /// The lines of that frame.
+    #[inline]
+    fn room(&self, before: u32, bytes: u32) -> Area {
+        self.data.part(self.offset(before, bytes), bytes as usize)
     }
 }
 
@@ -81,7 +90,7 @@ impl RingWriter {
     }
 
     /// `len` is within the frame limit.
-    #[inline]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub fn claim(&mut self, len: usize) -> Option<Place> {
         let bytes = if len <= INLINE { 0 } else { whole_lines(len) };
         if !self.has_room(bytes) {
@@ -104,7 +113,11 @@ impl RingWriter {
     pub fn prepare(&self, len: usize) {
         let bytes = whole_lines(len);
         if self.has_room(bytes) {
-            self.ring.data.part(self.ring.offset(self.bytes, bytes), bytes as usize).prefetch_to_write();
+            self.ring.room(self.bytes, bytes).prefetch_to_write();
+        }
+        // Short frames follow each other faster than a line comes.
+        if bytes <= MAX_SHORT_BYTES && self.has_room((SLOTS_AHEAD + 1) * bytes) {
+            self.ring.room(self.bytes.wrapping_add(SLOTS_AHEAD * bytes), bytes).prefetch_to_write();
         }
     }
 
@@ -178,11 +191,13 @@ impl RingReader {
     #[inline(never)]
     pub fn await_frame(&self, looks: u32, reply: Option<&RingWriter>) -> Option<usize> {
         let bytes = self.last_long.1;
-        let room = self.ring.data.part(self.ring.offset(self.bytes, bytes), bytes as usize);
-        let len = (0..looks).find_map(|_| {
-            core::hint::spin_loop();
+        let room = self.ring.room(self.bytes, bytes);
+        let len = (0..=looks).find_map(|_| {
             room.prefetch_to_read();
-            self.peek()
+            self.peek().or_else(|| {
+                core::hint::spin_loop();
+                None
+            })
         })?;
         if let Some(reply) = reply {
             reply.slot().line().prefetch_to_write();
@@ -215,10 +230,14 @@ impl RingReader {
         long_frame(self.ring.data, offset, len)
     }
 
-    /// For a reader that is working through a backlog.
+    /// For a reader that is working through a backlog, and has come to a frame of `len` bytes.
     #[cfg_attr(feature = "fast", inline(always))]
-    pub fn prefetch(&self) {
+    pub fn prefetch(&self, len: usize) {
         self.ring.slots.at(self.slots.wrapping_add(SLOTS_AHEAD / 2)).line().prefetch_to_read();
+        if (INLINE + 1..=MAX_SHORT_BYTES as usize).contains(&len) {
+            let bytes = whole_lines(len);
+            self.ring.room(self.bytes.wrapping_add(SLOTS_AHEAD / 2 * bytes), bytes).prefetch_to_read();
+        }
     }
 
     /// Moves past a slot. Returns whether a receipt is due.

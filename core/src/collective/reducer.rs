@@ -2,7 +2,8 @@
 
 use super::rounds::{Rounds, perform};
 use super::team::set_total_bytes;
-use super::{Piece, Reduction, Team, settle};
+use super::{Combiner, Piece, Reduction, Team, settle};
+use crate::SMALL_CODE;
 use crate::datatype::{Buffer, BufferMut};
 use crate::engine::{Arithmetic, Elements, ElementsMut};
 use crate::tree::Pairing;
@@ -142,6 +143,18 @@ impl Reducer {
         }
     }
 
+    /// Where another rank's partial result arrives. While `out` is unused a kernel can combine there, which keeps a
+    /// third array out of the cache.
+    #[cfg_attr(feature = "fast", inline(always))]
+    fn landing(&self, round: u32, range: (u64, u64)) -> ElementsMut {
+        let has_kernel = matches!(self.arithmetic.combiner, Combiner::Kernel(_));
+        if !SMALL_CODE && round == 0 && has_kernel && !self.mine.is_at(self.out) {
+            self.arithmetic.part_mut(self.out, range)
+        } else {
+            self.theirs.with_count(range.1)
+        }
+    }
+
     /// A range of this rank's partial result at the start of a round.
     #[cfg_attr(feature = "fast", inline(always))]
     fn partial(&self, round: u32, range: (u64, u64)) -> Elements {
@@ -176,11 +189,8 @@ impl Rounds for Reducer {
     fn receive(&self, round: u32, _: u32) -> Option<(u32, BufferMut)> {
         let Part { partner, received, is_final, .. } = self.part(round);
         let range = received?;
-        let into = if is_final {
-            self.arithmetic.part_mut(self.out, range)
-        } else {
-            self.theirs.with_count(range.1)
-        };
+        let into =
+            if is_final { self.arithmetic.part_mut(self.out, range) } else { self.landing(round, range) };
         Some((partner, self.arithmetic.buffer_mut(into)))
     }
 
@@ -197,6 +207,6 @@ impl Rounds for Reducer {
         let Part { partner, received, is_final, .. } = self.part(round);
         let range = received.filter(|_| !is_final && self.team.size > 1)?;
         let (mine, out) = (self.partial(round, range), self.arithmetic.part_mut(self.out, range));
-        Some(self.arithmetic.combination(mine, self.theirs, partner < self.team.me, out))
+        Some(self.arithmetic.combination(mine, self.landing(round, range), partner < self.team.me, out))
     }
 }

@@ -7,7 +7,7 @@ use super::{Engine, Operation, Outgoing, Phase, Request, RequestId, State};
 use crate::comm::{Attached, Comm, CommId};
 use crate::datatype::Buffer;
 use crate::memory::{Heap, Id, Lease, List};
-use crate::transport::{Region, Transport};
+use crate::transport::{Region, Sent, Transport};
 use crate::{Argument, Error, Result, Status};
 
 /// A buffered message takes at most this many bytes of the attached buffer beyond its own length.
@@ -61,6 +61,12 @@ impl<'m> State<'m> {
             None => engine_heap.lease_uninit::<u8>(len).ok_or(heap_full)?,
         };
         attached.pending += 1;
+        // Only now, so that a buffer that is too small is an error whatever the timing.
+        let sent = self.send_at_once(transport, &message);
+        if sent == Sent::Gone {
+            self.give_back(on_comm.then_some(message.comm), copy);
+            return Ok(());
+        }
         // SAFETY: the lease holds `len` bytes, which nothing else touches. The request owns it, and gives
         // it back only when it is removed and uses its data no more.
         let data = unsafe { crate::datatype::BufferMut::bytes(copy.as_ptr().cast().as_ptr(), len) };
@@ -73,7 +79,7 @@ impl<'m> State<'m> {
         request.total_bytes = self.next_send_turn();
         let id = self.add_request(request);
         self.outcomes.detached += 1;
-        self.enqueue_send(transport, id);
+        self.follow_up(transport, id, sent);
         Ok(())
     }
 
@@ -82,9 +88,7 @@ impl<'m> State<'m> {
         self.last_send_turn
     }
 
-    fn restore_copy(&mut self, id: Id<Request>, copy: Lease<MaybeUninit<u8>>, on_comm: bool) {
-        let Request { comm, total_bytes: turn, .. } = self.requests[id];
-        let scope = comm.filter(|_| on_comm);
+    fn give_back(&mut self, scope: Option<Id<Comm>>, copy: Lease<MaybeUninit<u8>>) {
         let (attached, engine_heap) = self.attached(scope);
         let attached = &mut attached[0];
         match &mut attached.lent {
@@ -92,6 +96,12 @@ impl<'m> State<'m> {
             None => engine_heap.restore(copy),
         }
         attached.pending -= 1;
+    }
+
+    fn restore_copy(&mut self, id: Id<Request>, copy: Lease<MaybeUninit<u8>>, on_comm: bool) {
+        let Request { comm, total_bytes: turn, .. } = self.requests[id];
+        let scope = comm.filter(|_| on_comm);
+        self.give_back(scope, copy);
         let mut next = self.flushes.first();
         while let Some(flush) = next {
             next = List::after(&self.requests, flush);

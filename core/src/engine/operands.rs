@@ -291,7 +291,7 @@ impl Arithmetic {
     }
 
     /// Sets `out`, which is `mine` or apart from it, to `mine` and `theirs` combined. `theirs` is
-    /// overwritten unless it goes first.
+    /// overwritten unless it goes first. For a kernel, `out` may also be `theirs`.
     #[cfg_attr(feature = "fast", inline(always))]
     pub fn combination(
         self,
@@ -358,7 +358,7 @@ impl Piece {
         let (left, right) =
             if self.theirs_first { (self.theirs.0, self.mine) } else { (self.mine, self.theirs.0) };
         // SAFETY: the kernel is the arithmetic's. Each array has `count` elements of its layout, and `out` is
-        // writable and either `mine` or apart from both.
+        // writable and either one of the two or apart from both.
         unsafe { kernel.apply(left.base, right.base, self.out.0.base, self.count as usize) }
     }
 

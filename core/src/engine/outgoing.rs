@@ -3,7 +3,7 @@
 use super::credit::Asking;
 use super::link::{Flags, Link, Refusal};
 use super::request::{Cancellation, Owner};
-use super::send::{eager_cost, send_whole};
+use super::send::{eager_cost, send_any};
 use super::{Phase, Request, State};
 use crate::datatype::Buffer;
 use crate::memory::{Id, List};
@@ -27,13 +27,12 @@ struct Turn<'t, T> {
 }
 
 impl<T: Transport> Turn<'_, T> {
-    #[cfg_attr(feature = "fast", inline(never))]
     fn send(&mut self, header: Frame, data: Buffer) -> Result<Sent, Blocked> {
         if self.frames == FRAMES_PER_POLL {
             return Err(Blocked);
         }
         self.frames += 1;
-        let sent = send_whole(self.transport, self.peer, header, data);
+        let sent = send_any(self.transport, self.peer, &header, data);
         self.taken(sent)
     }
 

@@ -105,7 +105,7 @@ impl<'a, 'm> Unposted<'a, 'm> {
             self.state.has_polled_aside = true;
             if !transport.poll(self) {
                 idle_polls -= 1;
-                core::hint::spin_loop();
+                transport.pause();
             }
         }
     }

@@ -46,7 +46,7 @@ impl<T: Transport> Wire for T {
     }
 
     fn send_frame(&mut self, peer: Peer, frame: Frame, data: Buffer) -> Sent {
-        super::send::send_whole(self, peer, frame, data)
+        super::send::send_any(self, peer, &frame, data)
     }
 
     fn flush(&mut self, state: &mut State) {

@@ -6,10 +6,11 @@ use super::store::{Body, Message, cost};
 use super::{Engine, Operation, Phase, Request, RequestId, State};
 use crate::comm::{Comm, CommId};
 use crate::datatype::Buffer;
+use crate::matching::Key;
 use crate::memory::Id;
 use crate::transport::{MIN_FRAME_LIMIT, Peer, Sent, Transport};
 use crate::wire::{Envelope, Frame, LONGEST_EAGER_HEADER};
-use crate::{Rank, Result, SMALL_CODE, Status, Tag, in_own_frame, out_of_line};
+use crate::{Rank, Result, SMALL_CODE, Status, Tag, out_of_line};
 
 /// A longer message to this process itself waits for its receive, which saves a copy.
 const LONGEST_STORED_SELF_SEND: u64 = 64 << 10;
@@ -71,14 +72,26 @@ pub(super) fn eager_cost(transport: &impl Transport, peer: Peer, data: Buffer) -
     fits.then(|| cost(data.len() as usize))
 }
 
+/// The header is made where it is written, so that the code for other kinds drops out there.
 #[cfg_attr(feature = "fast", inline(always))]
-pub(super) fn send_whole(transport: &mut impl Transport, peer: Peer, header: Frame, data: Buffer) -> Sent {
+pub(super) fn send_whole(
+    transport: &mut impl Transport,
+    peer: Peer,
+    header: impl Fn() -> Frame,
+    data: Buffer,
+) -> Sent {
     transport.send(
         peer,
-        header.len() + data.len() as usize,
+        header().len() + data.len() as usize,
         #[cfg_attr(feature = "fast", inline(always))]
-        move |out| data.pack_frame(0, header.write(out)),
+        move |out| data.pack_frame(0, header().write(out)),
     )
+}
+
+/// One copy of that for all kinds.
+#[cfg_attr(feature = "fast", inline(never))]
+pub(super) fn send_any(transport: &mut impl Transport, peer: Peer, header: &Frame, data: Buffer) -> Sent {
+    send_whole(transport, peer, || *header, data)
 }
 
 impl State<'_> {
@@ -104,9 +117,23 @@ impl State<'_> {
         } else if message.data.len() <= MAX_SHORT_BYTES && message.data.region().is_some() {
             self.send_frame(transport, message)
         } else {
-            let message = *message;
-            in_own_frame(move || self.send_frame(transport, &message))
+            let Key { source, tag, .. } = message.envelope.key;
+            self.send_long(transport, &{ *message }, source, tag)
         }
+    }
+
+    /// The source and tag come in registers. Read from memory as one word, they would wait for all earlier stores, the
+    /// last frame's among them.
+    #[cfg_attr(feature = "fast", inline(never))]
+    fn send_long(
+        &mut self,
+        transport: &mut impl Transport,
+        message: &Outgoing,
+        source: Rank,
+        tag: Tag,
+    ) -> Sent {
+        let key = Key { source, tag, ..message.envelope.key };
+        self.send_frame(transport, &Outgoing { envelope: Envelope { key, ..message.envelope }, ..*message })
     }
 
     #[cfg_attr(feature = "fast", inline(always))]
@@ -121,7 +148,7 @@ impl State<'_> {
         let Some(cost) = cost.filter(|&cost| cost <= link.credit.units && link.sends.is_empty()) else {
             return Sent::Full;
         };
-        let sent = send_whole(transport, peer, Frame::Eager { envelope, send: None }, data);
+        let sent = send_whole(transport, peer, move || Frame::Eager { envelope, send: None }, data);
         if sent != Sent::Full {
             link.credit.units -= cost;
             self.counters.eager_sends += 1;
@@ -162,7 +189,7 @@ impl State<'_> {
     }
 
     #[cfg_attr(feature = "fast", inline(always))]
-    fn follow_up(&mut self, transport: &mut impl Transport, id: Id<Request>, sent: Sent) {
+    pub(super) fn follow_up(&mut self, transport: &mut impl Transport, id: Id<Request>, sent: Sent) {
         match sent {
             Sent::Gone => self.complete(id),
             Sent::Queued => {

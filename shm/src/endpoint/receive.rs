@@ -86,26 +86,21 @@ impl<H: Host> Endpoint<'_, H> {
         else {
             return;
         };
-        let len = match reader.peek() {
-            Some(len) => {
-                reader.prefetch();
-                len
-            }
-            None if reader.expects_frame() => {
-                let reply =
-                    outgoing_to::<H>(&self.links, &mut self.outgoing, sender).map(|ring| &ring.writer);
-                let Some(len) = reader.await_frame(spin_count, reply) else { return };
-                len
-            }
-            None => {
-                let reply =
-                    outgoing_to::<H>(&self.links, &mut self.outgoing, sender).map(|ring| ring.writer.slot());
-                let Some(len) = reader.await_slot(spin_count) else { return };
-                // A sender that was waited for is likely to be watching for the answer. Taking that line
-                // from it now overlaps with the making of the answer.
-                reply.inspect(|reply| reply.line().prefetch_to_write());
-                len
-            }
+        let len = if reader.expects_frame() {
+            let reply = outgoing_to::<H>(&self.links, &mut self.outgoing, sender).map(|ring| &ring.writer);
+            let Some(len) = reader.await_frame(spin_count, reply) else { return };
+            len
+        } else if let Some(len) = reader.peek() {
+            reader.prefetch(len);
+            len
+        } else {
+            let reply =
+                outgoing_to::<H>(&self.links, &mut self.outgoing, sender).map(|ring| ring.writer.slot());
+            let Some(len) = reader.await_slot(spin_count) else { return };
+            // A sender that was waited for is likely to be watching for the answer. Taking that line
+            // from it now overlaps with the making of the answer.
+            reply.inspect(|reply| reply.line().prefetch_to_write());
+            len
         };
         if reader.position() % WATCHED_IN_A_ROW != 0
             && reader.deliver(len, self.layout.geometry.frame_limit, sender, sink).is_some()
@@ -134,7 +129,7 @@ impl<H: Host> Endpoint<'_, H> {
             }
             let Some(next) = reader.peek() else { break };
             len = next;
-            reader.prefetch();
+            reader.prefetch(len);
         }
         Some(Flow::More)
     }

@@ -2,7 +2,6 @@
 
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use dunlin_core::raw::in_own_frame;
 use dunlin_core::transport::{Peer, Sent};
 
 use super::{Endpoint, Link, NO_RING, Outgoing, ring_bell};
@@ -32,17 +31,10 @@ impl<H: Host> Endpoint<'_, H> {
         outgoing_to::<H>(&self.links, &mut self.outgoing, peer)
     }
 
+    /// Nothing here passes a struct on through memory. Reading one back in other pieces than it was written in would
+    /// wait for all earlier stores, and so for the last frame's cache lines.
     #[cfg_attr(feature = "fast", inline(always))]
     pub(super) fn send_frame(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
-        match self.send_short(peer, len, fill) {
-            Ok(()) => Sent::Gone,
-            Err(fill) => in_own_frame(move || self.send_any(peer, len, fill)),
-        }
-    }
-
-    /// Gives `fill` back unless the frame fits in a slot that is known to be free.
-    #[cfg_attr(feature = "fast", inline(always))]
-    fn send_short<F: FnOnce(&mut [u8])>(&mut self, peer: Peer, len: usize, fill: F) -> Result<(), F> {
         if len != NOTE
             && let Some(Outgoing { writer, bell }) = self.outgoing(peer)
             && let Some(place) = writer.claim_short(len)
@@ -53,17 +45,17 @@ impl<H: Host> Endpoint<'_, H> {
             unsafe { place.frame.write(fill) };
             place.publish();
             self.ring_bell_unfenced(peer, bell);
-            return Ok(());
+            return Sent::Gone;
         }
-        Err(fill)
-    }
-
-    #[inline]
-    fn send_any(&mut self, peer: Peer, len: usize, fill: impl FnOnce(&mut [u8])) -> Sent {
-        self.assert_sendable(peer, len);
-        let Some(place) = self.claim(peer, len) else { return Sent::Full };
+        let Some(place) = self.claim_frame(peer, len) else { return Sent::Full };
         self.fill_and_publish(peer, place, len, fill);
         Sent::Gone
+    }
+
+    #[cfg_attr(feature = "fast", inline(never))]
+    fn claim_frame(&mut self, peer: Peer, len: usize) -> Option<Place> {
+        self.assert_sendable(peer, len);
+        self.claim(peer, len)
     }
 
     #[inline]
@@ -78,7 +70,8 @@ impl<H: Host> Endpoint<'_, H> {
         // SAFETY: a claim is on room that its last reader has given back and no other sender can get. The
         // receiver stays out until it is published.
         unsafe { place.frame.write(fill) };
-        self.publish(peer, place, next_len);
+        place.publish();
+        self.after_publishing(peer, next_len);
     }
 
     #[cfg_attr(feature = "fast", inline(always))]
@@ -91,8 +84,7 @@ impl<H: Host> Endpoint<'_, H> {
 
     /// `next_len` is a guess at the length of the next frame.
     #[cfg_attr(feature = "fast", inline(never))]
-    fn publish(&mut self, peer: Peer, place: Place, next_len: usize) {
-        place.publish();
+    fn after_publishing(&mut self, peer: Peer, next_len: usize) {
         let Some(Outgoing { writer, bell }) = outgoing_to::<H>(&self.links, &mut self.outgoing, peer) else {
             return ring_bell(&self.host, peer, self.layout.control(peer).bell());
         };
@@ -128,6 +120,14 @@ impl<H: Host> Endpoint<'_, H> {
 
     #[cfg_attr(feature = "fast", inline(always))]
     fn claim(&mut self, peer: Peer, len: usize) -> Option<Place> {
+        match self.outgoing(peer).and_then(|outgoing| outgoing.writer.claim(len)) {
+            Some(place) => Some(place),
+            None => self.claim_slowly(peer, len),
+        }
+    }
+
+    #[cfg_attr(feature = "fast", inline(never))]
+    fn claim_slowly(&mut self, peer: Peer, len: usize) -> Option<Place> {
         self.try_claim(peer, len).or_else(|| self.claim_or_queue_up(peer, len))
     }
 
@@ -168,7 +168,8 @@ impl<H: Host> Endpoint<'_, H> {
             let place = self.layout.inbox(peer).claim(self.rank, NOTE)?;
             let index = control.rings_taken().fetch_add(1, Relaxed).min(rings);
             Note::Ring { index: index as u16 }.write(place.slot);
-            self.publish(peer, place, 0);
+            place.publish();
+            self.after_publishing(peer, 0);
             if index < rings {
                 let writer = RingWriter::new(self.layout.ring(peer, index));
                 self.outgoing.as_mut()[vacant] = Some(Outgoing { writer, bell: control.bell() });

@@ -56,6 +56,7 @@ impl Move {
 
     /// Returns once the peer can no longer touch the buffer, and says whether the move had been given up.
     fn end(&self, neighbours: &mut Neighbours) -> bool {
+        self.record.prefetch();
         let was_stopped = self.record.stop();
         while self.record.is_copying() && !neighbours.is_gone(self.peer) {
             thread::yield_now();
@@ -257,6 +258,7 @@ impl Copier {
         (self.gets.len() < self.segment.records_per_rank()).then_some(())?;
         let record =
             Record::new(self.segment.records(peer), index.try_into().ok()?, serial.try_into().ok()?)?;
+        record.prefetch();
         let work = Move::new(self.rank, peer, record, target, record.help());
         let source = record.start(self.rank, target, work.parts.count())?;
         // The two copies of staging overlap only if this rank has no message of its own to stage.

@@ -108,6 +108,11 @@ impl Record {
         (index < records.len() / LINE).then(|| Self { area: records.part(index * LINE, LINE), serial })
     }
 
+    /// For a rank that is about to read the record and then change it, which would otherwise be two cache misses.
+    pub fn prefetch(self) {
+        self.area.prefetch_to_write();
+    }
+
     fn state(self) -> Word {
         self.area.word(0)
     }
