@@ -20,9 +20,6 @@ const MAX_WATCHED_BYTES: u32 = 2 * LINE as u32;
 /// own prefetcher.
 const SLOTS_AHEAD: u32 = 6;
 
-/// The lines of frames up to this length are fetched as far ahead.
-const MAX_SHORT_BYTES: u32 = 8 * LINE as u32;
-
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Ring {
     pub slots: Slots,
@@ -114,10 +111,6 @@ impl RingWriter {
         let bytes = whole_lines(len);
         if self.has_room(bytes) {
             self.ring.room(self.bytes, bytes).prefetch_to_write();
-        }
-        // Short frames follow each other faster than a line comes.
-        if bytes <= MAX_SHORT_BYTES && self.has_room((SLOTS_AHEAD + 1) * bytes) {
-            self.ring.room(self.bytes.wrapping_add(SLOTS_AHEAD * bytes), bytes).prefetch_to_write();
         }
     }
 
@@ -230,14 +223,10 @@ impl RingReader {
         long_frame(self.ring.data, offset, len)
     }
 
-    /// For a reader that is working through a backlog, and has come to a frame of `len` bytes.
+    /// For a reader that is working through a backlog.
     #[cfg_attr(feature = "fast", inline(always))]
-    pub fn prefetch(&self, len: usize) {
+    pub fn prefetch(&self) {
         self.ring.slots.at(self.slots.wrapping_add(SLOTS_AHEAD / 2)).line().prefetch_to_read();
-        if (INLINE + 1..=MAX_SHORT_BYTES as usize).contains(&len) {
-            let bytes = whole_lines(len);
-            self.ring.room(self.bytes.wrapping_add(SLOTS_AHEAD / 2 * bytes), bytes).prefetch_to_read();
-        }
     }
 
     /// Moves past a slot. Returns whether a receipt is due.

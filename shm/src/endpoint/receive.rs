@@ -91,7 +91,7 @@ impl<H: Host> Endpoint<'_, H> {
             let Some(len) = reader.await_frame(spin_count, reply) else { return };
             len
         } else if let Some(len) = reader.peek() {
-            reader.prefetch(len);
+            reader.prefetch();
             len
         } else {
             let reply =
@@ -129,7 +129,7 @@ impl<H: Host> Endpoint<'_, H> {
             }
             let Some(next) = reader.peek() else { break };
             len = next;
-            reader.prefetch(len);
+            reader.prefetch();
         }
         Some(Flow::More)
     }
