@@ -106,7 +106,7 @@ enum Role {
 }
 
 impl Collective<'_, '_> {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn sides(&self) -> Result<Sides> {
         Ok(Sides::of(self.comm()?, &self.state.job))
     }

@@ -128,12 +128,12 @@ impl Comm {
         }
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn context(&self, kind: ContextKind) -> Context {
         self.context.of_kind(kind)
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn numbers(&self) -> u32 {
         if self.side.is_some() { self.size + self.target_size } else { self.size }
     }
@@ -145,13 +145,13 @@ impl Comm {
     }
 
     /// The number of local rank 0.
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn first_local(&self) -> u32 {
         if self.side == Some(Side::High) { self.target_size } else { 0 }
     }
 
     /// The number of target 0.
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn first_target(&self) -> u32 {
         if self.side == Some(Side::Low) { self.size } else { 0 }
     }
@@ -164,12 +164,12 @@ impl Comm {
 
     /// The tag of the next collective. Persistent ones keep theirs, so they are set apart from those that come
     /// round again.
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn next_tag(&self, persistent: bool) -> Tag {
         Tag(self.next_turn() | if persistent { PERSISTENT_TAG } else { 0 })
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn take_turn(&mut self, does: bool) {
         self.sequence = self.sequence.wrapping_add(does.into());
     }
@@ -421,14 +421,14 @@ impl<'m> Comms<'m> {
 impl Index<Id<Comm>> for Comms<'_> {
     type Output = Comm;
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn index(&self, id: Id<Comm>) -> &Comm {
         &self.comms[id]
     }
 }
 
 impl IndexMut<Id<Comm>> for Comms<'_> {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn index_mut(&mut self, id: Id<Comm>) -> &mut Comm {
         &mut self.comms[id]
     }

@@ -111,7 +111,7 @@ macro_rules! public_id {
 
         impl $name {
             /// The id as a number from 2²³ to 2³¹ − 1, whose low 23 bits tell live ids apart.
-            #[cfg_attr(feature = "fast", inline(always))]
+            #[inline]
             pub const fn bits(self) -> u32 {
                 self.0.bits()
             }

@@ -49,12 +49,12 @@ impl Context {
         Self(nonce.wrapping_mul(Self::STEP) | 1 << 63)
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn of_kind(self, kind: ContextKind) -> Self {
         Self(self.0 & !(Self::STEP - 1) | kind as u64)
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn is_user(self) -> bool {
         self.0 % Self::STEP == ContextKind::User as u64
     }
@@ -81,7 +81,7 @@ impl Kind {
 }
 
 impl Key {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn kind(self) -> Kind {
         Kind(usize::from(self.source == Rank::ANY) | usize::from(self.tag == Tag::ANY) << 1)
     }

@@ -38,14 +38,14 @@ impl Tree {
         }
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn parent(self, rank: u32) -> Option<u32> {
         let place = self.place(rank);
         (place > 0).then(|| self.rank_at(place & !(((1 << self.bits) - 1) << self.height(place))))
     }
 
     /// How many ranks a rank's subtree has, itself included.
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn span(self, rank: u32) -> u32 {
         let place = self.place(rank);
         (1u64 << self.height(place)).min((self.size - place).into()) as u32
@@ -60,7 +60,7 @@ impl Tree {
     }
 
     /// Farthest first: the subtrees that may be deepest get the earliest start.
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn child(self, rank: u32, index: u32) -> u32 {
         let (nearer, per_level) = (self.child_count(rank) - 1 - index, (1 << self.bits) - 1);
         self.rank_at(self.place(rank) + ((nearer % per_level + 1) << (nearer / per_level * self.bits)))
@@ -196,7 +196,7 @@ pub struct Segments {
 }
 
 impl Segments {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn new(total: u64, most: u64) -> Self {
         Self { next: Some(0), total, most }
     }

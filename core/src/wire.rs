@@ -49,7 +49,7 @@ pub struct Envelope {
 }
 
 impl Envelope {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn len(self) -> usize {
         if self.key.context.is_user() { 16 } else { 24 }
     }
@@ -290,17 +290,17 @@ impl Writer<'_> {
         Self(rest)
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn u32(self, value: u32) -> Self {
         self.bytes(value.to_le_bytes())
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn u64(self, value: u64) -> Self {
         self.bytes(value.to_le_bytes())
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn envelope(self, Envelope { key, total_bytes }: Envelope) -> Self {
         let rest = self.u64(key.context.0).u32(key.source.0).u32(key.tag.0);
         if key.context.is_user() { rest } else { rest.u64(total_bytes) }

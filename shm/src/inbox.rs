@@ -141,12 +141,12 @@ impl InboxReader {
         Self { inbox, head: 0, last_favoured: Peer(0), favour_calls_left: 0 }
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn slot(&self) -> Slot {
         self.inbox.slots.at(self.head)
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn peek(&self) -> Option<Entry> {
         let word = self.slot().word().load(Acquire);
         (word & STATE != 0).then_some(Entry(word))

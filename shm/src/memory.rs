@@ -124,7 +124,7 @@ impl Area {
     }
 
     #[cfg(all(target_arch = "x86_64", not(miri)))]
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn lines(self) -> impl Iterator<Item = usize> {
         (0..self.len.div_ceil(LINE)).map(move |line| self.address() + line * LINE)
     }
@@ -165,7 +165,7 @@ unsafe impl Sync for Word {}
 
 impl Word {
     /// The word in memory, which under `loom` is not what it dereferences to.
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub(crate) fn native(&self) -> &core::sync::atomic::AtomicU32 {
         // SAFETY: `Area::word` and `Slots::new` checked that the word is aligned and inside the region.
         unsafe { self.0.cast().as_ref() }
@@ -176,7 +176,7 @@ impl Deref for Word {
     type Target = AtomicU32;
 
     #[cfg(not(all(test, loom)))]
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn deref(&self) -> &AtomicU32 {
         self.native()
     }
@@ -202,12 +202,12 @@ impl Slots {
         Self { first: area.word(0), mask: (count - 1) as u32 }
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub(crate) fn count(self) -> u32 {
         self.mask + 1
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub(crate) fn at(self, position: u32) -> Slot {
         // SAFETY: `new` made `mask` less than the number of whole lines in the area.
         Slot(unsafe { self.first.0.add((position & self.mask) as usize * LINE) })
@@ -219,12 +219,12 @@ impl Slots {
 pub(crate) struct Slot(NonNull<u8>);
 
 impl Slot {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub(crate) fn word(self) -> Word {
         Word(self.0)
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub(crate) fn line(self) -> Area {
         Area { start: self.0, len: LINE }
     }

@@ -48,7 +48,7 @@ impl Ring {
 }
 
 /// The high half of the word of the slot at `position`. It is not zero on the first lap.
-#[cfg_attr(feature = "fast", inline(always))]
+#[inline]
 fn stamp(position: u32) -> u32 {
     position.wrapping_add(1) << 16
 }
@@ -72,7 +72,7 @@ impl RingWriter {
         Self { ring, slots: 0, slots_limit: ring.slots.count(), bytes: 0, bytes_limit: ring.capacity }
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn slot(&self) -> Slot {
         self.ring.slots.at(self.slots)
     }
@@ -152,13 +152,13 @@ impl RingReader {
         }
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn slot(&self) -> Slot {
         self.ring.slots.at(self.slots)
     }
 
     /// The length in the next slot, unchecked, if it is ready.
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn peek(&self) -> Option<usize> {
         let len = self.slot().word().load(Acquire) ^ stamp(self.slots);
         (len < 1 << 16).then_some(len as usize)
@@ -174,7 +174,7 @@ impl RingReader {
     }
 
     /// Whether the last frame was only just too long for its slot.
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn expects_frame(&self) -> bool {
         self.last_long.0 == self.slots && self.last_long.1 <= MAX_WATCHED_BYTES
     }
@@ -200,7 +200,7 @@ impl RingReader {
     }
 
     /// How many slots have been read.
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn position(&self) -> u32 {
         self.slots
     }
@@ -224,13 +224,13 @@ impl RingReader {
     }
 
     /// For a reader that is working through a backlog.
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn prefetch(&self) {
         self.ring.slots.at(self.slots.wrapping_add(SLOTS_AHEAD / 2)).line().prefetch_to_read();
     }
 
     /// Moves past a slot. Returns whether a receipt is due.
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn release(&mut self) -> bool {
         self.slots = self.slots.wrapping_add(1);
         self.slots == self.slots_due

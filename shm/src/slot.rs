@@ -21,7 +21,7 @@ pub(crate) struct Place {
 }
 
 impl Place {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn publish(self) {
         self.slot.word().store(self.ready, Release);
     }

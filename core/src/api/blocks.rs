@@ -104,7 +104,7 @@ impl<S: Source> Blocks for S {
         (self, Cut::Even)
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn holder(anchor: &S::Anchor, _: usize) -> Place<'_> {
         S::place(anchor)
     }

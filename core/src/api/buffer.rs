@@ -33,12 +33,12 @@ pub trait Elements: Send + Sync {
 impl<T: Single> Elements for T {
     type Item = T;
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn items(&self) -> &[T] {
         slice::from_ref(self)
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn items_mut(&mut self) -> &mut [T] {
         slice::from_mut(self)
     }
@@ -49,12 +49,12 @@ macro_rules! slices {
         impl<T: Element $(, const $len: usize)?> Elements for $type {
             type Item = T;
 
-            #[cfg_attr(feature = "fast", inline(always))]
+            #[inline]
             fn items(&self) -> &[T] {
                 self
             }
 
-            #[cfg_attr(feature = "fast", inline(always))]
+            #[inline]
             fn items_mut(&mut self) -> &mut [T] {
                 self
             }
@@ -148,7 +148,7 @@ pub struct Place<'a> {
 }
 
 impl Place<'_> {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub(super) fn of<T: Element>(items: NonNull<[T]>) -> Self {
         Self { base: items.as_ptr().cast(), count: items.len() as u64, layout: T::LAYOUT }
     }
@@ -156,7 +156,7 @@ impl Place<'_> {
     /// # Safety
     ///
     /// The anchor must stay valid and in its place while the result is used.
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub(super) unsafe fn readable(self) -> Buffer {
         // SAFETY: a valid anchor stands for a borrow of the items, and holds their layout.
         unsafe { Buffer::new(self.base, self.count, self.layout) }.expect(FITS)
@@ -165,7 +165,7 @@ impl Place<'_> {
     /// # Safety
     ///
     /// As for [`readable`](Self::readable), and the anchor must be a [`Target`]'s.
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub(super) unsafe fn writable(self) -> BufferMut {
         // SAFETY: a target's borrow is exclusive, and its items are valid for any bytes.
         unsafe { BufferMut::new(self.base, self.count, self.layout) }.expect(FITS)
@@ -182,21 +182,21 @@ impl<'a, B: Buffers> Lent<'a, B> {
     /// # Safety
     ///
     /// The caller keeps the promise above.
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub(super) unsafe fn new(anchor: &'a B::Anchor) -> Self {
         Self(anchor)
     }
 }
 
 impl<'a, A: Buffers, B: Buffers> Lent<'a, (A, B)> {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub(super) fn split(self) -> (Lent<'a, A>, Lent<'a, B>) {
         (Lent(&self.0.0), Lent(&self.0.1))
     }
 }
 
 impl<S: Source> Lent<'_, S> {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub(super) fn readable(&self) -> Buffer {
         // SAFETY: what this type stands for.
         unsafe { S::place(self.0).readable() }
@@ -204,7 +204,7 @@ impl<S: Source> Lent<'_, S> {
 }
 
 impl<T: Target> Lent<'_, T> {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub(super) fn writable(&self) -> BufferMut {
         // SAFETY: what this type stands for.
         unsafe { T::place(self.0).writable() }
@@ -219,13 +219,13 @@ macro_rules! contiguous {
             type View<'a> = &'a $($mut)? [$item];
             type Anchor = NonNull<[$item]>;
 
-            #[cfg_attr(feature = "fast", inline(always))]
+            #[inline]
             fn anchor(&mut self) -> Self::Anchor {
                 let $this = self;
                 NonNull::from($items)
             }
 
-            #[cfg_attr(feature = "fast", inline(always))]
+            #[inline]
             unsafe fn view<'a>(anchor: &Self::Anchor) -> Self::View<'a> {
                 // SAFETY: the anchor came from a reference of this kind, and the caller vouches for 'a.
                 unsafe { &$($mut)? *anchor.as_ptr() }
@@ -235,7 +235,7 @@ macro_rules! contiguous {
         impl<$($bounds)*> Source for $type {
             type Item = $item;
 
-            #[cfg_attr(feature = "fast", inline(always))]
+            #[inline]
             fn place(anchor: &Self::Anchor) -> Place<'_> {
                 Place::of(*anchor)
             }
@@ -283,7 +283,7 @@ impl<B: Buffers> Buffers for Option<B> {
     type View<'a> = Option<B::View<'a>>;
     type Anchor = Option<B::Anchor>;
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn anchor(&mut self) -> Self::Anchor {
         self.as_mut().map(B::anchor)
     }
@@ -297,7 +297,7 @@ impl<B: Buffers> Buffers for Option<B> {
 impl<S: Source> Source for Option<S> {
     type Item = S::Item;
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn place(anchor: &Self::Anchor) -> Place<'_> {
         let nothing = NonNull::slice_from_raw_parts(NonNull::<S::Item>::dangling(), 0);
         anchor.as_ref().map_or(Place::of(nothing), S::place)
@@ -326,7 +326,7 @@ impl<A: Buffers, B: Buffers> Buffers for (A, B) {
     type View<'a> = (A::View<'a>, B::View<'a>);
     type Anchor = (A::Anchor, B::Anchor);
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn anchor(&mut self) -> Self::Anchor {
         (self.0.anchor(), self.1.anchor())
     }

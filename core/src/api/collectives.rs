@@ -52,19 +52,19 @@ impl Borrowed<'_> {
 type Movement<'c, 'r, R, B> = Operation<'r, R, B, Moving<'c, B>>;
 
 impl<'r, R: Runtime> Communicator<'r, R> {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn moving<'c, B: Buffers>(&'c self, buffers: B, plan: Plan<'c>, make: Make<B>) -> Movement<'c, 'r, R, B> {
         self.describe(buffers, Moving { comm: self.borrowed(), plan, make })
     }
 
     /// What this rank gives to name itself the root.
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn as_root(&self) -> Rank {
         self.remote_size().map_or(self.rank(), |_| Rank::ROOT)
     }
 
     /// How many blocks this rank has of those that only the root has.
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn blocks_at(&self, root: Rank) -> u32 {
         if root == self.as_root() { self.targets() } else { 0 }
     }

@@ -110,7 +110,7 @@ impl<'r, R: Runtime> Communicator<'r, R> {
         Self { runtime, id, rank, size, remote_size }
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub(super) fn describe<B, L>(&self, buffers: B, kind: L) -> Operation<'r, R, B, L> {
         Operation { runtime: self.runtime, buffers, kind }
     }

@@ -86,7 +86,7 @@ macro_rules! gives {
         #[cfg_attr(feature = "fast", inline(always))]
         fn operator(&self) {}
 
-        #[cfg_attr(feature = "fast", inline(always))]
+        #[inline]
         fn output($status: $crate::Status) -> $output {
             $value
         }
@@ -261,7 +261,7 @@ pub(super) unsafe fn finish<R: Runtime>(runtime: &R, request: RequestId) -> Resu
 pub(super) struct InFlight;
 
 impl InFlight {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn land(self) {
         mem::forget(self);
     }

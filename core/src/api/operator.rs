@@ -43,7 +43,7 @@ macro_rules! predefined {
         where
             Self: Combine<T>,
         {
-            #[cfg_attr(feature = "fast", inline(always))]
+            #[inline]
             unsafe fn combiner(&self, cpu: Cpu) -> Combiner {
                 Combiner::Kernel(Self::kernel(cpu))
             }
@@ -89,7 +89,7 @@ impl<'a, O> Kept<'a, O> {
     /// # Safety
     ///
     /// The caller keeps the promise above.
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub(super) unsafe fn new(operator: &'a O) -> Self {
         Self(operator)
     }

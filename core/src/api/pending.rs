@@ -192,7 +192,7 @@ impl<'s, R: Runtime, B: Buffers> PendingRequest<'s, R, B> {
         }
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn exit(&self) -> Exit<B> {
         Exit { buffer_slot: self.buffer_slot, is_scoped: self.is_scoped }
     }

@@ -43,7 +43,7 @@ pub struct Exchanging<'c> {
 }
 
 impl<'r, R: Runtime> Communicator<'r, R> {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub(super) fn borrowed(&self) -> Borrowed<'_> {
         Borrowed(self.id, PhantomData)
     }
@@ -67,7 +67,7 @@ impl<'r, R: Runtime> Communicator<'r, R> {
     /// }
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn send<S: Source>(&self, data: S, to: Rank, tag: Tag) -> Operation<'r, R, S, Sending<'_>> {
         self.describe(data, Sending { comm: self.borrowed(), to, tag, mode: SendMode::Standard })
     }
@@ -81,7 +81,7 @@ impl<'r, R: Runtime> Communicator<'r, R> {
     /// # let mpi = dunlin::init().unwrap();
     /// mpi.world().receive(&mut [false], Rank(0), Tag(0)).run();
     /// ```
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn receive<T: Target>(&self, into: T, from: Rank, tag: Tag) -> Operation<'r, R, T, Receiving<'_>> {
         self.describe(into, Receiving { comm: self.borrowed(), from, tag })
     }
@@ -124,7 +124,7 @@ impl<'r, R: Runtime> Communicator<'r, R> {
 
 impl<R, S> Operation<'_, R, S, Sending<'_>> {
     /// Chooses when the send is over.
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn mode(mut self, mode: SendMode) -> Self {
         self.kind.mode = mode;
         self

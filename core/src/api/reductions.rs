@@ -31,22 +31,22 @@ struct Plan<'c> {
     counts: Option<&'c [usize]>,
 }
 
-#[cfg_attr(feature = "fast", inline(always))]
+#[inline]
 fn reduce(collective: Collective, reduction: Reduction, plan: Plan) -> Result<RequestId> {
     collective.named(&"reduce").reduce(reduction, plan.root)
 }
 
-#[cfg_attr(feature = "fast", inline(always))]
+#[inline]
 fn all_reduce(collective: Collective, reduction: Reduction, _: Plan) -> Result<RequestId> {
     collective.named(&"all_reduce").all_reduce(reduction)
 }
 
-#[cfg_attr(feature = "fast", inline(always))]
+#[inline]
 fn scan(collective: Collective, reduction: Reduction, _: Plan) -> Result<RequestId> {
     collective.named(&"scan").scan(reduction)
 }
 
-#[cfg_attr(feature = "fast", inline(always))]
+#[inline]
 fn exclusive_scan(collective: Collective, reduction: Reduction, _: Plan) -> Result<RequestId> {
     collective.named(&"exclusive_scan").exclusive_scan(reduction)
 }
@@ -97,7 +97,7 @@ macro_rules! reductions {
 }
 
 impl<'r, R: Runtime> Communicator<'r, R> {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn plan(&self) -> Plan<'_> {
         Plan { root: Rank::NULL, size: self.size(), counts: None }
     }
@@ -169,7 +169,7 @@ macro_rules! keeps_operator {
         type Output = ();
         type Operator = O;
 
-        #[cfg_attr(feature = "fast", inline(always))]
+        #[inline]
         fn operator(&self) -> O {
             self.operator
         }

@@ -35,14 +35,14 @@ pub(super) mod sealed {
 use sealed::{Watch, Watched};
 
 impl<R: Runtime, B: Buffers> Watched<R> for Request<'_, R, B> {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn watch(&self) -> Option<Watch<'_, R>> {
         Some(Watch { runtime: self.0.runtime, request: self.0.request })
     }
 }
 
 impl<R: Runtime, B: Buffers> Watched<R> for Persistent<'_, R, B> {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn watch(&self) -> Option<Watch<'_, R>> {
         self.is_active.then_some(Watch { runtime: self.pending.runtime, request: self.pending.request })
     }
@@ -55,14 +55,14 @@ impl<R: Runtime> Watched<R> for Construction<'_, R> {
 }
 
 impl<R, W: Watched<R>> Watched<R> for Option<W> {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn watch(&self) -> Option<Watch<'_, R>> {
         self.as_ref()?.watch()
     }
 }
 
 impl<R, W: Watched<R> + ?Sized> Watched<R> for &W {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn watch(&self) -> Option<Watch<'_, R>> {
         W::watch(self)
     }

@@ -22,7 +22,7 @@ pub(super) struct Exchange<S, R> {
 }
 
 impl<S: Fn(u32) -> Buffer, R: Fn(u32) -> BufferMut> Exchange<S, R> {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn new(Sides { local: mut ring, targets, is_inter }: Sides, send: S, receive: R) -> Self {
         ring.size = ring.size.max(targets.size);
         Self { ring, targets, is_within: !is_inter, send, receive }
@@ -34,17 +34,17 @@ impl<S: Fn(u32) -> Buffer, R: Fn(u32) -> BufferMut> Exchange<S, R> {
 }
 
 impl<S: Fn(u32) -> Buffer, R: Fn(u32) -> BufferMut> Rounds for Exchange<S, R> {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn team(&self) -> Team {
         self.targets
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn count(&self) -> u32 {
         1
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn width(&self, _: u32) -> u32 {
         self.ring.size - u32::from(self.is_within)
     }

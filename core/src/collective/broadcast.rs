@@ -31,27 +31,27 @@ impl Team {
 struct Dissemination(Team);
 
 impl Rounds for Dissemination {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn team(&self) -> Team {
         self.0
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn count(&self) -> u32 {
         u32::BITS - (self.0.size - 1).leading_zeros()
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn width(&self, _: u32) -> u32 {
         1
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn send(&self, round: u32, _: u32) -> Option<(u32, Buffer)> {
         Some((self.0.after(1 << round), Buffer::EMPTY))
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn receive(&self, round: u32, _: u32) -> Option<(u32, BufferMut)> {
         Some((self.0.before(1 << round), BufferMut::EMPTY))
     }
@@ -70,7 +70,7 @@ struct UpAndDown {
 }
 
 impl UpAndDown {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn new(team: Team, goes_down: bool) -> Self {
         Self { down: DownTree { team, root: 0, data: BufferMut::EMPTY }, goes_down }
     }
@@ -78,17 +78,17 @@ impl UpAndDown {
 
 /// The way up is the way down, backwards.
 impl Rounds for UpAndDown {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn team(&self) -> Team {
         self.down.team
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn count(&self) -> u32 {
         if self.goes_down { 4 } else { 2 }
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn width(&self, round: u32) -> u32 {
         self.down.width(if round < 2 { 1 - round } else { round - 2 })
     }
@@ -126,22 +126,22 @@ struct DownTree {
 }
 
 impl Rounds for DownTree {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn team(&self) -> Team {
         self.team
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn count(&self) -> u32 {
         2
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn width(&self, round: u32) -> u32 {
         if round == 0 { 1 } else { self.team.latency_tree(self.root).child_count(self.team.me) }
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn send(&self, round: u32, index: u32) -> Option<(u32, Buffer)> {
         (round == 1)
             .then(|| (self.team.latency_tree(self.root).child(self.team.me, index), self.data.as_buffer()))
@@ -163,7 +163,7 @@ pub async fn broadcast_small(team: Team, root: u32, data: BufferMut) {
 }
 
 /// Whether so many bytes go down the tree in one piece.
-#[cfg_attr(feature = "fast", inline(always))]
+#[inline]
 fn is_small(team: Team, bytes: u64, is_one_host: bool) -> bool {
     // Ranks that take turns on the cores of one host do better to copy from the root, all at once.
     bytes <= team.segment.into() || team.size <= 3 || !SMALL_CODE && team.crowded && is_one_host

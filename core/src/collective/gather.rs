@@ -75,18 +75,18 @@ struct Direct<Own, All> {
 }
 
 impl<Own: Window, All: Window> Direct<Own, All> {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn is_root(&self) -> bool {
         self.role == Role::Root || self.role == Role::Member(self.sides.local.me)
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn leaves(&self) -> u32 {
         if self.is_root() { self.sides.targets.size - u32::from(!self.sides.is_inter) } else { 1 }
     }
 
     /// A leaf and its block, at the root.
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn with_leaf(&self, index: u32) -> Option<(u32, All)> {
         let rank = index + u32::from(!self.sides.is_inter && index >= self.sides.local.me);
         self.is_root().then(|| (rank, self.all.get(rank)))
@@ -102,7 +102,7 @@ impl<Own: Window, All: Window> Direct<Own, All> {
     }
 
     /// This rank's place among all blocks, at the root of an intracommunicator.
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn own(&self) -> Option<All> {
         let me = self.sides.local.me;
         (self.role == Role::Member(me)).then(|| self.all.get(me))
@@ -121,64 +121,64 @@ impl<Own: Window, All: Window> Direct<Own, All> {
 }
 
 impl Rounds for Direct<Buffer, BufferMut> {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn team(&self) -> Team {
         self.sides.targets
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn count(&self) -> u32 {
         1
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn width(&self, _: u32) -> u32 {
         self.leaves()
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn send(&self, _: u32, _: u32) -> Option<(u32, Buffer)> {
         self.with_root()
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn receive(&self, _: u32, index: u32) -> Option<(u32, BufferMut)> {
         self.with_leaf(index)
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn own_block(&self) -> Option<(Buffer, BufferMut)> {
         self.mine.zip(self.own())
     }
 }
 
 impl Rounds for Direct<BufferMut, Buffer> {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn team(&self) -> Team {
         self.sides.targets
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn count(&self) -> u32 {
         1
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn width(&self, _: u32) -> u32 {
         self.leaves()
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn send(&self, _: u32, index: u32) -> Option<(u32, Buffer)> {
         self.with_leaf(index)
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn receive(&self, _: u32, _: u32) -> Option<(u32, BufferMut)> {
         self.with_root()
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn own_block(&self) -> Option<(Buffer, BufferMut)> {
         self.own().zip(self.mine)
     }
@@ -223,7 +223,7 @@ struct Doubling {
 }
 
 impl Doubling {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn blocks(&self, round: u32) -> u32 {
         (1 << round).min(self.team.size - (1 << round))
     }
@@ -243,17 +243,17 @@ impl Doubling {
 }
 
 impl Rounds for Doubling {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn team(&self) -> Team {
         self.team
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn count(&self) -> u32 {
         (u32::BITS - (self.team.size - 1).leading_zeros()).max(1)
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn width(&self, round: u32) -> u32 {
         if matches!(self.all, Parts::Even { .. }) { self.blocks(round).min(2) } else { self.blocks(round) }
     }
@@ -267,13 +267,13 @@ impl Rounds for Doubling {
         Some((self.team.before(1 << round), data))
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn receive(&self, round: u32, index: u32) -> Option<(u32, BufferMut)> {
         let from = self.team.after(1 << round);
         Some((from, self.message(round, index, from)?))
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn own_block(&self) -> Option<(Buffer, BufferMut)> {
         Some((self.mine?, self.all.get(self.team.me)))
     }

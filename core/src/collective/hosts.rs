@@ -103,7 +103,7 @@ fn launch(collective: Collective, across: &Across) -> Result<RequestId> {
 
 impl Collective<'_, '_> {
     /// How to launch it, if its communicator has several hosts and some of them several ranks.
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub(super) fn by_hosts(&mut self) -> Result<Option<Launch>> {
         let Some(Hosts { spans_hosts, launch, .. }) = self.state.algorithms.hosts else { return Ok(None) };
         Ok(spans_hosts(self.state, self.comm)?.then_some(launch))

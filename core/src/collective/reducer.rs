@@ -14,7 +14,7 @@ const MAX_WHOLE_BYTES: u64 = 8 << 10;
 const MAX_WHOLE_BYTES_FOR_TWO: u64 = 64 << 10;
 
 /// Whether ranks with processors of their own reduce so many bytes in one piece.
-#[cfg_attr(feature = "fast", inline(always))]
+#[inline]
 pub(super) fn is_whole(team: Team, bytes: u64) -> bool {
     let most = if team.size / 2 == 1 { MAX_WHOLE_BYTES_FOR_TWO } else { MAX_WHOLE_BYTES };
     bytes <= most.min(team.segment.into())
@@ -100,13 +100,13 @@ impl Reducer {
         self.mine = self.out.0;
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn levels(&self) -> u32 {
         self.pairing.nodes.trailing_zeros()
     }
 
     /// How many rounds undo the halving.
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn gathering_rounds(&self) -> u32 {
         if self.halves && self.goal != Goal::Shares { self.levels() } else { 0 }
     }
@@ -163,18 +163,18 @@ impl Reducer {
 }
 
 impl Rounds for Reducer {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn team(&self) -> Team {
         self.team
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn count(&self) -> u32 {
         let with_twin = self.pairing.twin(self.team.me).map_or(0, |_| 1 + u32::from(self.goal == Goal::All));
         (self.levels() + self.gathering_rounds() + with_twin).max(1)
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn width(&self, _: u32) -> u32 {
         (self.team.size > 1).into()
     }

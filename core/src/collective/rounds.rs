@@ -32,13 +32,13 @@ pub(super) trait Rounds {
     fn receive(&self, round: u32, index: u32) -> Option<(u32, BufferMut)>;
 
     /// What this rank gives to itself in the first round, while its messages travel.
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn own_block(&self) -> Option<(Buffer, BufferMut)> {
         None
     }
 
     /// What is combined at the end of a round.
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn combination(&self, _round: u32) -> Option<Piece> {
         None
     }
@@ -156,7 +156,7 @@ impl Collective<'_, '_> {
         })
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn peer(&self, rank: u32) -> Peer {
         self.state.comms.target(&self.state.comms[self.comm.0], rank)
     }

@@ -49,7 +49,7 @@ impl Sides {
     }
 
     /// Both sides as one team.
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn all(self) -> Team {
         let size = if self.is_inter { self.local.size + self.targets.size } else { self.local.size };
         Team { first: 0, size, me: self.local.first + self.local.me, ..self.local }
@@ -66,7 +66,7 @@ pub(super) struct Heading {
 }
 
 impl Heading {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn outgoing(self, peer: Peer, data: Buffer) -> Outgoing {
         let envelope = Envelope { key: self.key, total_bytes: self.total_bytes.unwrap_or(data.len()) };
         Outgoing { comm: self.comm, peer, envelope, data }
@@ -134,13 +134,13 @@ impl Team {
     }
 
     /// The member `distance` places after this one, round a ring.
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn after(self, distance: u32) -> u32 {
         let member = self.me + distance;
         if member >= self.size { member - self.size } else { member }
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn before(self, distance: u32) -> u32 {
         self.after(self.size - distance)
     }
@@ -160,7 +160,7 @@ impl Team {
     }
 }
 
-#[cfg_attr(feature = "fast", inline(always))]
+#[inline]
 fn expect_same_size(rank: Rank, sent_bytes: u64, expected_bytes: u64) -> crate::Result<()> {
     let mismatch = Error::SizeMismatch { sender: rank, receiver: rank, sent_bytes, expected_bytes };
     if sent_bytes == expected_bytes { Ok(()) } else { Err(mismatch) }

@@ -111,7 +111,7 @@ impl Buffer {
         }
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn is_staged(&self, frame_bytes: usize) -> bool {
         !crate::SMALL_CODE && self.layout.is_some() && frame_bytes >= MIN_STAGED_FRAME
     }

@@ -87,7 +87,7 @@ impl Addresses for Steps {
         address
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn are_adjacent(&self, len: usize) -> bool {
         self.step == len as isize
     }
@@ -108,7 +108,7 @@ impl Addresses for Listed<'_> {
         self.base.wrapping_offset(unsafe { (*block).data } as isize)
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn are_adjacent(&self, _: usize) -> bool {
         false
     }

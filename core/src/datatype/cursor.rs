@@ -79,7 +79,7 @@ impl Cursor {
         }
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn advance(self, step: Step, times: usize) -> Self {
         self.offset(step.memory.wrapping_mul(times as i64), step.packed * times)
     }

@@ -92,7 +92,7 @@ impl Collective<'_, '_> {
     /// Makes the request persistent and inactive, instead of starting it. Each rank may then
     /// [`start`](Engine::start) its persistent collectives in an order of its own. Once a run has
     /// failed, so does every later one.
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn persistent(mut self) -> Self {
         self.persistent = true;
         self
@@ -108,7 +108,7 @@ impl Collective<'_, '_> {
     }
 
     /// Gives it a name for its [outcome](crate::raw::Outcome), since a failure may show in a later call.
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn named(mut self, name: &'static &'static str) -> Self {
         self.name = Some(name);
         self
@@ -120,13 +120,13 @@ impl Collective<'_, '_> {
     }
 
     /// For a schedule that can talk to many ranks at once.
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub(crate) fn wide(mut self) -> Self {
         self.useful_steps = MAX_STEPS;
         self
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub(crate) fn comm(&self) -> Result<&Comm> {
         self.state.comms.get_open(self.comm)
     }
@@ -155,7 +155,7 @@ impl Collective<'_, '_> {
     }
 
     /// What its messages carry.
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub(crate) fn key(&self, comm: &Comm) -> Key {
         let (kind, tag) = self.tagged.unwrap_or((ContextKind::Collective, comm.next_tag(self.persistent)));
         Key { context: comm.context(kind), source: Rank(comm.first_local() + comm.rank.0), tag }

@@ -47,7 +47,7 @@ impl ReceiveCredit {
         had_credit
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn is_low(&self) -> bool {
         self.lent < self.window / 2
     }
@@ -103,7 +103,7 @@ impl Budget {
         self.free.checked_sub(units).map(|free| self.free = free).is_some()
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn put_back(&mut self, units: u32) {
         self.free += units;
     }

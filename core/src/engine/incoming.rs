@@ -54,7 +54,7 @@ impl Sink for State<'_> {
 impl State<'_> {
     /// The link to a peer that the transport names. It has no say in what this rank sends to itself, where a
     /// waiting message points straight to its request.
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn remote_link(&mut self, peer: Peer) -> Option<Id<Link>> {
         if peer == self.me() { None } else { self.peers.link(peer) }
     }

@@ -130,22 +130,22 @@ struct ByPeer;
 impl Keyed<Link> for ByPeer {
     type Key = Peer;
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn key(self, link: &Link) -> Peer {
         link.peer
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn hash(peer: Peer) -> u32 {
         (u64::from(peer.0).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn chain(self, link: &Link) -> Option<Id<Link>> {
         link.chain
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn set_chain(self, link: &mut Link, next: Option<Id<Link>>) {
         link.chain = next;
     }
@@ -211,7 +211,7 @@ impl<'m> Peers<'m> {
     }
 
     /// `None` for a peer that is not in the job and was not added.
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub(super) fn link(&mut self, peer: Peer) -> Option<Id<Link>> {
         let (known, link) = self.recent[peer.index() % RECENT];
         if known == peer { Some(link) } else { self.find_or_make(peer) }
@@ -233,7 +233,7 @@ impl<'m> Peers<'m> {
     }
 
     /// The link to a member of a group, which `drop_peer` never takes away.
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub(super) fn member(&mut self, peer: Peer) -> Id<Link> {
         self.link(peer).expect("a member is a known peer")
     }
@@ -298,21 +298,21 @@ impl<'m> Peers<'m> {
 impl Index<Id<Link>> for Peers<'_> {
     type Output = Link;
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn index(&self, link: Id<Link>) -> &Link {
         &self.links[link]
     }
 }
 
 impl IndexMut<Id<Link>> for Peers<'_> {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn index_mut(&mut self, link: Id<Link>) -> &mut Link {
         &mut self.links[link]
     }
 }
 
 impl State<'_> {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn me(&self) -> Peer {
         Peer(self.job.rank.0)
     }

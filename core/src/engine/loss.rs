@@ -99,7 +99,7 @@ impl State<'_> {
         }
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn loss_of_posted(&self, id: Id<Request>) -> Option<(Peer, Loss)> {
         let request = self.requests.get(id).filter(|request| matches!(request.phase, Phase::Posted))?;
         self.lost_source(request.comm?, request.key, request.peer)

@@ -84,7 +84,7 @@ unsafe impl Send for Arithmetic {}
 unsafe impl Send for Elements {}
 
 impl Elements {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn is_at(self, other: ElementsMut) -> bool {
         self.base == other.0.base
     }
@@ -92,7 +92,7 @@ impl Elements {
 
 impl ElementsMut {
     /// No more than its first `count`.
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn with_count(self, count: u64) -> Self {
         Self(Elements { count: count.min(self.0.count), ..self.0 })
     }
@@ -129,13 +129,13 @@ impl Reduction {
         })
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub(crate) fn is_in_place(&self) -> bool {
         self.input.base == self.output.0.base && self.input.count > 0 && self.output.0.count > 0
     }
 
     /// The size of the input, packed.
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub(crate) fn bytes(&self) -> u64 {
         self.arithmetic.bytes(self.input.count)
     }
@@ -169,13 +169,13 @@ impl Collective<'_, '_> {
 }
 
 impl Arithmetic {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn layout(&self) -> &Layout<'_> {
         // SAFETY: `Reduction::new` has it kept alive, and every collective holds it.
         unsafe { self.layout.as_ref() }
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn bytes(&self, count: u64) -> u64 {
         count * self.layout().size()
     }
@@ -204,7 +204,7 @@ impl Arithmetic {
         ElementsMut(self.part(elements.0, range))
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn buffer(&self, elements: Elements) -> Buffer {
         self.buffer_mut(ElementsMut(elements)).as_buffer()
     }

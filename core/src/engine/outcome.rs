@@ -34,7 +34,7 @@ pub struct Outcome {
 
 impl Outcome {
     /// The status, unless there is an error.
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn result(self) -> Result<Status> {
         self.error.map_or(Ok(self.status), Err)
     }

@@ -36,7 +36,7 @@ impl Looks {
 
     /// For a rank that many wait for. Once it has yielded, those on its own core have had their turn, and the others are
     /// about to. So it spins for half as long as their turns take: to yield again would cost them all a whole turn.
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn for_sources(self, sources: u32) -> Self {
         let spins = if sources > 1 { sources.min(Self::MAX_SOURCES) * Self::PER_SOURCE } else { 0 };
         Self { after_yield: self.after_yield.and(Some(spins)), ..self }
@@ -85,7 +85,7 @@ struct Unposted<'a, 'm> {
 }
 
 impl<'a, 'm> Unposted<'a, 'm> {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn new(state: &'a mut State<'m>, receive: Incoming) -> Self {
         Self { state, receive, is_waiting: true, is_over: false, status: Status::EMPTY }
     }
@@ -152,13 +152,13 @@ impl Sink for Unposted<'_, '_> {
     }
 }
 
-#[cfg_attr(feature = "fast", inline(always))]
+#[inline]
 fn status_of(key: Key, bytes: u64) -> Status {
     Status { source: key.source, tag: key.tag, bytes, cancelled: false }
 }
 
 impl State<'_> {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn looks_when_blocked(&self) -> Looks {
         Looks { at_source: self.spin_count, at_all: self.spin_count + 1, after_yield: Some(0) }
     }

@@ -204,7 +204,7 @@ impl Request {
     }
 
     /// The same request, on a communicator.
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn on(self, comm: Id<Comm>, key: Key) -> Self {
         Self { comm: Some(comm), key, ..self }
     }
@@ -231,7 +231,7 @@ impl Request {
     }
 
     /// Returns whether that is all there is to do, as it is for a user's success that nobody watches.
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub(super) fn complete(&mut self) -> bool {
         self.phase = Phase::Complete;
         self.owner == Owner::User && self.fault.is_none() && !self.is_watched
@@ -282,39 +282,39 @@ impl Request {
 }
 
 impl Linked for Request {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn links(&self) -> &Links<Self> {
         &self.links
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn links_mut(&mut self) -> &mut Links<Self> {
         &mut self.links
     }
 }
 
 impl Receive for Request {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn pattern(&self) -> Key {
         self.key
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn turn(&self) -> u64 {
         self.turn
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn set_turn(&mut self, turn: u64) {
         self.turn = turn;
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn hook(&self) -> &Hook<Self> {
         &self.hook
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn hook_mut(&mut self) -> &mut Hook<Self> {
         &mut self.hook
     }
@@ -327,7 +327,7 @@ impl State<'_> {
     }
 
     /// Checked before an operation has any effect, so that [`add_request`](Self::add_request) cannot fail.
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn expect_spare_requests(&self, count: u32) -> Result<()> {
         if self.spare_requests < count { Err(self.requests_full()) } else { Ok(()) }
     }
@@ -486,7 +486,7 @@ impl State<'_> {
         self.detached_need_a_look = true;
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn finished(&mut self, status: Status) -> RequestId {
         RequestId(self.add_request(Request::new(Phase::Complete, Operation::Finished(status))))
     }

@@ -68,7 +68,7 @@ impl<'r, 'm> Run<'r, 'm> {
         Self { state, wire, task, looks }
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn task(&mut self) -> &mut Task {
         &mut self.task
     }
@@ -88,7 +88,7 @@ impl<'r, 'm> Run<'r, 'm> {
     }
 
     /// Whether another step can be taken. If not, the task is woken when one can.
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn may_step(&mut self) -> bool {
         self.task.pending < self.task.max_steps || self.reserve_step()
     }
@@ -104,7 +104,7 @@ impl<'r, 'm> Run<'r, 'm> {
         false
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn has_pending_steps(&self) -> bool {
         self.task.pending > 0
     }

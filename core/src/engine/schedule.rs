@@ -132,7 +132,7 @@ pub(crate) struct TaskBox(NonNull<Block>);
 unsafe impl Send for TaskBox {}
 
 impl TaskBox {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub(super) fn alias(&self) -> Self {
         Self(self.0)
     }
@@ -147,7 +147,7 @@ impl TaskBox {
 impl Deref for TaskBox {
     type Target = Task;
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn deref(&self) -> &Task {
         // SAFETY: `place` wrote it, and the boxes take turns.
         unsafe { &(*self.0.as_ptr()).task }
@@ -155,7 +155,7 @@ impl Deref for TaskBox {
 }
 
 impl DerefMut for TaskBox {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn deref_mut(&mut self) -> &mut Task {
         // SAFETY: as in `deref`.
         unsafe { &mut (*self.0.as_ptr()).task }
@@ -192,7 +192,7 @@ impl Home {
     }
 
     /// Its scratch, aligned to 16, if no task has it. The next task that is placed may go on using that.
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn vacancy(&self) -> Option<NonNull<u8>> {
         // SAFETY: the block has `BYTES`.
         self.vacant.map(|block| unsafe { block.cast::<u8>().add(Self::TASK_BYTES) })
@@ -291,7 +291,7 @@ pub struct Holdings {
 impl Holdings {
     pub const EMPTY: Self = Self { blocks: Chain::EMPTY, held: None };
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.blocks.is_empty()
     }

@@ -36,7 +36,7 @@ pub struct Head {
 /// # Safety
 ///
 /// The buffer slot must be this engine's, and nothing may use it again.
-#[cfg_attr(feature = "fast", inline(always))]
+#[inline]
 pub unsafe fn vacate<T>(engine: &mut Engine<'_, T>, head: NonNull<Head>) {
     // SAFETY: the caller's promise.
     engine.state.heap.restore_chain(&mut unsafe { (&raw const (*head.as_ptr()).block).read() });
@@ -81,7 +81,7 @@ impl SlotList {
     /// # Safety
     ///
     /// The buffer slot must be on no slot list, and be vacated only by this one.
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub unsafe fn push(&mut self, head: NonNull<Head>) {
         // SAFETY: the caller's promise.
         unsafe { (*head.as_ptr()).next = self.first.replace(head) };

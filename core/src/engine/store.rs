@@ -16,7 +16,7 @@ const INLINE_BYTES: usize = 16;
 const CHUNK_BYTES: usize = 112;
 
 /// The units of credit that a message of `len` bytes costs.
-#[cfg_attr(feature = "fast", inline(always))]
+#[inline]
 pub fn cost(len: usize) -> u32 {
     if len <= INLINE_BYTES { 1 } else { 1 + len.div_ceil(CHUNK_BYTES) as u32 }
 }
@@ -63,7 +63,7 @@ impl Body {
         }
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn has_data(self) -> bool {
         matches!(self, Self::Inline(_) | Self::Chunks(_))
     }
@@ -285,7 +285,7 @@ impl<'m> Store<'m> {
         self.add_paid((peer, envelope, 0), data.len() as usize, |offset, out| data.pack(offset as u64, out))
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn paid_cell(&mut self, cell: Cell) -> Id<Cell> {
         self.cells.insert(cell).expect("credit never exceeds the free cells")
     }
@@ -300,7 +300,7 @@ impl<'m> Store<'m> {
         self.cells().remove(id, target)
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn cells(&mut self) -> Cells<'_> {
         Cells(self.cells.entries())
     }
@@ -311,7 +311,7 @@ pub struct Cells<'s>(Entries<'s, Cell>);
 
 impl Cells<'_> {
     /// [`Store::add_arrived`], for the commonest lengths and a cell that has been used before.
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn try_add(&mut self, peer: Peer, envelope: Envelope, data: &[u8]) -> Option<Id<Message>> {
         let message = Message::new(peer, envelope, data.len() as u64, 0, Body::Inline(inline(data)?));
         self.0.refill(Cell::Message(message)).map(Id::cast)
@@ -359,7 +359,7 @@ macro_rules! index_by_message {
         impl Index<Id<Message>> for $holder<'_> {
             type Output = Message;
 
-            #[cfg_attr(feature = "fast", inline(always))]
+            #[inline]
             fn index(&self, id: Id<Message>) -> &Message {
                 let Cell::Message(message) = &self.$cells[id.cast()] else { unreachable!() };
                 message
@@ -367,7 +367,7 @@ macro_rules! index_by_message {
         }
 
         impl IndexMut<Id<Message>> for $holder<'_> {
-            #[cfg_attr(feature = "fast", inline(always))]
+            #[inline]
             fn index_mut(&mut self, id: Id<Message>) -> &mut Message {
                 let Cell::Message(message) = &mut self.$cells[id.cast()] else { unreachable!() };
                 message
@@ -379,39 +379,39 @@ macro_rules! index_by_message {
 index_by_message!(Store.cells, Cells.0);
 
 impl Linked for Message {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn links(&self) -> &Links<Self> {
         &self.links
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn links_mut(&mut self) -> &mut Links<Self> {
         &mut self.links
     }
 }
 
 impl Arrival for Message {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn key(&self) -> Key {
         self.envelope.key
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn is_indexed(&self) -> bool {
         self.indexed
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn set_indexed(&mut self, indexed: bool) {
         self.indexed = indexed;
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn hooks(&self) -> &[Hook<Self>; 4] {
         &self.hooks
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn hooks_mut(&mut self) -> &mut [Hook<Self>; 4] {
         &mut self.hooks
     }

@@ -128,7 +128,7 @@ impl Tasks {
 }
 
 impl State<'_> {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub(super) fn task(&mut self, id: Id<Request>) -> &mut Task {
         let Operation::Task(task) = &mut self.requests[id].operation else { unreachable!() };
         task
@@ -257,7 +257,7 @@ impl State<'_> {
         Ok(())
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn may_be_doomed(&self, comm: Id<Comm>) -> bool {
         let comm = &self.comms[comm];
         comm.death.is_some() | comm.broken_by.is_some() | (self.tasks.notices > 0)
@@ -371,7 +371,7 @@ impl State<'_> {
         self.after_poll(wire, id, poll)
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn end_run(&mut self, task: &mut Task) {
         self.heap.restore_chain(&mut task.scratch);
         self.spare_requests += task.max_steps;
@@ -497,7 +497,7 @@ impl State<'_> {
 
 impl<T: Transport> Engine<'_, T> {
     /// Whether [`take_work`](Self::take_work) has any.
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn has_work(&self) -> bool {
         !self.state.tasks.with_work.is_empty()
     }

@@ -28,22 +28,22 @@ struct Heads<V>(V);
 impl<T, V: View<T>> Keyed<T> for Heads<V> {
     type Key = Key;
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn key(self, entry: &T) -> Key {
         self.0.key(entry)
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn hash(key: Key) -> u32 {
         key.hash()
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn chain(self, entry: &T) -> Option<Id<T>> {
         self.0.hook(entry).chain
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn set_chain(self, entry: &mut T, next: Option<Id<T>>) {
         self.0.hook_mut(entry).chain = next;
     }
@@ -65,7 +65,7 @@ impl<'m, T> Index<'m, T> {
         self.0.find(slots, Heads(view), key)
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn has_room(&self) -> bool {
         self.0.has_room()
     }

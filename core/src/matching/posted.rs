@@ -18,17 +18,17 @@ pub(crate) trait Receive: Linked {
 struct ByPattern;
 
 impl<T: Receive> View<T> for ByPattern {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn key(self, entry: &T) -> Key {
         entry.pattern()
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn hook(self, entry: &T) -> &Hook<T> {
         entry.hook()
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn hook_mut(self, entry: &mut T) -> &mut Hook<T> {
         entry.hook_mut()
     }
@@ -61,7 +61,7 @@ impl<'m, T: Receive> Posted<'m, T> {
         })
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.recent_len | self.indexed_len == 0
     }
@@ -72,7 +72,7 @@ impl<'m, T: Receive> Posted<'m, T> {
     }
 
     /// Whether the next receive goes straight to the index.
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn is_deep(&self) -> bool {
         HAS_TABLES && (self.recent_len | self.indexed_len) >= LONGEST_LIST
     }

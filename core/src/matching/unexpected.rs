@@ -14,17 +14,17 @@ pub(crate) trait Arrival: Linked {
 }
 
 impl<T: Arrival> View<T> for Kind {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn key(self, entry: &T) -> Key {
         entry.key().widened(self)
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn hook(self, entry: &T) -> &Hook<T> {
         &entry.hooks()[self.0]
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn hook_mut(self, entry: &mut T) -> &mut Hook<T> {
         &mut entry.hooks_mut()[self.0]
     }
@@ -37,17 +37,17 @@ struct Exact;
 const ONLY_EXACT: [bool; Kind::COUNT] = [true, false, false, false];
 
 impl<T: Arrival> View<T> for Exact {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn key(self, entry: &T) -> Key {
         entry.key()
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn hook(self, entry: &T) -> &Hook<T> {
         Kind(0).hook(entry)
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn hook_mut(self, entry: &mut T) -> &mut Hook<T> {
         Kind(0).hook_mut(entry)
     }
@@ -81,7 +81,7 @@ impl<'m, T: Arrival> Unexpected<'m, T> {
         })
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.recent_len | self.indexed_len == 0
     }

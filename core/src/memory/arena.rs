@@ -77,7 +77,7 @@ impl<T> Prefix<'_, T> {
 impl<T> Deref for Prefix<'_, T> {
     type Target = [T];
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn deref(&self) -> &[T] {
         // SAFETY: only `push` raises `len`, after it has written that item.
         unsafe { slice::from_raw_parts(self.items.as_ptr().cast(), self.len) }
@@ -85,7 +85,7 @@ impl<T> Deref for Prefix<'_, T> {
 }
 
 impl<T> DerefMut for Prefix<'_, T> {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn deref_mut(&mut self) -> &mut [T] {
         // SAFETY: as in `deref`, and `self` is borrowed mutably.
         unsafe { slice::from_raw_parts_mut(self.items.as_mut_ptr().cast(), self.len) }

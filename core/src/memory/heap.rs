@@ -61,7 +61,7 @@ impl<T> Lease<T> {
 impl<T> Deref for Lease<T> {
     type Target = [T];
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn deref(&self) -> &[T] {
         // SAFETY: `Heap::lease` wrote every item, and the block is ours until the lease is consumed.
         unsafe { self.0.as_ref() }
@@ -69,7 +69,7 @@ impl<T> Deref for Lease<T> {
 }
 
 impl<T> DerefMut for Lease<T> {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn deref_mut(&mut self) -> &mut [T] {
         // SAFETY: as in `deref`, and the lease is borrowed mutably.
         unsafe { self.0.as_mut() }
@@ -82,7 +82,7 @@ pub struct Chain(u32);
 impl Chain {
     pub const EMPTY: Self = Self(NONE);
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.0 == NONE
     }
@@ -178,7 +178,7 @@ impl<'m> Heap<'m> {
     }
 
     /// The header of a block that `allocate` has written and no merge has swallowed.
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn header(&mut self, block: u32) -> &mut Header {
         debug_assert!(block < self.top);
         // SAFETY: every caller takes `block` from a lease, a chain, a bin or a neighbour's size, and

@@ -27,12 +27,12 @@ pub struct List<T> {
 impl<T: Linked> List<T> {
     pub const EMPTY: Self = Self { first: None, last: None };
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn first(&self) -> Option<Id<T>> {
         self.first
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.first.is_none()
     }

@@ -34,17 +34,17 @@ impl<T> Id<T> {
         }
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub const fn bits(self) -> u32 {
         self.0.get()
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub const fn slot(self) -> usize {
         (self.bits() & SLOT_MASK) as usize
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub const fn cast<U>(self) -> Id<U> {
         Id(self.0, PhantomData)
     }
@@ -121,27 +121,27 @@ impl<'m, T> Pool<'m, T> {
     }
 
     /// Whether a slot that has been used is free.
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn has_vacancy(&self) -> bool {
         (self.first_vacant as usize) < self.slots.len()
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn entries(&mut self) -> Entries<'_, T> {
         Entries { slots: &mut self.slots, first_vacant: &mut self.first_vacant }
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn remove(&mut self, id: Id<T>) {
         self.entries().remove(id);
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn get(&self, id: Id<T>) -> Option<&T> {
         self.slots.get(id.slot()).filter(|slot| slot.word == id.bits()).map(|slot| &slot.value)
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn get_mut(&mut self, id: Id<T>) -> Option<&mut T> {
         self.slots.get_mut(id.slot()).filter(|slot| slot.word == id.bits()).map(|slot| &mut slot.value)
     }
@@ -166,7 +166,7 @@ pub struct Entries<'p, T> {
 
 impl<T> Entries<'_, T> {
     /// A copy for code that is not inlined, so that the original can stay in registers.
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn reborrow(&mut self) -> Entries<'_, T> {
         Entries { slots: self.slots, first_vacant: self.first_vacant }
     }

@@ -44,7 +44,7 @@ impl<'m, T> Table<'m, T> {
         Some(Self { buckets: arena.take(entries)?, mask: 0, len: 0 })
     }
 
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn bucket(&self, hash: u32) -> usize {
         let bucket = (hash & self.mask) as usize;
         if bucket < self.buckets.len() { bucket } else { (hash & (self.mask >> 1)) as usize }
@@ -83,7 +83,7 @@ impl<'m, T> Table<'m, T> {
     }
 
     /// Whether it has enough buckets for one more entry.
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     pub fn has_room(&self) -> bool {
         ((self.len + self.len.min(MAX_SPARE_BUCKETS)) as usize) < self.buckets.len()
     }

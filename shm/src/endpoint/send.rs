@@ -26,7 +26,7 @@ pub(super) fn outgoing_to<'a, H: Host>(
 }
 
 impl<H: Host> Endpoint<'_, H> {
-    #[cfg_attr(feature = "fast", inline(always))]
+    #[inline]
     fn outgoing(&mut self, peer: Peer) -> Option<&mut Outgoing> {
         outgoing_to::<H>(&self.links, &mut self.outgoing, peer)
     }
