@@ -107,12 +107,10 @@ fn chosen(
     numbers: core::ops::Range<u32>,
     color: u32,
 ) -> Result<Id<Group>> {
-    let same = numbers.filter(|&number| (word(words, 2 * number) >> 32) as u32 == color);
-    let mut orders = same.clone().map(|number| word(words, 2 * number) << 32 | u64::from(number));
-    let mut sorted =
-        state.heap.lease(same.count(), |_| orders.next().unwrap_or(0)).ok_or(state.heap_full())?;
-    sort_by_key(&mut sorted, |order| order);
-    let peers = sorted.iter().map(|&order| state.comms.peer_of_number(parent, order as u32));
+    let mut same = numbers.filter(|&number| (word(words, 2 * number) >> 32) as u32 == color);
+    let mut sorted = state.heap.lease(same.clone().count(), |_| same.next().unwrap_or(0)).ok_or(state.heap_full())?;
+    sort_by_key(&mut sorted, &|number| word(words, 2 * number) << 32 | u64::from(number));
+    let peers = sorted.iter().map(|&number| state.comms.peer_of_number(parent, number));
     let members = Members::collect(&mut state.heap, peers);
     state.heap.restore(sorted);
     state.add_group(members)

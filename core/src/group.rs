@@ -69,7 +69,7 @@ impl Members {
     fn sorted(mut list: Lease<u32>) -> Self {
         let len = list.len() / 2;
         let (peers, ranks) = list.split_at_mut(len);
-        sort_by_key(ranks, |rank| peers[rank as usize]);
+        sort_by_key(ranks, &|rank| peers[rank as usize].into());
         Self::List(list)
     }
 

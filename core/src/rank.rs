@@ -25,7 +25,7 @@ impl Rank {
 
 impl fmt::Display for Rank {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        (self.0 as i32).fmt(f)
+        crate::thrift::Signed(self.0 as i32).fmt(f)
     }
 }
 
@@ -42,7 +42,7 @@ impl Tag {
 
 impl fmt::Display for Tag {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        (self.0 as i32).fmt(f)
+        crate::thrift::Signed(self.0 as i32).fmt(f)
     }
 }
 

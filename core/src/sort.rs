@@ -2,20 +2,20 @@
 //! sorted here is at most one word for each rank.
 
 /// Sorts by a key, in linear time if the items are in order already. Equal items may change places.
-pub fn sort_by_key<T: Copy, K: Ord>(items: &mut [T], key: impl Fn(T) -> K) {
-    if items.is_sorted_by_key(|&item| key(item)) {
+pub fn sort_by_key(items: &mut [u32], key: &dyn Fn(u32) -> u64) {
+    if items.windows(2).all(|pair| key(pair[0]) <= key(pair[1])) {
         return;
     }
     for root in (0..items.len() / 2).rev() {
-        sift_down(items, root, &key);
+        sift_down(items, root, key);
     }
     for end in (1..items.len()).rev() {
         items.swap(0, end);
-        sift_down(&mut items[..end], 0, &key);
+        sift_down(&mut items[..end], 0, key);
     }
 }
 
-fn sift_down<T: Copy, K: Ord>(heap: &mut [T], mut parent: usize, key: &impl Fn(T) -> K) {
+fn sift_down(heap: &mut [u32], mut parent: usize, key: &dyn Fn(u32) -> u64) {
     while let Some(&left) = heap.get(2 * parent + 1) {
         let right_is_larger = heap.get(2 * parent + 2).is_some_and(|&right| key(right) > key(left));
         let child = 2 * parent + 1 + usize::from(right_is_larger);
@@ -38,7 +38,7 @@ mod tests {
             let mut items: Vec<u32> = (0..len).map(|_| random.u32(..100)).collect();
             let mut expected = items.clone();
             expected.sort_by_key(|&item| !item);
-            super::sort_by_key(&mut items, |item| !item);
+            super::sort_by_key(&mut items, &|item| (!item).into());
             assert_eq!(items, expected);
         }
     }

@@ -30,6 +30,19 @@ impl fmt::Display for Number {
     }
 }
 
+/// A rank, a tag or another argument that may be negative.
+pub struct Signed(pub i32);
+
+impl fmt::Display for Signed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if SMALL_CODE {
+            f.write_str(if self.0 < 0 { "-" } else { "" }).and_then(|()| self.0.unsigned_abs().fmt(f))
+        } else {
+            self.0.fmt(f)
+        }
+    }
+}
+
 pub struct Text(pub &'static str);
 
 impl fmt::Display for Text {

@@ -176,8 +176,8 @@ impl InboxReader {
             || (self.favour_calls_left != 0 && self.peek().is_none())
     }
 
-    /// Empties the set of held-up senders, passes each to `call`, and favours the next in turn if it can.
-    pub fn call_held_up(&mut self, held_up: impl Iterator<Item = Peer>, call: impl Fn(Peer)) {
+    /// Has `call_all` call the held-up senders and name each, and favours the next in turn if it can.
+    pub fn call_held_up(&mut self, call_all: impl FnOnce(&mut dyn FnMut(Peer))) {
         self.favour_calls_left = self.favour_calls_left.saturating_sub(1);
         if self.favour_calls_left == 0 || self.inbox.favoured.load(Relaxed) == 0 {
             self.favour_calls_left = 0;
@@ -185,9 +185,9 @@ impl InboxReader {
         }
         // Whoever joins the set after this sees the freed slots, and the end of the favour.
         fence(SeqCst);
-        let next = held_up
-            .inspect(|&sender| call(sender))
-            .min_by_key(|&sender| (sender <= self.last_favoured, sender));
+        let mut next = None;
+        let distance = |sender: Peer| sender.0.wrapping_sub(self.last_favoured.0 + 1);
+        call_all(&mut |sender| next = next.filter(|&next| distance(next) < distance(sender)).or(Some(sender)));
         if let Some(next) = next
             && self.favour_calls_left == 0
         {

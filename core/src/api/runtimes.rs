@@ -55,13 +55,18 @@ enum Lock<'a, T> {
     Shared(&'a SpinMutex<Engine<'static, T>>),
 }
 
+#[cfg_attr(not(feature = "fast"), inline(never))]
+fn borrow<T>(cell: &RefCell<T>) -> core::cell::RefMut<'_, T> {
+    cell.borrow_mut()
+}
+
 impl<T: Transport> Lock<'_, T> {
     #[cfg_attr(feature = "fast", inline(always))]
     fn lend<O>(&self, action: impl FnOnce(&mut Engine<'_, T>) -> O) -> O {
         let (mut borrowed, mut locked);
         action(match self {
             Self::Local(engine) => {
-                borrowed = engine.borrow_mut();
+                borrowed = borrow(engine);
                 &mut borrowed
             }
             Self::Shared(engine) => {

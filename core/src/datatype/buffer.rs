@@ -19,10 +19,10 @@ const MIN_STAGED_FRAME: usize = 1024;
 pub struct Buffer {
     /// With a layout, the address of the first element; without, of the window's first byte.
     base: *mut u8,
-    len: u64,
+    len: usize,
     layout: Option<NonNull<Layout<'static>>>,
     /// With a layout, the packed bytes before the window.
-    start: u64,
+    start: usize,
 }
 
 /// A window on the packed bytes of elements that may be read and written.
@@ -34,6 +34,11 @@ pub struct BufferMut(Buffer);
 unsafe impl Send for Buffer {}
 
 const _: () = assert!(size_of::<Buffer>() <= 32);
+
+#[inline]
+fn narrow(bytes: u64) -> usize {
+    bytes.try_into().unwrap_or(usize::MAX)
+}
 
 impl Buffer {
     /// No bytes.
@@ -49,7 +54,7 @@ impl Buffer {
     /// else may be writing it, and `layout` (unless it is dense) must be alive where it is now.
     #[inline]
     pub unsafe fn new(base: *const u8, count: u64, layout: &Layout) -> Option<Self> {
-        let len = count.checked_mul(layout.size).filter(|&len| len <= isize::MAX as u64)?;
+        let len = count.checked_mul(layout.size).filter(|&len| len <= isize::MAX as u64)? as usize;
         let base = base.cast_mut();
         if (Piece { layout, count }).is_contiguous() {
             let base = base.wrapping_offset(layout.true_lower_bound as isize);
@@ -66,13 +71,13 @@ impl Buffer {
     /// As for [`new`](Self::new).
     #[inline]
     pub const unsafe fn bytes(start: *const u8, len: usize) -> Self {
-        Self { base: start.cast_mut(), len: len as u64, layout: None, start: 0 }
+        Self { base: start.cast_mut(), len, layout: None, start: 0 }
     }
 
     /// The number of packed bytes.
     #[inline]
     pub const fn len(&self) -> u64 {
-        self.len
+        self.len as u64
     }
 
     /// Whether it has no bytes.
@@ -84,10 +89,10 @@ impl Buffer {
     /// The `len` bytes from `start` on, or as many of them as there are.
     #[inline]
     pub fn window(&self, start: u64, len: u64) -> Self {
-        let start = start.min(self.len);
-        let len = len.min(self.len - start);
+        let start = narrow(start).min(self.len);
+        let len = narrow(len).min(self.len - start);
         match self.layout {
-            None => Self { base: self.base.wrapping_add(start as usize), len, ..*self },
+            None => Self { base: self.base.wrapping_add(start), len, ..*self },
             Some(_) => Self { start: self.start + start, len, ..*self },
         }
     }
@@ -121,7 +126,7 @@ impl Buffer {
     pub(crate) fn region(&self) -> Option<Region> {
         // SAFETY: the constructor's caller vouches for these bytes for as long as what is made from the
         // buffer is in use.
-        self.layout.is_none().then(|| unsafe { Region::new(self.base, self.len as usize) })
+        self.layout.is_none().then(|| unsafe { Region::new(self.base, self.len) })
     }
 
     /// Tells the layout's owner that a pending operation uses it. Does nothing if the data is contiguous.
@@ -153,7 +158,7 @@ impl Buffer {
     /// `packed` must be valid for `len` bytes, and the side that `direction` writes must be writable.
     #[cfg_attr(feature = "fast", inline(always))]
     unsafe fn transfer(&self, direction: Direction, offset: u64, packed: *mut u8, len: usize) {
-        let len = self.len.saturating_sub(offset).min(len as u64) as usize;
+        let len = self.len.saturating_sub(narrow(offset)).min(len);
         let memory = self.base.wrapping_add(offset as usize);
         // SAFETY: `len` bytes from `offset` are within both the window and `packed`.
         unsafe {
@@ -161,7 +166,7 @@ impl Buffer {
                 (None, Direction::Pack) => copy::run(memory, packed, len),
                 (None, Direction::Unpack) => copy::run(packed, memory, len),
                 (Some(layout @ Layout { walk: Some(walk), .. }), _) if len > 0 => {
-                    walk(Cursor { memory: self.base, packed }, direction, layout, self.start + offset, len);
+                    walk(Cursor { memory: self.base, packed }, direction, layout, self.start as u64 + offset, len);
                 }
                 _ => {}
             }
@@ -205,7 +210,7 @@ impl BufferMut {
     /// The number of packed bytes.
     #[inline]
     pub const fn len(&self) -> u64 {
-        self.0.len
+        self.0.len()
     }
 
     /// Whether it has no bytes.
@@ -245,14 +250,14 @@ impl BufferMut {
             return self.gather(source);
         }
         // SAFETY: the constructors let us write our elements and read the contiguous source.
-        unsafe { self.0.transfer(Direction::Unpack, 0, source.base, source.len as usize) }
+        unsafe { self.0.transfer(Direction::Unpack, 0, source.base, source.len) }
     }
 
     #[cfg_attr(feature = "fast", inline(never))]
     fn gather(&self, source: &Buffer) {
         if self.0.layout.is_none() {
             // SAFETY: the constructors let us read the source and write our contiguous bytes.
-            return unsafe { source.transfer(Direction::Pack, 0, self.0.base, self.0.len as usize) };
+            return unsafe { source.transfer(Direction::Pack, 0, self.0.base, self.0.len) };
         }
         self.stage(*source);
     }
@@ -262,7 +267,7 @@ impl BufferMut {
     fn stage(self, source: Buffer) {
         let mut staging = MaybeUninit::<[u8; STAGING_BYTES]>::uninit();
         let staging = staging.as_mut_ptr().cast::<u8>();
-        let (mut offset, end) = (0, self.len().min(source.len));
+        let (mut offset, end) = (0, self.len().min(source.len()));
         while offset < end {
             let len = (end - offset).min(STAGING_BYTES as u64) as usize;
             // SAFETY: the constructors let us read the source and write our elements, and the second call reads the

@@ -6,7 +6,8 @@ use super::{Engine, Holdings, Kept, Looks, Plan, Reduction, RequestId, Run, Stat
 use crate::comm::{Comm, CommId};
 use crate::datatype::{Buffer, BufferMut};
 use crate::matching::{ContextKind, Key};
-use crate::memory::Lease;
+use crate::group::Placement;
+use crate::memory::{Heap, Lease};
 use crate::transport::Transport;
 use crate::{Rank, Result, Tag};
 
@@ -33,6 +34,7 @@ pub(crate) struct Hosts {
     /// The member that a team's number stands for.
     pub member: fn(&mut Run, u32) -> u32,
     pub launch: Launch,
+    pub restore: fn(Lease<Placement>, &mut Heap),
 }
 
 /// Algorithms that few programs need. They are reached through pointers, so that the others do not link them.

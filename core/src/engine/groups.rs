@@ -5,7 +5,7 @@ use core::mem;
 use super::{Engine, State};
 use crate::comm::CommId;
 use crate::error::Resource;
-use crate::group::{Comparison, Group, GroupId, Members, Placement};
+use crate::group::{Comparison, Group, GroupId, Members};
 use crate::memory::Id;
 use crate::transport::Transport;
 use crate::{Argument, Error, Rank, Result};
@@ -53,7 +53,9 @@ impl State<'_> {
         }
         if group.ref_count == 0 && group.handles == 0 {
             mem::replace(&mut group.members, Members::range(0, 0)).restore(&mut self.heap);
-            Placement::restore(mem::take(&mut group.placement), &mut self.heap);
+            if let Some(hosts) = &self.algorithms.hosts {
+(hosts.restore)(mem::take(&mut group.placement), &mut self.heap);
+}
             self.comms.groups.remove(id);
         }
     }

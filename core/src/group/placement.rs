@@ -83,7 +83,7 @@ impl Placement {
 
     fn fill(&mut self, heap: &mut Heap, size: u32, me: u32, host_of: &impl Fn(u32) -> u32) -> Option<()> {
         self.ranks = collect(heap, 0..size)?;
-        sort_by_key(&mut self.ranks, |rank| (host_of(rank), rank));
+        sort_by_key(&mut self.ranks, &|rank| u64::from(host_of(rank)) << 32 | u64::from(rank));
         let id_at = |at: u32| self.ranks.get(at as usize).map(|&rank| host_of(rank));
         let starts = (0..=size).filter(|&at| at == 0 || id_at(at) != id_at(at - 1));
         let count = starts.clone().count() as u32 - 1;

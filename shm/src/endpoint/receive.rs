@@ -1,6 +1,5 @@
 //! Polling the rings and the inbox in turn.
 
-use core::cell::Cell;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use dunlin_core::transport::{Flow, Loss, Peer, Sink};
@@ -208,14 +207,19 @@ impl<H: Host> Endpoint<'_, H> {
     /// count as woken, and a call is followed by another at the latest when the inbox is next empty.
     #[cold]
     fn tell_held_up(&mut self) {
-        let (set, ranks, woken) = (self.layout.held_up(self.rank), self.layout.geometry.ranks, Cell::new(0));
-        let held_up = (0..set.words()).take_while(|_| woken.get() < WOKEN_AT_ONCE).flat_map(|_| {
-            self.last_held_up = (self.last_held_up + 1) % set.words();
-            set.drain_word(self.last_held_up, ranks)
-        });
-        self.inbox.call_held_up(held_up, |sender| {
-            woken.set(woken.get() + u32::from(self.layout.control(sender).sleeps_for_room_at(self.rank)));
-            tell(&self.layout, &self.host, sender);
+        let (set, mut woken) = (self.layout.held_up(self.rank), 0);
+        self.inbox.call_held_up(|called| {
+            for _ in 0..set.words() {
+                if woken >= WOKEN_AT_ONCE {
+                    break;
+                }
+                self.last_held_up = (self.last_held_up + 1) % set.words();
+                for sender in set.drain_word(self.last_held_up, self.layout.geometry.ranks) {
+                    woken += u32::from(self.layout.control(sender).sleeps_for_room_at(self.rank));
+                    tell(&self.layout, &self.host, sender);
+                    called(sender);
+                }
+            }
         });
     }
 
