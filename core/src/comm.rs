@@ -262,10 +262,9 @@ impl<'m> Comms<'m> {
         (self.comms[id].life, self.comms[id].reach) = (Life::Freed, 0);
     }
 
-    pub fn remove(&mut self, id: Id<Comm>) -> Comm {
-        let comm = mem::replace(&mut self.comms[id], Comm::pending());
+    /// It must hold nothing any more.
+    pub fn remove(&mut self, id: Id<Comm>) {
         self.comms.remove(id);
-        comm
     }
 
     /// A communicator that the user has, though perhaps not yet for communication.

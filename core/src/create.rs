@@ -108,7 +108,8 @@ fn chosen(
     color: u32,
 ) -> Result<Id<Group>> {
     let mut same = numbers.filter(|&number| (word(words, 2 * number) >> 32) as u32 == color);
-    let mut sorted = state.heap.lease(same.clone().count(), |_| same.next().unwrap_or(0)).ok_or(state.heap_full())?;
+    let mut sorted =
+        state.heap.lease(same.clone().count(), |_| same.next().unwrap_or(0)).ok_or(state.heap_full())?;
     sort_by_key(&mut sorted, &|number| word(words, 2 * number) << 32 | u64::from(number));
     let peers = sorted.iter().map(|&number| state.comms.peer_of_number(parent, number));
     let members = Members::collect(&mut state.heap, peers);
@@ -208,6 +209,7 @@ impl<'m, T: Transport> Engine<'m, T> {
     }
 
     /// Starts to make one communicator for each colour, with ranks in the order of the keys.
+    #[cfg_attr(not(feature = "fast"), inline(never))]
     pub fn split(&mut self, comm: CommId, color: Option<u32>, key: i32) -> Result<Creation> {
         if let Some(color @ 0x8000_0000..) = color {
             return Err(Error::invalid_value(

@@ -109,23 +109,24 @@ pub struct Engine<'m, T> {
 }
 
 /// All of an engine but its transport.
+///
+/// What is used most comes first, where a microcontroller reaches it with short instructions.
+#[repr(C)]
 pub(crate) struct State<'m> {
-    pub job: Job,
-    pub comms: Comms<'m>,
-    pub algorithms: Algorithms,
-    pub heap: Heap<'m>,
     pub requests: Pool<'m, Request>,
     /// Free requests that no running collective has set aside.
     pub spare_requests: u32,
-    pub peers: Peers<'m>,
-    posted: Posted<'m, Request>,
-    unexpected: Unexpected<'m, Message>,
-    store: Store<'m>,
-    budget: Budget,
     /// Whether `deferred` may find something to do.
     has_deferred: bool,
     /// See [`Engine::take_progressed`].
     has_progressed: bool,
+    pub comms: Comms<'m>,
+    pub peers: Peers<'m>,
+    pub job: Job,
+    posted: Posted<'m, Request>,
+    unexpected: Unexpected<'m, Message>,
+    store: Store<'m>,
+    budget: Budget,
     /// Sends whose offers the transport must withdraw.
     deregistrations: List<Request>,
     tasks: Tasks,
@@ -147,6 +148,8 @@ pub(crate) struct State<'m> {
     /// Whether a call has polled since the last [`Engine::poll`].
     has_polled_aside: bool,
     counters: Counters,
+    pub algorithms: Algorithms,
+    pub heap: Heap<'m>,
 }
 
 /// See [`Engine::set_yield_hook`].

@@ -238,7 +238,9 @@ impl fmt::Display for Error {
                 write!(f, "the {} has been freed, or was never made", Text(noun))
             }
             Self::Invalid { value: None, rule, .. } => f.write_str(rule),
-            Self::Invalid { value: Some(value), rule, .. } => write!(f, "{} (got {})", Text(rule), Signed(value)),
+            Self::Invalid { value: Some(value), rule, .. } => {
+                write!(f, "{} (got {})", Text(rule), Signed(value))
+            }
             Self::Truncated { source, tag, message_bytes, buffer_bytes } => write!(
                 f,
                 "rank {source} sent {message_bytes} bytes (tag {tag}) to a {buffer_bytes}-byte buffer; \

@@ -187,7 +187,9 @@ impl InboxReader {
         fence(SeqCst);
         let mut next = None;
         let distance = |sender: Peer| sender.0.wrapping_sub(self.last_favoured.0 + 1);
-        call_all(&mut |sender| next = next.filter(|&next| distance(next) < distance(sender)).or(Some(sender)));
+        call_all(&mut |sender| {
+            next = next.filter(|&next| distance(next) < distance(sender)).or(Some(sender))
+        });
         if let Some(next) = next
             && self.favour_calls_left == 0
         {

@@ -45,8 +45,13 @@ impl<T: Transport> Engine<'_, T> {
             return Ok(());
         }
         let ids = state.heap.lease(hosts.len(), |rank| hosts[rank]).ok_or(state.heap_full())?;
-        state.algorithms.hosts =
-            Some(Hosts { ids, spans_hosts, member: |run, number| run.placed_member(number), launch, restore: Placement::restore });
+        state.algorithms.hosts = Some(Hosts {
+            ids,
+            spans_hosts,
+            member: |run, number| run.placed_member(number),
+            launch,
+            restore: Placement::restore,
+        });
         spans_hosts(state, CommId::WORLD).map(drop)
     }
 }

@@ -209,6 +209,7 @@ impl Collective<'_, '_> {
 
     /// Combines the ranks' elements into every rank's output.
     #[cfg_attr(feature = "fast", inline(always))]
+    #[cfg_attr(not(feature = "fast"), inline(never))]
     pub fn all_reduce(mut self, reduction: Reduction) -> Result<RequestId> {
         if self.accept(&reduction, reduction.input.count)?
             && let Some(launch) = self.state.algorithms.all_reduce_across

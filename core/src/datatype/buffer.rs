@@ -166,7 +166,13 @@ impl Buffer {
                 (None, Direction::Pack) => copy::run(memory, packed, len),
                 (None, Direction::Unpack) => copy::run(packed, memory, len),
                 (Some(layout @ Layout { walk: Some(walk), .. }), _) if len > 0 => {
-                    walk(Cursor { memory: self.base, packed }, direction, layout, self.start as u64 + offset, len);
+                    walk(
+                        Cursor { memory: self.base, packed },
+                        direction,
+                        layout,
+                        self.start as u64 + offset,
+                        len,
+                    );
                 }
                 _ => {}
             }

@@ -20,16 +20,21 @@ impl State<'_> {
 
     #[cold]
     fn destroy_comm(&mut self, id: Id<Comm>) {
-        let comm = self.comms.remove(id);
-        if comm.has_failed {
-            self.discard_collective_traffic(comm.context(ContextKind::Collective));
+        let comm = &mut self.comms[id];
+        let (shape, attached) = (
+            core::mem::replace(&mut comm.shape, crate::comm::Shape::None),
+            core::mem::take(&mut comm.attached),
+        );
+        let (context, Comm { has_failed, size, local, targets, .. }) =
+            (comm.context(ContextKind::Collective), &*comm);
+        let (has_failed, groups) = (*has_failed, (*size > 0).then_some([*local, *targets]));
+        self.comms.remove(id);
+        if has_failed {
+            self.discard_collective_traffic(context);
         }
-        if comm.size > 0 {
-            self.release_group(comm.local);
-            self.release_group(comm.targets);
-        }
-        comm.shape.restore(&mut self.heap);
-        self.heap.restore(comm.attached);
+        groups.iter().flatten().for_each(|&group| self.release_group(group));
+        shape.restore(&mut self.heap);
+        self.heap.restore(attached);
     }
 
     pub fn free_comm(&mut self, id: Id<Comm>) {

@@ -54,8 +54,8 @@ impl State<'_> {
         if group.ref_count == 0 && group.handles == 0 {
             mem::replace(&mut group.members, Members::range(0, 0)).restore(&mut self.heap);
             if let Some(hosts) = &self.algorithms.hosts {
-(hosts.restore)(mem::take(&mut group.placement), &mut self.heap);
-}
+                (hosts.restore)(mem::take(&mut group.placement), &mut self.heap);
+            }
             self.comms.groups.remove(id);
         }
     }

@@ -7,6 +7,7 @@ use super::store::Message;
 use super::{Engine, Request, State};
 use crate::error::Resource;
 use crate::group::Members;
+use crate::matching::HAS_TABLES;
 use crate::memory::{Arena, Id, Keyed, Linked, Links, List, Pool, Table};
 use crate::transport::{Loss, Peer, Transport};
 use crate::wire::Token;
@@ -151,7 +152,7 @@ impl Keyed<Link> for ByPeer {
     }
 }
 
-const RECENT: usize = if crate::SMALL_CODE { 4 } else { 128 };
+const RECENT: usize = if crate::SMALL_CODE { 0 } else { 128 };
 
 pub struct Peers<'m> {
     /// The links that were last asked for, each at the remainder of its peer's number.
@@ -172,7 +173,9 @@ impl<'m> Peers<'m> {
     /// Each place has a peer that does not belong there, so no number finds a link.
     const NONE_RECENT: [(Peer, Id<Link>); RECENT] = {
         let mut recent = [(Peer(0), Id::first(0)); RECENT];
-        recent[0].0 = Peer(1);
+        if let [(first, _), ..] = recent.as_mut_slice() {
+            *first = Peer(1);
+        }
         recent
     };
 
@@ -184,7 +187,7 @@ impl<'m> Peers<'m> {
         Some(Self {
             recent: Self::NONE_RECENT,
             links: Pool::new(arena, peers)?,
-            table: Table::new(arena, peers)?,
+            table: if HAS_TABLES { Table::new(arena, peers)? } else { Table::empty() },
             busy: List::EMPTY,
             job_size,
             added: 0,
@@ -213,8 +216,13 @@ impl<'m> Peers<'m> {
     /// `None` for a peer that is not in the job and was not added.
     #[inline]
     pub(super) fn link(&mut self, peer: Peer) -> Option<Id<Link>> {
-        let (known, link) = self.recent[peer.index() % RECENT];
-        if known == peer { Some(link) } else { self.find_or_make(peer) }
+        self.recent(peer).or_else(|| self.find_or_make(peer))
+    }
+
+    #[cfg_attr(feature = "fast", inline(always))]
+    fn recent(&self, peer: Peer) -> Option<Id<Link>> {
+        let (known, link) = *self.recent.get(peer.index().checked_rem(RECENT)?)?;
+        (known == peer).then_some(link)
     }
 
     #[cfg_attr(feature = "fast", inline(never))]
@@ -223,13 +231,21 @@ impl<'m> Peers<'m> {
             Some(link) => link,
             None if peer.0 < self.job_size => {
                 let link = self.links.insert(Link::new(peer, None, self.first_credit))?;
-                self.table.insert(&mut self.links, ByPeer, link);
+                self.enter(link);
                 link
             }
             None => return None,
         };
-        self.recent[peer.index() % RECENT] = (peer, link);
+        if let Some(place) = peer.index().checked_rem(RECENT) {
+            self.recent[place] = (peer, link);
+        }
         Some(link)
+    }
+
+    fn enter(&mut self, link: Id<Link>) {
+        if HAS_TABLES {
+            self.table.insert(&mut self.links, ByPeer, link);
+        }
     }
 
     /// The link to a member of a group, which `drop_peer` never takes away.
@@ -240,7 +256,11 @@ impl<'m> Peers<'m> {
 
     #[inline]
     pub(super) fn find(&self, peer: Peer) -> Option<Id<Link>> {
-        self.table.find(&self.links, ByPeer, peer)
+        if HAS_TABLES {
+            self.table.find(&self.links, ByPeer, peer)
+        } else {
+            self.links.iter().find(|(_, link)| link.peer == peer).map(|(id, _)| id)
+        }
     }
 
     #[cfg_attr(feature = "fast", inline(always))]
@@ -248,8 +268,7 @@ impl<'m> Peers<'m> {
         if !self.any_lost {
             return None;
         }
-        let (known, link) = self.recent[peer.index() % RECENT];
-        self.links[if known == peer { link } else { self.find(peer)? }].loss
+        self.links[self.recent(peer).or_else(|| self.find(peer))?].loss
     }
 
     /// Spares calls their look for a loss once no lost peer is left.
@@ -374,7 +393,7 @@ impl<T: Transport> Engine<'_, T> {
         }
         let link = peers.links.insert(Link::new(Peer(0), Some(name), 0)).ok_or(full)?;
         peers[link].peer = Peer(peers.job_size + link.slot() as u32);
-        peers.table.insert(&mut peers.links, ByPeer, link);
+        peers.enter(link);
         peers.added += 1;
         Ok(peers[link].peer)
     }
@@ -448,7 +467,9 @@ impl<T: Transport> Engine<'_, T> {
         state.discard_unexpected(|_, message| message.peer == peer);
         state.budget.close(&mut state.peers[link].receive_credit);
         let peers = &mut state.peers;
-        peers.table.replace(&mut peers.links, ByPeer, link, None);
+        if HAS_TABLES {
+            peers.table.replace(&mut peers.links, ByPeer, link, None);
+        }
         peers.links.remove(link);
         peers.added -= 1;
         peers.recent = Peers::NONE_RECENT;

@@ -192,6 +192,7 @@ impl Arithmetic {
 
     /// `len` elements from `start` on, or as many of them as there are.
     #[cfg_attr(feature = "fast", inline(always))]
+    #[cfg_attr(not(feature = "fast"), inline(never))]
     pub fn part(&self, elements: Elements, (start, len): (u64, u64)) -> Elements {
         let start = start.min(elements.count);
         let stride = if elements.is_packed { self.layout().size() as i64 } else { self.layout().extent() };
@@ -256,14 +257,20 @@ impl Arithmetic {
     #[cfg_attr(feature = "fast", inline(never))]
     fn scratch_with_gaps(&self, run: &mut Run, count: u64) -> Result<ElementsMut> {
         let layout = self.layout();
-        let stretch = (count.saturating_sub(1) as i64).saturating_mul(layout.extent());
+        let stretch = count.saturating_sub(1).saturating_mul(layout.extent().unsigned_abs());
         // Whole elements, since a user's function may copy padding; and the same alignment as at 0.
-        let lowest = layout.true_lower_bound().min(layout.lower_bound()).saturating_add(stretch.min(0)) & !15;
-        let true_end = layout.true_lower_bound().saturating_add_unsigned(layout.true_extent());
-        let end = true_end.max(layout.upper_bound()).saturating_add(stretch.max(0));
-        let start = raw_scratch(run, if count == 0 { 0 } else { end.abs_diff(lowest) })?;
+        let low = layout.true_lower_bound().min(layout.lower_bound());
+        let high =
+            layout.true_lower_bound().wrapping_add_unsigned(layout.true_extent()).max(layout.upper_bound());
+        let start = raw_scratch(
+            run,
+            if count == 0 { 0 } else { high.abs_diff(low).saturating_add(stretch).saturating_add(15) },
+        )?;
+        // It fits in memory, so nothing wraps.
+        let lowest =
+            (low as isize).wrapping_sub(if layout.extent() < 0 { stretch as isize } else { 0 }) & !15;
         Ok(ElementsMut(Elements {
-            base: start.wrapping_offset(lowest.wrapping_neg() as isize),
+            base: start.wrapping_offset(lowest.wrapping_neg()),
             count,
             is_packed: false,
         }))

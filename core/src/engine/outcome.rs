@@ -61,6 +61,7 @@ impl<T: Transport> Engine<'_, T> {
 
     /// The outcome of a request that is not pending, which stays as it is.
     #[cfg_attr(feature = "fast", inline(always))]
+    #[cfg_attr(not(feature = "fast"), inline(never))]
     pub fn outcome(&self, request: RequestId) -> Result<Outcome> {
         let request = self.state.users_request(request)?;
         match request.phase {
@@ -93,9 +94,12 @@ impl<T: Transport> Engine<'_, T> {
     }
 
     /// [Finishes](Self::finish) a send or a receive if it has succeeded, which takes far fewer words to say.
-    /// Returns its status, and whether it is persistent.
+    /// Returns its status, and whether it is persistent. Without the feature `fast` it leaves all to `finish`.
     #[cfg_attr(feature = "fast", inline(always))]
     pub fn finish_if_succeeded(&mut self, id: RequestId) -> Option<(Status, bool)> {
+        if crate::SMALL_CODE {
+            return None;
+        }
         let Some(request) = self.state.requests.get_mut(id.0) else {
             return (id == RequestId::DONE).then_some((Status::EMPTY, false));
         };

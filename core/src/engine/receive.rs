@@ -365,6 +365,7 @@ impl State<'_> {
 impl<T: Transport> Engine<'_, T> {
     /// Starts to receive a message of at most the buffer's length.
     #[cfg_attr(feature = "fast", inline(always))]
+    #[cfg_attr(not(feature = "fast"), inline(never))]
     pub fn start_receive(
         &mut self,
         comm: CommId,

@@ -119,7 +119,7 @@ impl<'r, 'm> Run<'r, 'm> {
     }
 
     pub fn send(&mut self, message: Outgoing) {
-        let sent = self.wire.send_at_once(self.state, message);
+        let sent = if crate::SMALL_CODE { Sent::Full } else { self.wire.send_at_once(self.state, message) };
         self.follow_up(&message, sent);
     }
 
@@ -132,7 +132,10 @@ impl<'r, 'm> Run<'r, 'm> {
     }
 
     pub fn receive(&mut self, receive: Incoming) {
-        if self.task.request.is_some() || !self.wire.receive_at_once(self.state, receive, &mut self.looks) {
+        if crate::SMALL_CODE
+            || self.task.request.is_some()
+            || !self.wire.receive_at_once(self.state, receive, &mut self.looks)
+        {
             let task = self.request();
             let step = self.state.add_request(receive.request(Phase::Posted, Owner::Task(task)));
             self.state.post(step);

@@ -20,24 +20,23 @@ use crate::{Result, SMALL_CODE};
 static RUN_WAKER: RawWakerVTable =
     RawWakerVTable::new(|_| RawWaker::new(ptr::null(), Waker::noop().vtable()), |_| (), |_| (), |_| ());
 
+/// `None` for a schedule that has failed, which stops where it is.
+#[inline]
+fn run_of<'c>(context: &'c mut Context) -> Option<&'c mut Run<'c, 'c>> {
+    assert!(ptr::eq(context.waker().vtable(), &RUN_WAKER));
+    // SAFETY: only `Cursor::poll` makes a waker with this table, from a `&mut Run` that it leaves alone until the
+    // poll returns, and a clone has another table. The borrow of the context rules out a second one, and the only
+    // caller hands it to a closure that works for any lifetimes, and so cannot keep or shorten anything.
+    let run = unsafe { &mut *context.waker().data().cast::<Run>().cast_mut() };
+    run.task().error.is_none().then_some(run)
+}
+
 /// Waits until `ready` gives a value. It must arrange for the task to be woken otherwise.
 #[cfg_attr(feature = "fast", inline(always))]
 pub fn until<R>(mut ready: impl FnMut(&mut Run) -> Option<R>) -> impl Future<Output = R> {
     poll_fn(
         #[cfg_attr(feature = "fast", inline(always))]
-        move |context| {
-            assert!(ptr::eq(context.waker().vtable(), &RUN_WAKER));
-            // SAFETY: only `Cursor::poll` makes a waker with this table, from a `&mut Run` that it leaves
-            // alone until the poll returns, and a clone has another table. `ready` cannot keep the borrow,
-            // and has no context with which to make a second one.
-            let run = unsafe { &mut *context.waker().data().cast::<Run>().cast_mut() };
-            // A schedule that has failed stops where it is.
-            if run.task().error.is_some() {
-                Poll::Pending
-            } else {
-                ready(run).map_or(Poll::Pending, Poll::Ready)
-            }
-        },
+        move |context| run_of(context).and_then(&mut ready).map_or(Poll::Pending, Poll::Ready),
     )
 }
 

@@ -58,6 +58,7 @@ pub(crate) struct Plan {
     pub given_root: Rank,
 }
 
+#[repr(C)]
 pub(crate) struct Task {
     pub plan: Plan,
     pub(super) request: Option<Id<Request>>,
@@ -265,7 +266,7 @@ impl State<'_> {
 
     fn fail_task_if_doomed(&mut self, id: Id<Request>) {
         let Request { key, comm: Some(comm), .. } = self.requests[id] else { return };
-        if key.context.is_user() || !self.may_be_doomed(comm) {
+        if key.context.is_user() || !SMALL_CODE && !self.may_be_doomed(comm) {
             return;
         }
         if let Some(cause) = self.take_notice(key) {

@@ -114,7 +114,7 @@ impl<'m, T: Receive> Posted<'m, T> {
     /// Removes the oldest receive that accepts `message`.
     #[cfg_attr(feature = "fast", inline(always))]
     pub fn take(&mut self, slots: &mut impl Slots<T>, message: Key) -> Option<Id<T>> {
-        if !HAS_TABLES || self.indexed_len == 0 {
+        if HAS_TABLES && self.indexed_len == 0 {
             let first = self.recent.first()?;
             if slots[first].pattern().accepts(message) {
                 self.recent_len -= 1;
@@ -123,7 +123,8 @@ impl<'m, T: Receive> Posted<'m, T> {
             if self.recent_len == 1 {
                 return None;
             }
-        } else if self.indexed_len == self.indexed_by_kind[0]
+        } else if HAS_TABLES
+            && self.indexed_len == self.indexed_by_kind[0]
             && let Some(id) = self.index.take_oldest(slots, ByPattern, message, |_| true)
         {
             // With no wildcard in the index, there is only one head to look at.

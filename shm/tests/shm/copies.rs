@@ -106,7 +106,7 @@ fn the_receiver_pulls_what_the_sender_has_not_staged() {
         let (mut source, mut target) = (pattern(), vec![0; wanted + 1]);
         let [mut receiver, mut sender] = started_move(&mut source[..200_000], &mut target[..wanted]);
         let staged = (0..polls).filter(|_| sender.poll()).count();
-        assert_eq!(staged, polls.min(13), "a poll stages one fragment of 16 KiB");
+        assert_eq!(staged, polls.min(16), "a poll stages one of 16 fragments");
         assert_eq!(outcome(&mut receiver), Moved::Whole);
         assert!(target[..wanted] == source[..wanted] && target[wanted] == 0);
     }
