@@ -154,15 +154,13 @@ impl Collective<'_, '_> {
     #[cfg_attr(feature = "fast", inline(always))]
     fn hold_blocks<B: Window>(&mut self, blocks: Blocks<B>, count: u32) -> Result<Parts<B>> {
         match blocks {
-            Blocks::Even(all)
-                if all.readable().len().checked_rem(count.into()).is_none_or(|rest| rest == 0) =>
-            {
-                Ok(Parts::even(self.hold(all)?, count))
-            }
-            Blocks::Even(_) => {
-                let rule = "the buffer must divide into one equal block for each rank";
-                Err(Error::invalid_value(Argument::Count, count as i32, rule))
-            }
+            Blocks::Even(all) => match Parts::even(self.hold(all)?, count) {
+                Parts::Even { each, .. } if count > 0 && each * u64::from(count) != all.readable().len() => {
+                    let rule = "the buffer must divide into one equal block for each rank";
+                    Err(Error::invalid_value(Argument::Count, count as i32, rule))
+                }
+                parts => Ok(parts),
+            },
             Blocks::Each(block) => self.add_holding(move |holdings, State { heap, .. }| {
                 let blocks = holdings.keep(heap, count as usize, block)?;
                 (0..count).try_for_each(|index| holdings.hold(heap, blocks.get(index).readable()))?;
