@@ -6,6 +6,7 @@
  * now and then has a chore to do, so the least of many counts is taken. That does not vary between runs.
  */
 #include <mpi.h>
+#include <mpix.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
@@ -141,6 +142,10 @@ static int count_all(void) {
     pthread_join(thread, NULL);
     keep_calling();
     over |= row("after a second thread", counts, limits);
+
+    int descriptor;
+    MPIX_Event_fd(&descriptor);
+    over |= row("with an event loop", counts, limits);
 
     /* It fails once rank 2 has finalized. */
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);

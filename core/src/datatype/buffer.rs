@@ -7,9 +7,10 @@ use super::cursor::{Cursor, Direction};
 use super::layout::Piece;
 use super::{Layout, copy};
 use crate::transport::Region;
+use crate::{SMALL_CODE, in_own_frame};
 
 /// The stack through which data passes between two buffers that both have gaps.
-const STAGING_BYTES: usize = if crate::SMALL_CODE { 128 } else { 4096 };
+const STAGING_BYTES: usize = if SMALL_CODE { 128 } else { 4096 };
 
 /// A shorter frame is packed and unpacked where it lies.
 const MIN_STAGED_FRAME: usize = 1024;
@@ -108,17 +109,18 @@ impl Buffer {
     /// by one. So data with gaps goes through the stack, and only one long copy touches the frame.
     #[cfg_attr(feature = "fast", inline(always))]
     pub(crate) fn pack_frame(&self, offset: u64, out: &mut [u8]) {
-        if self.is_staged(out.len()) {
-            // SAFETY: the borrow lends these bytes for the call.
-            unsafe { BufferMut::bytes(out.as_mut_ptr(), out.len()) }.stage(self.window(offset, u64::MAX));
-        } else {
+        let this = *self;
+        if SMALL_CODE || self.layout.is_none() {
             self.pack(offset, out);
+        } else {
+            in_own_frame(move || match out.len() {
+                ..MIN_STAGED_FRAME => this.pack(offset, out),
+                // SAFETY: the borrow lends these bytes for the call.
+                len => {
+                    unsafe { BufferMut::bytes(out.as_mut_ptr(), len) }.stage(this.window(offset, u64::MAX))
+                }
+            });
         }
-    }
-
-    #[inline]
-    fn is_staged(&self, frame_bytes: usize) -> bool {
-        !crate::SMALL_CODE && self.layout.is_some() && frame_bytes >= MIN_STAGED_FRAME
     }
 
     /// The memory itself, if it is contiguous. It must not be written.
@@ -241,11 +243,15 @@ impl BufferMut {
     /// [`unpack`](Self::unpack) from a frame, in the way of [`Buffer::pack_frame`].
     #[cfg_attr(feature = "fast", inline(always))]
     pub(crate) fn unpack_frame(&self, offset: u64, bytes: &[u8]) {
-        if self.0.is_staged(bytes.len()) {
-            // SAFETY: the borrow lends these bytes for the call.
-            self.window(offset, u64::MAX).stage(unsafe { Buffer::bytes(bytes.as_ptr(), bytes.len()) });
-        } else {
+        let this = *self;
+        if SMALL_CODE || self.0.layout.is_none() {
             self.unpack(offset, bytes);
+        } else {
+            in_own_frame(move || match bytes.len() {
+                ..MIN_STAGED_FRAME => this.unpack(offset, bytes),
+                // SAFETY: the borrow lends these bytes for the call.
+                len => this.window(offset, u64::MAX).stage(unsafe { Buffer::bytes(bytes.as_ptr(), len) }),
+            });
         }
     }
 
