@@ -339,8 +339,9 @@ impl<T: Transport + Send + 'static> Mpi<T> {
         shared.engine.set_yield_hook(None);
         let (mut idle, mut has_progressed) = (Idle::default(), true);
         loop {
-            let Shared { engine, waiters, .. } = &mut *shared;
-            if has_progressed {
+            let Shared { engine, waiters, polls, .. } = &mut *shared;
+            // Leaving also waits for the launcher and the clock, and a rank that only spins has no sleep to end.
+            if has_progressed || polls.is_multiple_of(POLLS_PER_CLOCK_READING) {
                 waiters.notify(engine, &self.reactor, false);
             }
             if waiter.is_done() {

@@ -17,6 +17,16 @@ fn a_bad_argument_gives_its_class_and_cause() {
 }
 
 #[test]
+fn a_job_ends_on_any_transport_however_it_waits() {
+    let program = Program::build("examples/c/scatter_sum.c");
+    for transport in ["shm", "tcp"] {
+        for wait in ["auto", "spin", "sleep"] {
+            is_quiet(&run_with(&program, 2, &[], &[("DUNLIN_TRANSPORT", transport), ("DUNLIN_WAIT", wait)]));
+        }
+    }
+}
+
+#[test]
 fn collectives_whose_sizes_disagree_name_both() {
     let program = Program::build("tests/c/mismatch.c");
     let calls = "Bcast Reduce Allreduce Scan Gather Scatter Allgather Alltoall Gatherv Alltoallv Ibcast Allreduce_init";
