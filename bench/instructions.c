@@ -1,6 +1,7 @@
 /* Counts the instructions of the calls that carry 8 bytes between two ranks, and fails above their budgets.
  * It counts them again in other conditions, which may add 15%.
  * Run on x86-64: DUNLIN_WAIT=spin DUNLIN_HOST_CORES=3 mpirun -n 3 instructions
+ * With an argument, it prints one row of that name and holds it to nothing.
  *
  * Rank 0 single-steps itself, after a pause in which rank 1 does its part. Rank 1 may be late, and a call
  * now and then has a chore to do, so the least of many counts is taken. That does not vary between runs.
@@ -12,7 +13,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-enum { WARM_UPS = 40, TRIALS = 20, WINDOW = 16, TRAP_FLAG = 0x100 };
+enum { WARM_UPS = 40, TRIALS = 10, WINDOW = 16, TRAP_FLAG = 0x100 };
 
 static MPI_Comm comm;
 static int rank, counting;
@@ -96,13 +97,13 @@ static long count(int c) {
 }
 
 /* Prints a row, and returns whether any of it is over the limits. */
-static int row(const char *condition, long counts[COUNT], const long limits[COUNT]) {
+static int row(const char *condition, long counts[COUNT], const long *limits) {
     int over = 0;
     for (int c = 0; c < COUNT; c++) counts[c] = count(c);
     if (rank != 0) return 0;
     printf("%-24s", condition);
     for (int c = 0; c < COUNT; c++) {
-        int is_over = counts[c] > limits[c] || counts[c] <= 0;
+        int is_over = (limits && counts[c] > limits[c]) || counts[c] <= 0;
         printf("%10ld%c", counts[c], is_over ? '!' : ' ');
         over |= is_over;
     }
@@ -119,6 +120,13 @@ static void *call_once(void *unused) {
 /* A program that is busy on one thread, so that the lock comes to favour it again. */
 static void keep_calling(void) {
     for (int i = 0; i < 100000; i++) call_once(NULL);
+}
+
+static int count_once(const char *condition) {
+    long counts[COUNT];
+    int over = row(condition, counts, NULL);
+    if (rank == 0) MPI_Send(NULL, 0, MPI_INT, 2, 0, MPI_COMM_WORLD);
+    return over;
 }
 
 static int count_all(void) {
@@ -154,7 +162,7 @@ static int count_all(void) {
     return over | row("after a rank has left", counts, limits);
 }
 
-int main(void) {
+int main(int argc, char **argv) {
     int provided;
     MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &provided);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
@@ -163,7 +171,7 @@ int main(void) {
     /* The third rank keeps off the cores until it is told to leave. */
     for (int is_told = 0; rank == 2 && !is_told; usleep(10000)) MPI_Iprobe(0, 0, MPI_COMM_WORLD, &is_told, MPI_STATUS_IGNORE);
     if (rank == 2) MPI_Recv(NULL, 0, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-    int over = rank < 2 && count_all();
+    int over = rank < 2 && (argc > 1 ? count_once(argv[1]) : count_all());
     MPI_Finalize();
     return over;
 }

@@ -9,7 +9,7 @@ use dunlin::reduce::Sum;
 use dunlin::{Communicator, Rank, Result, Tag};
 
 const WARM_UPS: usize = 40;
-const TRIALS: usize = 20;
+const TRIALS: usize = 10;
 const WINDOW: usize = 16;
 
 static STEPS: AtomicUsize = AtomicUsize::new(0);

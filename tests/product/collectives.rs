@@ -19,17 +19,6 @@ fn short_calls_may_have_to_wait_at_any_step() {
 }
 
 #[test]
-#[cfg(target_arch = "x86_64")]
-#[ignore = "the budgets hold for the release build and the compiler that CI has"]
-fn short_calls_stay_within_their_instructions() {
-    let mut compiler = dunlin_tests::installed("mpicc");
-    let program = Program::build_with(compiler.args(["-O2", "-pthread", "bench/instructions.c"]));
-    let counts =
-        dunlin_tests::run(program.job(3).env("DUNLIN_WAIT", "spin").env("DUNLIN_HOST_CORES", "3")).succeeds();
-    assert_eq!(counts.lines().count(), 5, "{counts}");
-}
-
-#[test]
 fn groups_communicators_and_topologies() {
     assert_eq!(Program::build("tests/c/communicators.c").run(6, &[]).exits(0), "");
 }

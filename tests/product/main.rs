@@ -7,6 +7,8 @@ mod failures;
 mod guest;
 mod hangs;
 mod install;
+#[cfg(target_arch = "x86_64")]
+mod instructions;
 mod joining;
 mod local_calls;
 mod names;

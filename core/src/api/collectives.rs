@@ -15,7 +15,8 @@ use crate::{Engine, Rank, RequestId, Result, Runtime};
 pub struct Moving<'c, B: Buffers> {
     comm: Borrowed<'c>,
     plan: Plan<'c>,
-    /// A function rather than a name, so that a program links only the algorithms that it calls.
+    /// A function rather than a name, so that a program links only the algorithms that it calls. A closure
+    /// could not be inlined through it.
     make: Make<B>,
 }
 
@@ -77,15 +78,23 @@ impl<'r, R: Runtime> Communicator<'r, R> {
     /// Is over once every rank has started it.
     #[inline]
     pub fn barrier(&self) -> Movement<'_, 'r, R, ()> {
-        self.moving((), Plan::UNCUT, |collective, _, _| collective.named(&"barrier").barrier())
+        #[cfg_attr(feature = "fast", inline(always))]
+        fn make(collective: Collective, _: Lent<()>, _: &Plan) -> Result<RequestId> {
+            collective.named(&"barrier").barrier()
+        }
+
+        self.moving((), Plan::UNCUT, make)
     }
 
     /// Copies the root's `data` to every rank's.
     #[inline]
     pub fn broadcast<T: Target>(&self, data: T, root: Rank) -> Movement<'_, 'r, R, T> {
-        self.moving(data, Plan { root, ..Plan::UNCUT }, |collective, data, plan| {
+        #[cfg_attr(feature = "fast", inline(always))]
+        fn make<T: Target>(collective: Collective, data: Lent<T>, plan: &Plan) -> Result<RequestId> {
             collective.named(&"broadcast").broadcast(data.writable(), plan.root)
-        })
+        }
+
+        self.moving(data, Plan { root, ..Plan::UNCUT }, make::<T>)
     }
 
     /// Collects each rank's `data` in its block at the root. Elsewhere `into` is not used.
@@ -106,26 +115,46 @@ impl<'r, R: Runtime> Communicator<'r, R> {
         into: T,
         root: Rank,
     ) -> Movement<'c, 'r, R, (S, T::Buffers)> {
+        #[cfg_attr(feature = "fast", inline(always))]
+        fn make<S: Source, T: BlocksMut>(
+            collective: Collective,
+            buffers: Lent<(S, T::Buffers)>,
+            plan: &Plan,
+        ) -> Result<RequestId> {
+            let (data, into) = buffers.split();
+            writable::<T>(
+                into,
+                plan.received,
+                #[cfg_attr(feature = "fast", inline(always))]
+                |into| collective.named(&"gather").gather(Some(data.readable()), into, plan.root),
+            )
+        }
+
         let (into, cut) = into.split();
         let plan = Plan { root, received: (cut, self.blocks_at(root)), ..Plan::UNCUT };
-        self.moving((data, into), plan, |collective, buffers, plan| {
-            let (data, into) = buffers.split();
-            writable::<T>(into, plan.received, |into| {
-                collective.named(&"gather").gather(Some(data.readable()), into, plan.root)
-            })
-        })
+        self.moving((data, into), plan, make::<S, T>)
     }
 
     /// The root's part in a [`gather`](Self::gather), when its own block is already in `data`.
     #[inline]
     pub fn gather_in_place<'c, T: BlocksMut + 'c>(&'c self, data: T) -> Movement<'c, 'r, R, T::Buffers> {
+        #[cfg_attr(feature = "fast", inline(always))]
+        fn make<T: BlocksMut>(
+            collective: Collective,
+            data: Lent<T::Buffers>,
+            plan: &Plan,
+        ) -> Result<RequestId> {
+            writable::<T>(
+                data,
+                plan.received,
+                #[cfg_attr(feature = "fast", inline(always))]
+                |data| collective.named(&"gather").gather(None, data, plan.root),
+            )
+        }
+
         let (data, cut) = data.split();
         let plan = Plan { root: self.as_root(), received: (cut, self.targets()), ..Plan::UNCUT };
-        self.moving(data, plan, |collective, data, plan| {
-            writable::<T>(data, plan.received, |data| {
-                collective.named(&"gather").gather(None, data, plan.root)
-            })
-        })
+        self.moving(data, plan, make::<T>)
     }
 
     /// Gives each rank its block of the root's `data`. Elsewhere `data` is not used.
@@ -136,24 +165,42 @@ impl<'r, R: Runtime> Communicator<'r, R> {
         into: T,
         root: Rank,
     ) -> Movement<'c, 'r, R, (S::Buffers, T)> {
+        #[cfg_attr(feature = "fast", inline(always))]
+        fn make<S: Blocks, T: Target>(
+            collective: Collective,
+            buffers: Lent<(S::Buffers, T)>,
+            plan: &Plan,
+        ) -> Result<RequestId> {
+            let (data, into) = buffers.split();
+            readable::<S>(
+                data,
+                plan.sent,
+                #[cfg_attr(feature = "fast", inline(always))]
+                |data| collective.named(&"scatter").scatter(data, Some(into.writable()), plan.root),
+            )
+        }
+
         let (data, cut) = data.split();
         let plan = Plan { root, sent: (cut, self.blocks_at(root)), ..Plan::UNCUT };
-        self.moving((data, into), plan, |collective, buffers, plan| {
-            let (data, into) = buffers.split();
-            readable::<S>(data, plan.sent, |data| {
-                collective.named(&"scatter").scatter(data, Some(into.writable()), plan.root)
-            })
-        })
+        self.moving((data, into), plan, make::<S, T>)
     }
 
     /// The root's part in a [`scatter`](Self::scatter), when its own block is to stay in `data`.
     #[inline]
     pub fn scatter_in_place<'c, S: Blocks + 'c>(&'c self, data: S) -> Movement<'c, 'r, R, S::Buffers> {
+        #[cfg_attr(feature = "fast", inline(always))]
+        fn make<S: Blocks>(collective: Collective, data: Lent<S::Buffers>, plan: &Plan) -> Result<RequestId> {
+            readable::<S>(
+                data,
+                plan.sent,
+                #[cfg_attr(feature = "fast", inline(always))]
+                |data| collective.named(&"scatter").scatter(data, None, plan.root),
+            )
+        }
+
         let (data, cut) = data.split();
         let plan = Plan { root: self.as_root(), sent: (cut, self.targets()), ..Plan::UNCUT };
-        self.moving(data, plan, |collective, data, plan| {
-            readable::<S>(data, plan.sent, |data| collective.named(&"scatter").scatter(data, None, plan.root))
-        })
+        self.moving(data, plan, make::<S>)
     }
 
     /// Collects each rank's `data` in its block at every rank.
@@ -163,29 +210,45 @@ impl<'r, R: Runtime> Communicator<'r, R> {
         data: S,
         into: T,
     ) -> Movement<'c, 'r, R, (S, T::Buffers)> {
+        #[cfg_attr(feature = "fast", inline(always))]
+        fn make<S: Source, T: BlocksMut>(
+            collective: Collective,
+            buffers: Lent<(S, T::Buffers)>,
+            plan: &Plan,
+        ) -> Result<RequestId> {
+            let (data, into) = buffers.split();
+            writable::<T>(
+                into,
+                plan.received,
+                #[cfg_attr(feature = "fast", inline(always))]
+                |into| collective.named(&"all_gather").all_gather(Some(data.readable()), into),
+            )
+        }
+
         let (into, cut) = into.split();
         let plan = Plan { received: (cut, self.targets()), ..Plan::UNCUT };
-        self.moving((data, into), plan, |collective, buffers, plan| {
-            let (data, into) = buffers.split();
-            writable::<T>(into, plan.received, |into| {
-                collective.named(&"all_gather").all_gather(Some(data.readable()), into)
-            })
-        })
+        self.moving((data, into), plan, make::<S, T>)
     }
 
     /// An [`all_gather`](Self::all_gather) in which each rank's own block is already in `data`.
     #[inline]
     pub fn all_gather_in_place<'c, T: BlocksMut + 'c>(&'c self, data: T) -> Movement<'c, 'r, R, T::Buffers> {
+        #[cfg_attr(feature = "fast", inline(always))]
+        fn make<T: BlocksMut>(
+            collective: Collective,
+            data: Lent<T::Buffers>,
+            plan: &Plan,
+        ) -> Result<RequestId> {
+            writable::<T>(
+                data,
+                plan.received,
+                #[cfg_attr(feature = "fast", inline(always))]
+                |data| collective.named(&"all_gather").all_gather(None, data),
+            )
+        }
+
         let (data, cut) = data.split();
-        self.moving(
-            data,
-            Plan { received: (cut, self.targets()), ..Plan::UNCUT },
-            |collective, data, plan| {
-                writable::<T>(data, plan.received, |data| {
-                    collective.named(&"all_gather").all_gather(None, data)
-                })
-            },
-        )
+        self.moving(data, Plan { received: (cut, self.targets()), ..Plan::UNCUT }, make::<T>)
     }
 
     /// Sends each rank its block of `data`, and receives a block from each.
@@ -195,31 +258,52 @@ impl<'r, R: Runtime> Communicator<'r, R> {
         data: S,
         into: T,
     ) -> Movement<'c, 'r, R, (S::Buffers, T::Buffers)> {
+        #[cfg_attr(feature = "fast", inline(always))]
+        fn make<S: Blocks, T: BlocksMut>(
+            collective: Collective,
+            buffers: Lent<(S::Buffers, T::Buffers)>,
+            plan: &Plan,
+        ) -> Result<RequestId> {
+            let (data, into) = buffers.split();
+            readable::<S>(
+                data,
+                plan.sent,
+                #[cfg_attr(feature = "fast", inline(always))]
+                |data| {
+                    writable::<T>(
+                        into,
+                        plan.received,
+                        #[cfg_attr(feature = "fast", inline(always))]
+                        |into| collective.named(&"all_to_all").all_to_all(Some(data), into),
+                    )
+                },
+            )
+        }
+
         let ((data, sent), (into, received), blocks) = (data.split(), into.split(), self.targets());
         let plan = Plan { sent: (sent, blocks), received: (received, blocks), ..Plan::UNCUT };
-        self.moving((data, into), plan, |collective, buffers, plan| {
-            let (data, into) = buffers.split();
-            readable::<S>(data, plan.sent, |data| {
-                writable::<T>(into, plan.received, |into| {
-                    collective.named(&"all_to_all").all_to_all(Some(data), into)
-                })
-            })
-        })
+        self.moving((data, into), plan, make::<S, T>)
     }
 
     /// An [`all_to_all`](Self::all_to_all) in which each block is replaced by the one received.
     #[inline]
     pub fn all_to_all_in_place<'c, T: BlocksMut + 'c>(&'c self, data: T) -> Movement<'c, 'r, R, T::Buffers> {
+        #[cfg_attr(feature = "fast", inline(always))]
+        fn make<T: BlocksMut>(
+            collective: Collective,
+            data: Lent<T::Buffers>,
+            plan: &Plan,
+        ) -> Result<RequestId> {
+            writable::<T>(
+                data,
+                plan.received,
+                #[cfg_attr(feature = "fast", inline(always))]
+                |data| collective.named(&"all_to_all").all_to_all(None, data),
+            )
+        }
+
         let (data, cut) = data.split();
-        self.moving(
-            data,
-            Plan { received: (cut, self.targets()), ..Plan::UNCUT },
-            |collective, data, plan| {
-                writable::<T>(data, plan.received, |data| {
-                    collective.named(&"all_to_all").all_to_all(None, data)
-                })
-            },
-        )
+        self.moving(data, Plan { received: (cut, self.targets()), ..Plan::UNCUT }, make::<T>)
     }
 
     /// Sends `data` to each neighbour in the topology, and receives a block from each.

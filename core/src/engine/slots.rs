@@ -188,9 +188,9 @@ impl SlotList {
         }
         // SAFETY: we have it mutably.
         let pending = unsafe { self.requests() }.filter(|&id| !engine.is_over(id)).count();
-        // SAFETY: likewise.
-        *awaited = unsafe { self.requests() }.filter(|&id| engine.is_pending(id)).nth(pending / 2);
         if pending > 0 {
+            // SAFETY: likewise.
+            *awaited = unsafe { self.requests() }.filter(|&id| engine.is_pending(id)).nth(pending / 2);
             return false;
         }
         while let Some(head) = self.first {

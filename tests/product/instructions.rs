@@ -1,0 +1,42 @@
+//! The short calls cost no more than their budgets, in any condition. `bench/instructions.c` has those.
+
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+
+use dunlin_tests::{Program, installed, repository, run};
+
+const MARGIN_PERCENT: usize = 15;
+
+/// The counts in the row with this name.
+fn row(job: &mut Command, name: &str) -> Vec<usize> {
+    let table = run(job.env("DUNLIN_WAIT", "spin").env("DUNLIN_HOST_CORES", "3")).succeeds();
+    let row = table.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_else(|| panic!("{table}"));
+    row.split_whitespace().map(|count| count.parse().unwrap()).collect()
+}
+
+#[test]
+#[ignore = "the budgets hold for the release build and the compiler that CI has"]
+fn short_calls_stay_within_their_instructions() {
+    let program = Program::build_with(installed("mpicc").args(["-O2", "-pthread", "bench/instructions.c"]));
+    let plain = row(&mut program.job(3), "plain");
+
+    // The third rank is on another host, which is this one by another name.
+    let shell = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("here");
+    std::fs::write(&shell, "#!/bin/sh\nexec sh -c \"$2\"\n").unwrap();
+    std::fs::set_permissions(&shell, PermissionsExt::from_mode(0o755)).unwrap();
+    let mut on_two_hosts = installed("mpirun");
+    on_two_hosts.args(["-H", "localhost:2,other", "-rsh"]).arg(shell).arg(program.path()).arg("two hosts");
+    let on_two_hosts = row(on_two_hosts.env("DUNLIN_IFACE", "lo"), "two hosts");
+
+    let mut build = Command::new(env!("CARGO"));
+    build.args(["build", "--locked", "--profile=dist", "--package=dunlin-tests", "--bin=instructions"]);
+    run(build.current_dir(repository())).succeeds();
+    let in_rust = dunlin_tests::prefix().with_file_name("dist/instructions");
+    let in_rust = row(installed("mpirun").args(["-n", "2"]).arg(in_rust), "Rust");
+
+    for counts in [on_two_hosts, in_rust] {
+        let fits =
+            counts.iter().zip(&plain).all(|(count, plain)| count * 100 <= plain * (100 + MARGIN_PERCENT));
+        assert!(fits && counts.len() == plain.len(), "{counts:?} against {plain:?}");
+    }
+}
