@@ -115,8 +115,8 @@ impl Buffer {
         } else {
             in_own_frame(move || match out.len() {
                 ..MIN_STAGED_FRAME => this.pack(offset, out),
-                // SAFETY: the borrow lends these bytes for the call.
                 len => {
+                    // SAFETY: the borrow lends these bytes for the call.
                     unsafe { BufferMut::bytes(out.as_mut_ptr(), len) }.stage(this.window(offset, u64::MAX))
                 }
             });
