@@ -36,7 +36,8 @@ use crate::{
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// A shorter sleep would have the kernel set a timer for it alone.
 const MIN_SLEEP: Duration = Duration::from_millis(20);
-const POLLS_PER_CLOCK_READING: u32 = 1024;
+/// Few enough that a program which begins to pause between its polls is soon noticed.
+const POLLS_PER_CLOCK_READING: u32 = 128;
 /// When readings are this far apart, the program pauses between its polls, and the next comes after a few.
 const SLOW_READINGS: Duration = Duration::from_millis(10);
 const SHORT_OF_A_READING: u32 = POLLS_PER_CLOCK_READING - 8;

@@ -131,7 +131,11 @@ static void mixed(void) {
     if (rank == 0) pause();
     if (rank == 1) {
         OK(MPI_Irecv(&word, 1, MPI_INT, 0, 4, WORLD, &request));
-        for (int done = 0; !done; usleep(2000)) OK(MPI_Test(&request, &done, NO_STATUS));
+        /* It slows down after a quick start. */
+        for (int done = 0, polls = 0; !done; polls++) {
+            OK(MPI_Test(&request, &done, NO_STATUS));
+            if (polls > 32) usleep(4000);
+        }
     }
     if (rank == 2) raise(SIGSTOP);
     receive_from(0, 4);
