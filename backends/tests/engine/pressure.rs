@@ -113,6 +113,22 @@ fn a_message_arrives_once_and_in_order_unless_its_sender_is_told_otherwise() {
     });
 }
 
+/// Each failure has a wait for many requests look at them all.
+#[test]
+fn a_cancelled_request_is_no_failure() {
+    Setup::random(1, 0).run(async |node| {
+        let data = bytes(&[]);
+        let engine = &mut *node.engine();
+        let send = engine.start_send(WORLD, Rank(0), Tag(0), data.source(), SendMode::Synchronous).unwrap();
+        let receive = engine.start_receive(WORLD, Rank(0), Tag(1), data.target()).unwrap();
+        for request in [send, receive] {
+            engine.cancel(request).unwrap();
+            assert!(engine.finish(request).unwrap().status.cancelled);
+        }
+        assert_eq!(engine.failures(), 0);
+    });
+}
+
 #[test]
 fn a_flood_fills_the_budget_and_then_waits() {
     for_seeds(12, |seed| {

@@ -394,7 +394,8 @@ impl State<'_> {
         let request = &mut self.requests[id];
         match request.owner {
             Owner::User => {
-                self.outcomes.failures = self.outcomes.failures.wrapping_add(request.fault.is_some().into());
+                let has_failed = !matches!(request.fault, None | Some(Fault::Cancelled));
+                self.outcomes.failures = self.outcomes.failures.wrapping_add(has_failed.into());
                 self.outcomes.watched_ends =
                     self.outcomes.watched_ends.wrapping_add(core::mem::take(&mut request.is_watched).into());
             }
