@@ -16,13 +16,12 @@ impl Cores {
     pub fn find(settings: &Settings) -> Self {
         // A rank that is bound sees one core, so our launcher says how many it had. Under another launcher,
         // a mask that is smaller than the host is taken as this rank's share of it.
-        match (settings.host_cores.map(usize::from), quota::cpus()) {
-            (Some(count), None) => Self { count, quota: None },
-            (stated, quota) => Self::new(stated, online_cores(), quota),
-        }
+        Self::new(settings.host_cores.map(usize::from), online_cores(), quota::cpus)
     }
 
-    fn new(stated: Option<usize>, online: usize, quota: Option<f64>) -> Self {
+    fn new(stated: Option<usize>, online: usize, quota: impl FnOnce() -> Option<f64>) -> Self {
+        // Our launcher states all of several cores only if it has found no quota. That spares each rank the search.
+        let quota = stated.is_none_or(|stated| stated < online.max(2)).then(quota).flatten();
         // A user who states more cores than the quota knows better, as when each rank has a cgroup of its own.
         let quota = quota.filter(|&quota| {
             quota < online as f64 && stated.is_none_or(|stated| stated as f64 <= quota.ceil())
@@ -54,7 +53,7 @@ mod tests {
     #[test]
     fn a_quota_counts_unless_it_cannot_be_reached_or_the_user_states_more() {
         let judge = |stated, quota, ranks| {
-            let cores = Cores::new(stated, 8, quota);
+            let cores = Cores::new(stated, 8, || quota);
             (cores.crowding(ranks), cores.exceed_quota(ranks))
         };
         assert_eq!(judge(None, None, 9), (Some(2), false));
@@ -63,5 +62,7 @@ mod tests {
         assert_eq!(judge(Some(1), Some(0.5), 1), (None, true));
         assert_eq!(judge(None, Some(8.0), 16), (Some(2), false));
         assert_eq!(judge(Some(4), Some(1.0), 4), (None, false));
+        assert_eq!(judge(Some(8), Some(7.5), 8), (None, false));
+        assert!(Cores::new(Some(1), 1, || Some(0.5)).exceed_quota(1));
     }
 }

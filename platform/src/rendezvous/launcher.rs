@@ -47,6 +47,8 @@ pub struct Launcher {
     reply: Vec<u8>,
     pub is_in_barrier: bool,
     look_up: LookUp,
+    /// Dunlin's launcher takes several requests at once, so puts leave with their barrier.
+    held_puts: String,
 }
 
 /// A `get` that nobody waits for. PMI-1 takes one request at a time, so any other first reads its reply.
@@ -121,14 +123,19 @@ impl Launcher {
             reply: Vec::new(),
             is_in_barrier: false,
             look_up: LookUp::None,
+            held_puts: String::new(),
         };
         let greeting = launcher.ask("init", &[("pmi_version", &1), ("pmi_subversion", &1)]);
-        launcher.takes_reports =
-            greeting.doing("greet the launcher")?.number(report::OFFER) == Ok(report::VERSION);
-        let space = launcher
-            .ask("get_my_kvsname", &[])
-            .and_then(|reply| reply.require("kvsname").map_err(io::Error::other));
+        let greeting = greeting.doing("greet the launcher")?;
+        let takes_reports = greeting.number(report::OFFER) == Ok(report::VERSION);
+        let space = match greeting.get("kvsname") {
+            Some(space) => Ok(space),
+            None => launcher
+                .ask("get_my_kvsname", &[])
+                .and_then(|reply| reply.require("kvsname").map_err(io::Error::other)),
+        };
         launcher.space = space.doing("learn the job's name")?.to_owned();
+        launcher.takes_reports = takes_reports;
         Ok(launcher)
     }
 
@@ -275,7 +282,11 @@ impl Rendezvous for Launcher {
 
     fn put(&mut self, key: &str, value: &str) -> io::Result<()> {
         let space = self.space.clone();
-        self.ask("put", &[("kvsname", &space), ("key", &key), ("value", &value)]).map(drop)
+        let fields: [(_, &dyn Display); 3] = [("kvsname", &space), ("key", &key), ("value", &value)];
+        if self.takes_reports {
+            return write_line(&mut self.held_puts, "put", &fields).map_err(io::Error::other);
+        }
+        self.ask("put", &fields).map(drop)
     }
 
     /// PMI tells a missing key only by an error.
@@ -286,7 +297,11 @@ impl Rendezvous for Launcher {
 
     fn barrier(&mut self, _: u32, wait: bool) -> io::Result<bool> {
         if !std::mem::replace(&mut self.is_in_barrier, true) {
-            self.tell("barrier_in", &[])?;
+            let puts = std::mem::take(&mut self.held_puts);
+            self.send(&format!("{puts}cmd=barrier_in\n"))?;
+            for _ in puts.lines() {
+                self.reply()?;
+            }
         }
         if !wait && !self.has_reply() {
             return Ok(false);
@@ -313,6 +328,21 @@ mod tests {
     use std::io::Write;
 
     use super::*;
+
+    #[test]
+    fn puts_leave_with_their_barrier_which_reports_a_refusal() {
+        let (ours, mut theirs) = UnixStream::pair().unwrap();
+        writeln!(theirs, "cmd=response_to_init {}={} kvsname=job", report::OFFER, report::VERSION).unwrap();
+        let mut launcher = Launcher::greet(ours, 0, 2).unwrap();
+        launcher.put("a", "1").and_then(|()| launcher.put("b", "2")).unwrap();
+        writeln!(theirs, "cmd=put_result rc=0\ncmd=put_result rc=-1 msg=too_long").unwrap();
+        assert!(launcher.barrier(0, true).unwrap_err().to_string().contains("too_long"));
+        let sent = Vec::from_iter(BufReader::new(theirs).lines().skip(1).take(3).map(Result::unwrap));
+        assert_eq!(
+            sent,
+            ["cmd=put kvsname=job key=a value=1", "cmd=put kvsname=job key=b value=2", "cmd=barrier_in"]
+        );
+    }
 
     #[test]
     fn a_look_up_never_waits_and_keeps_its_reply_from_other_requests() {

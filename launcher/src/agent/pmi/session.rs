@@ -230,6 +230,8 @@ impl Session {
                         ("pmi_subversion", &1),
                         ("rc", &rc),
                         (report::OFFER, &report::VERSION),
+                        // Beyond PMI-1: it saves each rank a request.
+                        ("kvsname", &space.name),
                     ],
                 );
             }
