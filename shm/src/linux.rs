@@ -76,7 +76,7 @@ impl Default for Options {
             never_sleeps: false,
             cross_process_copy: true,
             min_single_copy: Self::MAX_STAGED,
-            min_exchange_copy: 16 << 10,
+            min_exchange_copy: 128 << 10,
             trusted_ancestor: None,
             pretouch: false,
             trusts_signs_of_life: false,
