@@ -52,7 +52,7 @@ pub struct Options {
     /// memory. [`MAX_STAGED`](Self::MAX_STAGED) by default, and at most.
     pub min_single_copy: usize,
     /// The same where the ranks have other copying to do: for a message that comes while this rank has a long send of
-    /// its own, and for the steps of most collectives. 16 KiB by default.
+    /// its own, and for the steps of most collectives. 128 KiB by default.
     pub min_exchange_copy: usize,
     /// Where Yama restricts `ptrace`, let this process and its descendants copy to and from this one: the
     /// launcher, as a rule. It replaces any earlier `PR_SET_PTRACER`. None by default.
