@@ -28,7 +28,7 @@ pub use one_sided::*;
 /// Defines one `#[test]` for each case of the [conformance suite](crate::conformance).
 ///
 /// `conformance_tests!(FACTORY)` takes every case. `conformance_tests!(GROUP: FACTORY)` takes one group, for
-/// a transport that leaves out optional methods: `frames`, `bulk`, `goodbye`, `death` or `disconnect`.
+/// a transport that leaves out optional methods: `frames`, `bulk`, `goodbye`, `death`, `disconnect` or `abandon`.
 #[macro_export]
 macro_rules! conformance_tests {
     (frames: $make:expr) => {
@@ -75,6 +75,9 @@ macro_rules! conformance_tests {
             both_ends_can_disconnect_at_once
         );
     };
+    (abandon: $make:expr) => {
+        $crate::conformance_tests!(@cases $make; a_stalled_peer_can_be_abandoned);
+    };
     (@cases $make:expr; $($case:ident)*) => {
         $(
             #[test]
@@ -89,5 +92,6 @@ macro_rules! conformance_tests {
         $crate::conformance_tests!(goodbye: $make);
         $crate::conformance_tests!(death: $make);
         $crate::conformance_tests!(disconnect: $make);
+        $crate::conformance_tests!(abandon: $make);
     };
 }

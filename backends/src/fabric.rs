@@ -240,6 +240,10 @@ impl Transport for Endpoint {
         self.toward(peer).disconnect(self.rank, peer);
     }
 
+    fn abandon(&mut self, peer: Peer) {
+        self.toward(peer).abandon(self.rank, peer);
+    }
+
     fn leave(&mut self) -> bool {
         self.fabric.network().leave(self.rank)
     }

@@ -144,6 +144,10 @@ impl<A: Transport, B: Transport, R: Routes> Transport for Router<A, B, R> {
         routed!(self.as_mut(), peer, |transport| transport.disconnect(peer), self.stranded = Some(peer));
     }
 
+    fn abandon(&mut self, peer: Peer) {
+        routed!(self.as_mut(), peer, |transport| transport.abandon(peer), self.stranded = Some(peer));
+    }
+
     fn leave(&mut self) -> bool {
         // Both say goodbye at once: a peer on one side may be waiting for a peer on the other.
         self.first.as_mut().is_none_or(A::leave) & self.second.as_mut().is_none_or(B::leave)

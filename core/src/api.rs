@@ -29,6 +29,7 @@ mod point_to_point;
 mod probe;
 #[allow(unsafe_code)]
 pub(crate) mod raw_window;
+mod recovery;
 mod reductions;
 #[allow(unsafe_code)]
 mod request;
@@ -97,6 +98,7 @@ pub mod kind {
     pub use super::collectives::Moving;
     pub use super::operation::{Launch, Repeatable};
     pub use super::point_to_point::{Exchanging, Receiving, Sending};
+    pub use super::recovery::Agreeing;
     pub use super::reductions::Reducing;
 }
 

@@ -40,6 +40,8 @@ impl CommId {
 
 const PREDEFINED_CONTEXTS: [Context; 2] = [Context(0), Context(Context::STEP)];
 const SCATTERED: u32 = u32::MAX;
+const STILL_PENDING: Error =
+    Error::invalid(Argument::Communicator, "the communicator is still being made; wait for that first");
 
 /// The bit that sets the tags of persistent collectives apart.
 pub(crate) const PERSISTENT_TAG: u32 = 1 << 30;
@@ -63,8 +65,21 @@ enum Life {
     /// Its constructor has not given it a context.
     Pending,
     Open,
+    Revoked,
     /// The user has freed it, and pending operations keep it.
     Freed,
+}
+
+/// What recovery has done to a communicator.
+#[derive(Default)]
+pub(crate) struct Health {
+    pub is_revoked: bool,
+    /// Whether all of its dead have been acknowledged.
+    pub is_acknowledged: bool,
+    /// The last turn on the list of the dead that has been.
+    pub acknowledged_until: u32,
+    /// The context of the communicator with which it is revoked.
+    pub follows: Option<Context>,
 }
 
 pub(crate) struct Comm {
@@ -93,8 +108,9 @@ pub(crate) struct Comm {
     /// The anchor of its session.
     #[cfg(feature = "fast")]
     pub session: Option<Id<Comm>>,
-    /// A member that went without a goodbye.
+    /// A member that went without a goodbye: one that has not been acknowledged, if there is one.
     pub death: Option<(Peer, Loss)>,
+    pub health: Health,
     /// Something waits for any of its members, so the next check should ask after them.
     pub awaited: bool,
     next_to_check: u32,
@@ -125,6 +141,7 @@ impl Comm {
             #[cfg(feature = "fast")]
             session: None,
             death: None,
+            health: Health::default(),
             awaited: false,
             next_to_check: 0,
             errors_are_fatal: false,
@@ -136,6 +153,17 @@ impl Comm {
     #[inline]
     pub fn context(&self, kind: ContextKind) -> Context {
         self.context.of_kind(kind)
+    }
+
+    /// Whether it has its groups and its context.
+    #[inline]
+    pub fn is_made(&self) -> bool {
+        self.life != Life::Pending && self.size > 0
+    }
+
+    #[inline]
+    pub fn is_freed(&self) -> bool {
+        self.life == Life::Freed
     }
 
     #[inline]
@@ -299,13 +327,52 @@ impl<'m> Comms<'m> {
             .ok_or(Error::Stale(Argument::Communicator))
     }
 
+    /// One that can be used for messages and collectives.
     #[cfg_attr(feature = "fast", inline(always))]
     pub fn get_open(&self, id: CommId) -> Result<&Comm> {
-        let pending = Error::invalid(
-            Argument::Communicator,
-            "the communicator is still being made; wait for that first",
-        );
-        self.get(id).and_then(|comm| if comm.life == Life::Open { Ok(comm) } else { Err(pending) })
+        self.get(id).and_then(|comm| match comm.life {
+            Life::Open => Ok(comm),
+            Life::Revoked => Err(Error::Revoked),
+            _ => Err(STILL_PENDING),
+        })
+    }
+
+    /// The same, or one that has been revoked.
+    pub fn get_made(&self, id: CommId) -> Result<&Comm> {
+        self.get(id).and_then(|comm| if comm.life == Life::Pending { Err(STILL_PENDING) } else { Ok(comm) })
+    }
+
+    pub fn revoke(&mut self, id: Id<Comm>) {
+        let comm = &mut self.comms[id];
+        (comm.health.is_revoked, comm.reach) = (true, 0);
+        if comm.life == Life::Open {
+            comm.life = Life::Revoked;
+        }
+    }
+
+    /// The id may be stale.
+    pub fn is_revoked(&self, id: Id<Comm>) -> bool {
+        self.comms.get(id).is_some_and(|comm| comm.health.is_revoked)
+    }
+
+    /// One that is not revoked, though the one that it follows is.
+    pub fn unrevoked_follower(&self) -> Option<Id<Comm>> {
+        let is_due = |comm: &Comm| {
+            let parent = comm.health.follows.filter(|_| !comm.health.is_revoked);
+            parent
+                .and_then(|context| self.with_context(context))
+                .is_some_and(|parent| self.is_revoked(parent))
+        };
+        self.comms.iter().find(|(_, comm)| is_due(comm)).map(|(id, _)| id)
+    }
+
+    pub fn next_made(&self, after: Option<Id<Comm>>) -> Option<Id<Comm>> {
+        core::iter::successors(self.comms.next(after), |&id| self.comms.next(Some(id)))
+            .find(|&id| self.comms[id].is_made())
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.comms.capacity()
     }
 
     pub fn get_inter(&self, id: CommId) -> Result<&Comm> {
@@ -399,7 +466,7 @@ impl<'m> Comms<'m> {
 
     /// Those that have their groups and their context.
     pub fn with_groups(&self) -> impl Iterator<Item = Id<Comm>> {
-        self.comms.iter().filter(|(_, comm)| comm.life != Life::Pending && comm.size > 0).map(|(id, _)| id)
+        self.comms.iter().filter(|(_, comm)| comm.is_made()).map(|(id, _)| id)
     }
 
     pub fn with_context(&self, context: Context) -> Option<Id<Comm>> {

@@ -7,6 +7,7 @@ mod topology;
 use crate::collective::{Parts, Team, all_gather, attempt, broadcast_small, scratch, with};
 use crate::comm::{Comm, CommId, Shape, Side};
 use crate::datatype::BufferMut;
+use crate::engine::service::Event;
 use crate::engine::{Operation, State};
 use crate::group::{Group, Members};
 use crate::matching::{Context, ContextKind};
@@ -39,7 +40,13 @@ fn set_word(words: BufferMut, index: u32, value: u64) {
 
 impl State<'_> {
     /// Takes over one hold of each group, and keeps them if this process is a member.
-    fn set_groups(&mut self, id: Id<Comm>, local: Id<Group>, targets: Id<Group>, side: Option<Side>) {
+    pub(crate) fn set_groups(
+        &mut self,
+        id: Id<Comm>,
+        local: Id<Group>,
+        targets: Id<Group>,
+        side: Option<Side>,
+    ) {
         let is_wanted = self.comms.get(CommId(id)).is_ok();
         let groups = &self.comms.groups;
         if is_wanted && groups[local].members.contains(self.me()) && groups[targets].members.len() > 0 {
@@ -61,12 +68,13 @@ impl State<'_> {
     }
 
     /// Opens a communicator, unless this process is no member of it or the user has freed it meanwhile.
-    fn open(&mut self, id: Id<Comm>, context: Context) {
+    pub(crate) fn open(&mut self, id: Id<Comm>, context: Context) {
         if self.comms.get(CommId(id)).is_ok_and(|comm| comm.size > 0) {
             self.comms.open(id, context);
             for death in self.peers.deaths() {
                 self.comms.note_death(id, death);
             }
+            self.tell_services(Event::Opened(id));
         }
     }
 
@@ -191,7 +199,7 @@ impl<'m, T: Transport> Engine<'m, T> {
     /// freed and there is none. After a failure there may be one, which the caller must free unused.
     pub fn adopt(&mut self, comm: CommId) -> Option<CommId> {
         self.state.comms.get(comm).ok()?;
-        if self.state.comms.get_open(comm).is_ok() {
+        if self.state.comms.get_made(comm).is_ok() {
             return Some(comm);
         }
         self.state.free_comm(comm.0);

@@ -13,6 +13,7 @@ mod comms;
 #[allow(unsafe_code)]
 mod continuation;
 mod credit;
+mod deaths;
 mod groups;
 mod incoming;
 mod inspect;
@@ -29,6 +30,7 @@ mod receive;
 #[allow(unsafe_code)]
 mod registry;
 mod request;
+mod revoke;
 mod run;
 #[allow(unsafe_code)]
 mod schedule;
@@ -57,11 +59,11 @@ pub use request::RequestId;
 pub use send::SendMode;
 
 pub(crate) use collective::{Across, Hosts, Launch, MAX_STEPS, MIN_STEPS};
-pub(crate) use link::Peers;
+pub(crate) use link::{Death, Peers};
 pub(crate) use operands::{Arithmetic, Elements, ElementsMut, Piece};
 pub(crate) use receive::Incoming;
 pub(crate) use registry::{Builtin, Place};
-pub(crate) use request::{Operation, Phase, Request};
+pub(crate) use request::{Fault, Operation, Phase, Request};
 pub(crate) use run::{Run, Wire};
 pub(crate) use schedule::{HOME_SCRATCH_BYTES, Holdings, Kept, attempt, raw_scratch, scratch, until, with};
 pub(crate) use send::Outgoing;
@@ -274,6 +276,18 @@ impl<'m> State<'m> {
         active
     }
 
+    /// For a call that may have cut a peer off or revoked a communicator, and does not poll.
+    pub fn reap_if_due(&mut self, transport: &mut impl Transport) {
+        if self.peers.unreaped {
+            self.has_progressed |= self.deferred(transport);
+        }
+    }
+
+    /// Wakes whoever waits for something other than a request.
+    pub fn note_progress(&mut self) {
+        self.has_progressed = true;
+    }
+
     /// A poll inside another call.
     fn poll_aside(&mut self, transport: &mut impl Transport) -> bool {
         self.has_polled_aside = true;
@@ -304,8 +318,10 @@ impl<'m> State<'m> {
         if self.services.owes_frames {
             active |= self.flush_services(transport);
         }
-        self.has_deferred =
-            !self.peers.busy.is_empty() || !self.tasks.ready.is_empty() || self.services.owes_frames;
+        self.has_deferred = !self.peers.busy.is_empty()
+            || !self.tasks.ready.is_empty()
+            || self.services.owes_frames
+            || self.peers.unreaped;
         active
     }
 }

@@ -80,6 +80,8 @@ pub enum Error {
         /// Who needed whom.
         parties: Parties,
     },
+    /// A member has [revoked](crate::Communicator::revoke) the communicator, or has evicted this process.
+    Revoked,
     /// A pool of this engine is full.
     PoolFull {
         /// Which one.
@@ -256,11 +258,13 @@ impl fmt::Display for Error {
                 expected_bytes = Number(expected_bytes)
             ),
             Self::Abandoned { rank } => write!(f, "the collective failed on rank {rank}"),
+            Self::Revoked => f.write_str("the communicator has been revoked"),
             Self::PeerLost { loss, parties, .. } => {
                 let fate = match loss {
                     Loss::Left => "has finalized or disconnected, so this call can never complete",
                     Loss::Died => "has died",
                     Loss::Unreachable => "cannot be reached",
+                    Loss::Evicted => "has been evicted",
                     Loss::Garbled => "broke the protocol; all ranks must run the same Dunlin and settings",
                 };
                 parties.fmt(f)?;

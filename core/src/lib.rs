@@ -26,6 +26,7 @@
 //! | reduce | [`reduce`], [`Operator`] |
 //! | run without an operating system | [`LocalRuntime`], [`SharedRuntime`], [`Storage`], [`Limits`] |
 //! | write a transport, a runtime or a binding | [`transport`], [`Runtime`], [`Engine`], [`raw`] |
+//! | go on after a death | [`Communicator::shrink`] |
 //! | add a protocol | [`service`] |
 //!
 //! The feature `alloc` makes buffers of `Vec`, `Box` and `Arc`. The feature `fast`, which `dunlin` turns on, gives
@@ -52,6 +53,7 @@ mod limits;
 mod matching;
 mod memory;
 mod rank;
+mod recovery;
 pub mod reduce;
 #[allow(unsafe_code)]
 mod runtime;

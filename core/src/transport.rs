@@ -63,6 +63,14 @@ pub enum Loss {
     Unreachable,
     /// It sent something that breaks the protocol.
     Garbled,
+    /// A process has given up waiting for it.
+    Evicted,
+}
+
+impl Loss {
+    /// In the order of their numbers in frames.
+    pub(crate) const ALL: [Self; 5] =
+        [Self::Left, Self::Died, Self::Unreachable, Self::Garbled, Self::Evicted];
 }
 
 /// Whether a [`Sink`] wants more frames from this poll.
@@ -231,6 +239,13 @@ pub trait Transport {
     /// is closed, and the peer's number may then be given to another.
     fn disconnect(&mut self, peer: Peer) {
         let _ = peer;
+    }
+
+    /// Breaks the link to a peer that may never answer again, without waiting for it. [`Sink::lost`] follows as soon as the
+    /// peer cannot touch any buffer; until then this is called again about once a second. By default it only
+    /// [disconnects](Self::disconnect), which is enough for a transport with no [`RemoteMemory`].
+    fn abandon(&mut self, peer: Peer) {
+        self.disconnect(peer);
     }
 
     /// Says goodbye to every peer. Called between polls until it returns `true`: all that was sent is

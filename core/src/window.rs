@@ -103,6 +103,8 @@ pub(crate) struct Window {
     pending: Pending,
     /// The first failure that no call has returned.
     fault: Option<WindowError>,
+    /// Every call that completes accesses or takes a lock fails from now on.
+    is_revoked: bool,
     /// How many locks on this host it holds or waits for.
     tickets: u32,
     /// The count of synchronizations at the last access that could have been immediate.
@@ -214,7 +216,8 @@ unsafe impl Builtin for Windows {
             Event::Moved(transfer, outcome) => self.on_moved(cx, transfer, outcome),
             Event::Released(peer) => self.fail_moves(cx, peer),
             Event::Check => self.note_awaited(cx),
-            Event::Introduced(_) => {}
+            Event::Revoked => self.note_revocations(cx),
+            _ => {}
         }
     }
 
@@ -278,6 +281,17 @@ impl Windows {
         cx.ask_to_flush();
     }
 
+    fn note_revocations(&mut self, cx: &mut Cx) {
+        let mut at = None;
+        while let Some(id) = self.windows.next(at) {
+            let window = &mut self.windows[id];
+            window.is_revoked = cx.0.comms.is_revoked(window.comm);
+            window.update_gate();
+            at = Some(id);
+        }
+        self.stir(cx);
+    }
+
     /// Has the engine ask after the processes that could keep anything here waiting.
     fn note_awaited(&mut self, cx: &mut Cx) {
         for (_, target) in self.targets.iter().filter(|(_, target)| target.pending.all > 0) {
@@ -333,7 +347,7 @@ impl<T: Transport> Engine<'_, T> {
                     service.adopt_lock(cx, window.0, rank, mode)?;
                 }
                 let result = action(service, cx, transport);
-                service.windows.get_mut(window.0).inspect(|window| window.update_gate());
+                service.windows.get_mut(window.0).map(Window::update_gate);
                 result
             },
         );

@@ -117,7 +117,7 @@ pub enum Frame {
 /// What a service's frame has before its data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Header {
-    /// Below 96. The rest, up to 127, are those of windows and partitioned sends.
+    /// Below 96. The rest, up to 127, are those of windows, partitioned sends and recovery.
     pub kind: u8,
     /// Whatever that kind needs.
     pub words: [u64; 4],
@@ -146,7 +146,7 @@ pub struct Cause(pub [u64; 3]);
 
 impl Cause {
     const NOBODY: u64 = u32::MAX as u64;
-    const LOSSES: [Loss; 4] = [Loss::Left, Loss::Died, Loss::Unreachable, Loss::Garbled];
+    const REVOKED: u64 = u64::MAX;
 
     /// `rank` is the one that failed. A lost peer goes by its number in the communicator, since each job
     /// numbers its peers in its own way.
@@ -156,12 +156,11 @@ impl Cause {
             Error::SizeMismatch { sender, receiver, sent_bytes, expected_bytes } => {
                 [u64::from(sender.0) << 32 | u64::from(receiver.0), sent_bytes, expected_bytes]
             }
-            Error::PeerLost { peer, loss, .. } => {
-                match Self::LOSSES.iter().position(|&known| known == loss).zip(number_of(peer)) {
-                    Some((loss, number)) => [failed_on(rank), loss as u64 + 1, number.into()],
-                    None => [failed_on(rank), 0, 0],
-                }
-            }
+            Error::PeerLost { peer, loss, .. } => match number_of(peer) {
+                Some(number) => [failed_on(rank), loss as u64 + 1, number.into()],
+                None => [failed_on(rank), 0, 0],
+            },
+            Error::Revoked => [failed_on(rank), Self::REVOKED, 0],
             Error::Abandoned { rank } => [failed_on(rank), 0, 0],
             _ => [failed_on(rank), 0, 0],
         })
@@ -175,7 +174,10 @@ impl Cause {
             let sender = Rank((ranks >> 32) as u32);
             return Error::SizeMismatch { sender, receiver: rank, sent_bytes: first, expected_bytes: second };
         }
-        let loss = Self::LOSSES.get((first as usize).wrapping_sub(1));
+        if first == Self::REVOKED {
+            return Error::Revoked;
+        }
+        let loss = Loss::ALL.get((first as usize).wrapping_sub(1));
         loss.and_then(|&loss| lost(second as u32, loss)).unwrap_or(Error::Abandoned { rank })
     }
 }

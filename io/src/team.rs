@@ -10,9 +10,10 @@ use std::task::Poll;
 use dunlin_core::datatype::{Buffer, BufferMut, Element, Primitive};
 use dunlin_core::raw::{Collective, Combiner, CommId, Reduction, RequestId};
 use dunlin_core::reduce::{Cpu, Kernel, Kind, Op};
-use dunlin_core::{Engine, Rank, Runtime, SendMode, Status, Tag};
+use dunlin_core::transport::Loss;
+use dunlin_core::{Engine, Error, Rank, Runtime, SendMode, Status, Tag};
 
-use crate::error::{self, Result};
+use crate::error::{self, Cause, Result};
 use crate::lock;
 
 /// The ranks that have a file open.
@@ -53,6 +54,24 @@ impl<'r, R: Runtime> Team<'r, R> {
         unsafe { self.members.runtime.with(action) }
     }
 
+    /// A rank that gives a call up because of a death revokes the file, since others may be waiting for its part.
+    fn failed(&self, error: Error) -> Cause {
+        let comm = self.members.comm;
+        let cause = self.lend(|engine| match error {
+            Error::PeerLost { loss, .. } if loss != Loss::Left => engine.revoke(comm).ok().and(None),
+            Error::Revoked => engine.first_death(comm),
+            _ => None,
+        });
+        cause.unwrap_or(error).into()
+    }
+
+    fn start(
+        &self,
+        start: impl FnOnce(&mut Engine<'_, R::Transport>) -> dunlin_core::Result<RequestId>,
+    ) -> Result<RequestId> {
+        self.lend(start).map_err(|error| self.failed(error))
+    }
+
     pub async fn wait(&self, request: RequestId) -> Result<Status> {
         let finish =
             |engine: &mut Engine<'_, R::Transport>| engine.is_over(request).then(|| engine.finish(request));
@@ -60,7 +79,10 @@ impl<'r, R: Runtime> Team<'r, R> {
             *lock(&self.awaited) = request;
             self.lend(finish).map_or(Poll::Pending, Poll::Ready)
         });
-        Ok(if request == RequestId::DONE { Status::EMPTY } else { outcome.await?.result()? })
+        if request == RequestId::DONE {
+            return Ok(Status::EMPTY);
+        }
+        outcome.await?.result().map_err(|error| self.failed(error))
     }
 
     /// Ends a request whose other end may never come.
@@ -72,12 +94,12 @@ impl<'r, R: Runtime> Team<'r, R> {
 
     /// The buffer must stay valid until the request has been awaited.
     pub fn send(&self, data: Buffer, to: Rank, tag: Tag) -> Result<RequestId> {
-        Ok(self.lend(|engine| engine.start_send(self.members.comm, to, tag, data, SendMode::Standard))?)
+        self.start(|engine| engine.start_send(self.members.comm, to, tag, data, SendMode::Standard))
     }
 
     /// As for [`send`](Self::send).
     pub fn receive(&self, into: BufferMut, from: Rank, tag: Tag) -> Result<RequestId> {
-        Ok(self.lend(|engine| engine.start_receive(self.members.comm, from, tag, into))?)
+        self.start(|engine| engine.start_receive(self.members.comm, from, tag, into))
     }
 
     pub async fn send_bytes(&self, bytes: &[u8], to: Rank, tag: Tag) -> Result<()> {
@@ -102,7 +124,7 @@ impl<'r, R: Runtime> Team<'r, R> {
         if self.members.size == 1 {
             return Ok(());
         }
-        let request = self.lend(|engine| {
+        let request = self.start(|engine| {
             let kernel =
                 Kernel::find(op, Kind::Scalar(Primitive::U64), *CPU).expect("integers have every operation");
             let (start, count) = (words.as_mut_ptr().cast(), words.len() as u64);

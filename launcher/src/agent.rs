@@ -248,7 +248,7 @@ impl Agent {
             self.ranks.serve(&watch, &mut self.messages);
             self.branches.receive(&watch, &mut self.messages);
             if watch.found(signals) {
-                self.handle_signals(signals);
+                self.handle_signals(signals)?;
             }
             if ticked {
                 self.branches.tick(&mut self.messages);
@@ -286,7 +286,7 @@ impl Agent {
         match message {
             Down::Heartbeat | Down::Credit { .. } => {}
             Down::Stdin { .. } => self.branches.send_input(&message),
-            Down::Name { rank, .. } => self.branches.send_towards(rank, &message),
+            Down::Name { rank, .. } | Down::Evict { rank, .. } => self.branches.send_towards(rank, &message),
             _ => self.branches.broadcast(&message),
         }
         match message {
@@ -317,6 +317,8 @@ impl Agent {
                 });
             }
             Down::Dismiss => self.is_dismissed = true,
+            Down::Died { ranks, is_cut_off } => self.ranks.pmi.announce_deaths(&ranks, is_cut_off),
+            Down::Evict { rank, by } => self.ranks.evict(rank, by),
             Down::Suspend => {
                 self.suspended_at = Some(sys::now());
                 self.ranks.signal(Signal::SIGSTOP);
@@ -346,11 +348,15 @@ impl Agent {
         (self.finish, self.suspended_at) = (None, None);
     }
 
-    fn handle_signals(&mut self, signals: &Signals) {
+    fn handle_signals(&mut self, signals: &Signals) -> io::Result<()> {
         while let Some(Caught { signal, from_slurm, .. }) = signals.next() {
             match signal {
                 Signal::SIGCHLD => self.orphans.reconsider(),
                 Signal::SIGTSTP | Signal::SIGTTIN | Signal::SIGURG | Signal::SIGWINCH => {}
+                // The other hosts go on without this one.
+                _ if Pid::parent() != self.keeper && self.job.keeps_going => {
+                    return Err(io::Error::other("its keeper was killed"));
+                }
                 _ if Pid::parent() != self.keeper => {
                     let line = format!("lost host {}: its keeper was killed", self.job.host(self.host));
                     self.messages.push(Up::Failed { failure: Failure::launch(line) });
@@ -366,6 +372,7 @@ impl Agent {
             self.ranks.reaped(process, status, &mut self.messages);
             self.branches.reaped(process, status, &mut self.messages);
         }
+        Ok(())
     }
 
     fn attend_to_orphans(&mut self) {

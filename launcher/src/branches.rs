@@ -372,9 +372,14 @@ impl Branch {
     }
 
     fn lose(&mut self, job: &Job, cause: &str) -> Up {
-        let what = if self.state == State::Connecting { "cannot start on" } else { "lost" };
+        let has_run = self.state != State::Connecting;
+        let what = if has_run { "lost" } else { "cannot start on" };
         self.abandon();
-        Up::Failed { failure: Failure::launch(format!("{what} host {}: {cause}", job.host(self.host))) }
+        let failure = Failure::launch(format!("{what} host {}: {cause}", job.host(self.host)));
+        if has_run && job.keeps_going {
+            return Up::Lost { hosts: [&[self.host], &self.below[..]].concat(), failure };
+        }
+        Up::Failed { failure }
     }
 
     fn abandon(&mut self) {

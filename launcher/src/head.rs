@@ -2,6 +2,7 @@
 
 mod children;
 mod console;
+mod deaths;
 mod ending;
 mod files;
 mod guest;
@@ -24,6 +25,7 @@ use crate::output::Writer;
 use crate::plan::Planner;
 use crate::sys::{self, Caught, Reaped, Signals, Ticker, Watch};
 use console::Console;
+use deaths::Toll;
 use ending::{Ending, Phase};
 use guest::Guest;
 use hangs::TimeLimit;
@@ -46,6 +48,7 @@ struct Head<'a> {
     time_limit: Option<TimeLimit>,
     ending: Ending,
     names: Names,
+    toll: Toll,
 }
 
 /// Runs `job`, and all that it spawns, to the end. A [guest](guest) is its only rank.
@@ -66,6 +69,7 @@ pub fn run(job: Job, planner: Planner, has_guest: bool) -> Result<u8, Failure> {
         time_limit: options.timeout.map(TimeLimit::new),
         ending: Ending::default(),
         names: Names::default(),
+        toll: Toll::default(),
     };
     head.lines.begin_files(writer(&job, Rank::FIRST));
     head.supervise(&signals);
@@ -163,7 +167,14 @@ impl Head<'_> {
             }
             Up::Put { key, value } => world.tell(&Down::Put { key, value }),
             Up::Entered { ranks } => world.enter_barrier(ranks),
-            Up::Left { rank, finalized } => world.note_leaver(rank, finalized),
+            Up::Arrived { rank } => world.arrive(rank),
+            Up::Left { rank, finalized } => {
+                self.toll.has_survivor |= matches!(world.standing, Standing::Member);
+                world.note_leaver(rank, finalized);
+            }
+            Up::Died { rank, failure } => self.mourn(id, vec![rank], false, failure),
+            Up::Lost { hosts, failure } => self.lose_hosts(id, &hosts, failure),
+            Up::Evict { rank, by } => world.evict(rank, by),
             Up::Failed { failure } => self.fail_in(id, failure),
             Up::Notice { line } => self.lines.announce(&line),
             Up::StdinTaken { host, wants_more } => {
@@ -221,7 +232,9 @@ impl Head<'_> {
     }
 
     fn conclude(mut self) -> Result<u8, Failure> {
-        let Some(failure) = self.failure.or(self.console.take_failure()) else { return Ok(0) };
+        let Some(failure) = self.failure.or(self.console.take_failure()) else {
+            return Ok(self.toll.status());
+        };
         if !failure.line.is_empty() {
             self.console.write_last(self.lines.last_line(&failure.line));
         }

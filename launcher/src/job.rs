@@ -122,6 +122,8 @@ pub struct Job {
     pub environment: Vec<(OsString, OsString)>,
     /// Programs that were built for another MPI are not made to load Dunlin.
     pub keeps_own_mpi: bool,
+    /// A death does not end the job.
+    pub keeps_going: bool,
     pub binding: Option<Binding>,
     pub reports_bindings: bool,
     /// `mpirun` writes to a terminal, so ranks should buffer their output as they would for one.

@@ -21,7 +21,7 @@ pub use message::{
 };
 
 const GREETING: &str = "dunlin agent, protocol ";
-const PROTOCOL: &str = "7";
+const PROTOCOL: &str = "8";
 const CHATTER_BYTES_MAX: usize = 1 << 20;
 /// The job with its staged files is the largest message.
 pub const MESSAGE_BYTES_MAX: usize = 1 << 30;

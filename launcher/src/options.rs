@@ -67,6 +67,7 @@ pub struct Options {
     pub prefix: Option<PathBuf>,
     pub stage: bool,
     pub keeps_own_mpi: bool,
+    pub keeps_going: bool,
     pub link_timeout: u32,
     pub grace: u32,
     pub dry_run: bool,
@@ -125,6 +126,9 @@ impl Options {
             ("btl_tcp_if_exclude", _) if !text.is_empty() => {
                 self.use_interfaces(format!("^{}", text.replace(',', ",^")))
             }
+            ("mpi_ft_enable" | "orte_enable_recovery" | "prte_enable_recovery", _) => {
+                self.keeps_going = switch(&text) != Ok(false)
+            }
             (_, Some(variable)) => self.environment.push((variable, value)),
             _ if self.keys.add_key(key, &value) => {}
             _ => self.ignored.push(format!("--mca {key}")),
@@ -171,6 +175,14 @@ pub fn initial_errhandler(name: &str) -> Result<(OsString, OsString), String> {
     match names.iter().find(|known| known.eq_ignore_ascii_case(name.trim())) {
         Some(known) => Ok(("DUNLIN_INITIAL_ERRHANDLER".into(), known.into())),
         None => Err(format!("{} is not one of {}", excerpt(name), names.join(", "))),
+    }
+}
+
+/// The value of Open MPI's `--with-ft`.
+fn keeps_going(kind: &str) -> Result<bool, String> {
+    match kind.trim().to_ascii_lowercase().as_str() {
+        "ulfm" | "mpi" => Ok(true),
+        _ => switch(kind).map_err(|_| format!("{} is not one of ulfm, mpi and no", excerpt(kind))),
     }
 }
 

@@ -185,7 +185,11 @@ impl<'a> Planner<'a> {
             devices: self.devices.get().cloned().unwrap_or_default(),
             agent: named.map_or_else(install::executable, Ok)?.into(),
         };
-        Ok((starter, fanout.unwrap_or(if is_flat { RANKS_MAX } else { FANOUT_DEFAULT })))
+        // A host that is lost takes with it those that it has started.
+        Ok((
+            starter,
+            fanout.unwrap_or(if is_flat || self.options.keeps_going { RANKS_MAX } else { FANOUT_DEFAULT }),
+        ))
     }
 
     fn assemble(
@@ -222,6 +226,7 @@ impl<'a> Planner<'a> {
             placement,
             environment,
             keeps_own_mpi: options.keeps_own_mpi,
+            keeps_going: options.keeps_going,
             binding,
             reports_bindings: self.policy.reports_bindings,
             terminal: sys::terminal_size(std::io::stdout()).filter(|_| options.output.shows(Stream::Stdout)),

@@ -7,6 +7,7 @@
 mod config;
 mod handover;
 mod hosts;
+mod meeting;
 
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
@@ -16,11 +17,11 @@ use dunlin_shm::{Segment, Shm};
 use dunlin_uring_tcp::{Answer, Identity, Listening, Tcp};
 
 use self::config::JobConfig;
-use self::handover::Handover;
 use self::hosts::Hosts;
+use self::meeting::Meeting;
 use crate::cores::Cores;
 use crate::error::{Doing, say};
-use crate::network::Neighbours;
+use crate::network::{Neighbours, Overseer};
 use crate::remote::{Rdma, allow_connections};
 use crate::rendezvous::{Kvs, Membership, Origin, Rendezvous, defer_to_rank_0};
 use crate::reservation::SEGMENT;
@@ -86,7 +87,7 @@ impl JobConfig {
     }
 }
 
-fn join(settings: &Settings, kvs: Kvs, segment: Option<Segment>) -> Result<Mpi, InitError> {
+fn join(settings: &Settings, mut kvs: Kvs, segment: Option<Segment>) -> Result<Mpi, InitError> {
     let (rank, size) = (kvs.rank, kvs.size);
     if rank == 0 {
         settings.warn_of_unknown();
@@ -104,48 +105,29 @@ fn join(settings: &Settings, kvs: Kvs, segment: Option<Segment>) -> Result<Mpi, 
         ));
     }
     let neighbours = if settings.transport.shares_memory() && local.len() > 1 { local } else { Vec::new() };
-
     let rdma = Rdma::open(settings, !is_one_host, local_rank).inspect_err(|_| defer_to_rank_0())?;
     let compares_devices = !is_one_host && settings.transport == TransportChoice::Auto;
-    if compares_devices && rank == host {
-        rdma.publish(&kvs)?;
-    }
-    let handover = (segment.is_none() && !neighbours.is_empty())
-        .then(|| Handover::open(rank, rank == host))
-        .transpose()?;
-    if rank == 0 {
-        let mut config = JobConfig::propose(settings, size, cores.crowding(hosts.most_ranks()).is_some())?;
-        config.handover.extend(handover.iter().map(Handover::name));
-        kvs.put(JobConfig::KEY, &config.to_string())?;
-    } else if let Some(handover) = &handover {
-        kvs.put(&Handover::key(rank), handover.name())?;
-    }
     allow_connections(size - neighbours.len().max(1) as u32);
     let listening =
         (size > 1 && neighbours.len() < size as usize).then(|| listen(settings, is_one_host)).transpose()?;
-    if let Some(listening) = &listening {
-        kvs.put(&address_key(rank), &listening.address().to_string())?;
-    }
-    kvs.barrier()?;
-
-    let config = JobConfig::accept(&kvs.get(0, JobConfig::KEY)?, settings, size)?;
-    let settings = &leaving_room_for_queues(settings);
-    let segment = match handover {
-        Some(handover) if rank == host => {
-            let segment = Segment::create(neighbours.len() as u32).doing("make this host's shared memory")?;
-            let others = neighbours[1..].iter().copied().collect();
-            handover.serve(&segment, others, |other| kvs.get(other, &Handover::key(other)))?;
-            Some(segment)
+    let publish = |kvs: &Kvs| {
+        if compares_devices && rank == host {
+            rdma.publish(kvs)?;
         }
-        Some(handover) if host == 0 => Some(handover.fetch(&config.handover)?),
-        Some(handover) => Some(handover.fetch(&kvs.get(host, &Handover::key(host))?)?),
-        None => segment.filter(|_| !neighbours.is_empty()),
+        listening
+            .iter()
+            .try_for_each(|listening| kvs.put(&address_key(rank), &listening.address().to_string()))
     };
+    let is_job_crowded = cores.crowding(hosts.most_ranks()).is_some();
+    let sharers = if segment.is_some() { &[][..] } else { &neighbours };
+    let (config, handed) = Meeting { settings, is_job_crowded, sharers }.hold(&mut kvs, publish)?;
+    let settings = &leaving_room_for_queues(settings);
     let index = neighbours.partition_point(|&neighbour| neighbour < rank) as u32;
-    let shm = segment
-        .map(|segment| attach(settings, segment, index, crowding.is_some(), listening.is_some()))
+    let shm = (handed.or(segment).filter(|_| !neighbours.is_empty()))
+        .map(|segment| {
+            attach(settings, segment, index, crowding.is_some(), listening.is_some() || kvs.keeps_going())
+        })
         .transpose()?;
-
     let kvs = Arc::new(kvs);
     let tcp = listening.map(|listening| {
         join_tcp(listening, &config, AddressBook { kvs: kvs.clone(), neighbours: neighbours.clone() })
@@ -177,10 +159,16 @@ fn start(
     network: io::Result<Network>,
     membership: Membership,
 ) -> Result<Mpi, InitError> {
-    let network = network.doing("make a descriptor to sleep on")?;
+    let mut network = network.doing("make a descriptor to sleep on")?;
+    let launcher = membership.kvs.as_ref().and_then(|kvs| kvs.launcher.clone());
+    network.overseer = launcher.and_then(|launcher| Overseer::new(launcher, settings));
+    let keeps_going = membership.kvs.as_ref().is_some_and(|kvs| kvs.keeps_going());
     let reactor = network.reactor();
     let mut mpi = Mpi::new(settings, job, network, reactor, membership)?;
     mpi.bridge = Some(crate::ports::bridge_raw);
+    if keeps_going {
+        mpi.expect_deaths(Overseer::pass_on_deaths);
+    }
     Ok(mpi)
 }
 
@@ -196,7 +184,7 @@ fn attach(
     segment: Segment,
     index: u32,
     crowded: bool,
-    has_tcp: bool,
+    has_descriptors: bool,
 ) -> Result<Shm, InitError> {
     let mut options = dunlin_shm::Options::default();
     options.crowded = crowded || settings.wait == crate::Wait::Sleep;
@@ -209,7 +197,7 @@ fn attach(
     options.trusted_ancestor =
         Some(std::os::unix::process::parent_id()).filter(|&parent| parent > 1 && settings.trusts_parent);
     let mut shm = Shm::attach(segment, index, options).doing("attach to this host's shared memory")?;
-    shm.wake_by_descriptor(has_tcp).doing("make a socket to be woken through")?;
+    shm.wake_by_descriptor(has_descriptors).doing("make a socket to be woken through")?;
     Ok(shm)
 }
 

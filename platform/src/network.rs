@@ -3,6 +3,7 @@
 mod external;
 mod join_segment;
 mod neighbours;
+mod overseer;
 mod policy;
 mod vigil;
 
@@ -19,6 +20,7 @@ use dunlin_shm::Shm;
 
 pub(crate) use self::external::{ExternalPeers, Reach};
 pub(crate) use self::neighbours::Neighbours;
+pub(crate) use self::overseer::Overseer;
 pub(crate) use self::policy::Policy;
 pub(crate) use self::vigil::Vigil;
 use crate::reactor::Reactor;
@@ -39,6 +41,7 @@ pub struct Network {
     skips: u8,
     reactor: Arc<Reactor>,
     policy: Arc<Policy>,
+    pub(crate) overseer: Option<Overseer>,
 }
 
 /// The transport that reaches a peer. In shared memory, the peer goes by its place there.
@@ -72,7 +75,17 @@ impl Network {
     ) -> io::Result<Self> {
         let reactor = Arc::new(Reactor::new(shm.as_ref().map(Shm::doorbell))?);
         let (remote, policy) = (remote.map(Box::new), Arc::new(Policy::new(settings)));
-        Ok(Self { shm, neighbours, remote, external: None, job_size, skips: 0, reactor, policy })
+        Ok(Self {
+            shm,
+            neighbours,
+            remote,
+            external: None,
+            job_size,
+            skips: 0,
+            reactor,
+            policy,
+            overseer: None,
+        })
     }
 
     fn endpoint(&self, peer: Peer) -> Endpoint<&Shm, &Remote> {
@@ -237,12 +250,18 @@ impl Transport for Network {
             .iter_mut()
             .for_each(|remote| sources.add(either!(&mut **remote, |it| it.prepare_sleep())));
         self.external.iter_mut().for_each(|external| external.prepare_sleep(&mut sources));
+        self.overseer.iter_mut().for_each(|overseer| sources.add(overseer.prepare_sleep()));
         Wake::Arranged
     }
 
     fn disconnect(&mut self, peer: Peer) {
         self.external.iter_mut().for_each(|external| external.note_parting(peer));
         at!(self.endpoint_mut(peer), peer, |transport| transport.disconnect(peer), _ = self.mark_lost(peer));
+    }
+
+    fn abandon(&mut self, peer: Peer) {
+        self.overseer.iter().filter(|_| peer.0 < self.job_size).for_each(|overseer| overseer.evict(peer));
+        at!(self.endpoint_mut(peer), peer, |transport| transport.abandon(peer), _ = self.mark_lost(peer));
     }
 
     /// All say goodbye at once: a peer on one may be waiting for a peer on another.

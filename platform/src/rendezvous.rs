@@ -9,18 +9,22 @@ mod origin;
 mod pmix;
 mod variables;
 
-use std::os::fd::RawFd;
+use std::collections::BTreeSet;
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 use std::task::Poll;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{io, process, thread};
+
+use rustix::event::PollFlags;
 
 pub(crate) use self::launcher::Launcher;
 pub use self::origin::launched_size;
 pub(crate) use self::origin::{Origin, defer_to_rank_0};
 use self::pmix::Pmix;
 use crate::error::Doing;
+use crate::reactor::{any_is_ready, watched};
 use crate::{InitError, Rank};
 
 /// Under which a launcher says where the ranks are.
@@ -226,6 +230,50 @@ impl Kvs {
         let has_passed = self.store().barrier(self.barriers_passed.load(Relaxed), wait)?;
         self.barriers_passed.fetch_add(has_passed.into(), Relaxed);
         Ok(has_passed)
+    }
+
+    /// Whether the launcher lets the job outlive deaths.
+    pub fn keeps_going(&self) -> bool {
+        self.launcher.as_ref().is_some_and(|launcher| lock(launcher).deaths.is_some())
+    }
+
+    /// The ranks that had died when the last barrier was passed, of which all ranks know the same.
+    pub fn dead_at_barrier(&self) -> BTreeSet<u32> {
+        let launcher = self.launcher.as_deref().map(lock);
+        let deaths = launcher.as_ref().and_then(|launcher| launcher.deaths.as_ref());
+        deaths
+            .iter()
+            .flat_map(|deaths| &deaths.ranks[..deaths.before_barrier])
+            .map(|&(rank, _)| rank)
+            .collect()
+    }
+
+    /// Waits until a rank has died since that barrier, or `socket` is readable, or the time is up. Returns whether one has.
+    pub fn await_death(&self, socket: Option<BorrowedFd>, most: Duration) -> bool {
+        let Some(mut launcher) = self.launcher.as_deref().map(lock) else { return false };
+        let descriptors = [Some(launcher.descriptor()), socket.map(|socket| socket.as_raw_fd())];
+        let mut watched =
+            Vec::from_iter(descriptors.into_iter().flatten().map(|it| watched(it, PollFlags::IN)));
+        let start = Instant::now();
+        loop {
+            launcher.read_notices();
+            let Some(deaths) = &launcher.deaths else { return false };
+            let has_died = deaths.ranks.len() > deaths.before_barrier;
+            let is_readable = watched.get(1).is_some_and(|socket| !socket.revents().is_empty());
+            if has_died || is_readable || deaths.is_launcher_gone || start.elapsed() >= most {
+                return has_died;
+            }
+            any_is_ready(&mut watched, most.saturating_sub(start.elapsed()));
+        }
+    }
+
+    /// Keeps the keys from now on apart from the earlier ones.
+    pub fn begin_again(&mut self) {
+        self.suffix = format!(
+            "{}+{}",
+            self.suffix.split('+').next().unwrap_or_default(),
+            self.barriers_passed.get_mut()
+        );
     }
 
     pub fn abort(&self, status: i32, is_explained: bool) {

@@ -1,7 +1,8 @@
-//! What Dunlin's launcher and ranks say to each other: [lines](Line) of PMI-1, [reports](report), and knocks at the [door].
+//! What Dunlin's launcher and ranks say to each other: [lines](Line) of PMI-1, [reports](report), [deaths], and knocks at the [door].
 
 #![no_std]
 
+pub mod deaths;
 pub mod door;
 mod line;
 mod ranges;

@@ -233,6 +233,10 @@ impl<H: Host> Transport for Endpoint<'_, H> {
         self.start_closing(peer);
     }
 
+    fn abandon(&mut self, peer: Peer) {
+        self.give_up_on(peer);
+    }
+
     fn leave(&mut self) -> bool {
         self.depart(Loss::Left);
         true

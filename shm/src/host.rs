@@ -52,6 +52,11 @@ pub trait Host {
     /// The peer is about to be told goodbye: its memory must not be touched again.
     fn closing(&mut self, _peer: Peer) {}
 
+    /// Lets the peer begin no further copy to or from this rank. Returns whether it is in the middle of none.
+    fn stop_copies(&mut self, _peer: Peer) -> bool {
+        true
+    }
+
     /// The peer is about to be reported lost.
     fn lost(&mut self, _peer: Peer) {}
 

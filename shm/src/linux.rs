@@ -139,6 +139,10 @@ impl Host for Linux {
         self.copier.stop(peer);
     }
 
+    fn stop_copies(&mut self, peer: Peer) -> bool {
+        self.copier.stop_records(peer)
+    }
+
     fn lost(&mut self, peer: Peer) {
         self.copier.forget(peer, &mut self.neighbours);
     }
@@ -223,6 +227,14 @@ impl Shm {
         }
         self.by_descriptor = on;
         Ok(())
+    }
+
+    /// Takes the word of whoever has started a peer that its process has ended. The next [`check`](Transport::check) then finds
+    /// that, even if the peer never attached.
+    pub fn note_death(&mut self, peer: Peer) {
+        if self.endpoint.is_open(peer) {
+            self.endpoint.host.neighbours.note_death(peer);
+        }
     }
 
     fn may_copy_with(&self, peer: Peer) -> bool {
@@ -327,6 +339,10 @@ impl Transport for Shm {
 
     fn disconnect(&mut self, peer: Peer) {
         self.endpoint.disconnect(peer);
+    }
+
+    fn abandon(&mut self, peer: Peer) {
+        self.endpoint.abandon(peer);
     }
 
     fn leave(&mut self) -> bool {

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use dunlin_core::transport::{
-    MemoryOf, Peer, Region, RemoteKey, RemoteMemory, Sent, Sink, Transfer, Transport, Wake,
+    Loss, MemoryOf, Peer, Region, RemoteKey, RemoteMemory, Sent, Sink, Transfer, Transport, Wake,
 };
 
 use crate::bulk::{Get, Registrations};
 use crate::dial::Contact;
 use crate::host::Host;
+use crate::link::Ending;
 use crate::listener::Listener;
 use crate::peers::{Peers, Slot};
 use crate::poller::{MAX_EVENTS, Owner};
@@ -241,6 +242,14 @@ impl Transport for Tcp {
     fn disconnect(&mut self, peer: Peer) {
         if let Some(link) = self.reach(peer) {
             link.say_goodbye();
+        }
+        self.list(peer);
+    }
+
+    fn abandon(&mut self, peer: Peer) {
+        if !matches!(self.peers.slot(peer), Slot::Lost(_)) {
+            let ending = Ending { loss: Loss::Evicted, explanation: "it was given up on".into() };
+            self.retire(peer, Slot::Lost(Box::new(ending)));
         }
         self.list(peer);
     }

@@ -129,6 +129,10 @@ impl<T: Transport + RemoteMemory> Transport for Plain<T> {
         self.channel.disconnect(peer);
     }
 
+    fn abandon(&mut self, peer: Peer) {
+        self.channel.abandon(peer);
+    }
+
     fn leave(&mut self) -> bool {
         self.channel.leave()
     }

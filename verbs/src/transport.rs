@@ -162,6 +162,12 @@ impl<T: Transport + RemoteMemory> Transport for Verbs<T> {
         self.links.attend(&mut self.channel);
     }
 
+    /// The loss on the channel stops the queue pair.
+    fn abandon(&mut self, peer: Peer) {
+        self.links.report_if_lost(peer);
+        self.channel.abandon(peer);
+    }
+
     fn leave(&mut self) -> bool {
         if !self.links.is_leaving {
             self.links.close_all();

@@ -1,5 +1,6 @@
 //! Goodbyes, deaths and disconnects.
 
+use std::time::{Duration, Instant};
 use std::vec::Vec;
 
 use dunlin_core::transport::{Loss, Sent, Transport};
@@ -124,4 +125,20 @@ pub fn both_ends_can_disconnect_at_once<T: Transport>(make: impl FnOnce(usize) -
         assert_eq!(job.logs[rank].lost[&peer(other)], Loss::Left);
         assert_eq!(job.logs[rank].awaits(other), 0, "frames that were missing at the goodbye");
     }
+}
+
+/// A peer that never polls again is reported lost once it is abandoned. Other links go on.
+pub fn a_stalled_peer_can_be_abandoned<T: Transport>(make: impl FnOnce(usize) -> Vec<T>) {
+    let mut job = Job::new(3, make);
+    job.introduce(0, 1);
+    burst(&mut job, 0, 1);
+    job.at(0).abandon(peer(1));
+    let deadline = Instant::now() + Duration::from_secs(10);
+    while !job.logs[0].lost.contains_key(&peer(1)) {
+        assert!(Instant::now() < deadline, "the loss waits for the abandoned peer");
+        job.poll(0);
+    }
+    assert_eq!(job.try_send(Kind::Frame, 0, 1, 1), Sent::Full, "a send to an abandoned peer");
+    job.end(1);
+    job.introduce(0, 2);
 }

@@ -330,6 +330,14 @@ impl Network {
         }
     }
 
+    pub(super) fn abandon(&mut self, rank: Peer, peer: Peer) {
+        self.flush(rank, peer);
+        for (from, to, loss) in [(rank, peer, Loss::Evicted), (peer, rank, Loss::Died)] {
+            self.node(from).disconnected.insert(to);
+            self.node(from).lose(to, loss);
+        }
+    }
+
     pub(super) fn leave(&mut self, rank: Peer) -> bool {
         let flushed = self.node(rank).queued.is_empty();
         if flushed {

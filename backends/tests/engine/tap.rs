@@ -146,6 +146,10 @@ impl Transport for Tap {
         self.endpoint.disconnect(self.numbers.outward(peer));
     }
 
+    fn abandon(&mut self, peer: Peer) {
+        self.endpoint.abandon(self.numbers.outward(peer));
+    }
+
     fn leave(&mut self) -> bool {
         self.endpoint.leave()
     }

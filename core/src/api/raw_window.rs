@@ -72,6 +72,7 @@ impl RawWindow {
         let runtime = parent.runtime;
         lend(runtime, |engine| engine.state.comms.get_intra(parent.id).map(drop))?;
         let comm = parent.duplicate()?;
+        lend(runtime, |engine| engine.follow(comm.id, parent.id))?;
         // SAFETY: the communicator is ours, and open.
         let memory = unsafe { runtime.provide_window(comm.id, &exposure) };
         // SAFETY: the caller's promise, and the runtime's for what it has provided.
@@ -105,12 +106,21 @@ impl RawWindow {
         direct.map_or_else(close, |direct| Ok(Self { id, comm, memory, direct }))
     }
 
-    /// Frees it, with all its members. It stays only if an epoch is open, which is the outer error.
+    /// Frees it, with all its members. It stays only if an epoch is open and could still end well, which is the outer error.
     ///
     /// # Safety
     ///
     /// It must be this runtime's. Once it is freed, no copy of it may be used, nor any memory that it allocated.
     pub unsafe fn free<R: Runtime>(self, runtime: &R, call: &'static str) -> Result<Result<()>> {
+        let mut last = None;
+        while !crate::SMALL_CODE
+            && let Some(what) =
+                lend(runtime, |engine| engine.call_to_abandon(self.id)).filter(|&what| last != Some(what))
+        {
+            // It fails, but ends its epoch even so.
+            let _ = Self::synchronize(runtime, self.id, call, what);
+            last = Some(what);
+        }
         lend(runtime, |engine| engine.expect_quiet_window(self.id))?;
         let met = Self::synchronize(runtime, self.id, call, Synchronize::Fence { opens_epoch: false });
         // SAFETY: the caller's promise.

@@ -73,7 +73,7 @@ impl<T: Transport> Engine<'_, T> {
     /// other communicator of theirs has.
     pub fn open_comm(&mut self, comm: CommId, nonce: u64) -> Result<()> {
         self.state.comms.get(comm)?;
-        if self.state.comms.get_open(comm).is_ok() {
+        if self.state.comms.get_made(comm).is_ok() {
             return Err(Error::invalid(Argument::Communicator, "the communicator is open already"));
         }
         // Its members may have been renewed since it was reserved, and opening it looks at them again.

@@ -19,19 +19,23 @@ impl State<'_> {
         Some(message)
     }
 
+    /// Ends a receive that is posted, or a send that has not left.
+    pub(super) fn take_back(&mut self, id: Id<Request>, fault: Fault) {
+        if matches!(self.requests[id].phase, Phase::Posted) {
+            self.posted.remove(&mut self.requests, id);
+        } else {
+            let link = self.peers.member(self.requests[id].peer);
+            self.peers[link].sends.remove(&mut self.requests, id);
+            self.wake_link(link);
+        }
+        self.fail(id, fault);
+    }
+
     pub(super) fn cancel(&mut self, id: Id<Request>) {
+        self.resume(id);
         let Request { peer, phase, fault, .. } = self.requests[id];
         match phase {
-            Phase::Posted => {
-                self.posted.remove(&mut self.requests, id);
-                self.fail(id, Fault::Cancelled);
-            }
-            Phase::Unsent => {
-                let link = self.peers.member(peer);
-                self.peers[link].sends.remove(&mut self.requests, id);
-                self.wake_link(link);
-                self.fail(id, Fault::Cancelled);
-            }
+            Phase::Posted | Phase::Unsent => self.take_back(id, Fault::Cancelled),
             Phase::AwaitsCts { .. } if peer == self.me() => {
                 if let Some(message) = self.take_unexpected_from(peer, id.bits()) {
                     self.discard(message);

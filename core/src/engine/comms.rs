@@ -1,12 +1,13 @@
 //! What can be asked of a communicator, and its end.
 
+use super::service::Event;
 use super::{Engine, State};
 use crate::comm::{Comm, CommId, Topology};
 use crate::group::Comparison;
 use crate::matching::ContextKind;
 use crate::memory::Id;
 use crate::transport::{Peer, Transport};
-use crate::{Argument, Error, Rank, Result, Tag};
+use crate::{Argument, Error, Rank, Result};
 
 impl State<'_> {
     #[cfg_attr(feature = "fast", inline(always))]
@@ -25,12 +26,13 @@ impl State<'_> {
             core::mem::replace(&mut comm.shape, crate::comm::Shape::None),
             core::mem::take(&mut comm.attached),
         );
-        let (context, Comm { has_failed, size, local, targets, .. }) =
+        let (context, Comm { has_failed, health, size, local, targets, .. }) =
             (comm.context(ContextKind::Collective), &*comm);
-        let (has_failed, groups) = (*has_failed, (*size > 0).then_some([*local, *targets]));
+        let (has_failed, is_revoked, groups) =
+            (*has_failed, health.is_revoked, (*size > 0).then_some([*local, *targets]));
         self.comms.remove(id);
-        if has_failed {
-            self.discard_collective_traffic(context);
+        if has_failed | is_revoked {
+            self.discard_traffic(context, is_revoked);
         }
         groups.iter().flatten().for_each(|&group| self.release_group(group));
         shape.restore(&mut self.heap);
@@ -39,6 +41,7 @@ impl State<'_> {
 
     pub fn free_comm(&mut self, id: Id<Comm>) {
         self.comms.close(id);
+        self.tell_services(Event::Freed(id));
         self.release_comm(id);
     }
 }
@@ -64,8 +67,8 @@ impl<T: Transport> Engine<'_, T> {
 
     /// The peer that a send to `rank` goes to.
     pub fn peer(&self, comm: CommId, rank: Rank) -> Result<Peer> {
-        let no_peer = Error::NoSuchRank { rank, size: self.state.comms.get(comm)?.target_size };
-        self.state.comms.destination(comm, rank, Tag(0))?.map(|(peer, _)| peer).ok_or(no_peer)
+        self.state.comms.get_made(comm)?;
+        self.state.comms.targets(comm.0).checked_peer(rank)
     }
 
     /// A communicator's topology, if it has one.

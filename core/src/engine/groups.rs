@@ -80,7 +80,7 @@ impl State<'_> {
         Err(Error::invalid_value(Argument::Rank, rank.0 as i32, "a rank may be listed only once"))
     }
 
-    fn new_users_group(&mut self, members: Option<Members>) -> Result<GroupId> {
+    pub(super) fn new_users_group(&mut self, members: Option<Members>) -> Result<GroupId> {
         self.add_group(members).map(|id| self.hand_out(id))
     }
 

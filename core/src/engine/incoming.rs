@@ -32,6 +32,7 @@ impl Sink for State<'_> {
         while let Some(id) = self.peers[link].leaving.pop(&mut self.requests) {
             self.complete(id);
         }
+        self.tell_services(Event::Drained(peer));
     }
 
     fn moved(&mut self, Transfer(token): Transfer, outcome: Moved) {

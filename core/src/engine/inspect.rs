@@ -240,6 +240,12 @@ impl<'e, 'm> Inspection<'e, 'm> {
             Operation::General { .. } => Activity::General,
             #[cfg(feature = "fast")]
             Operation::Continue(_) => return None,
+            Operation::Finished(_) if !key.context.is_user() => Activity::Collective {
+                comm: CommId(comm?),
+                name: Some("an agreement"),
+                turn: None,
+                root: None,
+            },
             Operation::Finished(_) => Activity::Service,
         })
     }

@@ -2,6 +2,7 @@
 
 use super::link::Flags;
 use super::request::{Cancellation, Fault, Owner};
+use super::service::Event;
 use super::{Engine, Operation, Phase, Request, RequestId, State};
 use crate::Rank;
 use crate::comm::CommId;
@@ -19,6 +20,15 @@ pub(super) enum Departure {
 }
 
 impl State<'_> {
+    pub fn is_leaving(&self) -> bool {
+        self.departure != Departure::Staying
+    }
+
+    /// Whether the transport may have been told to say goodbye.
+    pub fn may_have_left(&self) -> bool {
+        self.is_leaving() && self.outcomes.detached == 0 && self.services.records == 0
+    }
+
     fn may_start_more(&self, peer: Peer) -> bool {
         let link = self.peers.find(peer).map(|link| &self.peers[link]);
         peer != self.me() && link.is_none_or(|link| link.loss.is_none() && !link.has(Flags::CLOSING))
@@ -119,12 +129,13 @@ impl<T: Transport> Engine<'_, T> {
             self.state.departure = Departure::Leaving;
             self.state.detach_unawaited();
             self.state.detached_need_a_look = true;
+            self.state.tell_services(Event::Check);
         }
         if self.state.outcomes.detached > 0 && core::mem::take(&mut self.state.detached_need_a_look) {
             self.state.end_unmatched();
             self.state.flush_if_busy(&mut self.transport);
         }
         // What links still owe besides is of use only to a peer that waits, and the goodbye tells it.
-        self.state.outcomes.detached == 0 && self.transport.leave()
+        self.state.may_have_left() && self.transport.leave()
     }
 }

@@ -49,6 +49,23 @@ bitflags::bitflags! {
     }
 }
 
+/// A peer's place on the list of the dead.
+#[derive(Clone, Copy)]
+pub struct Death {
+    pub turn: core::num::NonZeroU32,
+    pub loss: Loss,
+}
+
+/// What the transport is to do about a peer that others hold dead.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Duty {
+    None,
+    Check,
+    Checked,
+    Abandon,
+    Abandoned,
+}
+
 pub struct Link {
     pub peer: Peer,
     /// For a peer of another job.
@@ -68,6 +85,9 @@ pub struct Link {
     pub refusal: Refusal,
     pub flags: Flags,
     pub loss: Option<Loss>,
+    /// It may be on the list before it is lost here.
+    pub death: Option<Death>,
+    pub duty: Duty,
     /// Counts of the notices of failed collectives and of services' frames, by which to tell that one is in flight.
     pub notices_sent: u16,
     pub notices_heard: u16,
@@ -105,6 +125,8 @@ impl Link {
             refusal: Refusal::None,
             flags: Flags::empty(),
             loss: None,
+            death: None,
+            duty: Duty::None,
             notices_sent: 0,
             notices_heard: 0,
             groups: 0,
@@ -165,6 +187,8 @@ pub struct Peers<'m> {
     added: u32,
     first_credit: u32,
     pub(super) any_lost: bool,
+    /// How many have been put on the list of the dead.
+    pub(super) listed: u32,
     /// A peer was lost, and the requests that need it have not been failed yet.
     pub(super) unreaped: bool,
 }
@@ -193,6 +217,7 @@ impl<'m> Peers<'m> {
             added: 0,
             first_credit,
             any_lost: false,
+            listed: 0,
             unreaped: false,
         })
     }

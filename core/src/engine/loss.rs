@@ -65,6 +65,9 @@ impl State<'_> {
                 state.fail_task_if_member_died(id);
             }
         });
+        if let Some(fail_revoked) = self.services.after_revoking.take() {
+            fail_revoked(self);
+        }
     }
 
     #[cold]
@@ -87,7 +90,7 @@ impl State<'_> {
     #[cfg_attr(feature = "fast", inline(always))]
     pub fn lost_source(&self, comm: Id<Comm>, pattern: Key, peer: Peer) -> Option<(Peer, Loss)> {
         if pattern.source == Rank::ANY {
-            self.comms[comm].death
+            self.comms[comm].death.filter(|_| !self.comms[comm].health.is_acknowledged)
         } else {
             Some((peer, self.peers.loss(peer)?))
         }
@@ -113,7 +116,9 @@ impl State<'_> {
     }
 
     fn give_up_posted(&mut self, id: Id<Request>) {
-        if let Some((peer, loss)) = self.loss_of_posted(id) {
+        if let Some((peer, loss)) = self.loss_of_posted(id)
+            && !self.interrupt(id)
+        {
             self.posted.remove(&mut self.requests, id);
             self.requests[id].peer = peer;
             self.fail(id, Fault::Lost(loss));

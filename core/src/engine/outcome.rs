@@ -1,6 +1,6 @@
 //! What the owner of a request can ask of it and do with it.
 
-use super::request::{Operation, Owner};
+use super::request::{Fault, Operation, Owner};
 use super::{Engine, Phase, Request, RequestId};
 use crate::comm::CommId;
 use crate::datatype::Buffer;
@@ -30,6 +30,8 @@ pub struct Outcome {
     pub comm: Option<CommId>,
     /// The [name](crate::raw::Collective::named) of a collective that has one.
     pub name: Option<&'static &'static str>,
+    /// The error is a death, and the request is a [resumable](Engine::start_resumable_receive) receive that stays posted.
+    pub is_interrupted: bool,
 }
 
 impl Outcome {
@@ -73,9 +75,16 @@ impl<T: Transport> Engine<'_, T> {
                     error,
                     comm: error.and(request.comm).map(CommId),
                     name,
+                    is_interrupted: request.is_interrupted(),
                 })
             }
-            Phase::Inactive => Ok(Outcome { status: Status::EMPTY, error: None, comm: None, name: None }),
+            Phase::Inactive => Ok(Outcome {
+                status: Status::EMPTY,
+                error: None,
+                comm: None,
+                name: None,
+                is_interrupted: false,
+            }),
             _ => Err(Error::invalid(Argument::Request, "the request is still pending")),
         }
     }
@@ -86,6 +95,10 @@ impl<T: Transport> Engine<'_, T> {
     pub fn finish(&mut self, request: RequestId) -> Result<Outcome> {
         let outcome = self.outcome(request)?;
         match self.state.requests.get_mut(request.0) {
+            // A program may wait for it again and again, until its message has come.
+            _ if !crate::SMALL_CODE && outcome.is_interrupted => {
+                _ = self.state.poll_aside(&mut self.transport)
+            }
             Some(Request { persistent: true, phase, .. }) => *phase = Phase::Inactive,
             Some(_) => self.state.remove_request(request.0),
             None => {}
@@ -142,7 +155,7 @@ impl<T: Transport> Engine<'_, T> {
     /// Whether the request outlives [`finish`](Self::finish).
     #[cfg_attr(feature = "fast", inline(always))]
     pub fn is_persistent(&self, request: RequestId) -> bool {
-        self.state.users_request(request).is_ok_and(|request| request.persistent)
+        self.state.users_request(request).is_ok_and(|request| request.persistent || request.is_interrupted())
     }
 
     /// The communicator that a request is for, unless it was over when it started.
@@ -163,9 +176,11 @@ impl<T: Transport> Engine<'_, T> {
                 "the request is active; wait for it before the next start",
             ));
         }
+        let is_revoked = found.comm.is_some_and(|comm| self.state.comms[comm].health.is_revoked);
         let (is_partitioned, state, id) = (found.is_partitioned(), &mut self.state, request.0);
         state.requests[id].fault = None;
         match state.requests[id].operation {
+            _ if is_revoked => state.fail(id, Fault::Revoked),
             _ if is_partitioned => self.start_partitioned(id),
             Operation::Send { .. } => state.restart_send(&mut self.transport, id)?,
             Operation::Receive { .. } => state.restart_receive(&mut self.transport, id),
@@ -219,6 +234,17 @@ impl<T: Transport> Engine<'_, T> {
     /// Whether a request is complete, with an error.
     pub fn has_failed(&self, request: RequestId) -> bool {
         self.outcome(request).is_ok_and(|outcome| outcome.error.is_some())
+    }
+
+    /// A request that has failed with [`Error::Revoked`], for a binding whose calls report that only when they are waited for.
+    pub fn revoked_request(&mut self, comm: CommId) -> Result<RequestId> {
+        let state = &mut self.state;
+        state.comms.get(comm).and(state.expect_spare_requests(1))?;
+        let mut request = Request::new(Phase::Waiting, Operation::Finished(Status::EMPTY));
+        request.comm = Some(comm.0);
+        let id = state.add_request(request);
+        state.fail(id, Fault::Revoked);
+        Ok(RequestId(id))
     }
 
     /// A request that stays pending until [`complete_general`](Self::complete_general).

@@ -22,6 +22,10 @@ use crate::{Argument, Error, Rank, Resource, Result, SMALL_CODE, Tag};
 const GRANT: u8 = 120;
 /// The receive's number, an offset, how many bytes have been copied there already, and whether it is the last.
 const PIECE: u8 = 121;
+/// The send's number and the receive's. The receive takes its grant back, since its communicator has been revoked.
+const WITHDRAW: u8 = 122;
+/// The receive's number. No piece follows, so its buffer is free.
+const WITHDRAWN: u8 = 123;
 
 /// From here on, one copy between two processes beats two through their queue, and cannot find that full.
 const MIN_COPIED_BYTES: u64 = 32 << 10;
@@ -38,7 +42,10 @@ enum Side {
     },
     Receive {
         owes_grant: bool,
+        has_withdrawn: bool,
     },
+    /// It only owes the answer to a withdrawal, whose send may have been freed.
+    Withdrawn,
 }
 
 /// One end of a partitioned message.
@@ -64,6 +71,22 @@ struct End {
 linked!(End);
 
 impl End {
+    fn new(peer: Peer, side: Side) -> Self {
+        Self {
+            request: None,
+            introduction: None,
+            greeting: [[0; 8]; 2],
+            fault: None,
+            peer,
+            far: (0, 0),
+            partition_bytes: 0,
+            progress: Lease::default(),
+            side,
+            is_busy: false,
+            links: Links::NONE,
+        }
+    }
+
     /// Whether a partition of which so many bytes have arrived is all there.
     fn is_whole(&self, bytes: u64) -> bool {
         bytes > 0 && bytes == self.partition_bytes
@@ -100,6 +123,16 @@ impl Partitions {
         cx.ask_to_flush();
     }
 
+    fn wake_all(&mut self, cx: &mut Cx, is_meant: impl Fn(&End) -> bool) {
+        let mut at = None;
+        while let Some(id) = self.ends.next(at) {
+            if is_meant(&self.ends[id]) {
+                self.wake(cx, id);
+            }
+            at = Some(id);
+        }
+    }
+
     fn rest(&mut self, id: Id<End>) {
         if core::mem::take(&mut self.ends[id].is_busy) {
             self.busy.remove(&mut self.ends, id);
@@ -123,7 +156,8 @@ impl Partitions {
         end.progress.fill(0);
         match &mut end.side {
             Side::Send { ready, sent, .. } => (*ready, *sent) = (0, (0, 0)),
-            Side::Receive { owes_grant } => *owes_grant = true,
+            Side::Receive { owes_grant, .. } => *owes_grant = true,
+            Side::Withdrawn => {}
         }
         cx.0.requests[request].phase = Phase::Waiting;
         self.wake(cx, id);
@@ -169,18 +203,54 @@ impl Partitions {
         Ok(())
     }
 
+    fn on_withdrawal(
+        &mut self,
+        cx: &mut Cx,
+        from: Peer,
+        Header { kind, words: [own, far, ..] }: Header,
+    ) -> Result<(), Garbled> {
+        if let Some(id) = end_of(own).filter(|&id| self.ends.get(id).is_some_and(|end| end.peer == from)) {
+            self.ends[id].fault = Some(Fault::Revoked);
+            self.wake(cx, id);
+        }
+        if kind == WITHDRAW {
+            let answer =
+                self.ends.insert(End { far: (far, 0), ..End::new(from, Side::Withdrawn) }).ok_or(Garbled)?;
+            self.wake(cx, answer);
+        }
+        Ok(())
+    }
+
     /// Returns `false` if the link is full.
     fn advance(&mut self, cx: &mut Cx, out: &mut Outbox, id: Id<End>) -> bool {
+        if let End { side: Side::Withdrawn, peer, far, .. } = self.ends[id] {
+            let answer = Header { kind: WITHDRAWN, words: [far.0, 0, 0, 0] };
+            return cx.0.peers.loss(peer).is_some()
+                || out.send(cx, peer, answer, &[], Buffer::EMPTY) != Sent::Full;
+        }
         let Some(request) = self.active(cx.0, id) else { return true };
-        let End { peer, fault, introduction, far, ref mut side, .. } = self.ends[id];
-        if let Some(fault) = fault.or(cx.0.peers.loss(peer).map(Fault::Lost)) {
+        let End { peer, mut fault, introduction, far, ref mut side, .. } = self.ends[id];
+        fault = fault.or(cx.0.peers.loss(peer).map(Fault::Lost));
+        if fault.is_none() && cx.0.requests[request].comm.is_some_and(|comm| cx.0.comms.is_revoked(comm)) {
+            // Its sender may be copying into the buffer.
+            if let Side::Receive { owes_grant: false, has_withdrawn } = side
+                && peer != cx.0.me()
+            {
+                let withdrawal = Header { kind: WITHDRAW, words: [far.0, id.bits().into(), 0, 0] };
+                *has_withdrawn =
+                    *has_withdrawn || out.send(cx, peer, withdrawal, &[], Buffer::EMPTY) != Sent::Full;
+                return *has_withdrawn;
+            }
+            fault = Some(Fault::Revoked);
+        }
+        if let Some(fault) = fault {
             cx.0.fail(request, fault);
             return true;
         }
         let data = cx.0.requests[request].data();
         match side {
             Side::Send { .. } => return self.send_pieces(cx, out, id, (request, data)),
-            Side::Receive { owes_grant: owes_grant @ true } if introduction.is_none() => {
+            Side::Receive { owes_grant: owes_grant @ true, .. } if introduction.is_none() => {
                 let address = data.region().map_or(0, |region| region.start().expose_provenance() as u64);
                 let words = [far.0, id.bits().into(), data.len(), address];
                 *owes_grant = peer != cx.0.me()
@@ -191,7 +261,7 @@ impl Partitions {
                     self.on_grant(cx, peer, words);
                 }
             }
-            Side::Receive { .. } => {}
+            Side::Receive { .. } | Side::Withdrawn => {}
         }
         true
     }
@@ -265,13 +335,15 @@ fn copy(out: &mut Outbox, peer: Peer, piece: Buffer, address: u64) -> bool {
 
 impl Service for Partitions {
     fn kinds(&self) -> Range<u8> {
-        GRANT..PIECE + 1
+        GRANT..WITHDRAWN + 1
     }
 
     fn on_frame(&mut self, cx: &mut Cx, from: Peer, header: Header, data: &[u8]) -> Result<(), Garbled> {
         if header.kind == GRANT {
             self.on_grant(cx, from, header.words);
             return Ok(());
+        } else if header.kind != PIECE {
+            return self.on_withdrawal(cx, from, header);
         }
         // SAFETY: it is used only during this call.
         self.on_piece(cx, from, header.words, unsafe { Buffer::bytes(data.as_ptr(), data.len()) })
@@ -284,18 +356,15 @@ impl Service for Partitions {
             next = List::after(&self.ends, id);
             if is_done {
                 self.rest(id);
+                if matches!(self.ends[id].side, Side::Withdrawn) {
+                    self.ends.remove(id);
+                }
             }
         }
     }
 
     fn on_lost(&mut self, cx: &mut Cx, peer: Peer, _: Loss) {
-        let mut at = None;
-        while let Some(id) = self.ends.next(at) {
-            if self.ends[id].peer == peer {
-                self.wake(cx, id);
-            }
-            at = Some(id);
-        }
+        self.wake_all(cx, |end| end.peer == peer);
     }
 }
 
@@ -314,6 +383,9 @@ unsafe impl Builtin for Partitions {
     }
 
     fn on_event(&mut self, cx: &mut Cx, event: Event) {
+        if let Event::Revoked = event {
+            self.wake_all(cx, |_| true);
+        }
         let Event::Introduced(number) = event else { return };
         let Some(id) = end_of(number.into()) else { return };
         let end = &mut self.ends[id];
@@ -415,18 +487,12 @@ impl<T: Transport> Engine<'_, T> {
             let progress = state.heap.lease(partitions as usize, |_| 0);
             let is_whole = order.is_some() && progress.is_some();
             let send = Side::Send { order: order.unwrap_or_default(), ready: 0, sent: (0, 0), grant: None };
+            let side =
+                if is_receive { Side::Receive { owes_grant: false, has_withdrawn: false } } else { send };
             let end = End {
-                request: None,
-                introduction: None,
-                greeting: [[0; 8]; 2],
-                fault: None,
-                peer,
-                far: (0, 0),
                 partition_bytes: len / u64::from(partitions.max(1)),
                 progress: progress.unwrap_or_default(),
-                side: if is_receive { Side::Receive { owes_grant: false } } else { send },
-                is_busy: false,
-                links: Links::NONE,
+                ..End::new(peer, side)
             };
             let id = match service.ends.try_insert(end) {
                 Ok(id) if is_whole => id,
@@ -562,7 +628,9 @@ impl Inspection<'_, '_> {
         let end = self.0.services.get::<Partitions>()?.ends.get(end_of(found.total_bytes)?)?;
         let done = match end.side {
             Side::Send { ready, .. } => ready as usize,
-            Side::Receive { .. } => end.progress.iter().filter(|&&bytes| end.is_whole(bytes)).count(),
+            Side::Receive { .. } | Side::Withdrawn => {
+                end.progress.iter().filter(|&&bytes| end.is_whole(bytes)).count()
+            }
         };
         Some((done, end.progress.len()))
     }

@@ -85,8 +85,10 @@ impl State<'_> {
     }
 
     #[cfg_attr(feature = "fast", inline(always))]
-    pub(super) fn post_new(&mut self, receive: &Incoming) -> Id<Request> {
-        let id = self.add_request(receive.request(Phase::Posted, Owner::User));
+    pub(super) fn post_new(&mut self, receive: &Incoming, is_resumable: bool) -> Id<Request> {
+        let mut request = receive.request(Phase::Posted, Owner::User);
+        request.is_resumable = is_resumable;
+        let id = self.add_request(request);
         self.post(id);
         id
     }
@@ -188,11 +190,37 @@ impl<T: Transport> Engine<'_, T> {
         tag: Tag,
         into: BufferMut,
     ) -> Result<RequestId> {
+        self.post_receive(comm, from, tag, into, false)
+    }
+
+    /// The same, but in a program that [expects recovery](Self::expect_recovery), a death does not end a receive from any
+    /// rank. It is [interrupted](crate::raw::Outcome::is_interrupted): it looks complete, but may still be matched, and is
+    /// pending again once the death has been [acknowledged](Self::acknowledge).
+    #[cfg_attr(feature = "fast", inline(always))]
+    pub fn start_resumable_receive(
+        &mut self,
+        comm: CommId,
+        from: Rank,
+        tag: Tag,
+        into: BufferMut,
+    ) -> Result<RequestId> {
+        self.post_receive(comm, from, tag, into, true)
+    }
+
+    #[inline(always)]
+    fn post_receive(
+        &mut self,
+        comm: CommId,
+        from: Rank,
+        tag: Tag,
+        into: BufferMut,
+        is_resumable: bool,
+    ) -> Result<RequestId> {
         let state = &mut self.state;
         let receive = state.incoming(comm, from, tag, into)?;
         state.expect_spare_requests(1)?;
         let Some(receive) = receive else { return Ok(state.finished(Status::FROM_NULL)) };
-        let id = state.post_new(&receive);
+        let id = state.post_new(&receive, is_resumable);
         state.flush_if_busy(&mut self.transport);
         Ok(RequestId(id))
     }
@@ -237,6 +265,18 @@ impl<T: Transport> Engine<'_, T> {
         request.persistent = true;
         self.state.expect_spare_requests(1)?;
         Ok(RequestId(self.state.add_request(request)))
+    }
+
+    /// The same for one that is [resumable](Self::start_resumable_receive).
+    pub fn prepare_resumable_receive(
+        &mut self,
+        comm: CommId,
+        from: Rank,
+        tag: Tag,
+        into: BufferMut,
+    ) -> Result<RequestId> {
+        self.prepare_receive(comm, from, tag, into)
+            .inspect(|request| self.state.requests[request.0].is_resumable = true)
     }
 
     /// Describes the message that a receive would match now, if there is one. It does not poll.

@@ -17,6 +17,7 @@ use crate::{Result, SMALL_CODE};
 pub(crate) enum Place {
     Windows,
     Partitions,
+    Recovery,
 }
 
 /// One of the core's own services.
@@ -48,7 +49,7 @@ pub(crate) unsafe trait Builtin: Service {
 
 #[derive(Default)]
 struct Members<'m> {
-    builtins: [Option<&'m mut dyn Builtin>; 2],
+    builtins: [Option<&'m mut dyn Builtin>; 3],
     programs: Option<&'m mut dyn Service>,
 }
 
@@ -111,6 +112,14 @@ pub(crate) struct Services<'m> {
     /// Taken out while it runs.
     installed: Option<&'m mut dyn Installed>,
     pub(super) owes_frames: bool,
+    /// What ends the operations on communicators that have been revoked. As a pointer, it is linked only with recovery.
+    pub(super) after_revoking: Option<fn(&mut State)>,
+    /// How many communicators have a record for recovery, for all of which the engine must stay.
+    pub records: u32,
+    /// Whether any link has a [duty](super::link::Duty).
+    pub(super) has_duties: bool,
+    /// See [`Engine::expect_recovery`].
+    pub expects_recovery: bool,
 }
 
 #[inline]
@@ -158,10 +167,10 @@ impl<'m> State<'m> {
         self.with_service(|service, state| service.flush(state, wire)) == Some(true)
     }
 
-    /// Firmware has no use for any event but a check, and links no other.
+    /// Firmware has no use for most events, and does not link them.
     #[inline]
-    pub(super) fn tell_services(&mut self, event: Event) {
-        if !SMALL_CODE || matches!(event, Event::Check) {
+    pub fn tell_services(&mut self, event: Event) {
+        if !SMALL_CODE || matches!(event, Event::Check | Event::Opened(_) | Event::Freed(_)) {
             self.with_service(|service, state| service.on_event(state, event));
         }
     }

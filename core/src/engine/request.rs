@@ -142,6 +142,10 @@ pub(crate) enum Fault {
     },
     /// The target of a one-sided call has refused it. The window knows why.
     Refused,
+    Revoked,
+    /// A member has died, and this wildcard receive is still posted, though its phase says that it is complete.
+    Interrupted,
+    HeapFull,
 }
 
 /// Who takes the outcome.
@@ -190,6 +194,8 @@ pub(crate) struct Request {
     pub persistent: bool,
     /// See [`Engine::watch`](crate::Engine::watch).
     pub(super) is_watched: bool,
+    /// Whether a death may only [interrupt](Fault::Interrupted) it.
+    pub(super) is_resumable: bool,
     /// The size given to the collective that this is a step of.
     pub(super) total_bytes: u64,
     pub phase: Phase,
@@ -205,6 +211,7 @@ impl Request {
             fault: None,
             persistent: false,
             is_watched: false,
+            is_resumable: false,
             comm: None,
             peer: Peer(0),
             key: Key { context: Context(0), source: Rank(0), tag: Tag(0) },
@@ -275,6 +282,11 @@ impl Request {
     #[inline]
     pub(super) fn is_partitioned(&self) -> bool {
         !crate::SMALL_CODE && self.persistent && self.total_bytes != 0
+    }
+
+    #[inline]
+    pub(super) fn is_interrupted(&self) -> bool {
+        !crate::SMALL_CODE && self.fault == Some(Fault::Interrupted) && matches!(self.phase, Phase::Complete)
     }
 
     pub(super) fn is_receive(&self) -> bool {
@@ -400,6 +412,8 @@ impl State<'_> {
     #[cfg_attr(feature = "fast", inline(never))]
     pub(super) fn follow_end(&mut self, id: Id<Request>) {
         let request = &mut self.requests[id];
+        // It has been matched after all.
+        request.fault.take_if(|fault| !crate::SMALL_CODE && *fault == Fault::Interrupted);
         match request.owner {
             Owner::User => {
                 let has_failed = !matches!(request.fault, None | Some(Fault::Cancelled));
@@ -437,7 +451,7 @@ impl State<'_> {
     #[cfg_attr(feature = "fast", inline(always))]
     pub(super) fn error_of(&self, request: &Request) -> Option<Error> {
         match &request.operation {
-            Operation::Task(task) => task.error,
+            Operation::Task(task) if request.fault.is_none() => task.error,
             _ => self.explain(request, request.fault?),
         }
     }
@@ -468,6 +482,11 @@ impl State<'_> {
                     expected_bytes: total_bytes,
                 }
             }
+            (Fault::Revoked, _) => Error::Revoked,
+            (Fault::HeapFull, _) => self.heap_full(),
+            (Fault::Interrupted, _) if !crate::SMALL_CODE => {
+                self.peer_lost(request.comm?, call, self.comms[request.comm?].death?)
+            }
             (Fault::Refused, _) if !crate::SMALL_CODE => {
                 Error::invalid(Argument::Other, "the access has failed; the next flush says why")
             }
@@ -489,6 +508,7 @@ impl State<'_> {
 
     /// Takes a request from its owner, who has not seen its outcome.
     pub fn detach(&mut self, id: Id<Request>) {
+        self.resume(id);
         let Some(request) = self.requests.get_mut(id) else { return };
         if matches!(request.phase, Phase::Inactive) {
             return self.remove_request(id);

@@ -7,8 +7,10 @@ use core::ops::Range;
 pub use super::incoming::Garbled;
 use super::request::Fault;
 use super::{Operation, Phase, Request, RequestId, State};
-use crate::comm::CommId;
+use crate::comm::{Comm, CommId};
 use crate::datatype::Buffer;
+use crate::matching::{ContextKind, Key};
+use crate::memory::Id;
 use crate::transport::{Loss, MemoryOf, Moved, Peer, RemoteMemory, Sent, Transport};
 pub use crate::wire::Header;
 use crate::{Rank, Result, Status, Tag};
@@ -61,6 +63,16 @@ pub(crate) enum Event {
     Check,
     /// The first message of a partitioned send has been sent or received.
     Introduced(u32),
+    /// A communicator has been given its context.
+    Opened(Id<Comm>),
+    /// The program is about to let go of one.
+    Freed(Id<Comm>),
+    /// At least one has been revoked.
+    Revoked,
+    /// The frames that were queued for a peer have left.
+    Drained(Peer),
+    /// Another member has had to give a collective up because of this peer.
+    Blamed(Peer, Loss),
 }
 
 /// The engine as a service sees it.
@@ -84,14 +96,28 @@ impl Cx<'_, '_> {
     pub fn start(&mut self, comm: CommId, rank: Rank) -> Result<(Promise, Peer)> {
         let state = &mut *self.0;
         let nobody = crate::Error::NoSuchRank { rank, size: state.comms.get_open(comm)?.target_size };
-        let (peer, key) = state.comms.destination(comm, rank, Tag(0))?.ok_or(nobody)?;
+        let (peer, _) = state.comms.destination(comm, rank, Tag(0))?.ok_or(nobody)?;
         if let Some(loss) = state.peers.loss(peer) {
             return Err(state.peer_lost(comm.0, crate::Call::Send, (peer, loss)));
         }
+        Ok((self.promise(comm.0, ContextKind::User, peer)?, peer))
+    }
+
+    /// The same, whatever has become of the communicator or the peer.
+    pub(crate) fn promise(&mut self, comm: Id<Comm>, kind: ContextKind, peer: Peer) -> Result<Promise> {
+        let state = &mut *self.0;
         state.expect_spare_requests(1)?;
-        let mut request = Request::new(Phase::Waiting, Operation::Finished(Status::EMPTY)).on(comm.0, key);
+        let key =
+            Key { context: state.comms[comm].context(kind), source: state.comms[comm].rank, tag: Tag(0) };
+        let mut request = Request::new(Phase::Waiting, Operation::Finished(Status::EMPTY)).on(comm, key);
         request.peer = peer;
-        Ok((Promise(RequestId(state.add_request(request))), peer))
+        Ok(Promise(RequestId(state.add_request(request))))
+    }
+
+    /// Ends a request of this engine's, perhaps with a fault and the peer that is to blame for it.
+    pub(crate) fn settle(&mut self, promise: Promise, failure: Option<(Fault, Peer)>) {
+        failure.inspect(|&(_, peer)| self.0.requests[promise.0.0].peer = peer);
+        self.end_with(promise, failure.map(|(fault, _)| fault));
     }
 
     /// Ends a request of this engine's, with success or with the loss of its peer.
@@ -124,6 +150,8 @@ pub(super) trait Port {
     fn frame_limit(&self, peer: Peer) -> usize;
     fn send(&mut self, peer: Peer, header: Header, prefix: &[u8], data: Buffer) -> Sent;
     fn remote_memory(&mut self) -> Option<&mut dyn RemoteMemory>;
+    fn check(&mut self, peer: Peer);
+    fn abandon(&mut self, peer: Peer);
 }
 
 impl<T: Transport> Port for T {
@@ -142,11 +170,19 @@ impl<T: Transport> Port for T {
     fn remote_memory(&mut self) -> Option<&mut dyn RemoteMemory> {
         Transport::remote_memory(self).map(MemoryOf::into_inner)
     }
+
+    fn check(&mut self, peer: Peer) {
+        Transport::check(self, peer);
+    }
+
+    fn abandon(&mut self, peer: Peer) {
+        Transport::abandon(self, peer);
+    }
 }
 
 /// Where a service sends its frames.
 pub struct Outbox<'t> {
-    port: &'t mut dyn Port,
+    pub(super) port: &'t mut dyn Port,
     pub(super) is_active: bool,
     pub(super) needs_poll: bool,
 }

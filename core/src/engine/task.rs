@@ -9,6 +9,7 @@ use core::task::Poll;
 
 use super::request::Fault;
 use super::schedule::{Holdings, Home, TaskBox};
+use super::service::Event;
 use super::store::{Body, Message};
 use super::{Engine, Looks, Operation, Phase, Request, RequestId, Run, State, Wire};
 use super::{Piece, Work};
@@ -22,6 +23,8 @@ use crate::{Call, Error, Rank, Result, SMALL_CODE, Status, Tag};
 
 /// The source under which a notice of failure waits among the unexpected messages.
 const NOTICE: Rank = Rank::ROOT;
+/// In a program that recovers, the largest communicator in which a member that finds a death tells all the others.
+const MAX_TOLD: u32 = 64;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
@@ -288,6 +291,7 @@ impl State<'_> {
         {
             // Later collectives get no notice of it.
             self.comms[comm].death.get_or_insert((peer, loss));
+            self.tell_services(Event::Blamed(peer, loss));
         }
         self.fail_task(id, error, false);
     }
@@ -299,7 +303,10 @@ impl State<'_> {
             && !matches!(request.phase, Phase::Complete | Phase::Inactive)
         {
             // A member that has not found the death would blame this one, if it went on to say goodbye.
-            let is_untold = !self.comms[comm].has_failed;
+            // Where all members may find it at once, that would take the square of their number, and they will revoke instead.
+            let is_large =
+                !SMALL_CODE && self.services.expects_recovery && self.comms[comm].numbers() > MAX_TOLD;
+            let is_untold = !self.comms[comm].has_failed && !is_large;
             self.fail_task(id, self.peer_lost(comm, Call::Collective, death), is_untold);
         }
     }
@@ -485,11 +492,13 @@ impl State<'_> {
         });
     }
 
-    /// Frees what the failed collectives of a communicator left in the queue. What was announced stays
-    /// until its sender takes it back.
-    pub fn discard_collective_traffic(&mut self, context: Context) {
-        self.discard_unexpected(|_, Message { envelope, body, .. }| {
-            envelope.key.context == context && (body.has_data() || matches!(body, Body::Notice(_)))
+    /// Frees what the failed collectives of a communicator left in the queue, or with `all` its messages too. What was
+    /// announced stays until its sender takes it back.
+    pub fn discard_traffic(&mut self, context: Context, all: bool) {
+        self.discard_unexpected(|_, message @ Message { envelope: Envelope { key, .. }, body, .. }| {
+            let is_meant =
+                key.context == context || all && key.context.of_kind(ContextKind::Collective) == context;
+            is_meant && (message.send == 0 && body.has_data() || matches!(body, Body::Notice(_)))
         });
     }
 }

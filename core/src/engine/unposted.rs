@@ -184,7 +184,7 @@ impl State<'_> {
                 }
                 id
             }
-            None => Some(self.expect_spare_requests(1).map(|()| self.post_new(receive))?),
+            None => Some(self.expect_spare_requests(1).map(|()| self.post_new(receive, false))?),
         };
         self.flush_if_busy(transport);
         Ok(id.map(RequestId))
@@ -249,7 +249,7 @@ impl State<'_> {
             if self.stop.is_some() {
                 return Flow::Enough;
             }
-            self.stop = Some(Stop::Posted(self.post_new(receive)));
+            self.stop = Some(Stop::Posted(self.post_new(receive, false)));
         }
         self.on_frame_aside(from, frame)
     }

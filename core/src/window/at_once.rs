@@ -20,7 +20,7 @@ use crate::engine::service::Cx;
 use crate::memory::Id;
 use crate::reduce::{Cpu, Kind, Op};
 use crate::transport::{Region, Transport};
-use crate::{Engine, Rank};
+use crate::{Engine, Error, Rank};
 
 /// A member's way to the parts that are mapped, past the engine.
 #[derive(Clone, Copy, Debug)]
@@ -156,7 +156,10 @@ impl Host {
 impl Window {
     /// For the end of every call. Until then the gate may be shut for no reason, but is never wrongly open.
     #[inline]
-    pub(super) fn update_gate(&self) {
+    pub(super) fn update_gate(&mut self) {
+        if self.is_revoked {
+            self.fault = Some(Error::Revoked.into());
+        }
         let reaches_all =
             self.follows_fence || matches!(self.access, AccessEpoch::Fence | AccessEpoch::LockedAll { .. });
         self.host.own().gate.set(reaches_all, self.pending.all > 0 || self.fault.is_some());
@@ -178,7 +181,11 @@ impl Window {
     #[inline(always)]
     fn lock_at_once(&mut self, rank: Rank, mode: LockMode) -> Option<Wakes> {
         let place = self.host.place_at_once(rank)?;
-        (self.access == AccessEpoch::None && !self.follows_fence && self.pending.all == 0).then_some(())?;
+        (self.access == AccessEpoch::None
+            && !self.follows_fence
+            && self.pending.all == 0
+            && !self.is_revoked)
+            .then_some(())?;
         self.show_ticket(place);
         let lock = &self.host.entry(place).lock;
         let Some(wakes) = lock.try_join(mode).and_then(|ticket| lock.enter(ticket, mode)) else {

@@ -7,9 +7,9 @@ use super::frame;
 use super::lock::Wakes;
 use super::target::{Advance, Op, Step, Target};
 use super::{LockMode, Result, Window, WindowError, Windows};
-use crate::Rank;
 use crate::engine::service::{Cx, Outbox};
 use crate::memory::{Id, Links, List, linked};
+use crate::{Error, Rank};
 
 /// What an origin has of a target's lock.
 #[derive(Clone, Copy, PartialEq)]
@@ -83,7 +83,11 @@ impl Window {
     }
 
     /// A neighbour that is gone, and may have a ticket at this place. Its owner has those of distant origins.
+    /// After a revocation no holder can be relied on to let go, and this rank takes the blame.
     fn dead_holder(&self, cx: &Cx, place: u32) -> Option<Rank> {
+        if self.is_revoked {
+            return Some(self.rank);
+        }
         let has_ticket = |&other: &u32| {
             other == place || self.host.entry(other).tickets.load(Relaxed) & 1 << (place % 32) != 0
         };
@@ -182,6 +186,8 @@ impl Windows {
 
     /// Ends the wait for a lock.
     pub(super) fn settle_lock(&mut self, cx: &mut Cx, id: Id<Target>, outcome: Result<LockMode>) -> Advance {
+        let is_revoked = self.windows[self.targets[id].window].is_revoked;
+        let outcome = outcome.map_err(|error| if is_revoked { Error::Revoked.into() } else { error });
         self.targets[id].hold = outcome.map_or_else(Hold::Failed, Hold::Held);
         self.finish_first(cx, id, outcome.err())
     }

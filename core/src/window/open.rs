@@ -3,7 +3,7 @@
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::epoch::AccessEpoch;
+use super::epoch::{AccessEpoch, Synchronize};
 use super::host::{Host, Sharing};
 use super::{Result, Window, WindowError, WindowId, Windows};
 use crate::comm::CommId;
@@ -132,6 +132,7 @@ impl<'m, T: Transport + 'm> Engine<'m, T> {
                 exposure: None,
                 pending: Default::default(),
                 fault: None,
+                is_revoked: state.comms.is_revoked(comm.0),
                 tickets: 0,
                 last_immediate: None,
                 lanes: Default::default(),
@@ -194,6 +195,18 @@ impl<T: Transport> Engine<'_, T> {
             let rule = "accesses are still under way; end their epoch first";
             if window.pending.all == 0 { Ok(()) } else { Err(WindowError::Epoch { rank: None, rule }) }
         })
+    }
+
+    /// For a window that is to be freed: if a death or a revocation has cut an epoch short, the call that ends it. The window
+    /// is revoked then, so that the call waits for no lock.
+    pub fn call_to_abandon(&mut self, id: WindowId) -> Option<Synchronize> {
+        let found = self.with_window(id, |service, cx, _| {
+            let window = &service.windows[id.0];
+            let is_doomed = window.is_revoked || cx.0.comms[window.comm].death.is_some();
+            Ok(service.closing_call(id.0).filter(|_| is_doomed).map(|call| (window.comm, call)))
+        });
+        let (comm, call) = found.ok()??;
+        self.revoke(CommId(comm)).ok().map(|()| call)
     }
 
     /// Whether no access is under way.

@@ -3,8 +3,8 @@
 use super::access::Checked;
 use super::locking::{Hold, Stage};
 use super::{LockMode, Result, Window, WindowError, Windows};
-use crate::comm::CommId;
 use crate::engine::service::{Cx, Outbox, Promise};
+use crate::matching::ContextKind;
 use crate::memory::{Id, Links, List, linked};
 use crate::transport::Peer;
 use crate::{Error, Rank, RequestId, Resource};
@@ -356,7 +356,7 @@ impl Windows {
         if self.waiters.is_full() {
             return Err(Error::full(Resource::Requests, self.waiters.capacity()).into());
         }
-        let (promise, _) = cx.start(CommId(self.windows[window].comm), self.windows[window].rank)?;
+        let promise = cx.promise(self.windows[window].comm, ContextKind::User, cx.0.me())?;
         let request = promise.request();
         self.waiters.insert(Waiter {
             promise: Some(promise),

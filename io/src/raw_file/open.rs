@@ -49,6 +49,8 @@ impl<'r, R: Runtime<Transport: 'static>> RawFile<'r, R> {
         );
         let (comm, runtime) = (parent.duplicate()?, parent.runtime());
         let members = Members { runtime, comm: comm.as_raw(runtime), rank: comm.rank(), size: comm.size() };
+        // SAFETY: it touches no request.
+        unsafe { runtime.with(|engine| engine.follow(members.comm, parent.as_raw(runtime))) }?;
         let checked = name.ok_or_else(|| refused!(BadName, "no name is given")).and_then(|name| {
             let (path, _) = mode.check().and(path_in(name))?;
             let doomed = mode.contains(Mode::DELETE_ON_CLOSE).then(|| path::absolute(path)).transpose();

@@ -87,6 +87,7 @@ impl Server {
     pub fn new(job: &Rc<Job>, ranks: u32) -> io::Result<Self> {
         let mut space =
             Space::new(job.name.clone(), job.universe_size, placement::process_mapping(&job.placement));
+        space.keeps_going = job.keeps_going;
         job.values.iter().for_each(|(key, value)| space.store(key.clone(), value.clone()));
         space.commit();
         let poller = Poller::new()?;
@@ -148,6 +149,16 @@ impl Server {
         if let Ok(client) = self.clients.binary_search_by_key(&rank, |client| client.rank) {
             self.clients[client].session.answer(answer);
             self.flush(client);
+        }
+    }
+
+    pub fn announce_deaths(&mut self, ranks: &[Rank], is_cut_off: bool) {
+        let notices = self.space.note_deaths(ranks, is_cut_off);
+        for client in 0..self.clients.len() {
+            if self.clients[client].session.watches_deaths {
+                self.clients[client].session.replies.push_str(&notices);
+                self.flush(client);
+            }
         }
     }
 
@@ -266,7 +277,9 @@ impl Server {
                     self.reports.push((client, with_process(line, connection.sender)));
                 }
                 Event::Name { request } => messages.push(Up::Name { rank, request }),
+                Event::Entered if self.job.keeps_going => messages.push(Up::Arrived { rank }),
                 Event::Entered => messages.extend(self.enter_barrier()),
+                Event::Evict { rank: evicted } => messages.push(Up::Evict { rank: evicted, by: rank }),
                 Event::Spawn { number, request } => {
                     messages.push(Up::Spawn { ticket: Ticket { rank, number }, request })
                 }

@@ -70,6 +70,7 @@ struct Running {
     shares_terminal: bool,
     /// We have asked it to end, so its status means nothing.
     was_stopped: bool,
+    evicted_by: Option<Rank>,
 }
 
 impl Ranks {
@@ -225,7 +226,12 @@ impl Ranks {
             group: terminal_group.map_or(Group::Own, Group::Join),
             cpus: self.masks.get(local_rank).copied(),
         })?;
-        let running = Running { local_rank, shares_terminal: terminal_group.is_some(), was_stopped: false };
+        let running = Running {
+            local_rank,
+            shares_terminal: terminal_group.is_some(),
+            was_stopped: false,
+            evicted_by: None,
+        };
         self.running.insert(process, running);
         Ok(())
     }
@@ -255,6 +261,19 @@ impl Ranks {
     pub fn warn(&self, signal: Signal) {
         let groups = Groups::find();
         self.running.iter().for_each(|(&process, running)| running.warn(process, signal, &groups));
+    }
+
+    /// Kills a rank, if it is on this host and is not about to end anyway.
+    pub fn evict(&mut self, rank: Rank, by: Rank) {
+        for (&process, running) in &mut self.running {
+            if self.planned[running.local_rank].0 == rank
+                && self.pmi.phase(running.local_rank) != Phase::Finalized
+                && !sys::inspect(process).is_some_and(|process| process.is_exiting)
+            {
+                running.evicted_by = Some(by);
+                running.warn(process, Signal::SIGKILL, &Groups::find());
+            }
+        }
     }
 
     /// Whether the head's order to stop is on its way.
@@ -304,7 +323,11 @@ impl Ranks {
 
     /// Takes note of a child process that has ended, if it is a rank.
     pub fn reaped(&mut self, process: Pid, status: ExitStatus, messages: &mut Vec<Up>) {
-        let Some(Running { local_rank, was_stopped, .. }) = self.running.remove(&process) else { return };
+        let Some(running @ Running { local_rank, was_stopped, evicted_by, .. }) =
+            self.running.remove(&process)
+        else {
+            return;
+        };
         if let Ending::Signalled(_) = self.ending {
             // Its socket stays open, since the signal may have killed only a script around the program.
             return messages.extend(self.crash(local_rank, status));
@@ -319,7 +342,12 @@ impl Ranks {
                 after_finalize: true,
                 ..Failure::ended(&self.job.who(rank), status)
             },
-            _ if !status.success() => Failure::ended(&self.job.who(rank), status),
+            _ if !status.success() => {
+                let failure = Failure::ended(&self.job.who(rank), status);
+                let line = evicted_by
+                    .map(|by| format!("{} was killed, since rank {by} has evicted it", self.job.who(rank)));
+                Failure { line: line.unwrap_or(failure.line), ..failure }
+            }
             Phase::Initialized | Phase::InBarrier => {
                 let line = format!("{} exited without calling MPI_Finalize", self.job.who(rank));
                 Failure { blame: Blame::Exit, ..Failure::launch(line) }
@@ -331,6 +359,13 @@ impl Ranks {
                 return;
             }
         };
+        if self.job.keeps_going && !failure.after_finalize {
+            // The rank may have been a script, whose program must not go on in its name.
+            if !running.shares_terminal && killpg(process, None).is_ok() {
+                running.warn(process, Signal::SIGKILL, &Groups::find());
+            }
+            return messages.push(Up::Died { rank, failure });
+        }
         self.has_failed |= !failure.after_finalize;
         messages.push(Up::Failed { failure });
     }

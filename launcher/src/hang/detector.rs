@@ -82,6 +82,10 @@ impl HangDetector {
         self.hosts.iter().all(|&host| host == Host::Vacated)
     }
 
+    pub fn has_vacated(&self, host: HostId) -> bool {
+        self.hosts[host.index as usize] == Host::Vacated
+    }
+
     pub fn is_taking_snapshot(&self) -> bool {
         self.snapshot.as_ref().is_some_and(|snapshot| !snapshot.confirms)
     }

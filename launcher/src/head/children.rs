@@ -47,9 +47,13 @@ impl Head<'_> {
 
     fn load(&self) -> Load {
         let mut load = Load::new();
-        for World { job, .. } in self.worlds.values().filter(|world| !world.has_ended()) {
+        for World { job, dead, .. } in self.worlds.values().filter(|world| !world.has_ended()) {
             for run in job.placement.chunk_by(|a, b| a == b) {
                 *load.entry(job.host(run[0]).clone()).or_default() += run.len() as u32;
+            }
+            for rank in dead {
+                load.entry(job.host(job.placement[rank.number as usize]).clone())
+                    .and_modify(|ranks| *ranks -= 1);
             }
         }
         load
@@ -80,7 +84,7 @@ impl Head<'_> {
         }
     }
 
-    /// Ends a trial. Children that are kept may have connected and failed since, which now ends the job.
+    /// Ends a trial. Children that are kept may have connected and failed since, which now counts.
     pub(super) fn judge(&mut self, asker: WorldId, asked: Ticket, keeps: bool) {
         let is_meant = |world: &&mut World| matches!(world.standing, Standing::OnTrial { parent, ticket, .. } if (parent, ticket) == (asker, asked));
         let Some(world) = self.worlds.values_mut().find(is_meant) else { return };
@@ -91,7 +95,8 @@ impl Head<'_> {
         } else if let Standing::OnTrial { failure: Some(failure), .. } =
             std::mem::replace(&mut world.standing, Standing::Member)
         {
-            self.fail(failure);
+            let (id, is_death) = (world.job.world, world.job.keeps_going && !failure.after_finalize);
+            if is_death { self.outlive(id, &failure) } else { self.fail(failure) }
         }
     }
 

@@ -25,6 +25,11 @@ pub struct World {
     /// What it has said, and the head has yet to act on.
     pub messages: Vec<Up>,
     in_barrier: u32,
+    /// Who those are, in a job that keeps going.
+    arrived: BTreeSet<Rank>,
+    /// They count as having arrived at every barrier.
+    pub dead: BTreeSet<Rank>,
+    evicted: BTreeSet<Rank>,
     /// A rank that has ended well, and whether it had called `MPI_Finalize`.
     left: Option<(Rank, bool)>,
     idle_hosts: BTreeSet<HostId>,
@@ -59,6 +64,9 @@ impl World {
             standing,
             messages: Vec::new(),
             in_barrier: 0,
+            arrived: BTreeSet::new(),
+            dead: BTreeSet::new(),
+            evicted: BTreeSet::new(),
             left: None,
             idle_hosts: BTreeSet::new(),
             is_stopping: false,
@@ -130,9 +138,29 @@ impl World {
 
     pub fn enter_barrier(&mut self, ranks: u32) {
         self.in_barrier += ranks;
-        if self.in_barrier == self.job.size() {
+        if self.in_barrier > 0 && self.in_barrier + self.dead.len() as u32 == self.job.size() {
             self.in_barrier = 0;
+            self.arrived.clear();
             self.branches.broadcast(&Down::Release);
+        }
+    }
+
+    pub fn arrive(&mut self, rank: Rank) {
+        let is_new = !self.dead.contains(&rank) && self.arrived.insert(rank);
+        self.enter_barrier(is_new.into());
+    }
+
+    pub fn note_deaths(&mut self, ranks: &[Rank], is_cut_off: bool) {
+        self.dead.extend(ranks);
+        ranks.iter().for_each(|rank| self.in_barrier -= u32::from(self.arrived.remove(rank)));
+        self.tell(&Down::Died { ranks: ranks.to_vec(), is_cut_off });
+        self.enter_barrier(0);
+    }
+
+    /// Of two ranks that give up on each other, the first to say so stays.
+    pub fn evict(&mut self, rank: Rank, by: Rank) {
+        if !self.evicted.contains(&by) && !self.dead.contains(&rank) && self.evicted.insert(rank) {
+            self.branches.send_towards(rank, &Down::Evict { rank, by });
         }
     }
 

@@ -139,6 +139,16 @@ pub enum Down {
         ticket: Ticket,
         news: News,
     },
+    /// These ranks have died. With none, a process of another world has.
+    Died {
+        ranks: Vec<Rank>,
+        is_cut_off: bool,
+    },
+    /// Kill this rank, on which another has given up.
+    Evict {
+        rank: Rank,
+        by: Rank,
+    },
 }
 
 /// From the agents towards the head.
@@ -231,6 +241,24 @@ pub enum Up {
     Verdict {
         ticket: Ticket,
         keeps: bool,
+    },
+    /// In a job that keeps going, each rank is counted at the barrier by itself.
+    Arrived {
+        rank: Rank,
+    },
+    /// In such a job, a rank has failed before `MPI_Finalize`.
+    Died {
+        rank: Rank,
+        failure: Failure,
+    },
+    /// In such a job, a host that was running has been lost, with those that it had started.
+    Lost {
+        hosts: Vec<HostId>,
+        failure: Failure,
+    },
+    Evict {
+        rank: Rank,
+        by: Rank,
     },
 }
 

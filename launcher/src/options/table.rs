@@ -1,6 +1,6 @@
 //! The options of `mpirun`. The parser, `--help`, the manual page and the shells' completion all read this table.
 
-use super::{Parser, Request, initial_errhandler, parse_timeout};
+use super::{Parser, Request, initial_errhandler, keeps_going, parse_timeout};
 use crate::help::Entry;
 use crate::hosts::parse_count;
 use crate::link::Stream;
@@ -138,6 +138,12 @@ pub static SECTIONS: &[(&str, &[Row])] = &[
         row("output", "tag|tag-detailed|rank|timestamp|merge-stderr-to-stdout|dir=DIR|file=FILE",
             "several of the above, with commas between them",
             Run(|it| it.value().and_then(|list| it.options.output.direct(&list)))),
+    ]),
+    ("Deaths", &[
+        row("keep-going disable-auto-cleanup enable-recovery", "", "let the other ranks run on when one dies or a host \
+            is lost (default: a death ends the job)", Run(|it| turn_on(&mut it.options.keeps_going))),
+        row("with-ft", "ulfm|mpi|no", "the same, unless it is `no`",
+            Run(|it| keeps_going(&it.text()?).map(|on| it.options.keeps_going = on))),
     ]),
     ("Time", &[
         row("timeout", "SECONDS", "end the job after this long, with status 124, and show what each rank is \

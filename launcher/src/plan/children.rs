@@ -83,6 +83,13 @@ impl Planner<'_> {
         })
     }
 
+    /// Puts no more children on a host that has been lost, unless they ask for it.
+    pub fn avoid(&mut self, host: &Host) {
+        let is_kept = |slots: &Slots| host.is_local || slots.host != *host;
+        self.pool.retain(is_kept);
+        self.added.retain(|(_, slots)| is_kept(slots));
+    }
+
     /// Takes back the hosts that a failed spawn has added, which may be why it failed.
     pub fn forget_hosts_of(&mut self, world: WorldId) {
         self.added.retain(|&(adder, _)| adder != world);

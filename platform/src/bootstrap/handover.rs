@@ -6,7 +6,7 @@
 
 use std::collections::HashSet;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use dunlin_shm::Segment;
@@ -40,15 +40,19 @@ impl Handover {
     }
 
     /// Returns when these ranks have been given the segment. A rank's name is looked up only when it calls, so
-    /// that those before it need not wait.
+    /// that those before it need not wait. It gives up if `may_accept`, which comes before each call, says no.
     pub fn serve(
         self,
         segment: &Segment,
         mut ranks: HashSet<u32>,
         published: impl Fn(u32) -> Result<String, InitError>,
+        may_accept: impl Fn(BorrowedFd) -> bool,
     ) -> Result<(), InitError> {
         const DOING: &str = "share memory with the other ranks of this host";
         while !ranks.is_empty() {
+            if !may_accept(self.socket.as_fd()) {
+                return Err("one of them has died").doing(DOING);
+            }
             let (caller, address) = match acceptfrom_with(&self.socket, BLOCKING) {
                 Err(Errno::INTR | Errno::CONNABORTED) => continue,
                 accepted => accepted.map_err(io::Error::from).doing(DOING)?,
@@ -110,7 +114,7 @@ mod tests {
         let (name, published) = (giver.name().to_owned(), rank.name().to_owned());
         let segment = Segment::create(2).unwrap();
         std::thread::scope(|scope| {
-            scope.spawn(|| giver.serve(&segment, [1].into(), |_| Ok(published.clone())).unwrap());
+            scope.spawn(|| giver.serve(&segment, [1].into(), |_| Ok(published.clone()), |_| true).unwrap());
             let address = SocketAddr::from_abstract_name(&name).unwrap();
             let _nameless = [(); 100].map(|()| UnixStream::connect_addr(&address).unwrap());
             assert!(stranger.fetch(&name).is_err());

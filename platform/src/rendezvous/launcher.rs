@@ -1,5 +1,7 @@
 //! The rank's end of the PMI-1 wire protocol.
 
+mod deaths;
+
 use std::fmt::Display;
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::fd::{AsRawFd, RawFd};
@@ -11,6 +13,7 @@ use dunlin_pmi::{Line, write_line};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{RecvFlags, SendFlags, recv, send};
 
+use self::deaths::Deaths;
 use super::{ABORT_GRACE, Rendezvous};
 use crate::error::Doing;
 use crate::{InitError, Rank};
@@ -32,6 +35,10 @@ pub struct Launcher {
     look_up: LookUp,
     /// Dunlin's launcher takes several requests at once, so puts leave with their barrier.
     held_puts: String,
+    /// `None` unless the job outlives deaths.
+    pub deaths: Option<Deaths>,
+    /// One that was read in the search for notices.
+    early_reply: Vec<u8>,
 }
 
 /// A `get` that nobody waits for. PMI-1 takes one request at a time, so any other first reads its reply.
@@ -55,10 +62,13 @@ impl Launcher {
             is_in_barrier: false,
             look_up: LookUp::None,
             held_puts: String::new(),
+            deaths: None,
+            early_reply: Vec::new(),
         };
         let greeting = launcher.ask("init", &[("pmi_version", &1), ("pmi_subversion", &1)]);
         let greeting = greeting.doing("greet the launcher")?;
         let takes_reports = greeting.number(report::OFFER) == Ok(report::VERSION);
+        let keeps_going = greeting.get(dunlin_pmi::deaths::OFFER).is_some();
         let space = match greeting.get("kvsname") {
             Some(space) => Ok(space),
             None => launcher
@@ -67,6 +77,9 @@ impl Launcher {
         };
         launcher.space = space.doing("learn the job's name")?.to_owned();
         launcher.takes_reports = takes_reports;
+        if keeps_going {
+            launcher.watch_deaths().doing("ask to be told of deaths")?;
+        }
         Ok(launcher)
     }
 
@@ -126,7 +139,14 @@ impl Launcher {
     /// Even one that reports a failure.
     pub fn any_reply(&mut self) -> io::Result<Line<'_>> {
         self.reply.clear();
-        (&mut self.socket).take(LONGEST_REPLY).read_until(b'\n', &mut self.reply)?;
+        self.reply.append(&mut self.early_reply);
+        while self.reply.is_empty()
+            && (&mut self.socket).take(LONGEST_REPLY).read_until(b'\n', &mut self.reply)? > 0
+        {
+            if self.deaths.as_mut().is_some_and(|deaths| deaths.hear(&self.reply)) {
+                self.reply.clear();
+            }
+        }
         if !self.reply.ends_with(b"\n") {
             return Err(io::Error::other("the launcher has gone"));
         }
@@ -147,11 +167,17 @@ impl Launcher {
     /// Whether a reply can be read without waiting, or the launcher has gone.
     fn has_reply(&mut self) -> bool {
         let mut bytes = [0; 2048];
-        self.socket.buffer().contains(&b'\n')
-            || match recv(self.socket.get_ref(), &mut bytes, RecvFlags::PEEK | RecvFlags::DONTWAIT) {
-                Ok((len, _)) => len == 0 || len == bytes.len() || bytes[..len].contains(&b'\n'),
-                Err(error) => !matches!(error, Errno::AGAIN | Errno::INTR),
+        loop {
+            self.read_notices();
+            if !self.early_reply.is_empty() || self.socket.buffer().contains(&b'\n') {
+                return true;
             }
+            match recv(self.socket.get_ref(), &mut bytes, RecvFlags::PEEK | RecvFlags::DONTWAIT) {
+                Ok((len, _)) if self.deaths.is_some() && deaths::begins_with_notice(&bytes[..len]) => {}
+                Ok((len, _)) => return len == 0 || len == bytes.len() || bytes[..len].contains(&b'\n'),
+                Err(error) => return !matches!(error, Errno::AGAIN | Errno::INTR),
+            }
+        }
     }
 
     fn ask_for(&mut self, key: &str) -> io::Result<()> {
@@ -242,7 +268,9 @@ impl Rendezvous for Launcher {
             return Ok(false);
         }
         self.is_in_barrier = false;
-        self.reply().map(|_| true)
+        self.reply()?;
+        self.deaths.iter_mut().for_each(|deaths| deaths.before_barrier = deaths.ranks.len());
+        Ok(true)
     }
 
     /// `is_explained` asks Dunlin's launcher not to add a line of its own.
@@ -253,7 +281,7 @@ impl Rendezvous for Launcher {
             && self.tell("abort", &fields[..1 + usize::from(is_explained)]).is_ok()
         {
             // Exiting at once could be seen first, as a plain failure, and would look like a death to peers.
-            let _ = self.socket.fill_buf();
+            let _ = self.any_reply();
         }
     }
 }

@@ -73,6 +73,15 @@ impl<H: Host> Endpoint<'_, H> {
         }
     }
 
+    /// Ends a link without the peer's goodbye, unless the peer lives and is in the middle of a copy.
+    pub(super) fn give_up_on(&mut self, peer: Peer) {
+        self.start_closing(peer);
+        self.check_peer(peer);
+        if self.is_peer(peer) && self.host.stop_copies(peer) {
+            self.end(peer, Loss::Evicted);
+        }
+    }
+
     /// The peer sends nothing more.
     #[cold]
     pub(super) fn end(&mut self, peer: Peer, loss: Loss) {

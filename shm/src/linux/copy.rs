@@ -292,6 +292,15 @@ impl Copier {
         }
     }
 
+    /// Stops all records that are shared with the peer, and returns whether it has let go of them.
+    pub fn stop_records(&self, peer: Peer) -> bool {
+        let moves = self.registrations.iter().flatten().chain(self.started.iter().map(|it| &it.work));
+        moves.filter(|it| it.peer == peer).fold(true, |are_idle, it| {
+            it.record.stop();
+            are_idle && !it.record.is_copying()
+        })
+    }
+
     /// Ends the moves with a lost peer.
     pub fn forget(&mut self, peer: Peer, neighbours: &mut Neighbours) {
         self.forget_where(|other| other == peer, neighbours);

@@ -192,6 +192,15 @@ impl Neighbours {
         }
     }
 
+    pub fn note_death(&self, peer: Peer) {
+        let (identity, control) = (Identity::of(&self.segment, peer), self.segment.layout().control(peer));
+        if identity.pid.load(Acquire) == 0 {
+            control.arrive();
+            control.depart(Loss::Died);
+        }
+        identity.seen.store(sys::coarse_milliseconds().wrapping_sub(TRUST_MILLISECONDS), Relaxed);
+    }
+
     /// A rank that has yet to attach is not dead. One rank's answer serves all for a while, longer in a
     /// larger job, so the cost does not grow with the number of ranks that ask.
     pub fn has_died(&mut self, peer: Peer) -> bool {

@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 use std::fmt::Display;
 
-use dunlin_pmi::report;
 use dunlin_pmi::{Escaped, Line, write_line};
+use dunlin_pmi::{deaths, report};
 
 use super::spawning::{self, Reader};
 use crate::hosts::excerpt;
+use crate::job::Rank;
 use crate::link::{NameAnswer, NameRequest};
 use crate::spawn::{News, Request};
 
@@ -27,6 +28,9 @@ pub struct Space {
     values: HashMap<String, String>,
     /// Put since the last barrier. Kept apart, so that a fast rank cannot change what a slow one reads.
     fresh: HashMap<String, String>,
+    pub keeps_going: bool,
+    /// Of all the deaths in this world, for a rank that asks late.
+    notices: String,
 }
 
 impl Space {
@@ -36,7 +40,23 @@ impl Space {
             // The version of our additions to the spawn command.
             ("dunlin-spawn".to_owned(), "1".to_owned()),
         ]);
-        Self { name, universe_size, values, fresh: HashMap::new() }
+        Self {
+            name,
+            universe_size,
+            values,
+            fresh: HashMap::new(),
+            keeps_going: false,
+            notices: String::new(),
+        }
+    }
+
+    /// Gives the lines that tell of them.
+    pub fn note_deaths(&mut self, ranks: &[Rank], is_cut_off: bool) -> String {
+        let cut = if is_cut_off { " cut=1" } else { "" };
+        let notices =
+            String::from_iter(ranks.iter().map(|rank| format!("cmd={} rank={rank}{cut}\n", deaths::NOTICE)));
+        self.notices.push_str(&notices);
+        if ranks.is_empty() { format!("cmd={}\n", deaths::NOTICE) } else { notices }
     }
 
     pub fn store(&mut self, key: String, value: String) {
@@ -69,6 +89,7 @@ pub enum Event {
     RanOpenMpi,
     Spawn { number: u32, request: Request },
     Verdict { number: u32, keeps: bool },
+    Evict { rank: Rank },
 }
 
 /// The conversation with one rank.
@@ -88,6 +109,7 @@ pub struct Session {
     /// The reply that is owed, while the head is asked about a name.
     name_reply: Option<&'static str>,
     pub has_published: bool,
+    pub watches_deaths: bool,
     /// Lines to send to the rank.
     pub replies: String,
 }
@@ -219,6 +241,7 @@ impl Session {
             report::COMMAND => {
                 return Ok(Some(Event::Reported { line: String::from_utf8_lossy(bytes).into_owned() }));
             }
+            deaths::EVICT => return Ok(Some(Event::Evict { rank: Rank { number: line.number("rank")? } })),
             _ if self.phase == Phase::InBarrier => return Err("it is still in the PMI barrier".into()),
             // A rank may join again, or be a script that runs one MPI program after another.
             "init" => {
@@ -227,17 +250,21 @@ impl Session {
                     (self.phase, self.has_joined) = (Phase::Initialized, false);
                 }
                 let rc = if is_known { 0 } else { -1 };
-                self.write(
-                    "response_to_init",
-                    &[
-                        ("pmi_version", &1),
-                        ("pmi_subversion", &1),
-                        ("rc", &rc),
-                        (report::OFFER, &report::VERSION),
-                        // Beyond PMI-1: it saves each rank a request.
-                        ("kvsname", &space.name),
-                    ],
-                );
+                let fields: [(_, &dyn Display); _] = [
+                    ("pmi_version", &1),
+                    ("pmi_subversion", &1),
+                    ("rc", &rc),
+                    (report::OFFER, &report::VERSION),
+                    // Beyond PMI-1: it saves each rank a request.
+                    ("kvsname", &space.name),
+                    (deaths::OFFER, &1),
+                ];
+                self.watches_deaths = false;
+                self.write("response_to_init", &fields[..fields.len() - usize::from(!space.keeps_going)]);
+            }
+            deaths::WATCH => {
+                self.watches_deaths = true;
+                self.replies.push_str(&space.notices);
             }
             "get_maxes" => self.reply(
                 "maxes",
@@ -275,7 +302,7 @@ impl Session {
                 return Ok(self.trials.remove(&number).map(|_| Event::Verdict { number, keeps }));
             }
             "finalize" => {
-                self.phase = Phase::Finalized;
+                (self.phase, self.watches_deaths) = (Phase::Finalized, false);
                 self.reply("finalize_ack", &[]);
             }
             _ => return Err("that PMI command is not supported".into()),
