@@ -70,7 +70,7 @@ compile:
 		$(JSON) >$(BUILT_MPICH)/build.json & \
 	$(CARGO) build --locked --profile dist -p dunlin-capi -p dunlin-fortran -p dunlin-launcher $(FEATURES) --lib $(PROGRAMS:%=--bin %) \
 		$(JSON) >$(BUILT)/build.json; built=$$?; wait $$! && exit $$built
-	@$(COPY) "$$($(call GENERATED,capi) $(BUILT)/build.json)/mpi.h" capi/include/mpix.h $(TREE)/include
+	@$(COPY) "$$($(call GENERATED,capi) $(BUILT)/build.json)/mpi.h" capi/include/*.h fortran/modules/mpif-ext.h $(TREE)/include
 	@made="$$($(call GENERATED,fortran) $(BUILT)/build.json)" && $(COPY) "$$made/mpif.h" $(TREE)/include && \
 		$(COPY) "$$made/mpi.F90" "$$made/mpi_f08.F90" $(TREE)/share/fortran
 	@$(COPY_PROGRAM) $(PROGRAMS:%=$(BUILT)/%) $(TREE)/bin

@@ -49,7 +49,11 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let mut classes = String::new();
     for Constant { name, value, .. } in abi.constants.iter().filter(|it| it.name.contains("_ERR_")) {
-        writeln!(classes, "pub const {}: Code = {value};", name["MPI_".len()..].replacen("ERR_", "", 1))?;
+        writeln!(
+            classes,
+            "pub const {}: Code = {value};",
+            name[name.find('_').unwrap_or(0) + 1..].replacen("ERR_", "", 1)
+        )?;
     }
     fs::write(out.join("classes.rs"), classes)?;
 

@@ -31,6 +31,14 @@ fn export_body(abi: &Abi, call: &Call, parameters: &str) -> String {
         format!("unsafe {{ crate::{}({}) }}", call.body, arguments(abi, call).join(", "))
     };
     let body = if call.is(Trait::Named) { format!("blocked::in_call({name:?}, || {body})") } else { body };
+    let made = call.parameters.iter().find(|it| it.is("REQUEST") && it.direction == Direction::Out);
+    let body = match made.zip(call.parameters.iter().find(|it| it.is("COMM"))) {
+        Some((request, comm)) if !call.int_form().ends_with("_init") => {
+            let request = format!("unsafe {{ Out::new({0}, &{0:?}) }}", request.name);
+            format!("{body}.or_else(|failure| crate::request::postpone(failure, {}, {request}))", comm.name)
+        }
+        _ => body,
+    };
     match call.traits.first() {
         Some(Trait::Value) => body,
         Some(Trait::Tool) => format!("crate::tool::enter(|| {body})"),

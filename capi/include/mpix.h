@@ -1,6 +1,6 @@
-/* Dunlin's own calls, for programs that start their own ranks or have their own event loop.
+/* Dunlin's own calls, for programs that start their own ranks, have their own event loop or serve other jobs.
  * No other MPI has them. The MPIX_Init_ calls return their errors, which MPI_Error_string explains, and may be
- * tried again. The others raise theirs like any call that has no communicator.
+ * tried again. The others raise theirs like any call.
  * SPDX-License-Identifier: MIT OR Apache-2.0 */
 #ifndef DUNLIN_MPIX_H
 #define DUNLIN_MPIX_H
@@ -51,10 +51,25 @@ int MPIX_Event_fd(int *fd);
  * So test requests after this call, and new ones before sleeping. */
 int MPIX_Event_progress(void);
 
+/* MPI_Comm_accept and MPI_Comm_connect as requests. `newcomm` is written when the request completes, so the
+ * variable must last until then. They cannot be cancelled, but closing the port makes an accept fail. */
+int MPIX_Comm_iaccept(const char *port_name, MPI_Info info, int root, MPI_Comm comm, MPI_Comm *newcomm,
+                      MPI_Request *request);
+int MPIX_Comm_iconnect(const char *port_name, MPI_Info info, int root, MPI_Comm comm, MPI_Comm *newcomm,
+                       MPI_Request *request);
+
+/* Treats a rank that has stalled as failed, for good and in all communicators, without waiting for it. In an
+ * intercommunicator it is one of the remote group. The other ranks are told, and mpirun kills a rank of its
+ * own job. */
+int MPIX_Comm_evict(MPI_Comm comm, int rank);
+
 int PMPIX_Init_forked(int ranks, int required, int *provided);
 int PMPIX_Init_through(const MPIX_Rendezvous *rendezvous, int required, int *provided);
 int PMPIX_Event_fd(int *fd);
 int PMPIX_Event_progress(void);
+int PMPIX_Comm_iaccept(const char *, MPI_Info, int, MPI_Comm, MPI_Comm *, MPI_Request *);
+int PMPIX_Comm_iconnect(const char *, MPI_Info, int, MPI_Comm, MPI_Comm *, MPI_Request *);
+int PMPIX_Comm_evict(MPI_Comm comm, int rank);
 
 #ifdef __cplusplus
 }

@@ -3,6 +3,7 @@
 pub mod create;
 pub mod inter;
 pub mod ports;
+pub mod recovery;
 pub mod spawn;
 pub mod split_type;
 

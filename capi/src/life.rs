@@ -10,7 +10,15 @@ use objects::session::ThreadLevel;
 pub const THREAD_LEVELS: [c_int; 4] =
     [MPI_THREAD_SINGLE, MPI_THREAD_FUNNELED, MPI_THREAD_SERIALIZED, MPI_THREAD_MULTIPLE];
 
-pub fn abort(_: MPI_Comm, status: c_int) -> Result {
+/// In a job that outlives deaths, a rank can abort alone.
+pub fn abort(comm: MPI_Comm, status: c_int) -> Result {
+    if comm != MPI_COMM_WORLD
+        && objects::job::running().is_some_and(|mpi| mpi.keeps_going())
+        && crate::engine::borrow(comm).is_ok_and(|comm| comm.size() == 1 && comm.remote_size().is_none())
+    {
+        dunlin::ending::flush_output();
+        dunlin::ending::exit_now(status);
+    }
     objects::job::end(status, None)
 }
 

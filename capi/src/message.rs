@@ -111,7 +111,7 @@ macro_rules! receives {
     )*};
 }
 
-receives!(irecv by start_receive, recv_init by prepare_receive);
+receives!(irecv by start_resumable_receive, recv_init by prepare_resumable_receive);
 
 /// The two forms of an exchange, which differ in their last argument and what they do with the request.
 macro_rules! exchanges {

@@ -63,8 +63,6 @@ export! {
     MPIX_Stream_isend MPIX_Stream_isend_c MPIX_Stream_progress MPIX_Stream_recv MPIX_Stream_recv_c MPIX_Stream_send
     MPIX_Stream_send_c
     MPIX_Threadcomm_finish MPIX_Threadcomm_free MPIX_Threadcomm_init MPIX_Threadcomm_start
-    MPIX_Comm_agree MPIX_Comm_failure_ack MPIX_Comm_failure_get_acked MPIX_Comm_get_failed MPIX_Comm_revoke
-    MPIX_Comm_shrink
     MPIX_Async_get_state MPIX_Async_spawn MPIX_Async_start MPIX_Grequest_class_allocate MPIX_Grequest_class_create
     MPIX_Grequest_start
     MPIX_Comm_create_errhandler_x MPIX_File_create_errhandler_x MPIX_Session_create_errhandler_x

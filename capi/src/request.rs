@@ -22,6 +22,17 @@ pub fn make(
     Ok(())
 }
 
+/// For a call that has failed to start an operation. A revocation is left for its request to report.
+#[cold]
+#[inline(never)]
+pub fn postpone(failure: Failure, comm: MPI_Comm, request: Out<MPI_Request>) -> Result {
+    if failure.code() != MPIX_ERR_REVOKED {
+        return Err(failure);
+    }
+    let comm = engine::comm(comm)?;
+    make(request, |engine| engine.revoked_request(comm))
+}
+
 /// Ends a send or a receive that has succeeded, and gives its handle the value that it has afterwards.
 #[inline(always)]
 fn take_success(engine: &mut Engine, id: RequestId, handle: &mut MPI_Request) -> Option<Status> {
@@ -63,6 +74,8 @@ impl Ending {
         let Err(failure) = outcome.and_then(Outcome::result).map_err(Failure::from) else {
             return Self::Succeeded(status);
         };
+        let is_interrupted = outcome.is_ok_and(|outcome| outcome.is_interrupted);
+        let failure = if is_interrupted { failure.with_code(MPIX_ERR_PROC_FAILED_PENDING) } else { failure };
         let failure =
             outcome.ok().and_then(|outcome| outcome.name).into_iter().fold(failure, Failure::in_call);
         let failure =

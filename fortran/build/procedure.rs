@@ -30,7 +30,7 @@ impl Procedure<'_> {
         let is_of_c = OF_C.contains(&&chapter[..2]) && *name != "MPI_Pcontrol"
             || parameters.iter().any(|it| CROSSING.contains(&it.kind.name))
             || ["_c2f", "_toint", "_c2f08", "_f082c"].iter().any(|end| name.ends_with(end))
-            || name.starts_with("MPIX_");
+            || name.starts_with("MPIX_") && !chapter.starts_with("21");
         let converts_status = name.ends_with("_f2f08") || name.ends_with("_f082f");
         let is_here = if self.binding == Binding::Mpi { !self.is_large() } else { !self.is_narrow() };
         (converts_status || !is_of_c) && is_here

@@ -159,4 +159,11 @@ module mpi_f08
   end interface
 @INTERFACES@
 end module
+
+! Open MPI has the names for fault tolerance in a module of their own.
+module mpi_f08_ext
+  use mpi_f08, only: MPIX_ERR_PROC_FAILED, MPIX_ERR_PROC_FAILED_PENDING, MPIX_ERR_REVOKED, &
+    MPIX_Comm_revoke, MPIX_Comm_is_revoked, MPIX_Comm_get_failed, MPIX_Comm_ack_failed, MPIX_Comm_agree, &
+    MPIX_Comm_iagree, MPIX_Comm_shrink, MPIX_Comm_ishrink, MPIX_Comm_failure_ack, MPIX_Comm_failure_get_acked
+end module
 #endif

@@ -9,6 +9,7 @@ include!(concat!(env!("OUT_DIR"), "/classes.rs"));
 macro_rules! classes {
     ($($prefix:literal { $($class:ident $meaning:literal)* })*) => {
         /// The name of a predefined class, and what it means.
+        #[allow(unreachable_patterns, reason = "in the standard ABI, a failed process is an aborted one")]
         pub fn describe(code: Code) -> Option<String> {
             match code {
                 $($($class => Some(format!("{}{}: {}", $prefix, stringify!($class).trim_start_matches("T_"), $meaning)),)*)*
@@ -86,6 +87,11 @@ classes! {
         ERRHANDLER "invalid error handler"
         ABI "ABI setting refused"
         LASTCODE "last predefined error code"
+    }
+    "MPIX_ERR_" {
+        PROC_FAILED "a peer process has failed"
+        PROC_FAILED_PENDING "a possible sender has failed, and the receive is still pending"
+        REVOKED "the communicator has been revoked"
     }
     "MPI_T_ERR_" {
         T_CANNOT_INIT "the tool interface cannot start"

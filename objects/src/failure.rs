@@ -109,6 +109,11 @@ impl Failure {
         self
     }
 
+    pub fn with_code(mut self, code: Code) -> Self {
+        self.0.code = code;
+        self
+    }
+
     pub fn code(&self) -> Code {
         self.0.code
     }
@@ -153,13 +158,16 @@ impl From<Error> for Failure {
                 class::TRUNCATE
             }
             Error::SizeMismatch { .. } => class::COUNT,
-            Error::PeerLost { loss, .. } if loss != Loss::Left => class::PROC_ABORTED,
+            Error::PeerLost { loss, .. } if loss != Loss::Left => class::PROC_FAILED,
             Error::PoolFull { .. } | Error::ReceiverFull { .. } => class::NO_MEM,
             Error::BufferFull { .. } => class::BUFFER,
+            Error::Revoked => class::REVOKED,
             _ => class::OTHER,
         };
-        let is_second_hand =
-            matches!(error, Error::Abandoned { .. } | Error::PeerLost { loss: Loss::Left, .. });
+        let is_second_hand = matches!(
+            error,
+            Error::Abandoned { .. } | Error::Revoked | Error::PeerLost { loss: Loss::Left, .. }
+        );
         Self(Box::new(Details {
             code,
             message: format!("{:#}", crate::number::as_given(error)),
@@ -216,7 +224,7 @@ impl From<WindowError> for Failure {
             WindowError::Flavor(_) => class::RMA_FLAVOR,
             WindowError::Attach { .. } => class::RMA_ATTACH,
             WindowError::Lost { loss: Loss::Left, .. } => class::OTHER,
-            WindowError::Lost { .. } | WindowError::Broken { .. } => class::PROC_ABORTED,
+            WindowError::Lost { .. } | WindowError::Broken { .. } => class::PROC_FAILED,
             WindowError::NoMemory { .. } => class::NO_MEM,
             WindowError::Unshared => class::RMA_SHARED,
             _ => class::OTHER,
@@ -241,7 +249,7 @@ impl From<PortError> for Failure {
         let code = match error {
             PortError::Engine(error) => return error.into(),
             PortError::BadPort(_) | PortError::TimedOut(_) => class::PORT,
-            PortError::PeerLost(_) => class::PROC_ABORTED,
+            PortError::PeerLost(_) => class::PROC_FAILED,
             _ => class::OTHER,
         };
         Self::new(code, || error.to_string())

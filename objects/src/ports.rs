@@ -1,7 +1,8 @@
-//! The ports that this process has open, by name.
+//! The ports that this process has open, by name, and the meetings at them that do not block.
 
-use crate::{Result, bail, class, job, lock};
-use dunlin::Port;
+use crate::{Result, bail, class, engine, job, lock};
+use dunlin::raw::Continuation;
+use dunlin::{Communicator, Joining, Port};
 use std::sync::{Arc, Mutex};
 
 static PORTS: Mutex<Vec<(String, Arc<Port>)>> = Mutex::new(Vec::new());
@@ -34,4 +35,42 @@ pub fn close(name: &str) -> Result {
 /// For the end of MPI, after which nobody could accept.
 pub(crate) fn close_all() {
     lock(&PORTS).clear();
+}
+
+type Ending = Box<dyn FnOnce(Result<Communicator<'static>>) + Send>;
+
+/// Has the program's later calls take a meeting to its end.
+pub fn see_through(
+    joining: Joining<'static>,
+    end: impl FnOnce(Result<Communicator<'static>>) + Send + 'static,
+) {
+    drive(Box::new((joining, Box::new(end))));
+}
+
+fn drive(mut meeting: Box<(Joining<'static>, Ending)>) {
+    unsafe extern "C" fn resume(meeting: usize) {
+        // One that the program has left behind must not touch a job that is leaving.
+        if job::is_running() {
+            // SAFETY: the engine has taken the box for this one call.
+            drive(unsafe { Box::from_raw(meeting as *mut _) });
+        }
+    }
+
+    while let Some(request) = meeting.0.advance() {
+        let raw = Box::into_raw(meeting);
+        // SAFETY: any thread may run it, and it takes what it is given here.
+        let taken =
+            engine::with(|engine| engine.then(request, unsafe { Continuation::new(resume, raw as usize) }));
+        if taken == Ok(true) {
+            return;
+        }
+        // SAFETY: the engine has not taken it.
+        meeting = unsafe { Box::from_raw(raw) };
+        // With no request to spare, all that is left is to block.
+        if taken.is_err() {
+            break;
+        }
+    }
+    let (joining, end) = *meeting;
+    end(joining.wait().map_err(Into::into));
 }

@@ -162,13 +162,11 @@ fn start(
     let mut network = network.doing("make a descriptor to sleep on")?;
     let launcher = membership.kvs.as_ref().and_then(|kvs| kvs.launcher.clone());
     network.overseer = launcher.and_then(|launcher| Overseer::new(launcher, settings));
-    let keeps_going = membership.kvs.as_ref().is_some_and(|kvs| kvs.keeps_going());
+
     let reactor = network.reactor();
     let mut mpi = Mpi::new(settings, job, network, reactor, membership)?;
     mpi.bridge = Some(crate::ports::bridge_raw);
-    if keeps_going {
-        mpi.expect_deaths(Overseer::pass_on_deaths);
-    }
+    mpi.attend_with(Network::attend);
     Ok(mpi)
 }
 

@@ -77,7 +77,7 @@ pub use launch::{RankFailed, init_forked, run_threads};
 pub use mpi::{EventSource, Mpi};
 pub use names::{NameError, Names, Publication};
 pub use network::Network;
-pub use ports::{Lobby, Port, PortError};
+pub use ports::{Joining, Lobby, Port, PortError};
 pub use rendezvous::{Rendezvous, launched_size};
 pub use settings::{InitialErrhandler, Setting, Settings, TransportChoice, Wait};
 pub use spawn::{Children, Program, SpawnError};

@@ -94,11 +94,11 @@ struct Shared<T: 'static> {
     reporter: Option<Box<Reporter>>,
     doorbell: Option<Doorbell>,
     lost_messages: LostMessages,
-    hear_of_deaths: Option<HearOfDeaths<T>>,
+    attend: Attend<T>,
 }
 
 /// Is called with each reading of the clock.
-type HearOfDeaths<T> = fn(&mut Engine<'_, T>, Duration);
+type Attend<T> = fn(&mut Engine<'_, T>, Duration);
 
 impl<T: Transport> Shared<T> {
     /// Polls, and now and then has the engine look after its peers.
@@ -132,7 +132,7 @@ impl<T: Transport> Shared<T> {
     #[cold]
     fn check_peers_if_due(&mut self) {
         let now = self.clock.now();
-        self.hear_of_deaths.inspect(|hear| hear(&mut self.engine, now));
+        (self.attend)(&mut self.engine, now);
         if now - std::mem::replace(&mut self.last_reading, now) > SLOW_READINGS {
             self.polls = SHORT_OF_A_READING;
         }
@@ -180,6 +180,9 @@ impl<T: Transport + Send + 'static> Mpi<T> {
         let mut engine =
             Engine::pretouched(lent, limits, job, transport, settings.pretouch).doing("start the engine")?;
         engine.enable_recovery().doing("start the engine")?;
+        if membership.kvs.as_ref().is_some_and(|kvs| kvs.keeps_going()) {
+            engine.expect_recovery();
+        }
         if settings.pretouch > 0 {
             steady::pretouch_code();
         }
@@ -202,7 +205,7 @@ impl<T: Transport + Send + 'static> Mpi<T> {
             reporter,
             doorbell: reactor.doorbell().cloned(),
             lost_messages: LostMessages::default(),
-            hear_of_deaths: None,
+            attend: |_, _| (),
         };
         let mut mpi = Self {
             shared: ManuallyDrop::new(DirectArc::new(Lock::new(shared))),
@@ -236,16 +239,13 @@ impl<T: Transport + Send + 'static> Mpi<T> {
         Communicator::self_comm(self)
     }
 
-    /// For a job whose launcher lets it outlive deaths.
-    pub(crate) fn expect_deaths(&self, hear: HearOfDeaths<T>) {
-        let mut shared = self.shared.lock();
-        shared.engine.expect_recovery();
-        shared.hear_of_deaths = Some(hear);
+    pub(crate) fn attend_with(&self, attend: Attend<T>) {
+        self.shared.lock().attend = attend;
     }
 
     /// Whether the other ranks run on if this one dies, as they do under `mpirun --keep-going`.
     pub fn keeps_going(&self) -> bool {
-        self.shared.lock().hear_of_deaths.is_some()
+        self.membership.kvs.as_ref().is_some_and(|kvs| kvs.keeps_going())
     }
 
     pub(crate) fn set_hosts(&self, hosts: &[u32]) -> Result<(), Error> {

@@ -9,6 +9,7 @@ mod vigil;
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use dunlin_backends::router::Renumbered;
 use dunlin_core::raw::in_own_frame;
@@ -22,7 +23,7 @@ pub(crate) use self::external::{ExternalPeers, Reach};
 pub(crate) use self::neighbours::Neighbours;
 pub(crate) use self::overseer::Overseer;
 pub(crate) use self::policy::Policy;
-pub(crate) use self::vigil::Vigil;
+pub(crate) use self::vigil::{Vigil, ring_alarms};
 use crate::reactor::Reactor;
 use crate::remote::{Remote, either};
 use crate::{Error, Settings};
@@ -119,6 +120,12 @@ impl Network {
         self.skips = 0;
         let remote = self.remote.as_deref_mut().is_some_and(|remote| either!(remote, |it| it.poll(sink)));
         remote | self.external.as_mut().is_some_and(|external| external.poll(sink, &self.reactor))
+    }
+
+    /// Tells the engine what no transport can: of the launcher's notices, and of alarms.
+    pub(crate) fn attend(engine: &mut crate::Engine<'_, Self>, now: Duration) {
+        Overseer::pass_on_deaths(engine, now);
+        ring_alarms(engine);
     }
 
     pub(crate) fn reactor(&self) -> Arc<Reactor> {

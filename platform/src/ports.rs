@@ -7,6 +7,7 @@ mod deadline;
 mod error;
 mod invitation;
 mod join;
+mod joining;
 mod line;
 mod lobby;
 mod name;
@@ -25,6 +26,7 @@ pub(crate) use self::deadline::Deadline;
 pub use self::error::PortError;
 pub(crate) use self::invitation::Invitation;
 use self::join::{Join, Purpose, Role};
+pub use self::joining::Joining;
 use self::line::Line;
 pub use self::lobby::Lobby;
 pub use self::port::Port;
@@ -71,7 +73,8 @@ impl Mpi {
 
     /// Waits for the next group that connects to `port`, and returns an intercommunicator with it.
     ///
-    /// `port` and `timeout` count only on `root`. With no timeout it waits for as long as it takes.
+    /// `port` and `timeout` count only on `root`. With no timeout it waits for as long as it takes. A caller that falls
+    /// silent for five seconds is hung up on if another is waiting or the time is up, with [`PortError::PeerLost`].
     pub fn accept<'m>(
         &'m self,
         comm: &Communicator<'m>,
@@ -79,9 +82,21 @@ impl Mpi {
         port: Option<&Port>,
         timeout: Option<Duration>,
     ) -> Result<Communicator<'m>, PortError> {
-        let (mode, deadline) = (WaitMode::blocking(self).minding(comm), deadline_after(timeout));
+        let deadline = deadline_after(timeout);
+        self.accept_until(comm, root, port, [deadline; 2])
+    }
+
+    /// See [`Port::answer`] for the deadlines.
+    pub(crate) fn accept_until<'m>(
+        &'m self,
+        comm: &Communicator<'m>,
+        root: Rank,
+        port: Option<&Port>,
+        [to_call, to_finish]: [Option<Instant>; 2],
+    ) -> Result<Communicator<'m>, PortError> {
+        let mode = WaitMode::blocking(self).minding(comm);
         let join = Join::new(mode, comm, root, Role::Accepts, Purpose::Intercommunicator)?;
-        Ok(to_end(join.hold(Port::answer(port, mode, deadline)))?.link)
+        Ok(to_end(join.hold(Port::answer(port, mode, to_call, to_finish)))?.link)
     }
 
     /// Waits until the port with this name accepts, and returns an intercommunicator with its group.

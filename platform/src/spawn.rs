@@ -7,7 +7,7 @@ mod program;
 mod request;
 
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{error, fmt};
 
 pub use self::program::Program;
@@ -114,10 +114,12 @@ impl Mpi {
         let counts = share_outcome(comm, root, arrival.as_ref())?;
         let arrival = arrival.and_then(Result::ok);
         let port = arrival.as_ref().map(|arrival| arrival.invitation.port());
-        let comm = self.accept(comm, root, port, Some(ACCEPT_PATIENCE)).map_err(|error| match error {
-            PortError::Engine(error) => SpawnError::Engine(error),
-            _ => SpawnError::Children(format!("the children did not finish connecting: {error}")),
-        })?;
+        let comm = self
+            .accept_until(comm, root, port, [Some(Instant::now() + ACCEPT_PATIENCE), None])
+            .map_err(|error| match error {
+                PortError::Engine(error) => SpawnError::Engine(error),
+                _ => SpawnError::Children(format!("the children did not finish connecting: {error}")),
+            })?;
         arrival.and_then(|arrival| arrival.trial).into_iter().for_each(Trial::keep);
         Ok(Children { comm, counts })
     }

@@ -51,7 +51,7 @@ fn facts() -> Vec<String> {
 fn the_tables_hold_the_whole_abi() {
     let standard = table("functions.tsv").iter().filter(|row| row["note"] != "outside the ABI").count();
     assert_eq!(standard, 662);
-    assert_eq!(constants().len(), 365);
+    assert_eq!(constants().iter().filter(|row| !row["name"].starts_with("MPIX_ERR_")).count(), 365);
 }
 
 #[test]

@@ -21,6 +21,7 @@ mod overlap;
 mod partitioned;
 mod prebuilt;
 mod progress;
+mod recovery;
 mod reductions;
 mod requests;
 mod resources;

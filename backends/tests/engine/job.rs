@@ -17,7 +17,7 @@ use dunlin_core::{Job, Limits, Rank, Result, SMALL_CODE};
 use fastrand::Rng;
 
 use crate::array::{self, Array};
-use crate::tap::{self, Numbers, Tap};
+use crate::tap::{self, Fuse, Numbers, Tap};
 use crate::{mix, pick};
 
 pub type Engine<'m> = dunlin_core::Engine<'m, Tap>;
@@ -45,6 +45,8 @@ pub struct Setup {
     pub is_noisy: bool,
     /// A rank, and the round in which it dies.
     pub death: Option<(u32, u32)>,
+    /// With this, the engines can recover. Each of these ranks dies as soon as it has sent so many frames.
+    pub kills: Option<Vec<(u32, u64)>>,
 }
 
 impl Setup {
@@ -69,6 +71,7 @@ impl Setup {
             is_tidy: true,
             is_noisy: false,
             death: None,
+            kills: None,
         }
     }
 
@@ -119,7 +122,7 @@ impl Setup {
         }
         assert!(self.is_noisy || fabric.open_registrations() == 0);
         assert!(
-            self.is_noisy || self.death.is_some() || array::ref_count() == ref_count,
+            self.is_noisy || self.death.is_some() || self.kills.is_some() || array::ref_count() == ref_count,
             "a layout is still held"
         );
         results.iter().map(Cell::take).collect()
@@ -139,10 +142,16 @@ impl Setup {
             numbers: Numbers { job: first..first + job.size, added: BTreeMap::new() },
             sent: BTreeMap::new(),
             noise: self.is_noisy.then(|| random.clone()),
+            fuse: self.kills.iter().flatten().find(|kill| kill.0 == at).map(|&(_, frames)| Fuse {
+                frames,
+                fabric: fabric.clone(),
+                rank: Peer(at),
+            }),
         };
         let mut engine = Engine::new(memory, self.limits, job, tap).unwrap();
         engine.set_spin_count((mix(&[self.seed, 5, at.into()]) % 4) as u32);
         self.hosts.iter().for_each(|hosts| engine.set_hosts(hosts).unwrap());
+        self.kills.iter().for_each(|_| engine.enable_recovery().unwrap());
         Node {
             idle_heap: engine.usage().heap,
             engine: RefCell::new(Some(engine)),
@@ -214,6 +223,10 @@ impl Stir {
     fn take_turn(&self, node: &Node, program: &RefCell<Option<Program>>) {
         let mut program = program.borrow_mut();
         let active = node.poll();
+        if node.engine.borrow_mut().take_if(|engine| engine.transport().is_killed()).is_some() {
+            *program = None;
+            self.moved.set(true);
+        }
         self.active.set(self.active.get() || active);
         let context = &mut Context::from_waker(Waker::noop());
         let has_ended = program.take_if(|running| running.as_mut().poll(context).is_ready()).is_some();

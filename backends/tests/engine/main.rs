@@ -15,6 +15,7 @@ mod messages;
 mod mismatch;
 mod partitions;
 mod pressure;
+mod recovery;
 mod rest;
 mod scale;
 mod services;

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 
-use dunlin_backends::fabric::Endpoint;
+use dunlin_backends::fabric::{Endpoint, Fabric};
 use dunlin_core::transport::{
     Direction, Flow, Loss, MemoryOf, Moved, Peer, Region, RemoteKey, RemoteMemory, Sent, Sink, Span, Started,
     Transfer, Transport, Wake,
@@ -57,6 +57,14 @@ pub struct Tap {
     pub sent: BTreeMap<Peer, u64>,
     /// Damages about one arriving frame in ten.
     pub noise: Option<Rng>,
+    pub fuse: Option<Fuse>,
+}
+
+/// Kills a rank in the middle of whatever it does, once it has sent so many more frames.
+pub struct Fuse {
+    pub frames: u64,
+    pub fabric: Fabric,
+    pub rank: Peer,
 }
 
 struct Inward<'a, S>(&'a mut S, &'a Numbers, &'a mut Option<Rng>);
@@ -94,9 +102,19 @@ impl<S: Sink> Sink for Inward<'_, S> {
 }
 
 impl Tap {
+    pub fn is_killed(&self) -> bool {
+        self.fuse.as_ref().is_some_and(|fuse| fuse.frames == 0)
+    }
+
     fn count(&mut self, peer: Peer, sent: Sent) -> Sent {
         if sent != Sent::Full {
             *self.sent.entry(peer).or_default() += 1;
+            if let Some(fuse) = &mut self.fuse {
+                fuse.frames -= 1;
+                if fuse.frames == 0 {
+                    fuse.fabric.kill(fuse.rank);
+                }
+            }
         }
         sent
     }

@@ -3,7 +3,9 @@
 use super::create::give_child;
 use crate::engine::{self, borrow, keep};
 use crate::prelude::*;
-use dunlin::Communicator;
+use crate::request::general;
+use dunlin::{Communicator, Joining, PortError};
+use objects::comm::Heritage;
 use objects::failure::Scope;
 use objects::{comm as record, job, ports, raise};
 use std::mem::ManuallyDrop;
@@ -41,23 +43,92 @@ pub fn close(name: In<c_char>) -> Result {
 }
 
 /// What accept and connect share. A root whose arguments are wrong still takes part, with no port's name,
-/// so that the call fails on the other ranks too.
-fn meet(
+/// so that the call fails on the other ranks too. Its own failure is the second result.
+fn call_with<R>(
     (name, hints, root): (In<c_char>, MPI_Info, c_int),
+    comm: MPI_Comm,
+    call: impl FnOnce(&Communicator<'static>, &str, Option<Duration>) -> R,
+) -> Result<(R, Result)> {
+    let comm = borrow(comm)?;
+    let given = match comm.rank() == engine::rank(root) {
+        true => text(name).and_then(|name| Ok((name, timeout(hints)?))),
+        false => Ok(Default::default()),
+    };
+    let (name, timeout) = given.as_ref().map_or(("", None), |(name, timeout)| (name, *timeout));
+    Ok((call(&comm, name, timeout), given.map(drop)))
+}
+
+fn meet(
+    arguments: (In<c_char>, MPI_Info, c_int),
     comm: MPI_Comm,
     new: Out<MPI_Comm>,
     call: impl FnOnce(&Communicator<'static>, &str, Option<Duration>) -> Result<Communicator<'static>>,
 ) -> Result {
     give_child(comm, MPI_INFO_NULL, new, || {
-        let comm = borrow(comm)?;
-        let given = match comm.rank() == engine::rank(root) {
-            true => text(name).and_then(|name| Ok((name, timeout(hints)?))),
-            false => Ok(Default::default()),
-        };
-        let (name, timeout) = given.as_ref().map_or(("", None), |(name, timeout)| (name, *timeout));
-        let made = call(&comm, name, timeout);
+        let (made, given) = call_with(arguments, comm, call)?;
         Ok(Some(keep(given.and(made)?)))
     })
+}
+
+/// # Safety
+/// The program must keep `new` until the request is complete.
+unsafe fn start_meeting(
+    arguments: (In<c_char>, MPI_Info, c_int),
+    comm: MPI_Comm,
+    (new, request): (Out<MPI_Comm>, Out<MPI_Request>),
+    call: impl FnOnce(
+        &Communicator<'static>,
+        &str,
+        Option<Duration>,
+    ) -> std::result::Result<Joining<'static>, PortError>,
+) -> Result {
+    new.set(MPI_COMM_NULL).and(request.set(MPI_REQUEST_NULL))?;
+    let (heritage, (joining, given)) = (Heritage::of(comm)?, call_with(arguments, comm, call)?);
+    let (joining, end, place) =
+        (joining?, general::start_meeting(comm, request)?, new.as_ptr().expose_provenance());
+    ports::see_through(joining, move |made| {
+        end(given.and(made).and_then(|made| {
+            let handle = engine::comm_handle(made.as_raw(job::mpi()));
+            record::create(handle, heritage, &Hints::of(MPI_INFO_NULL)?)?;
+            keep(made);
+            // SAFETY: the caller's promise.
+            unsafe { Out::new(std::ptr::with_exposed_provenance_mut(place), &"newcomm") }.set(handle)
+        }))
+    });
+    Ok(())
+}
+
+/// # Safety
+/// As for [`start_meeting`].
+pub unsafe fn iaccept(
+    name: In<c_char>,
+    hints: MPI_Info,
+    root: c_int,
+    comm: MPI_Comm,
+    new: Out<MPI_Comm>,
+    request: Out<MPI_Request>,
+) -> Result {
+    let call = |comm: &_, name: &str, timeout| {
+        job::mpi().start_accept(comm, engine::rank(root), ports::find(name).as_deref(), timeout)
+    };
+    // SAFETY: the caller's promise.
+    unsafe { start_meeting((name, hints, root), comm, (new, request), call) }
+}
+
+/// # Safety
+/// As for [`start_meeting`].
+pub unsafe fn iconnect(
+    name: In<c_char>,
+    hints: MPI_Info,
+    root: c_int,
+    comm: MPI_Comm,
+    new: Out<MPI_Comm>,
+    request: Out<MPI_Request>,
+) -> Result {
+    let call =
+        |comm: &_, name: &str, timeout| job::mpi().start_connect(comm, engine::rank(root), name, timeout);
+    // SAFETY: the caller's promise.
+    unsafe { start_meeting((name, hints, root), comm, (new, request), call) }
 }
 
 pub fn accept(name: In<c_char>, hints: MPI_Info, root: c_int, comm: MPI_Comm, new: Out<MPI_Comm>) -> Result {

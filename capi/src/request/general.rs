@@ -1,8 +1,9 @@
-//! Generalized requests, and those of files. The engine keeps the request, with the address of its callbacks.
+//! Generalized requests, and those of files and of meetings with other jobs. The engine keeps the request, with the address of its callbacks.
 
 use crate::prelude::*;
 use crate::{engine, request};
 use dunlin::raw::RequestId;
+use objects::failure::Scope;
 use objects::file::access::Ended;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -23,6 +24,8 @@ enum Source {
     },
     /// An access to a file, with its outcome once it is over.
     File(OnceLock<Ended>),
+    /// An accept or a connect on this communicator, with its failure if it has one.
+    Meeting(MPI_Comm, OnceLock<(c_int, String)>),
 }
 
 fn check(code: c_int, callback: &'static str) -> Result {
@@ -65,6 +68,9 @@ impl Callbacks {
             }
             Source::Program { .. } => Ok(()),
             Source::File(ref ended) => ended.wait().bytes().map(|bytes| filled.private = bytes.to_ne_bytes()),
+            Source::Meeting(comm, ref failure) => failure
+                .get()
+                .map_or(Ok(()), |(code, text)| Err(failure!(*code, "{text}").on(Scope::Comm(comm)))),
         };
         status.report(filled);
         queried
@@ -111,6 +117,22 @@ pub fn start_access(request: Out<MPI_Request>) -> Result<impl FnOnce(Ended) + Se
     })
 }
 
+/// The same for an accept or a connect.
+pub fn start_meeting(
+    comm: MPI_Comm,
+    request: Out<MPI_Request>,
+) -> Result<impl FnOnce(Result) + Send + use<>> {
+    let (callbacks, id) =
+        (make(Source::Meeting(comm, OnceLock::new()), request)?, engine::request(request.get()?)?);
+    Ok(move |outcome: Result| {
+        if let (Source::Meeting(_, kept), Err(failure)) = (&callbacks.source, outcome) {
+            kept.get_or_init(|| (failure.code(), failure.to_string()));
+        }
+        // If the program has freed the request, nobody is left to hear.
+        let _ = end(id);
+    })
+}
+
 /// Completes a request, and returns its callbacks if the program has freed it.
 fn end(id: RequestId) -> Result<Option<Arc<Callbacks>>> {
     engine::with(|engine| {
@@ -127,7 +149,7 @@ pub fn complete(request: MPI_Request) -> Result {
     ensure!(
         callbacks.is_none_or(|callbacks| matches!(callbacks.source, Source::Program { .. })),
         MPI_ERR_REQUEST,
-        "the request is that of a file; wait for it"
+        "the request is not a generalized one; wait for it"
     );
     end(id)?.map_or(Ok(()), |callbacks| callbacks.free())
 }

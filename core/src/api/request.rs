@@ -6,7 +6,7 @@ use super::buffer::Buffers;
 use super::operation::finish;
 use super::pending::PendingRequest;
 use super::waiting::test_all;
-use crate::{Argument, Error, Result, Runtime, Status};
+use crate::{Argument, Error, RequestId, Result, Runtime, Status};
 
 /// An error, with the buffers of the operation that failed. `?` turns it into an [`Error`].
 #[non_exhaustive]
@@ -72,6 +72,12 @@ impl<R: Runtime, B: Buffers> Request<'_, R, B> {
     /// Asks for a send or a receive to be taken back. [`Status::cancelled`] then tells whether it was.
     pub fn cancel(&self) -> Result<()> {
         self.0.cancel()
+    }
+
+    /// Its name in the engine, for a runtime to sleep on.
+    #[doc(hidden)]
+    pub fn as_raw(&self) -> RequestId {
+        self.0.request.unwrap_or(RequestId::DONE)
     }
 }
 

@@ -57,6 +57,19 @@ fn stealing_does_each_task_once() {
 }
 
 #[test]
+fn the_survivor_gets_the_same_bits_whichever_rank_it_loses() {
+    let program = env!("CARGO_BIN_EXE_survivor");
+    let whole = lines(program, 4);
+    for victim in ["0", "2", "3"] {
+        let outcome = run(installed("mpirun")
+            .args(["--keep-going", "-n", "4", program, victim])
+            .env("DUNLIN_IFACE", "lo"));
+        assert_eq!([outcome.succeeds().trim()], *whole);
+        assert!(outcome.stderr.contains(&format!("rank {victim} on")), "{}", outcome.stderr);
+    }
+}
+
+#[test]
 fn workers_are_spawned_with_or_without_a_launcher() {
     let (program, mpirun) = (env!("CARGO_BIN_EXE_workers"), dunlin_tests::prefix().join("bin/mpirun"));
     for job in [installed("mpirun").args(["-n", "1", program]), &mut dunlin_tests::command(program)] {

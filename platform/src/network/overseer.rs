@@ -62,8 +62,10 @@ impl Overseer {
     }
 
     /// Tells the engine of the notices that have come, if a look is due.
-    pub fn pass_on_deaths(engine: &mut Engine<'_, Network>, now: Duration) {
-        let Some(this) = engine.transport().overseer.as_mut().filter(|this| now >= this.next_look) else {
+    pub(super) fn pass_on_deaths(engine: &mut Engine<'_, Network>, now: Duration) {
+        let Some(this) =
+            engine.transport().overseer.as_mut().filter(|this| this.keeps_going && now >= this.next_look)
+        else {
             return;
         };
         let Ok(mut launcher) = this.launcher.try_lock() else { return };

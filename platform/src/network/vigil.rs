@@ -1,26 +1,59 @@
 //! Lets a thread wait for descriptors or a deadline as it waits for a message: one thread polls and sleeps
-//! for all of them.
+//! for all of them. Where no thread blocks, an *alarm* ends a request instead.
 
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags};
+use dunlin_core::raw::RequestId;
+use dunlin_core::transport::Wake;
+use rustix::event::{PollFd, PollFlags, Timespec, epoll};
+use rustix::time::{
+    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create, timerfd_settime,
+};
 
+use super::Network;
+use crate::Engine;
 use crate::reactor::{Sources, any_is_ready, watched};
 
 /// What one thread waits for. A descriptor that is closed meanwhile may end the wait early.
 pub(crate) struct Vigil {
     descriptors: Vec<PollFd<'static>>,
+    /// What each of them is watched for.
+    events: Vec<PollFlags>,
     deadline: Option<Instant>,
 }
 
 impl Vigil {
     pub fn new(deadline: Option<Instant>) -> Self {
-        Self { descriptors: Vec::new(), deadline }
+        Self { descriptors: Vec::new(), events: Vec::new(), deadline }
     }
 
     pub fn watch(&mut self, descriptor: BorrowedFd, events: PollFlags) {
         self.descriptors.push(watched(descriptor.as_raw_fd(), events));
+        self.events.push(events);
+    }
+
+    pub fn into_alarm(self) -> io::Result<Alarm> {
+        let (set, timer) = (
+            epoll::create(epoll::CreateFlags::CLOEXEC)?,
+            timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?,
+        );
+        if let Some(deadline) = self.deadline {
+            // Zero would turn it off.
+            let left = deadline.saturating_duration_since(Instant::now()) + Duration::from_nanos(1);
+            let times = Itimerspec {
+                it_interval: Timespec::default(),
+                it_value: left.try_into().map_err(io::Error::other)?,
+            };
+            timerfd_settime(&timer, TimerfdTimerFlags::empty(), &times)?;
+        }
+        let others = self.descriptors.iter().map(AsFd::as_fd).zip(self.events);
+        for (descriptor, events) in others.chain([(timer.as_fd(), PollFlags::IN)]) {
+            let events = epoll::EventFlags::from_bits_retain(events.bits().into());
+            epoll::add(&set, descriptor, epoll::EventData::new_u64(0), events)?;
+        }
+        Ok(Alarm { set, _timer: timer })
     }
 
     fn is_over(&mut self) -> bool {
@@ -29,11 +62,40 @@ impl Vigil {
     }
 }
 
+/// A vigil as one descriptor, which an event loop can watch too.
+pub(crate) struct Alarm {
+    set: OwnedFd,
+    _timer: OwnedFd,
+}
+
+impl Network {
+    pub(crate) fn silence_alarm(&mut self, request: RequestId) {
+        let alarms = self
+            .external
+            .iter_mut()
+            .flat_map(|it| it.vigils.alarms.extract_if(.., |(other, _)| *other == request));
+        alarms.for_each(|(_, alarm)| self.reactor.forget(Wake::Descriptor(alarm.set.as_raw_fd())));
+    }
+}
+
+/// Completes the requests whose alarms are ready.
+pub(crate) fn ring_alarms(engine: &mut Engine<'_, Network>) {
+    let is_ready =
+        |alarm: &Alarm| any_is_ready(&mut [watched(alarm.set.as_raw_fd(), PollFlags::IN)], Duration::ZERO);
+    while let Some(external) = engine.transport().external_peers()
+        && let Some(&(request, _)) = external.vigils.alarms.iter().find(|(_, alarm)| is_ready(alarm))
+    {
+        engine.transport().silence_alarm(request);
+        engine.complete_general(request).expect("an alarm's request is pending");
+    }
+}
+
 /// The vigils that are being kept, by number.
 #[derive(Default)]
 pub(crate) struct Vigils {
     pending: Vec<(u64, Vigil)>,
     last: u64,
+    pub alarms: Vec<(RequestId, Alarm)>,
 }
 
 impl Vigils {
@@ -52,7 +114,7 @@ impl Vigils {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.pending.is_empty()
+        self.pending.is_empty() && self.alarms.is_empty()
     }
 
     /// Ends those that are over, and returns whether there were any.
@@ -62,5 +124,6 @@ impl Vigils {
 
     pub(super) fn prepare_sleep(&self, sources: &mut Sources) {
         self.pending.iter().for_each(|(_, vigil)| sources.add_for_call(&vigil.descriptors, vigil.deadline));
+        self.alarms.iter().for_each(|(_, alarm)| sources.add(Wake::Descriptor(alarm.set.as_raw_fd())));
     }
 }

@@ -79,10 +79,7 @@ impl<'a, 'm> Join<'a, 'm> {
         role: Role,
         purpose: Purpose,
     ) -> crate::Result<Self> {
-        expect_intra(mode, comm)?;
-        if root.0 >= comm.size() {
-            return Err(Error::NoSuchRoot { root, size: comm.size() });
-        }
+        expect_root(mode, comm, root)?;
         Ok(Self { mode, comm, root, role, purpose, line: None, is_last_round: false })
     }
 
@@ -213,6 +210,11 @@ impl<'a, 'm> Join<'a, 'm> {
         bytes.resize(len[0] as usize, 0);
         self.mode.finish(self.comm.broadcast(bytes, self.root).start()).await
     }
+}
+
+pub(super) fn expect_root(mode: WaitMode, comm: &Communicator, root: Rank) -> crate::Result<()> {
+    expect_intra(mode, comm)?;
+    if root.0 < comm.size() { Ok(()) } else { Err(Error::NoSuchRoot { root, size: comm.size() }) }
 }
 
 pub(super) fn expect_intra(mode: WaitMode, comm: &Communicator) -> crate::Result<()> {

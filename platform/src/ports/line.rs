@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::{Duration, Instant};
 
 use dunlin_uring_tcp::plain::Watched;
 use rustix::event::PollFlags;
@@ -9,7 +10,7 @@ use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, SocketType, getpeername, recv, send, sockopt};
 
 use super::waiting::WaitMode;
-use super::{Deadline, PortError};
+use super::{Deadline, Port, PortError};
 use crate::{Argument, Communicator, Error, Rank, Tag};
 
 /// Starts every message. Its last byte is the version of the meeting's protocol.
@@ -17,6 +18,9 @@ const MARK: [u8; 4] = *b"Dun\x02";
 const HEADER: usize = MARK.len() + size_of::<u32>();
 /// Room for about a million members in each group.
 const LONGEST_MESSAGE: usize = 1 << 30;
+
+/// How long a caller may be silent in a meeting while that holds its server up.
+const STALL: Duration = Duration::from_secs(5);
 
 /// Reads what has arrived, until `bytes` holds `len`, and returns whether it does. It never reads further.
 pub(super) fn read_some(socket: BorrowedFd, bytes: &mut Vec<u8>, len: usize) -> io::Result<bool> {
@@ -39,12 +43,13 @@ pub(super) fn timed_out() -> PortError {
 }
 
 /// What the other end is doing while we wait for its message.
-#[derive(Clone, Copy)]
 pub(super) enum Wait {
     /// It may be serving other callers, and we give up at this time.
     InQueue(Deadline),
     /// It may take any time, since its group may be computing or stopped, for as long as its host answers.
     InMeeting,
+    /// The same for a caller at this port, until another is ready or this time has come.
+    Serving(Port, Option<Instant>),
 }
 
 pub(super) enum Line<'m> {
@@ -75,8 +80,11 @@ impl<'m> Line<'m> {
         let header = [MARK, len.to_le_bytes()].concat();
         match self {
             Self::Socket(socket, wait) => {
-                let wait = std::mem::replace(wait, Wait::InMeeting);
-                swap_by_socket(mode, socket, &[&header, ours].concat(), wait).await
+                let theirs = swap_by_socket(mode, socket, &[&header, ours].concat(), wait).await;
+                if let Wait::InQueue(_) = wait {
+                    *wait = Wait::InMeeting;
+                }
+                theirs
             }
             Self::Pair(pair) => {
                 let swap = |ours: Vec<u8>, len| {
@@ -99,12 +107,13 @@ async fn swap_by_socket(
     mode: WaitMode<'_>,
     watched: &mut Watched,
     mut unsent: &[u8],
-    wait: Wait,
+    wait: &Wait,
 ) -> Result<Vec<u8>, PortError> {
-    let mut deadline = if let Wait::InQueue(deadline) = wait { deadline } else { Deadline::after(None) };
+    let mut deadline = if let Wait::InQueue(deadline) = wait { *deadline } else { Deadline::after(None) };
+    let mut patience = Deadline::after(Some(STALL));
     let broken = |error: io::Error| match wait {
         Wait::InQueue(_) => PortError::BadPort(format!("the port was closed before it accepted ({error})")),
-        Wait::InMeeting => {
+        Wait::InMeeting | Wait::Serving(..) => {
             PortError::PeerLost(format!("the other job went away while it was joining ({error})"))
         }
     };
@@ -130,6 +139,12 @@ async fn swap_by_socket(
         }
         if deadline.has_passed() {
             return Err(timed_out());
+        }
+        if let Wait::Serving(port, limit) = wait
+            && patience.has_passed()
+            && (limit.is_some_and(|limit| limit <= Instant::now()) || port.has_caller() == Ok(true))
+        {
+            return Err(PortError::PeerLost("the other job stalled while it was joining".into()));
         }
         let mut events = PollFlags::empty();
         events.set(PollFlags::IN, !is_whole);

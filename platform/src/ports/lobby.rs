@@ -4,7 +4,7 @@
 //! tells those who answered who else did, and all of them hold a meeting with the caller.
 
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::task::Poll;
 use std::time::{Duration, Instant};
 use std::{fmt, thread};
@@ -13,8 +13,9 @@ use super::join::{Join, Met, Purpose, Role, expect_intra};
 use super::record::garbled;
 use super::waiting::{WaitMode, step, to_end};
 use super::{Port, PortError, port};
+use crate::family::lock;
 use crate::transport::Peer;
-use crate::{Communicator, Mpi, Rank, Runtime, Tag};
+use crate::{Communicator, Error, Mpi, Rank, Runtime, Tag};
 
 const SERVER: Rank = Rank(0);
 /// The other end of a line.
@@ -44,6 +45,14 @@ struct Roll<'m> {
     everyone: Communicator<'m>,
     /// To each member by its place, for as long as that takes part. Only the server has more than one.
     lines: Vec<Option<Communicator<'m>>>,
+    shown: Arc<Mutex<Shown>>,
+}
+
+/// What the program can ask about while an admission owns the roll.
+#[derive(Default)]
+struct Shown {
+    members: Vec<Peer>,
+    awaited: Option<Rank>,
 }
 
 type Outcome<'m> = Result<Option<Communicator<'m>>, PortError>;
@@ -54,7 +63,7 @@ type Admission<'m> = Pin<Box<dyn Future<Output = (Roll<'m>, Outcome<'m>)> + Send
 ///
 /// The server and every member call [`poll`](Self::poll) from their loops. It never blocks, and an admission
 /// goes on only as all of them call it. Members that have died, finalized or dropped their `Lobby` are left
-/// out of the next communicator.
+/// out of the next communicator. One that has stalled can be [evicted](Self::evict).
 ///
 /// ```no_run
 /// let mpi = dunlin::init()?;
@@ -81,6 +90,7 @@ pub struct Lobby<'m> {
     roll: Option<Roll<'m>>,
     admission: Option<Admission<'m>>,
     last_check: Instant,
+    shown: Arc<Mutex<Shown>>,
 }
 
 impl<'m> Lobby<'m> {
@@ -97,7 +107,8 @@ impl<'m> Lobby<'m> {
         }
         let id = everyone.as_raw(mpi);
         let members = mpi.lend(|engine| engine.members(id).map(Vec::from_iter))?;
-        let mut roll = Roll { mpi, port, members, version: 0, everyone, lines: Vec::new() };
+        let mut roll =
+            Roll { mpi, port, members, version: 0, everyone, lines: Vec::new(), shown: Arc::default() };
         if roll.port.is_some() {
             roll.lines.push(None);
             (1..comm.size()).try_for_each(|rank| roll.add_line(Rank(rank)))?;
@@ -120,14 +131,24 @@ impl<'m> Lobby<'m> {
         let mode = WaitMode::blocking(mpi).minding(comm);
         let join = Join::new(mode, comm, Rank(0), Role::Connects, Purpose::Lobby)?;
         let Met { link, members, nonce } = to_end(join.hold(port::call(mode, port, timeout)))?;
-        let mut roll = Roll { mpi, port: None, members, version: nonce, everyone: link, lines: Vec::new() };
+        let mut roll = Roll {
+            mpi,
+            port: None,
+            members,
+            version: nonce,
+            everyone: link,
+            lines: Vec::new(),
+            shown: Arc::default(),
+        };
         roll.add_line(SERVER)?;
         let grown = roll.gather(&roll.members, nonce.wrapping_add(1))?;
         Ok((Self::new(roll), grown))
     }
 
     fn new(roll: Roll<'m>) -> Self {
+        lock(&roll.shown).members.clone_from(&roll.members);
         Self {
+            shown: roll.shown.clone(),
             mpi: roll.mpi,
             port: roll.port.clone(),
             roll: Some(roll),
@@ -139,6 +160,19 @@ impl<'m> Lobby<'m> {
     /// On the server, the name to [`enter`](Self::enter) by.
     pub fn port_name(&self) -> Option<&str> {
         self.port.as_deref().map(Port::name)
+    }
+
+    /// On the server, the member that an admission is waiting for to [`poll`](Self::poll), by its rank in the latest communicator.
+    pub fn awaited(&self) -> Option<Rank> {
+        lock(&self.shown).awaited
+    }
+
+    /// [Evicts](Communicator::evict) the member with this rank in the latest communicator, so that admissions go on without it.
+    pub fn evict(&self, rank: Rank) -> crate::Result<()> {
+        let members = &lock(&self.shown).members;
+        let member =
+            members.get(rank.index()).ok_or(Error::NoSuchRank { rank, size: members.len() as u32 })?;
+        self.mpi.lend(|engine| engine.evict(*member))
     }
 
     /// Takes an admission a step further, and returns the grown communicator if one has just ended.
@@ -160,6 +194,7 @@ impl<'m> Lobby<'m> {
             self.mpi.lend(|engine| engine.check_peers());
         }
         let Poll::Ready((roll, outcome)) = step(admission.as_mut()) else { return Ok(None) };
+        lock(&self.shown).members.clone_from(&roll.members);
         (self.roll, self.admission) = (Some(roll), None);
         outcome
     }
@@ -217,7 +252,9 @@ impl<'m> Roll<'m> {
         let mut answered = vec![false; calls.len()];
         for (place, call) in calls.into_iter().enumerate() {
             let (Some(call), Some(line)) = (call, &self.lines[place]) else { continue };
+            lock(&self.shown).awaited = Some(Rank(place as u32));
             let answer = self.hear(line, ANSWER).await;
+            lock(&self.shown).awaited = None;
             answered[place] = answer.as_ref().is_some_and(|answer| !answer.is_empty());
             verdict.extend((answer == Some(vec![self.version])).then_some(place as u64));
             // One that has left need not be reading any more.
@@ -270,7 +307,7 @@ impl<'m> Roll<'m> {
         let present = self.gather(&present, nonce)?;
         let join = Join::new(mode, &present, SERVER, Role::Accepts, Purpose::Lobby)?;
         // The caller may have given up during the roll call.
-        let met = match join.hold(Port::answer(port.as_deref(), mode, Some(Instant::now()))).await {
+        let met = match join.hold(Port::answer(port.as_deref(), mode, Some(Instant::now()), None)).await {
             Err(PortError::TimedOut(_) | PortError::BadPort(_)) => return Ok(None),
             met => met?,
         };

@@ -17,6 +17,7 @@ fn first_word(digest: [u8; 32]) -> u64 {
     u64::from_le_bytes(std::array::from_fn(|index| digest[index]))
 }
 
+#[derive(Clone)]
 pub(super) struct PortName {
     pub host: u64,
     pub secret: u128,

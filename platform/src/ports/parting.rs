@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use super::PortError;
 use super::waiting::{Lent, WaitMode};
 use crate::transport::{Peer, Transport};
-use crate::{Communicator, Mpi, Result};
+use crate::{Communicator, Mpi, Rank, Result, Runtime};
 
 /// How long a disconnect waits for its goodbyes to be answered. An external peer that is slower is in no hurry to
 /// part, and may not call MPI for a long time.
@@ -77,5 +77,21 @@ impl Mpi {
             self.lend(tidy);
         }
         agreed.map(drop)
+    }
+
+    /// Frees a communicator without waiting for anybody. Its members of other jobs are [evicted](Communicator::evict), and it
+    /// is [revoked](Communicator::revoke) for those of this one.
+    pub fn sever(&self, comm: Communicator<'_>) -> Result<()> {
+        let (id, job_size) = (comm.as_raw(self), self.world().size());
+        let severed = self.lend(|engine| {
+            let far =
+                (0..engine.remote_size(id)?.unwrap_or(0)).filter_map(|rank| engine.peer(id, Rank(rank)).ok());
+            let strangers = Vec::from_iter(engine.members(id)?.chain(far).filter(|peer| peer.0 >= job_size));
+            strangers.into_iter().try_for_each(|peer| engine.evict(peer)).and(engine.revoke(id))
+        });
+        drop(comm);
+        Runtime::poll(self);
+        self.lend(tidy);
+        severed
     }
 }

@@ -38,7 +38,7 @@ const MAX_CALLERS: usize = 32;
 const GRACE: Duration = Duration::from_secs(5);
 const ACCEPTS_PER_TURN: usize = 256;
 /// How long a caller that has been welcomed can put off the deadline of an accept.
-const TIME_TO_COMMIT: Duration = Duration::from_millis(500);
+const TIME_TO_COMMIT: Duration = Duration::from_millis(20);
 /// A thread that waits looks again this often: another may have taken in a caller, or closed the port.
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -170,7 +170,9 @@ pub struct Port {
     text: String,
     pub(super) secret: Secret,
     /// `None` once it is closed.
-    queue: Mutex<Option<Queue>>,
+    queue: Arc<Mutex<Option<Queue>>>,
+    /// It is no [share](Self::share).
+    is_owner: bool,
 }
 
 impl Port {
@@ -191,7 +193,8 @@ impl Port {
                 text: name.to_string(),
                 secret: name.handshake_secret(),
                 name,
-                queue: Mutex::new(Some(queue)),
+                queue: Arc::new(Mutex::new(Some(queue))),
+                is_owner: true,
             })
         };
         open().map_err(PortError::cannot("open a port"))
@@ -211,6 +214,18 @@ impl Port {
     /// Closes it now. Those who wait to connect fail, and within a second so does an accept.
     pub fn close(&self) {
         *self.queue() = None;
+    }
+
+    /// Another handle to it, which does not keep it open.
+    pub(super) fn share(&self) -> Self {
+        let Self { name, text, secret, queue, .. } = self;
+        Self {
+            name: name.clone(),
+            text: text.clone(),
+            secret: secret.clone(),
+            queue: queue.clone(),
+            is_owner: false,
+        }
     }
 
     pub(super) fn is_closed(&self) -> bool {
@@ -256,20 +271,29 @@ impl Port {
         }
     }
 
-    /// A line to the next caller.
+    /// A line to the next caller, who must come by the `deadline`. From `to_finish` on it must not stall either.
     pub(super) async fn answer<'m>(
         port: Option<&Self>,
         mode: WaitMode<'m>,
         deadline: Option<Instant>,
+        to_finish: Option<Instant>,
     ) -> Result<Line<'m>, PortError> {
         let closed = "the root has no such port open; it must accept at one that it opened itself";
         let port = port.ok_or_else(|| PortError::BadPort(closed.into()))?;
         while port.await_caller(mode, deadline).await? {
             if let Some(caller) = port.tend(|queue, first| first.map(|first| queue.callers.remove(first)))? {
-                return Line::new(caller.socket, Wait::InMeeting, mode);
+                return Line::new(caller.socket, Wait::Serving(port.share(), to_finish), mode);
             }
         }
         Err(PortError::TimedOut("nobody connected to the port within the timeout".into()))
+    }
+}
+
+impl Drop for Port {
+    fn drop(&mut self) {
+        if self.is_owner {
+            self.close();
+        }
     }
 }
 

@@ -162,3 +162,160 @@ fn a_meeting_outlasts_a_pause_at_any_step() {
     };
     thread::scope(|scope| (1..10).for_each(|polls| _ = scope.spawn(move || meet(polls))));
 }
+
+/// Runs `life` for a client that has connected, and then keeps it out of MPI until `is_over` is set.
+fn stall(transport: TransportChoice, is_over: &AtomicU32, life: impl FnOnce(&Mpi, &dyn Fn())) {
+    let mpi = job(transport);
+    life(&mpi, &|| {
+        while is_over.load(SeqCst) == 0 {
+            thread::sleep(Duration::from_millis(1));
+        }
+    });
+    mpi.die();
+}
+
+#[test]
+fn a_stalled_member_is_named_and_evicted_so_that_others_get_in() {
+    for transport in [TransportChoice::Auto, TransportChoice::Tcp] {
+        let (mpi, is_over) = (job(transport), &AtomicU32::new(0));
+        let mut lobby = Lobby::open(&mpi, &mpi.world()).unwrap();
+        let port = &lobby.port_name().unwrap().to_owned();
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                stall(transport, is_over, |mpi, stall| {
+                    let (_lobby, members) = Lobby::enter(mpi, &mpi.world(), port, None).unwrap();
+                    stall();
+                    assert!(members.barrier().run().is_err());
+                })
+            });
+            next(&mut lobby).unwrap();
+            scope.spawn(|| {
+                stall(transport, is_over, |mpi, stall| {
+                    let (_lobby, members) = Lobby::enter(mpi, &mpi.world(), port, None).unwrap();
+                    assert_eq!(members.all_reduce_value(1, Sum), Ok(2));
+                    stall();
+                    std::mem::forget(_lobby);
+                })
+            });
+            while lobby.awaited().is_none() {
+                assert!(lobby.poll().unwrap().is_none());
+            }
+            assert_eq!(lobby.awaited(), Some(Rank(1)));
+            lobby.evict(Rank(1)).unwrap();
+            assert_eq!(next(&mut lobby).unwrap().all_reduce_value(1, Sum), Ok(2));
+            is_over.store(1, SeqCst);
+        });
+    }
+}
+
+#[test]
+fn a_stalled_client_is_severed_and_forgotten() {
+    for transport in [TransportChoice::Auto, TransportChoice::Tcp] {
+        let (mpi, is_over) = (job(transport), &AtomicU32::new(0));
+        let port = mpi.open_port().unwrap();
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                stall(transport, is_over, |mpi, stall| {
+                    let server = mpi.connect(&mpi.world(), ROOT, port.name(), None).unwrap();
+                    server.barrier().run().unwrap();
+                    stall();
+                    assert!(server.receive_value::<u8>(ROOT, Tag(1)).is_err());
+                })
+            });
+            let client = mpi.start_accept(&mpi.world(), ROOT, Some(&port), None).unwrap().wait().unwrap();
+            client.barrier().run().unwrap();
+            let large = client.send(vec![0u8; 4 << 20], ROOT, Tag(0)).start().unwrap();
+            mpi.sever(client).unwrap();
+            assert!(large.wait().is_err());
+            while mpi.lend(|engine| engine.usage().peers) > 1 {
+                mpi.world().poll();
+                mpi.lend(super::parting::tidy);
+            }
+            is_over.store(1, SeqCst);
+        });
+    }
+}
+
+#[test]
+fn a_caller_that_stalls_at_any_step_holds_no_other_up() {
+    let meet = |steps| {
+        let (mpi, is_over, has_stalled) =
+            (job(TransportChoice::Auto), &AtomicU32::new(0), &AtomicU32::new(0));
+        let port = mpi.open_port().unwrap();
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                stall(TransportChoice::Auto, is_over, |mpi, stall| {
+                    let mut joining = mpi.start_connect(&mpi.world(), ROOT, port.name(), None).unwrap();
+                    for _ in 0..steps {
+                        thread::sleep(Duration::from_millis(50));
+                        joining.test();
+                    }
+                    has_stalled.store(1, SeqCst);
+                    stall();
+                })
+            });
+            scope.spawn(|| {
+                stall(TransportChoice::Auto, is_over, |mpi, _| {
+                    while has_stalled.load(SeqCst) == 0 {
+                        thread::sleep(Duration::from_millis(1));
+                    }
+                    let server = mpi.connect(&mpi.world(), ROOT, port.name(), None).unwrap();
+                    server.send(&7u8, ROOT, Tag(0)).run().unwrap();
+                    assert!(server.receive_value::<u8>(ROOT, Tag(0)).is_err());
+                })
+            });
+            let accept = || mpi.accept(&mpi.world(), ROOT, Some(&port), None);
+            let is_second = |client: &Communicator| {
+                (0..500).any(|_| {
+                    thread::sleep(Duration::from_millis(10));
+                    client.try_probe(ROOT, Tag(0)).unwrap().is_some()
+                })
+            };
+            loop {
+                let Ok(client) = accept() else { continue };
+                let has_second = is_second(&client);
+                mpi.sever(client).unwrap();
+                if has_second {
+                    break;
+                }
+            }
+            is_over.store(1, SeqCst);
+        });
+    };
+    thread::scope(|scope| (0..4).for_each(|steps| _ = scope.spawn(move || meet(steps))));
+}
+
+#[test]
+fn an_event_loop_sleeps_until_a_started_accept_can_go_on() {
+    use std::os::fd::AsRawFd;
+    use std::task::{Context, Poll, Waker};
+
+    let mpi = job(TransportChoice::Auto);
+    let (events, port) = (mpi.event_source().unwrap(), mpi.open_port().unwrap());
+    drop(mpi.start_accept(&mpi.world(), ROOT, Some(&port), None).unwrap());
+    let mut joining = std::pin::pin!(mpi.start_accept(&mpi.world(), ROOT, Some(&port), None).unwrap());
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            thread::sleep(Duration::from_millis(100));
+            let mpi = job(TransportChoice::Auto);
+            mpi.start_connect(&mpi.world(), ROOT, port.name(), None)
+                .unwrap()
+                .wait()
+                .unwrap()
+                .barrier()
+                .run()
+                .unwrap();
+        });
+        for turn in 0.. {
+            assert!(turn < 200, "the loop does not sleep");
+            if let Poll::Ready(client) = joining.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+                return client.unwrap().barrier().run().unwrap();
+            }
+            crate::reactor::any_is_ready(
+                &mut [crate::reactor::watched(events.as_raw_fd(), rustix::event::PollFlags::IN)],
+                Duration::MAX,
+            );
+            events.progress();
+        }
+    });
+}
