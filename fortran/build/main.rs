@@ -27,6 +27,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         let source = (template.replace("@TYPES@\n", &interfaces::handle_types(&abi)?))
             .replace("@CONSTANTS@\n", &constants::write(&abi, Style::Shared)?)
             .replace("@HANDLES@\n", &constants::write(&abi, style)?)
+            .replace("@SPECIAL@\n", include_str!("../modules/special.F90"))
             .replace("@INTERFACES@\n", &interfaces::write(&abi, binding)?);
         fs::write(out.join(name), source)?;
     }
