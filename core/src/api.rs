@@ -9,6 +9,8 @@ mod blocks;
 #[allow(unsafe_code)]
 pub(crate) mod buffer;
 mod buffered;
+#[cfg(feature = "alloc")]
+mod caching;
 mod collectives;
 #[allow(unsafe_code)]
 mod communicator;
@@ -49,6 +51,8 @@ mod window;
 
 pub use blocks::Varying;
 pub use buffer::Owned;
+#[cfg(feature = "alloc")]
+pub use caching::BorrowedCommunicator;
 pub use communicator::Communicator;
 pub use create::Construction;
 pub use futures::{CommunicatorFuture, RequestFuture};

@@ -6,6 +6,8 @@
 
 #[allow(unsafe_code)]
 mod buffered;
+#[cfg(feature = "alloc")]
+mod cache;
 mod cancel;
 mod collective;
 mod comms;
@@ -167,6 +169,8 @@ pub(crate) struct State<'m> {
     counters: Counters,
     pub algorithms: Algorithms,
     pub heap: Heap<'m>,
+    #[cfg(feature = "alloc")]
+    caches: cache::Caches,
 }
 
 /// See [`Engine::set_yield_hook`].
@@ -243,6 +247,8 @@ impl<'m> State<'m> {
             detached_need_a_look: false,
             dropped: Detached::new(),
             cpu: None,
+            #[cfg(feature = "alloc")]
+            caches: cache::Caches::default(),
             spin_count: 0,
             yield_hook: None,
             has_polled_aside: false,

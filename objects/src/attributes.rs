@@ -14,6 +14,18 @@ use std::sync::{Arc, Mutex};
 pub trait Caching: Handle {
     /// Runs `action` on the object's cache, with no lock held.
     fn with_cache<R>(self, action: impl FnOnce(&Attributes<Self>) -> Result<R>) -> Result<R>;
+
+    /// The name that the program has given to the object.
+    fn given_name(self) -> Result<Option<Vec<u8>>> {
+        self.with_cache(|attributes| Ok(lock(&attributes.name).clone()))
+    }
+
+    fn give_name(self, name: &[u8]) -> Result {
+        self.with_cache(|attributes| {
+            *lock(&attributes.name) = Some(name.into());
+            Ok(())
+        })
+    }
 }
 
 /// What the program has set.
@@ -135,7 +147,7 @@ impl<H: Handle> Values<H> {
 /// An object's attributes and name. Call [`clear`](Self::clear) when the program frees the object.
 pub struct Attributes<H> {
     attributes: Mutex<Values<H>>,
-    name: Mutex<Option<Box<[u8]>>>,
+    name: Mutex<Option<Vec<u8>>>,
 }
 
 impl<H: Handle> Attributes<H> {
@@ -250,14 +262,11 @@ pub fn delete<H: Caching>(owner: H, keyval: Keyval) -> Result {
 /// Drops trailing spaces, as the standard says.
 pub fn set_name(owner: impl Caching, name: &[u8]) -> Result {
     let length = name.iter().rposition(|&byte| byte != b' ').map_or(0, |last| last + 1);
-    owner.with_cache(|attributes| {
-        *lock(&attributes.name) = Some(name[..length].into());
-        Ok(())
-    })
+    owner.give_name(&name[..length])
 }
 
 /// The name that it was given or was born with, if any.
 pub fn name<H: Caching>(owner: H) -> Result<Option<Vec<u8>>> {
-    let given = if owner == H::NULL { None } else { owner.with_cache(|it| Ok(lock(&it.name).clone()))? };
-    Ok(given.map(Vec::from).or(owner.name().map(Vec::from)))
+    let given = if owner == H::NULL { None } else { owner.given_name()? };
+    Ok(given.or(owner.name().map(Vec::from)))
 }

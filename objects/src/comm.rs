@@ -1,4 +1,4 @@
-//! What the engine does not keep of a communicator: error handler, name, attributes, hints and session.
+//! What the engine does not keep of a communicator: error handler, session, and the attributes that have keyvals.
 //!
 //! Every constructor calls [`create`] or [`duplicate`] once the engine has given it a handle, and whatever frees one
 //! calls [`release`] before the engine lets go. No message ever looks at a record.
@@ -12,15 +12,6 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock, Mutex};
 
-/// The hints that are kept. All are promises by the program, which the engine is free not to use.
-const ASSERTIONS: [&str; 5] = [
-    "mpi_assert_no_any_tag",
-    "mpi_assert_no_any_source",
-    "mpi_assert_exact_length",
-    "mpi_assert_allow_overtaking",
-    "mpi_assert_strict_persistent_collective_ordering",
-];
-
 /// What a communicator takes from the one, or from the group, that it is made of.
 #[derive(Clone)]
 pub struct Heritage {
@@ -32,7 +23,6 @@ pub struct Heritage {
 struct Record {
     handler: Mutex<Handler>,
     session: Option<Session>,
-    assertions: Mutex<[bool; ASSERTIONS.len()]>,
     attributes: Attributes<Comm>,
 }
 
@@ -60,8 +50,7 @@ impl Heritage {
 
 impl Record {
     fn new(Heritage { handler, session }: Heritage) -> Arc<Self> {
-        let (handler, assertions) = (Mutex::new(handler), Mutex::default());
-        Arc::new(Self { handler, session, assertions, attributes: Attributes::new() })
+        Arc::new(Self { handler: Mutex::new(handler), session, attributes: Attributes::new() })
     }
 
     fn find(comm: Comm) -> Result<Arc<Self>> {
@@ -71,20 +60,13 @@ impl Record {
     fn handler(&self) -> Handler {
         lock(&self.handler).clone()
     }
-
-    fn take_hints(&self, hints: &Hints) {
-        for (assertion, key) in lock(&self.assertions).iter_mut().zip(ASSERTIONS) {
-            *assertion = hints.flag(key).unwrap_or(*assertion);
-        }
-    }
 }
 
 /// Records a new communicator.
 pub fn create(comm: Comm, heritage: Heritage, hints: &Hints) -> Result {
     heritage.session.map_or(Ok(()), |session| session::adopt(session, comm))?;
-    let record = Record::new(heritage);
-    record.take_hints(hints);
-    lock(&RECORDS).insert(comm, record);
+    take_hints(comm, hints);
+    lock(&RECORDS).insert(comm, Record::new(heritage));
     lock(&FREED).remove(&comm.slot());
     Ok(())
 }
@@ -161,6 +143,17 @@ impl Caching for Comm {
     fn with_cache<R>(self, action: impl FnOnce(&Attributes<Self>) -> Result<R>) -> Result<R> {
         action(&Record::find(self)?.attributes)
     }
+
+    /// The engine has it, so that Rust and reports of a hang see it too.
+    fn given_name(self) -> Result<Option<Vec<u8>>> {
+        Record::find(self)?;
+        engine::ask(self, |engine, comm| Ok(engine.inspect().name(comm).map(Vec::from)))
+    }
+
+    fn give_name(self, name: &[u8]) -> Result {
+        Record::find(self)?;
+        engine::ask(self, |engine, comm| engine.set_name(comm, name))
+    }
 }
 
 impl Handling for Comm {
@@ -179,13 +172,22 @@ impl Handling for Comm {
     }
 }
 
+fn take_hints(comm: Comm, hints: &Hints) {
+    for (key, value) in hints.pairs() {
+        if let (Ok(key), Ok(value)) = (str::from_utf8(key), str::from_utf8(value)) {
+            // The standard has a hint that is not understood ignored.
+            let _ = engine::ask(comm, |engine, comm| engine.set_info(comm, key, value));
+        }
+    }
+}
+
 pub fn set_hints(comm: Comm, hints: &Hints) -> Result {
-    Record::find(comm).map(|record| record.take_hints(hints))
+    Record::find(comm).map(|_| take_hints(comm, hints))
 }
 
 pub fn hints(comm: Comm) -> Result<Hints> {
-    let assertions = lock(&Record::find(comm)?.assertions).map(|assertion| assertion.to_string());
-    Ok(Hints::from_iter(ASSERTIONS.into_iter().zip(assertions)).with_memory_kinds())
+    Record::find(comm)?;
+    Ok(Hints::from_iter(engine::ask(comm, |engine, comm| Ok(engine.info(comm)))?).with_memory_kinds())
 }
 
 #[cfg(test)]

@@ -88,8 +88,8 @@ impl Life {
 
 /// It runs while the engine is borrowed. No lock that it takes is ever held during a use of the engine.
 fn name_in_reports(comm: CommId) -> Option<String> {
-    let name = window::on(comm).map_or_else(|| attributes::name(engine::comm_handle(comm)), attributes::name);
-    file::name_on(comm).or_else(|| name.ok()?.map(|name| String::from_utf8_lossy(&name).into_owned()))
+    let of_window = || Some(String::from_utf8_lossy(&attributes::name(window::on(comm)?).ok()??).into_owned());
+    file::name_on(comm).or_else(of_window).or_else(|| engine::comm_handle(comm).name().map(String::from))
 }
 
 /// The standard makes fatal an error that no call can return. The engine may be borrowed.

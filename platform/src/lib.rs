@@ -84,6 +84,8 @@ pub use spawn::{Children, Program, SpawnError};
 
 /// A [`dunlin_core::Communicator`], by default of an [`Mpi`].
 pub type Communicator<'m, R = Mpi> = dunlin_core::Communicator<'m, R>;
+/// A [`dunlin_core::BorrowedCommunicator`], by default of an [`Mpi`].
+pub type BorrowedCommunicator<'c, R = Mpi> = dunlin_core::BorrowedCommunicator<'c, R>;
 /// A [`dunlin_core::Group`], by default of an [`Mpi`].
 pub type Group<'m, R = Mpi> = dunlin_core::Group<'m, R>;
 /// A [`dunlin_core::Window`] of items of type `T`, by default of an [`Mpi`].

@@ -234,8 +234,8 @@ impl<T: Transport + Send + 'static> Mpi<T> {
         unsafe { self.with(|engine| engine.set_hosts(hosts)) }
     }
 
-    /// For a language binding whose communicators have names: reports of a hang show what `namer` gives. A
-    /// window goes by the name of its own communicator. It is called with the engine borrowed, so it must not use it.
+    /// For a language binding: reports of a hang show what `namer` gives for a communicator that has no name, such
+    /// as a window's own. It is called with the engine borrowed, so it must not use it.
     pub fn name_communicators_with(&self, namer: fn(CommId) -> Option<String>) {
         self.shared.lock().reporter.iter_mut().for_each(|reporter| reporter.namer = namer);
     }

@@ -193,6 +193,8 @@ impl<R: Runtime> Drop for Communicator<'_, R> {
     #[inline]
     fn drop(&mut self) {
         if ![CommId::WORLD, CommId::SELF].contains(&self.id) {
+            #[cfg(feature = "alloc")]
+            self.drop_attributes();
             lend(self.runtime, |engine| engine.free_comm(self.id)).expect(ALIVE);
         }
     }

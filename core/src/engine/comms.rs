@@ -38,6 +38,8 @@ impl State<'_> {
     }
 
     pub fn free_comm(&mut self, id: Id<Comm>) {
+        #[cfg(feature = "alloc")]
+        self.free_cache(CommId(id));
         self.comms.close(id);
         self.release_comm(id);
     }

@@ -300,7 +300,8 @@ impl Writer<'_, '_> {
         };
         let is_window = self.engine.is_window(comm) || self.future_windows.contains(&comm);
         let kind = if is_window { "window" } else { "communicator" };
-        let name = (self.namer)(comm).filter(|name| !name.is_empty());
+        let given = self.engine.name(comm).map(|name| String::from_utf8_lossy(name).into_owned());
+        let name = given.or_else(|| (self.namer)(comm)).filter(|name| !name.is_empty());
         match name
             .map(|it| it.replace(|c: char| c.is_control() || ['{', '}', report::SPACE].contains(&c), "?"))
         {
