@@ -3,7 +3,7 @@
 //! Each is a few steps, between which its caller waits for a request. The passive ones, which lock, are here.
 //! `engine` has the way in, and the calls that also send messages or run a collective.
 
-use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::fence;
 
 use super::locking::Hold;

@@ -102,6 +102,7 @@ fn a_private_duplicate_is_made_once_keeps_messages_apart_and_is_freed() {
                 assert_eq!((public, private), (1, 2));
             }
         }
+        Ok(())
     });
     job.unwrap();
 }
