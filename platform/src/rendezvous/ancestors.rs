@@ -42,6 +42,11 @@ pub fn mark_as_rank() {
     }
 }
 
+/// Whether any copy of Dunlin in this process has taken its place.
+pub fn is_marked_as_rank() -> bool {
+    String::from_utf8_lossy(&read("self", "maps")).contains(RANK_MARK)
+}
+
 /// `descriptor` is the number of the launcher's socket, if there is one.
 pub fn nearest(descriptor: Option<RawFd>) -> Option<Ancestor> {
     let parent = |process: &str| Some(Stat::parse(&read(process, "stat"))?.parent).filter(|&id| id > 0);

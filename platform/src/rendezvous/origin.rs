@@ -25,6 +25,8 @@ const NOT_LEFT: &str = "this process, or the one that forked it, has joined its 
     only a rank that has left or dropped its earlier Mpi can join again";
 const CLOSED: &str = "cannot join the job again: the launcher closed its connection when this rank left, as all but \
     Dunlin's mpirun do; use that, or stay in the job";
+const OTHER_COPY: &str = "another copy of Dunlin in this process has joined the job, and Rust code and the C library \
+    each have their own; to share the job, have the Rust code call dunlin_interop::share or from_mpi_comm";
 const TO_RUN_ALONE: &str = "to run alone, unset the PMI_* and OMPI_* variables";
 
 static STATE: Mutex<State> = Mutex::new(State::Fresh);
@@ -95,6 +97,12 @@ fn inspect(offer: &Offer) -> Found {
     }
 }
 
+fn is_untouched(offer: &Offer) -> bool {
+    // SAFETY: as in `inspect`.
+    let flags = fcntl_getfd(unsafe { BorrowedFd::borrow_raw(offer.descriptor) });
+    flags == Ok(FdFlags::empty()) && inspect(offer) == Found::TheSocket
+}
+
 fn find_way() -> Result<Way, InitError> {
     let (offer, offers_pmix) = (Offer::read()?, variables::offers_pmix());
     let is_joinable = offer.is_some() || offers_pmix;
@@ -107,6 +115,10 @@ fn find_way() -> Result<Way, InitError> {
     }
     // Dunlin's launcher takes PMIx's variables away, so they are from one below it.
     let offer = offer.filter(|offer| !(offers_pmix && offer.ticket.is_some()));
+    // Whoever takes the socket has it closed on `exec`, so an ordinary start need not look further.
+    if !offer.as_ref().is_some_and(is_untouched) && ancestors::is_marked_as_rank() {
+        return Err(InitError::new(OTHER_COPY));
+    }
     let found = offer.as_ref().map_or(Found::Neither, inspect);
     if let (Some(offer), Found::TheSocket) = (offer, &found) {
         return Ok(Way::Inherited(offer));
