@@ -52,7 +52,7 @@ LINK_FORTRAN = $(CC) -shared $< -o $@ -static-libgcc -Wl,-soname,$(@F),-rpath,'$
 	-Wl,-Bsymbolic-functions,--dynamic-list-data,--export-dynamic-symbol='*mpi_conversion_fn_null*'
 
 ifeq ($(VERBS),1)
-FEATURES := --features dunlin-capi/verbs
+FEATURES := --features dunlin-libmpi/verbs
 # ibverbs-sys would have CMake build all of rdma-core, and use none of it: it takes the system's library.
 export CMAKE := true
 endif
@@ -66,9 +66,9 @@ all: compile $(addprefix $(TREE)/lib/,libmpi_abi.a libmpifort_abi.a $(FORTRAN_SO
 # Each build ends with a long link on one core, so the two run side by side.
 compile:
 	@mkdir -p $(addprefix $(TREE)/,bin include lib/pkgconfig share/fortran) $(MPICH)/include $(BUILT_MPICH)
-	$(CARGO) build --locked --profile mpich -p dunlin-capi -p dunlin-fortran --features mpich $(FEATURES) \
+	$(CARGO) build --locked --profile mpich -p dunlin-libmpi -p dunlin-fortran --features mpich $(FEATURES) \
 		$(JSON) >$(BUILT_MPICH)/build.json & \
-	$(CARGO) build --locked --profile dist -p dunlin-capi -p dunlin-fortran -p dunlin-launcher $(FEATURES) --lib $(PROGRAMS:%=--bin %) \
+	$(CARGO) build --locked --profile dist -p dunlin-libmpi -p dunlin-fortran -p dunlin-launcher $(FEATURES) --lib $(PROGRAMS:%=--bin %) \
 		$(JSON) >$(BUILT)/build.json; built=$$?; wait $$! && exit $$built
 	@$(COPY) "$$($(call GENERATED,capi) $(BUILT)/build.json)/mpi.h" capi/include/mpix.h $(TREE)/include
 	@made="$$($(call GENERATED,fortran) $(BUILT)/build.json)" && $(COPY) "$$made/mpif.h" $(TREE)/include && \

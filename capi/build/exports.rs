@@ -12,7 +12,8 @@ pub fn write(abi: &Abi) -> Result<String, Error> {
             call.parameters.iter().map(|p| format!("{}: {}", p.name, rust_type(abi, &p.c_type()))).collect();
         writeln!(
             out,
-            "#[unsafe(no_mangle)]\nunsafe extern \"C\" fn P{name}({}) -> {} {{\n    {}\n}}\n\
+            "#[cfg_attr(feature = \"exports\", unsafe(no_mangle))]\n\
+             unsafe extern \"C\" fn P{name}({}) -> {} {{\n    {}\n}}\n\
              twin!({name}, P{name});\n",
             parameters.join(", "),
             rust_type(abi, call.returns),
@@ -20,6 +21,11 @@ pub fn write(abi: &Abi) -> Result<String, Error> {
             name = call.name,
         )?;
     }
+    writeln!(
+        out,
+        "addresses!({});",
+        Vec::from_iter(abi.calls.iter().map(|call| format!("{0:?} P{0}", call.name))).join(" ")
+    )?;
     Ok(out)
 }
 
@@ -31,12 +37,13 @@ fn export_body(abi: &Abi, call: &Call, parameters: &str) -> String {
         format!("unsafe {{ crate::{}({}) }}", call.body, arguments(abi, call).join(", "))
     };
     let body = if call.is(Trait::Named) { format!("blocked::in_call({name:?}, || {body})") } else { body };
+    let export = format!("P{name}({parameters}) -> {}, {name:?}", rust_type(abi, call.returns));
     match call.traits.first() {
-        Some(Trait::Value) => body,
-        Some(Trait::Tool) => format!("crate::tool::enter(|| {body})"),
-        Some(Trait::Anytime) => format!("anytime!({name:?}, {scope}, {body})"),
-        Some(Trait::Local) => format!("local!({name:?}, {scope}, {body})"),
-        _ => format!("running!(P{name}({parameters}), {name:?}, {scope}, {body})"),
+        Some(Trait::Value) => format!("anytime!({export}, {body})"),
+        Some(Trait::Tool) => format!("anytime!({export}, crate::tool::enter(|| {body}))"),
+        Some(Trait::Anytime) => format!("anytime!({export}, raising!({name:?}, {scope}, {body}))"),
+        Some(Trait::Local) => format!("local!({export}, {scope}, {body})"),
+        _ => format!("running!({export}, {scope}, {body})"),
     }
 }
 

@@ -43,7 +43,10 @@ pub fn definitions(abi: &Abi) -> Result<String, Error> {
     }
     for Constant { name, c_type, .. } in abi.constants.iter().filter(|it| it.symbol == Some(it.name)) {
         let rust = rust_type(abi, c_type);
-        writeln!(out, "#[unsafe(export_name = {name:?})]\nstatic mut {name}_VARIABLE: {rust} = {name};")?;
+        writeln!(
+            out,
+            "#[cfg(feature = \"exports\")]\n#[unsafe(export_name = {name:?})]\nstatic mut {name}_VARIABLE: {rust} = {name};"
+        )?;
     }
     Ok(out)
 }

@@ -9,8 +9,7 @@ pub mod split_type;
 use crate::engine::{self, ask};
 use crate::group;
 use crate::prelude::*;
-use objects::attributes::Caching;
-use objects::{buffered, comm as record};
+use objects::{buffered, comm as record, rust};
 
 pub fn rank(comm: MPI_Comm, rank: Out<c_int>) -> Result {
     rank.set(ask(comm, |engine, comm| engine.rank(comm))?.0.cast_signed())
@@ -59,8 +58,9 @@ fn empty(comm: MPI_Comm) -> Result {
     if comm.is_predefined() {
         return Err(Failure::invalid(comm));
     }
+    rust::expect_owned_by_c(comm)?;
     buffered::take(Some(engine::comm(comm)?))?;
-    comm.with_cache(|attributes| attributes.clear(comm))
+    record::delete_attributes(comm)
 }
 
 pub fn free(variable: Out<MPI_Comm>) -> Result {

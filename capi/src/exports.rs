@@ -5,11 +5,13 @@
 
 use crate::embedding::MPIX_Rendezvous;
 use crate::prelude::*;
+use crate::routing::{self, Route};
 use objects::failure::Scope;
 use objects::{blocked, job, life, raise};
 use std::ffi::c_double;
+use std::mem;
 
-macro_rules! anytime {
+macro_rules! raising {
     ($call:literal, $scope:expr, $body:expr) => {
         match $body {
             Ok(()) => MPI_SUCCESS,
@@ -18,22 +20,61 @@ macro_rules! anytime {
     };
 }
 
-macro_rules! local {
-    ($call:literal, $scope:expr, $body:expr) => {
-        anytime!($call, $scope, if life::has_users() { $body } else { Err(raise::not_running()) })
+/// Runs the body if this copy of Dunlin is ready for it. If not, the call goes to the copy that answers, and if that
+/// is this one, to `$unready`.
+///
+/// The arguments stay where they are on the first way, since the other is a jump to a function of their type.
+macro_rules! routed {
+    (($($argument:ident: $type:ty),*) -> $result:ty, $call:literal, $is_ready:expr, $body:expr, $unready:expr) => {{
+        #[cold]
+        #[inline(never)]
+        unsafe extern "C" fn detour($($argument: $type),*) -> $result {
+            static ROUTE: Route = Route::new();
+            match ROUTE.find($call) {
+                Some(address) => unsafe {
+                    mem::transmute::<*mut c_void, unsafe extern "C" fn($($type),*) -> $result>(address)($($argument),*)
+                },
+                None => $unready,
+            }
+        }
+        if $is_ready { $body } else { unsafe { detour($($argument),*) } }
+    }};
+}
+
+macro_rules! anytime {
+    ($export:ident($($argument:ident: $type:ty),*) -> $result:ty, $call:literal, $body:expr) => {
+        routed!(($($argument: $type),*) -> $result, $call, routing::answers_here(), $body, unsafe { $export($($argument),*) })
     };
 }
 
-/// The arguments stay where they are while it is running, since the other way is a jump to a function of their type.
+macro_rules! local {
+    ($export:ident $parameters:tt -> $result:ty, $call:literal, $scope:expr, $body:expr) => {
+        routed!(
+            $parameters -> $result, $call, life::has_users(), raising!($call, $scope, $body),
+            raise::failed(raise::not_running(), $call, $scope)
+        )
+    };
+}
+
 macro_rules! running {
-    ($export:ident($($argument:ident: $type:ty),*), $call:literal, $scope:expr, $body:expr) => {{
-        #[cold]
-        #[inline(never)]
-        unsafe extern "C" fn wake_and_retry($($argument: $type),*) -> c_int {
+    ($export:ident($($argument:ident: $type:ty),*) -> $result:ty, $call:literal, $scope:expr, $body:expr) => {
+        routed!(
+            ($($argument: $type),*) -> $result, $call, job::is_running(), raising!($call, $scope, $body),
             wake().map_or_else(|failure| raise::failed(failure, $call, $scope), |()| unsafe { $export($($argument),*) })
+        )
+    };
+}
+
+macro_rules! addresses {
+    ($($call:literal $export:ident)*) => {
+        /// The address of the call with this name, or null.
+        pub fn address_of(call: &[u8]) -> *mut c_void {
+            match str::from_utf8(call) {
+                $(Ok($call) => $export as *mut c_void,)*
+                _ => std::ptr::null_mut(),
+            }
         }
-        if job::is_running() { anytime!($call, $scope, $body) } else { unsafe { wake_and_retry($($argument),*) } }
-    }};
+    };
 }
 
 #[cold]
@@ -49,14 +90,14 @@ unsafe fn handle_in<H: Handle>(variable: *mut H) -> H {
     unsafe { variable.as_ref() }.copied().unwrap_or(H::NULL)
 }
 
-#[cfg(target_arch = "x86_64")]
+#[cfg(all(feature = "exports", target_arch = "x86_64"))]
 macro_rules! jump {
     () => {
         "jmp {}"
     };
 }
 
-#[cfg(target_arch = "aarch64")]
+#[cfg(all(feature = "exports", target_arch = "aarch64"))]
 macro_rules! jump {
     () => {
         "b {}"
@@ -68,6 +109,7 @@ macro_rules! jump {
 /// place where that matters; a `.weak` here would draw a warning from LLVM for every name.
 macro_rules! twin {
     ($name:ident, $twin:ident) => {
+        #[cfg(feature = "exports")]
         #[unsafe(naked)]
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name() {
@@ -77,14 +119,3 @@ macro_rules! twin {
 }
 
 include!(concat!(env!("OUT_DIR"), "/exports.rs"));
-
-/// Runs when the library is loaded. The library has its own copy of `std`, so the hook is ours alone.
-#[cfg(not(test))]
-#[used]
-#[unsafe(link_section = ".init_array")]
-static REPORT_PANICS: extern "C" fn() = {
-    extern "C" fn install() {
-        std::panic::set_hook(Box::new(|panic| job::say(&format!("Dunlin {panic}; please report this bug"))));
-    }
-    install
-};

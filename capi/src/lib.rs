@@ -1,5 +1,6 @@
 //! The C interface of Dunlin: `mpi.h` and `libmpi_abi`. It checks arguments and translates them for
 //! [the objects](objects) and the engine. With the feature `mpich`, the same code makes `libmpi.so.12`.
+//! The package in `library/` links those libraries, and `dunlin-interop` links the calls [into Rust code](routing).
 //!
 //! # Adding a call
 //!
@@ -74,6 +75,7 @@ mod names;
 mod op;
 mod partitioned;
 mod request;
+pub mod routing;
 mod session;
 mod status;
 mod stdio;
@@ -101,8 +103,3 @@ fn the_list_of_supported_calls_is_current() {
         "docs/supported.md is stale: run `make docs`"
     );
 }
-
-// Loading the shared unwinder would add a twentieth to the start of a process, and nothing here unwinds.
-#[cfg(all(target_env = "gnu", panic = "abort"))]
-#[link(name = "gcc_eh", kind = "static", modifiers = "-bundle")]
-unsafe extern "C" {}

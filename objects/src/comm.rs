@@ -89,7 +89,16 @@ pub fn release(comm: Comm) -> Result {
     Ok(())
 }
 
-fn forget(comm: Comm) {
+/// Deletes the attributes that C has set, and then those that Rust has.
+pub fn delete_attributes(comm: Comm) -> Result {
+    Record::find(comm)?.attributes.clear(comm)?;
+    while let Some(attribute) = engine::ask(comm, |engine, comm| Ok(engine.pop_attribute(comm)))? {
+        drop(attribute);
+    }
+    Ok(())
+}
+
+pub(crate) fn forget(comm: Comm) {
     let record = lock(&RECORDS).remove(&comm);
     if let Some(record) = record {
         lock(&FREED).insert(comm.slot(), (comm, record.handler()));

@@ -42,6 +42,11 @@ pub fn running() -> Option<&'static Mpi> {
     is_running().then(mpi)
 }
 
+/// Whether an `Mpi` is this very job.
+pub(crate) fn is(mpi: &Mpi) -> bool {
+    std::ptr::eq(mpi, JOB.0.get().cast())
+}
+
 /// Proof that the process is in a job, which may be running or paused. There is at most one.
 pub(crate) struct Membership(());
 
@@ -65,12 +70,11 @@ impl Membership {
         IS_RUNNING.store(false, Release);
     }
 
-    pub fn leave(self) {
+    /// Gives the job up, for the caller to leave.
+    pub fn end(self) -> Mpi {
         self.pause();
         // SAFETY: `new` has written it, and no call will reach it any more.
-        let mpi = unsafe { (*JOB.0.get()).assume_init_read() };
-        // A lost message that is not fatal has been printed, and the program has chosen to outlive it.
-        let _ = mpi.leave();
+        unsafe { (*JOB.0.get()).assume_init_read() }
     }
 }
 

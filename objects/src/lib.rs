@@ -9,6 +9,7 @@
 //! | the engine, which sends, receives and runs collectives | [`engine`] |
 //! | what the engine does not keep of its objects | [`comm`], [`window`], [`file`](mod@file) |
 //! | objects that the engine does not know | [`datatype`], [`op`], [`info`], [`errhandler`], [`attributes`] |
+//! | communicators that Rust code in the same process uses too | [`rust`] |
 
 pub mod attributes;
 pub mod blocked;
@@ -32,6 +33,7 @@ pub mod number;
 pub mod op;
 pub mod ports;
 pub mod raise;
+pub mod rust;
 pub mod session;
 pub mod table;
 pub mod window;

@@ -3,9 +3,9 @@
 //! The world model and each session are *users* of the one engine. The world model joins at once. A session is opened
 //! locally, and joins when a call first needs the engine. A process that has opened one leaves only as it exits, since
 //! it may open another. But where the launcher lets it join again, the end of the world model leaves if no session is
-//! open, as it does on the ranks that have had none.
+//! open, as it does on the ranks that have had none. A Rust program that [shares](share) its job is one more user.
 
-use crate::attributes::{self, Caching};
+use crate::attributes;
 use crate::errhandler::Handler;
 use crate::failure::Scope;
 use crate::handle::{Comm, Handle, Info, Session};
@@ -17,6 +17,7 @@ use crate::{
 };
 use dunlin::raw::CommId;
 use dunlin::{InitError, Mpi};
+use std::cell::Cell;
 use std::mem;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32};
@@ -66,19 +67,19 @@ impl Life {
         USERS.fetch_add(1, Release);
     }
 
-    fn remove_user(&mut self) {
+    fn remove_user(&mut self, leave: impl FnOnce(Mpi)) {
         if USERS.fetch_sub(1, Release) == 1 {
             names::withdraw_all();
             ports::close_all();
             events::close();
             self.membership.iter().for_each(Membership::pause);
-            self.leave_if_due();
+            self.leave_if_due(leave);
         }
     }
 
-    fn leave_if_due(&mut self) {
+    fn leave_if_due(&mut self, leave: impl FnOnce(Mpi)) {
         if let Some(membership) = self.membership.take_if(|_| !self.stays && !has_users()) {
-            membership.leave();
+            leave(membership.end());
             comm::forget_all();
             window::forget_all();
             file::forget_all();
@@ -86,9 +87,15 @@ impl Life {
     }
 }
 
+fn leave_as_c(mpi: Mpi) {
+    // A lost message that is not fatal has been printed, and the program has chosen to outlive it.
+    let _ = mpi.leave();
+}
+
 /// It runs while the engine is borrowed. No lock that it takes is ever held during a use of the engine.
 fn name_in_reports(comm: CommId) -> Option<String> {
-    let of_window = || Some(String::from_utf8_lossy(&attributes::name(window::on(comm)?).ok()??).into_owned());
+    let of_window =
+        || Some(String::from_utf8_lossy(&attributes::name(window::on(comm)?).ok()??).into_owned());
     file::name_on(comm).or_else(of_window).or_else(|| engine::comm_handle(comm).name().map(String::from))
 }
 
@@ -105,7 +112,7 @@ fn end_on_lost_message(error: dunlin::Error, text: &str) -> ! {
 fn leave_at_exit() -> bool {
     if let Ok(mut life) = LIFE.try_lock() {
         life.stays = false;
-        life.leave_if_due();
+        life.leave_if_due(leave_as_c);
     }
     true
 }
@@ -158,8 +165,7 @@ pub fn finalize() -> Result {
     ensure!(!is_finalized(), class::OTHER, "{TWICE}");
     // All of MPI still works: libraries clean up in the delete callbacks of `MPI_COMM_SELF`.
     for comm in [Comm::SELF, Comm::WORLD] {
-        comm.with_cache(|attributes| attributes.clear(comm))
-            .map_err(|failure| failure.on(Scope::Comm(comm)))?;
+        comm::delete_attributes(comm).map_err(|failure| failure.on(Scope::Comm(comm)))?;
     }
     ensure!(!IS_FINALIZED.swap(true, Relaxed), class::OTHER, "{TWICE}");
     let stays = {
@@ -170,8 +176,28 @@ pub fn finalize() -> Result {
     if stays {
         session::finish_sends(None)?;
     }
-    lock(&LIFE).remove_user();
+    lock(&LIFE).remove_user(leave_as_c);
     Ok(())
+}
+
+/// Starts the world model on a job that a Rust program has joined. The job then runs at least until it is taken back.
+pub fn share(mpi: Mpi) -> Result {
+    let mpi = Cell::new(Some(mpi));
+    initialize(ThreadLevel::Multiple, Some(&|| Ok(mpi.take().expect("a job is joined once"))))?;
+    // Rust returns its errors, so the other ranks must hear of a collective that fails here.
+    for comm in [Comm::WORLD, Comm::SELF] {
+        engine::ask(comm, |engine, comm| engine.set_errors_are_fatal(comm, false))?;
+    }
+    lock(&LIFE).add_user(ThreadLevel::Multiple);
+    Ok(())
+}
+
+/// Gives that job to `leave`, unless it has other users or a session has kept it.
+///
+/// # Safety
+/// It must follow a [`share`] that succeeded, once, and the Rust program must no longer borrow the job.
+pub(crate) unsafe fn take_back(leave: impl FnOnce(Mpi)) {
+    lock(&LIFE).remove_user(leave);
 }
 
 pub fn is_initialized() -> bool {
@@ -204,7 +230,7 @@ pub fn open_session(hints: &Hints, handler: Handler) -> Result<Session> {
 /// The job must be running: the others cannot join without this process, even if it has had no use for them.
 pub fn close_session(session: Session) -> Result {
     session::finish(session)?;
-    lock(&LIFE).remove_user();
+    lock(&LIFE).remove_user(leave_as_c);
     Ok(())
 }
 

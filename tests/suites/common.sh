@@ -52,6 +52,14 @@ prints() {
     grep -q "^$1" "$scratch/output" || { echo "no line starts with: $1" && return 1; }
 }
 
+# fails STATUS TEXT COMMAND...
+fails() {
+    local status=0
+    limit 60 "${@:3}" &>"$scratch/output" || status=$?
+    cat "$scratch/output"
+    ((status == $1)) && grep -q "$2" "$scratch/output"
+}
+
 # build_folder NAME TEXT...: where to cache a build. It holds for any install with the same mpi.h, and the same TEXT.
 build_folder() {
     echo "$cache/$1-$(cat "$prefix/include/mpi.h" - <<<"${*:2}" | sha256sum | cut -c 1-12)"
