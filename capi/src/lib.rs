@@ -1,6 +1,7 @@
 //! The C interface of Dunlin: `mpi.h` and `libmpi_abi`. It checks arguments and translates them for
 //! [the objects](objects) and the engine. With the feature `mpich`, the same code makes `libmpi.so.12`.
-//! The package in `library/` links those libraries, and `dunlin-interop` links the calls [into Rust code](routing).
+//! The package in `library/` links those libraries, and `dunlin-interop` links the calls into Rust code, which `routing`
+//! explains.
 //!
 //! # Adding a call
 //!
@@ -72,10 +73,11 @@ mod message;
 #[cfg(feature = "mpich")]
 mod mpich;
 mod names;
+mod offer;
 mod op;
 mod partitioned;
 mod request;
-pub mod routing;
+mod routing;
 mod session;
 mod status;
 mod stdio;
@@ -83,6 +85,8 @@ mod tool;
 mod topology;
 mod version;
 mod window;
+
+pub use offer::offer;
 
 /// What nearly every body needs.
 mod prelude {

@@ -8,20 +8,15 @@
 //! process settles the matter for good: the first offer wins, and with none the library answers itself. A call looks
 //! here only on the way that it takes when this copy has no job, so messages pay nothing for it.
 
-use crate::exports;
+pub mod notes;
+
+use self::notes::{Lookup, first_offer};
 use objects::{class, job};
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::c_void;
+use std::ptr;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr};
-use std::{mem, ptr, slice};
-
-/// A note's owner and type. Its content is the distance from itself to a [`Lookup`], in 32 bits.
-const OWNER: &[u8] = b"Dunlin\0";
-const STANDARD_ABI: u32 = 1;
-
-/// Gives the address of the call with this name, or null.
-type Lookup = unsafe extern "C" fn(name: *const c_char) -> *mut c_void;
 
 /// The other copy that answers, if it is another.
 static ANSWERER: OnceLock<Option<Lookup>> = OnceLock::new();
@@ -29,11 +24,12 @@ static ANSWERS_HERE: AtomicBool = AtomicBool::new(false);
 
 /// Whether it is settled that this copy answers.
 #[inline(always)]
-pub(crate) fn answers_here() -> bool {
+pub fn answers_here() -> bool {
     ANSWERS_HERE.load(Acquire)
 }
 
-fn settle(answerer: impl FnOnce() -> Option<Lookup>) -> Option<Lookup> {
+/// Has `answerer` say which other copy answers, if any, unless that is settled already.
+pub fn settle(answerer: impl FnOnce() -> Option<Lookup>) -> Option<Lookup> {
     // No lock is held during the search, which takes the loader's: a library's constructor may call MPI.
     let found = ANSWERER.get().copied().unwrap_or_else(answerer);
     let answerer = *ANSWERER.get_or_init(|| found);
@@ -42,7 +38,7 @@ fn settle(answerer: impl FnOnce() -> Option<Lookup>) -> Option<Lookup> {
 }
 
 /// Where one call goes in the other copy.
-pub(crate) struct Route(AtomicPtr<c_void>);
+pub struct Route(AtomicPtr<c_void>);
 
 impl Route {
     pub const fn new() -> Self {
@@ -72,126 +68,5 @@ impl Route {
         }
         self.0.store(address, Release);
         Some(address)
-    }
-}
-
-/// This copy's [`Lookup`]. Whoever asks has chosen this copy.
-#[inline(never)]
-unsafe extern "C" fn look_up_here(name: *const c_char) -> *mut c_void {
-    settle(|| None);
-    // SAFETY: a `Lookup` is given a string.
-    exports::address_of(unsafe { CStr::from_ptr(name) }.to_bytes())
-}
-
-/// Puts an offer into the program or library that has a call of this, whether or not the call is ever made. Returns
-/// whether that offer is the first in the process.
-///
-/// It is compiled only into its callers, so `libmpi_abi` has no offer.
-#[inline(always)]
-pub fn offer() -> bool {
-    // SAFETY: it adds a note, and no instruction.
-    unsafe {
-        std::arch::asm!(
-            ".hidden {lookup}",
-            ".pushsection .note.dunlin, \"a\", %note",
-            ".balign 4",
-            ".long {owner_bytes}, 4, {kind}",
-            ".asciz \"Dunlin\"",
-            ".balign 4",
-            "2: .long {lookup} - 2b",
-            ".popsection",
-            owner_bytes = const OWNER.len(),
-            kind = const STANDARD_ABI,
-            lookup = sym look_up_here,
-            options(nomem, nostack, preserves_flags),
-        );
-    }
-    first_offer().is_some_and(|first| ptr::fn_addr_eq(first, look_up_here as Lookup))
-}
-
-/// The contents of the first offer among a segment's notes.
-fn offer_among(mut notes: &[u8], alignment: usize) -> Option<&[u8; 4]> {
-    loop {
-        let (header, _) = notes.split_first_chunk::<12>()?;
-        let [owner_bytes, content_bytes, kind] =
-            [0, 1, 2].map(|index| u32::from_ne_bytes(header.as_chunks().0[index]) as usize);
-        let content = (header.len() + owner_bytes).next_multiple_of(alignment);
-        if kind == STANDARD_ABI as usize && notes[header.len()..].get(..owner_bytes)? == OWNER {
-            return notes.get(content..content + content_bytes)?.try_into().ok();
-        }
-        notes = notes.get((content + content_bytes).next_multiple_of(alignment)..)?;
-    }
-}
-
-#[derive(Default)]
-struct Search {
-    is_past_program: bool,
-    /// An offer, and the path of its library unless it is the program's own.
-    found: Option<(Lookup, Option<Box<CStr>>)>,
-}
-
-unsafe extern "C" fn visit(object: *mut libc::dl_phdr_info, _: usize, search: *mut c_void) -> c_int {
-    // SAFETY: the loader describes an object that it keeps loaded meanwhile, and passes on what `first_offer` gave it.
-    let (object, search) = unsafe { (&*object, &mut *search.cast::<Search>()) };
-    // SAFETY: so many headers are mapped there.
-    let segments = unsafe { slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()) };
-    let is_library = mem::replace(&mut search.is_past_program, true);
-    let is_readable = |start, bytes| {
-        let mut loaded =
-            segments.iter().filter(|it| it.p_type == libc::PT_LOAD && it.p_flags & libc::PF_R != 0);
-        loaded.any(|it| it.p_vaddr <= start && start + bytes <= it.p_vaddr + it.p_memsz)
-    };
-    let mut notes =
-        segments.iter().filter(|it| it.p_type == libc::PT_NOTE && is_readable(it.p_vaddr, it.p_memsz));
-    search.found = notes.find_map(|segment| {
-        let start = ptr::with_exposed_provenance(object.dlpi_addr.wrapping_add(segment.p_vaddr) as usize);
-        // SAFETY: the notes lie in a segment that is mapped for reading, and nothing writes to them.
-        let notes = unsafe { slice::from_raw_parts(start, segment.p_memsz as usize) };
-        let distance = offer_among(notes, (segment.p_align as usize).max(4))?;
-        let address = distance.as_ptr().wrapping_offset(i32::from_ne_bytes(*distance) as isize);
-        // SAFETY: only `offer` makes such a note, and it leads to a `Lookup`. A library's name is a string.
-        unsafe {
-            let path = is_library.then(|| CStr::from_ptr(object.dlpi_name).into());
-            Some((mem::transmute::<*const u8, Lookup>(address), path))
-        }
-    });
-    search.found.is_some().into()
-}
-
-/// The offer that was loaded first. Its library then stays loaded for good.
-fn first_offer() -> Option<Lookup> {
-    type Open = unsafe extern "C" fn(*const c_char, c_int) -> *mut c_void;
-    let mut search = Search::default();
-    // SAFETY: `visit` takes a `Search`.
-    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut search).cast()) };
-    let (lookup, path) = search.found?;
-    let Some(path) = path else { return Some(lookup) };
-    // To call `dlopen` directly would draw a warning from every static link. It also waits for a thread that is
-    // still loading the library.
-    // SAFETY: that is its type, and it loads nothing new.
-    let library = unsafe {
-        let open =
-            mem::transmute::<*mut c_void, Option<Open>>(libc::dlsym(libc::RTLD_DEFAULT, c"dlopen".as_ptr()));
-        open?(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD)
-    };
-    (!library.is_null()).then_some(lookup)
-}
-
-#[test]
-fn an_offer_is_found_behind_other_notes_and_never_beyond_the_end() {
-    let note = |owner: &[u8], kind: u32, content: &[u8], alignment: usize| {
-        let mut note = [owner.len() as u32, content.len() as u32, kind].map(u32::to_ne_bytes).concat();
-        for part in [owner, content] {
-            note.extend(part);
-            note.resize(note.len().next_multiple_of(alignment), 0);
-        }
-        note
-    };
-    for alignment in [4, 8] {
-        let others =
-            [note(b"GNU\0", STANDARD_ABI, &[7; 17], alignment), note(OWNER, 9, b"next", alignment)].concat();
-        let notes = [others.clone(), note(OWNER, STANDARD_ABI, b"ours", alignment)].concat();
-        assert_eq!(offer_among(&notes, alignment), Some(b"ours"));
-        assert!((0..others.len() + 24).all(|length| offer_among(&notes[..length], alignment).is_none()));
     }
 }

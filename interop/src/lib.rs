@@ -28,7 +28,6 @@ use std::ops::Deref;
 use std::{error, fmt, mem, ptr, thread};
 
 use dunlin::{BorrowedCommunicator, Communicator, Mpi};
-use dunlin_capi::routing;
 use dunlin_objects::handle::{Comm, Handle};
 use dunlin_objects::{Failure, job, life, rust};
 
@@ -63,7 +62,7 @@ impl error::Error for InteropError {}
 fn expect_to_answer() -> Result<(), InteropError> {
     const SECOND: &str = "another Rust program or library in this process also uses dunlin-interop, and has the job; \
         link all such Rust code into one";
-    if routing::offer() { Ok(()) } else { Err(InteropError(SECOND.into())) }
+    if dunlin_capi::offer() { Ok(()) } else { Err(InteropError(SECOND.into())) }
 }
 
 /// Shares a job with the C code in this process, for which MPI is then initialized with `MPI_THREAD_MULTIPLE`.
