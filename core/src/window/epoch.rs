@@ -115,7 +115,7 @@ impl Synchronization {
     }
 }
 
-/// What the caller of [`Engine::synchronize`] does next.
+/// What the caller of [`Engine::synchronize`](crate::Engine::synchronize) does next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub enum Next {
