@@ -1,5 +1,7 @@
 //! The C interface of Dunlin: `mpi.h` and `libmpi_abi`. It checks arguments and translates them for
 //! [the objects](objects) and the engine. With the feature `mpich`, the same code makes `libmpi.so.12`.
+//! The package in `library/` links those libraries, and `dunlin-interop` links the calls into Rust code, which `routing`
+//! explains.
 //!
 //! # Adding a call
 //!
@@ -71,9 +73,11 @@ mod message;
 #[cfg(feature = "mpich")]
 mod mpich;
 mod names;
+mod offer;
 mod op;
 mod partitioned;
 mod request;
+mod routing;
 mod session;
 mod status;
 mod stdio;
@@ -81,6 +85,8 @@ mod tool;
 mod topology;
 mod version;
 mod window;
+
+pub use offer::offer;
 
 /// What nearly every body needs.
 mod prelude {
@@ -101,8 +107,3 @@ fn the_list_of_supported_calls_is_current() {
         "docs/supported.md is stale: run `make docs`"
     );
 }
-
-// Loading the shared unwinder would add a twentieth to the start of a process, and nothing here unwinds.
-#[cfg(all(target_env = "gnu", panic = "abort"))]
-#[link(name = "gcc_eh", kind = "static", modifiers = "-bundle")]
-unsafe extern "C" {}
