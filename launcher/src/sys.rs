@@ -107,9 +107,13 @@ pub fn resize_terminal(fd: impl AsFd, [ws_row, ws_col, ws_xpixel, ws_ypixel]: [u
 
 /// A time since 1970 in the local zone, as in `Fri Jan  1 09:30:00 2027`.
 pub fn local_time(seconds: u64) -> String {
-    let mut text = [0u8; 26];
-    // SAFETY: the time is a live integer, and `ctime_r` writes at most 26 bytes, or none if it fails.
-    unsafe { libc::ctime_r(&(seconds as libc::time_t), text.as_mut_ptr().cast()) };
+    let (mut text, mut time) = ([0u8; 26], std::mem::MaybeUninit::uninit());
+    // SAFETY: `time` is read only if `localtime_r` has filled it in, and `strftime` keeps within `text`.
+    unsafe {
+        if !libc::localtime_r(&(seconds as _), time.as_mut_ptr()).is_null() {
+            libc::strftime(text.as_mut_ptr().cast(), text.len(), c"%a %b %e %T %Y".as_ptr(), time.as_ptr());
+        }
+    }
     String::from_utf8_lossy(&text).trim_end_matches(['\0', '\n']).into()
 }
 

@@ -36,7 +36,7 @@ static LIFE: Mutex<Life> = Mutex::new(Life { membership: None, stays: false });
 static USERS: AtomicU32 = AtomicU32::new(0);
 
 /// The thread level of the world model and its main thread, once it has been initialized.
-static WORLD: OnceLock<(ThreadLevel, libc::pthread_t)> = OnceLock::new();
+static WORLD: OnceLock<(ThreadLevel, usize)> = OnceLock::new();
 static IS_FINALIZED: AtomicBool = AtomicBool::new(false);
 
 impl Life {
@@ -121,9 +121,9 @@ pub fn wake() -> Result<bool> {
     if has_users() { life.run(&dunlin::init).map(|()| true) } else { Ok(false) }
 }
 
-fn this_thread() -> libc::pthread_t {
+fn this_thread() -> usize {
     // SAFETY: it has no preconditions.
-    unsafe { libc::pthread_self() }
+    unsafe { libc::pthread_self() as usize }
 }
 
 /// Starts the world model. With no way to `join`, the job is the launcher's.
