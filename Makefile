@@ -3,6 +3,8 @@
 # make test       run the tests that need no root and no downloads
 # make install    install under PREFIX (and DESTDIR); VERBS=1 adds InfiniBand and RoCE; needs no Fortran compiler
 # make dist       pack that same tree, with the licences, into a tarball in target/dist
+#                 with TARGET=x86_64-unknown-linux-musl these build for musl, in target/TARGET/dist
+# make core       build dunlin.h and libdunlin.a into target/core; with TARGET=thumbv7em-none-eabihf, into target/TARGET/core
 # make bench      time Dunlin beside Open MPI and MPICH; SUITES="shm match" picks suites of bench/targets.tsv
 # make docs       regenerate docs/supported.md
 
@@ -14,16 +16,22 @@ OBJCOPY ?= objcopy
 MODULES_FC ?= gfortran
 export CARGO_TARGET_DIR
 
-BUILT := $(CARGO_TARGET_DIR)/dist
+# A Rust target. Only the command line sets it, since other build systems export a variable of this name.
+TARGET :=
+MUSL := $(filter %-musl,$(TARGET))
+# Where the target's standard library is.
+SYSROOT = $(shell rustc --print sysroot)
+OUT := $(CARGO_TARGET_DIR)$(TARGET:%=/%)
+BUILT := $(OUT)/dist
 TREE := $(BUILT)/tree
 # The libraries with MPICH's ABI, as they are built and as they are installed.
-BUILT_MPICH := $(CARGO_TARGET_DIR)/mpich
+BUILT_MPICH := $(OUT)/mpich
 MPICH := $(TREE)/lib/mpich
 # Not every shell expands the tilde of PREFIX=~/.local.
 ROOT = $(DESTDIR)$(patsubst ~/%,$(HOME)/%,$(PREFIX))
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 SONAME := libmpi_abi.so.$(shell awk '$$1 == "MPI_ABI_VERSION" { print $$3 }' capi/abi/constants.tsv)
-RELEASE := dunlin-$(VERSION)-linux-$(shell uname -m)
+RELEASE := dunlin-$(VERSION)-linux-$(shell uname -m)$(if $(MUSL),-musl)
 TARBALL ?= $(BUILT)/$(RELEASE).tar.gz
 PROGRAMS := mpirun mpicc mpicxx mpifort
 LINKS := mpiexec:mpirun mpic++:mpicxx mpif90:mpifort mpif77:mpifort
@@ -57,14 +65,32 @@ FEATURES := --features dunlin-capi/verbs
 export CMAKE := true
 endif
 
-.PHONY: all compile demo test install dist bench docs clean
+ifneq ($(TARGET),)
+override CARGO += --config 'build.target="$(TARGET)"' --config 'target.$(TARGET).rustflags=["--sysroot=$(SYSROOT)"]'
+endif
+
+# Only glibc's loader takes an audit library.
+AUDIT := $(if $(MUSL),,audit.so)
+
+ifneq ($(MUSL),)
+ifeq ($(origin CC),default)
+CC := musl-gcc
+endif
+# Rust makes shared libraries only if musl is shared too. It then asks for libgcc_s, which a cross compiler has only
+# for glibc, so Rust's own unwinder takes that name.
+UNWINDER := $(OUT)/unwinder/libgcc_s.a
+override CARGO += --config 'target.$(TARGET).linker="$(CC)"' \
+	--config 'target.$(TARGET).rustflags=["-Ctarget-feature=-crt-static", "-Lnative=$(abspath $(dir $(UNWINDER)))"]'
+endif
+
+.PHONY: all compile core demo test install dist bench docs clean
 .DELETE_ON_ERROR:
 
 all: compile $(addprefix $(TREE)/lib/,libmpi_abi.a libmpifort_abi.a $(FORTRAN_SONAME) fortran libmpi.so $(PACKAGES:%=pkgconfig/%.pc)) \
-	$(addprefix $(MPICH)/,libmpifort.so.12 libmpicxx.so.12 audit.so)
+	$(addprefix $(MPICH)/,libmpifort.so.12 libmpicxx.so.12 $(AUDIT))
 
 # Each build ends with a long link on one core, so the two run side by side.
-compile:
+compile: $(UNWINDER)
 	@mkdir -p $(addprefix $(TREE)/,bin include lib/pkgconfig share/fortran) $(MPICH)/include $(BUILT_MPICH)
 	$(CARGO) build --locked --profile mpich -p dunlin-capi -p dunlin-fortran --features mpich $(FEATURES) \
 		$(JSON) >$(BUILT_MPICH)/build.json & \
@@ -82,12 +108,15 @@ compile:
 	@$(COPY_PROGRAM) $(BUILT_MPICH)/libmpi_abi.so $(MPICH)/libmpi.so.12
 	@ln -sf libmpi.so.12 $(MPICH)/libmpi.so
 
+%/unwinder/libgcc_s.a:
+	@$(COPY) -D "$(SYSROOT)/lib/rustlib/$(TARGET)/lib/self-contained/libunwind.a" $@
+
 $(BUILT)/libmpi_abi.a $(BUILT)/libmpifort_abi.a $(BUILT_MPICH)/libmpifort_abi.a: compile ;
 $(TREE)/share/fortran/mpi.F90 $(TREE)/share/fortran/mpi_f08.F90: compile ;
 
 # The MPI_ names are weak, so that a profiler can define them too.
 $(TREE)/lib/libmpi_abi.a: $(BUILT)/libmpi_abi.a
-	@$(LD) -r $$(awk 'NR > 1 { print "-u", $$1, "-u", "P" $$1 }' capi/abi/functions.tsv) $< -o $(BUILT)/mpi_abi.o
+	@$(LD) -r $$(awk 'NR > 1 { print "-u", $$1, "-u", "P" $$1 }' capi/abi/functions.tsv) $< $(UNWINDER) -o $(BUILT)/mpi_abi.o
 	@$(call SEAL,MPI_* PMPI_* MPIX_* PMPIX_*) -W 'MPI_*' -W 'MPIX_*' $(BUILT)/mpi_abi.o
 	@rm -f $@
 	@$(AR) rcsD $@ $(BUILT)/mpi_abi.o
@@ -98,7 +127,7 @@ $(TREE)/lib/libmpi.so: | compile
 
 # Fortran's shared library is made from this object too, since it needs the C library to link.
 %/mpifort.o: %/libmpifort_abi.a
-	@$(LD) -r -u pmpi_init_ $(THREAD_CALLS:%=-u pthread_%) $< -o $@
+	@$(LD) -r -u pmpi_init_ $(THREAD_CALLS:%=-u pthread_%) $< $(UNWINDER) -o $@
 	@$(call SEAL,$(FORTRAN_NAMES)) -W 'mpi_*' -W 'MPI_*' $@
 
 $(TREE)/lib/libmpifort_abi.a: $(BUILT)/mpifort.o
@@ -129,6 +158,11 @@ $(TREE)/lib/pkgconfig/mpi-fort.pc: capi/dunlin.pc.in Cargo.toml | compile
 
 $(TREE)/lib/pkgconfig/%.pc: capi/dunlin.pc.in Cargo.toml | compile
 	@sed 's/@VERSION@/$(VERSION)/' $< >$@
+
+core:
+	$(CARGO) rustc --locked --profile small -p dunlin-capi-core --crate-type staticlib
+	@$(COPY) -D -t $(OUT)/core capi/core/include/dunlin.h
+	@$(COPY) $(OUT)/small/libdunlin_capi_core.a $(OUT)/core/libdunlin.a
 
 demo: all
 	$(TREE)/bin/mpicc -O2 examples/c/pi.c -o $(BUILT)/pi -lm
