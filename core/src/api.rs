@@ -14,6 +14,8 @@ mod collectives;
 mod communicator;
 mod create;
 #[allow(unsafe_code)]
+mod deadline;
+#[allow(unsafe_code)]
 mod futures;
 mod general;
 mod group;
@@ -43,6 +45,8 @@ mod storage;
 #[allow(unsafe_code)]
 mod strided;
 #[allow(unsafe_code)]
+pub(crate) mod try_send;
+#[allow(unsafe_code)]
 mod waiting;
 #[allow(unsafe_code)]
 mod window;
@@ -51,6 +55,7 @@ pub use blocks::Varying;
 pub use buffer::Owned;
 pub use communicator::Communicator;
 pub use create::Construction;
+pub use deadline::{Deadline, wait_all_until, wait_any_until, wait_some_until};
 pub use futures::{CommunicatorFuture, RequestFuture};
 pub use general::Completer;
 pub use group::Group;

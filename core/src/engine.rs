@@ -40,6 +40,7 @@ mod sessions;
 pub(crate) mod slots;
 mod store;
 mod task;
+mod try_send;
 mod unposted;
 
 use core::mem::MaybeUninit;

@@ -22,6 +22,7 @@
 //! | turn a buffer into bytes, and back | [`Packing`] |
 //! | have many requests borrow at once | [`Communicator::scope`] |
 //! | wait for one of several | [`wait_any`] |
+//! | give up on a wait, or on a slow receiver | [`Deadline`], [`Operation::try_run`] |
 //! | read and write other ranks' memory | [`Window`] |
 //! | reduce | [`reduce`], [`Operator`] |
 //! | run without an operating system | [`LocalRuntime`], [`SharedRuntime`], [`Storage`], [`Limits`] |
@@ -77,6 +78,7 @@ pub use window::{LockMode, WindowError};
 pub mod raw {
     pub use crate::api::buffer::{with_source, with_target};
     pub use crate::api::raw_window::RawWindow;
+    pub use crate::api::try_send::{send_until, try_send};
     pub use crate::collective::{Blocks, Shares};
     pub use crate::comm::CommId;
     pub use crate::create::Creation;

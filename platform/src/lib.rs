@@ -69,6 +69,7 @@ pub use dunlin_core::{
     element, kind, raw, reduce, service, test_all, test_any, test_some, transport, wait_all, wait_any,
     wait_some,
 };
+pub use dunlin_core::{Deadline, wait_all_until, wait_any_until, wait_some_until};
 pub use dunlin_io::{FileError, FileErrorKind, OpenOptions, raw as raw_file};
 pub use dunlin_uring_tcp::{Driver as TcpDriver, InterfaceFilter, Options as TcpOptions};
 pub use dunlin_verbs::{Options as VerbsOptions, Partition as VerbsPartition, Registered};

@@ -1,5 +1,6 @@
 //! A process's engine, with the memory, the lock and the waiting that go with it.
 
+mod deadline;
 mod direct;
 mod events;
 mod leave;
@@ -12,7 +13,7 @@ use std::any::Any;
 use std::mem::{ManuallyDrop, MaybeUninit};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{slice, thread};
 
 use dunlin_core::raw::{CommId, Exposure, Need, RequestId, WindowMemory, YieldHook};
@@ -345,11 +346,12 @@ impl<T: Transport + Send + 'static> Mpi<T> {
     #[inline(always)]
     fn wait_briefly<R: Send>(
         &self,
+        mut polls: u32,
         mut done: impl FnMut(&mut Engine<'_, T>) -> Option<R> + Send,
         wait_long: impl FnOnce(&mut (dyn FnMut(&mut Engine<'_, T>) -> bool + Send)),
     ) -> R {
         let mut shared = self.shared.lock();
-        let (mut polls, mut has_polled) = (self.quick_polls, false);
+        let mut has_polled = false;
         'quick: loop {
             if let Some(result) = done(&mut shared.engine) {
                 self.release(shared, has_polled);
@@ -381,26 +383,29 @@ impl<T: Transport + Send + 'static> Mpi<T> {
         result.expect("a wait ends only with a result")
     }
 
-    /// Of all the threads that wait here, one polls or sleeps, and the others wait to be signalled.
     #[inline(never)]
     fn wait_long(&self, call: Option<&Call>, done: &mut (dyn FnMut(&mut Engine<'_, T>) -> bool + Send)) {
+        self.wait_as(&Waiter::new(call, done));
+    }
+
+    /// Of all the threads that wait here, one polls or sleeps, and the others wait to be signalled.
+    fn wait_as(&self, waiter: &Waiter<T>) {
         let _blocked = self.progress_thread.as_ref().map(ProgressThread::keep_back);
-        let waiter = Waiter::new(call, done);
         let mut shared = self.shared.relock();
         // SAFETY: `waiter` does not move, and is removed below; it aborts if it is dropped before that.
-        unsafe { shared.add_waiter(&waiter) };
+        unsafe { shared.add_waiter(waiter) };
         shared.long_waits += 1;
         let (mut idle, mut has_progressed) = (Idle::default(), true);
         loop {
             let Shared { engine, waiters, polls, .. } = &mut *shared;
             // Leaving also waits for the launcher and the clock, and a rank that only spins has no sleep to end.
-            if has_progressed || polls.is_multiple_of(POLLS_PER_CLOCK_READING) {
+            if has_progressed || polls.is_multiple_of(POLLS_PER_CLOCK_READING) || waiter.is_overdue() {
                 waiters.notify(engine, &self.reactor, false);
             }
             if waiter.is_done() {
                 break;
             }
-            if !waiters.claim_lead(&waiter) {
+            if !waiters.claim_lead(waiter) {
                 drop(shared);
                 waiter.wait_for_signal(&self.wait_policy);
                 (shared, has_progressed) = (self.shared.relock(), false);
@@ -409,7 +414,7 @@ impl<T: Transport + Send + 'static> Mpi<T> {
             has_progressed = shared.poll();
             if shared.engine.has_work() {
                 // The reduction may itself wait, and then someone else must poll.
-                shared.waiters.give_up_lead(&waiter);
+                shared.waiters.give_up_lead(waiter);
                 (shared, has_progressed) = (self.work(shared), true);
             }
             if has_progressed {
@@ -422,11 +427,12 @@ impl<T: Transport + Send + 'static> Mpi<T> {
                 shared = self.shared.relock_last();
                 if !stays_awake && !waiter.is_done() {
                     let last_look = |engine: &mut Engine<'static, T>| engine.poll() || engine.has_work();
-                    (shared, has_progressed) = (sleep(&self.shared, &self.reactor, shared, last_look), true);
+                    shared = sleep(&self.shared, &self.reactor, shared, last_look, waiter.deadline);
+                    has_progressed = true;
                 }
             }
         }
-        shared.remove_waiter(&waiter, self.wait_policy.yield_hook());
+        shared.remove_waiter(waiter, self.wait_policy.yield_hook());
     }
 }
 
@@ -436,6 +442,7 @@ fn sleep<'a, T: Transport>(
     reactor: &Reactor,
     mut shared: Guard<'a, Shared<T>>,
     last_look: fn(&mut Engine<'static, T>) -> bool,
+    deadline: Option<Instant>,
 ) -> Guard<'a, Shared<T>> {
     let may_sleep = reactor.prepare(shared.engine.transport());
     shared.waiters.disarm_event_loop();
@@ -444,6 +451,7 @@ fn sleep<'a, T: Transport>(
         reactor.cancel();
         return shared;
     }
+    reactor.sources().add_for_call(&[], deadline);
     let most = shared.longest_sleep.min(shared.check_interval);
     (shared.waiters.leader_sleeps, shared.waiters.leader_is_away) = (true, true);
     drop(shared);
@@ -542,7 +550,7 @@ unsafe impl<T: Transport + Send + 'static> Runtime for Mpi<T> {
 
     #[inline(always)]
     unsafe fn wait<R: Send>(&self, done: impl FnMut(&mut Engine<'_, T>) -> Option<R> + Send) -> R {
-        self.wait_briefly(done, |done| self.wait_long(None, done))
+        self.wait_briefly(self.quick_polls, done, |done| self.wait_long(None, done))
     }
 
     #[inline(always)]
@@ -553,6 +561,7 @@ unsafe impl<T: Transport + Send + 'static> Runtime for Mpi<T> {
         done: impl FnMut(&mut Engine<'_, T>) -> Option<R> + Send,
     ) -> R {
         self.wait_briefly(
+            self.quick_polls,
             done,
             #[inline(always)]
             move |done| self.wait_long(Some(&Call { name, needs: &{ needs } }), done),

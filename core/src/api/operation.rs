@@ -100,6 +100,8 @@ pub(super) use gives;
 /// | To | Call | Buffers |
 /// |---|---|---|
 /// | block until it is over | [`run`](Self::run) | any |
+/// | give up at a [`Deadline`](super::Deadline) | [`run_until`](Self::run_until), for a send or a receive | any |
+/// | give up if the receiver is behind | [`try_run`](Self::try_run), for a send | any |
 /// | start it, and wait later | [`start`](Self::start) | owned or `'static` |
 /// | | [`start_in`](Self::start_in) | any that outlive a [`Scope`] |
 /// | start it, and await it | [`.await`](super::RequestFuture) | owned or `'static` |

@@ -20,10 +20,10 @@ pub(super) struct Borrowed<'c>(pub CommId, PhantomData<&'c ()>);
 /// A send.
 #[derive(Debug)]
 pub struct Sending<'c> {
-    comm: Borrowed<'c>,
-    to: Rank,
-    tag: Tag,
-    mode: SendMode,
+    pub(super) comm: Borrowed<'c>,
+    pub(super) to: Rank,
+    pub(super) tag: Tag,
+    pub(super) mode: SendMode,
 }
 
 /// A receive.

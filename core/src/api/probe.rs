@@ -19,15 +19,15 @@ use crate::{Engine, Rank, RequestId, Result, Runtime, Status, Tag};
 /// Dropping it discards the message.
 #[must_use = "dropping a claimed message discards it"]
 pub struct Message<'r, R: Runtime> {
-    runtime: &'r R,
+    pub(super) runtime: &'r R,
     /// `None` if it is from nobody, or once it is being received.
-    id: Option<MessageId>,
-    status: Status,
+    pub(super) id: Option<MessageId>,
+    pub(super) status: Status,
 }
 
 impl<'r, R: Runtime> Communicator<'r, R> {
     /// Ends a wait when `look` finds a message, or `from` can send none.
-    fn message_or_none<O>(
+    pub(super) fn message_or_none<O>(
         &self,
         from: Rank,
         look: impl Fn(&mut Engine<'_, R::Transport>, CommId) -> Result<Option<O>> + Send,

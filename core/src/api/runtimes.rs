@@ -9,7 +9,7 @@ use core::future::poll_fn;
 
 use spin::mutex::SpinMutex;
 
-use super::Communicator;
+use super::{Communicator, Deadline};
 use crate::transport::{Loss, Peer, Sink, Transport, Wake};
 use crate::{Engine, Limits, Result, Runtime};
 
@@ -194,6 +194,28 @@ macro_rules! runtimes {
                         (self.idle)(Idle(Lock::$lock(&self.engine)));
                     }
                 }
+            }
+        }
+
+        // SAFETY: it lends the engine through its lock, and gives nothing but what `done` does.
+        unsafe impl<T: Transport, I: Fn(Idle<'_, T>), F: FnMut() -> bool> Deadline<$name<T, I>> for F {
+            unsafe fn wait<R: Send>(
+                mut self,
+                runtime: &$name<T, I>,
+                mut done: impl FnMut(&mut Engine<'_, T>) -> Option<R> + Send,
+            ) -> Option<R> {
+                let mut result = Lock::$lock(&runtime.engine).lend(&mut done);
+                while result.is_none() {
+                    let (has_moved, has_passed) = (runtime.poll(), self());
+                    if !has_moved && !has_passed {
+                        (runtime.idle)(Idle(Lock::$lock(&runtime.engine)));
+                    }
+                    result = Lock::$lock(&runtime.engine).lend(&mut done);
+                    if has_passed {
+                        break;
+                    }
+                }
+                result
             }
         }
 

@@ -22,6 +22,15 @@ pub struct Scope<'scope, 'env: 'scope, R> {
 // SAFETY: the slot list is touched only by whoever has the engine.
 unsafe impl<R: Sync> Sync for Scope<'_, '_, R> {}
 
+impl<R: Runtime> Scope<'_, '_, R> {
+    /// [Cancels](crate::Request::cancel) its sends and receives. A receive that no message has matched is then over. A
+    /// send may have to hear from its receiver first, and a collective goes on.
+    pub fn cancel(&self) {
+        // SAFETY: whoever has the engine may use the slot list, which is this runtime's. No request is finished.
+        unsafe { self.runtime.with(|engine| (*self.slot_list.get()).cancel_all(engine)) }
+    }
+}
+
 impl<R> fmt::Debug for Scope<'_, '_, R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Scope").finish_non_exhaustive()

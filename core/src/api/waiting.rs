@@ -69,8 +69,8 @@ impl<R, W: Watched<R> + ?Sized> Watched<R> for &W {
 }
 
 /// Requests of one runtime, of which at least one is active.
-struct Watchlist<'a, R, W> {
-    runtime: &'a R,
+pub(super) struct Watchlist<'a, R, W> {
+    pub runtime: &'a R,
     requests: &'a [W],
 }
 
@@ -80,7 +80,7 @@ unsafe impl<R, W> Sync for Watchlist<'_, R, W> {}
 
 impl<'a, R: Runtime, W: Waitable<R>> Watchlist<'a, R, W> {
     #[inline]
-    fn new(requests: &'a [W]) -> Option<Self> {
+    pub fn new(requests: &'a [W]) -> Option<Self> {
         let mut runtimes = requests.iter().filter_map(|request| Some(request.watch()?.runtime));
         let runtime = runtimes.next()?;
         assert!(runtimes.all(|other| ptr::eq(runtime, other)), "the requests belong to several runtimes");
@@ -105,6 +105,37 @@ impl<'a, R: Runtime, W: Waitable<R>> Watchlist<'a, R, W> {
         indices.iter_mut().zip(over).map(|(slot, (index, _))| *slot = index).count()
     }
 
+    /// Whether all from `next` on are over. If not, `next` becomes the first that is pending.
+    #[inline]
+    pub fn are_over<T: Transport>(&self, engine: &mut Engine<'_, T>, next: &mut usize) -> bool {
+        let pending = self.active(*next).find(|(_, request)| request.is_some_and(|id| !engine.is_over(id)));
+        pending.map(|(index, _)| *next = index).is_none()
+    }
+
+    /// Ends a wait once it has [found](Self::find_over) some.
+    #[inline]
+    pub fn some_over(
+        &self,
+        indices: &mut [usize],
+    ) -> impl FnMut(&mut Engine<'_, R::Transport>) -> Option<usize> + Send {
+        let mut ends = None;
+        move |engine| {
+            if ends.replace(engine.watched_ends()) == ends {
+                return None;
+            }
+            let mut ids = self.active(0).map(|(_, request)| request);
+            // While one can still end by itself, the caller may yet cancel those whose source has left.
+            if ids.all(|request| request.is_some_and(|id| engine.cannot_match(id))) {
+                self.active(0).filter_map(|(_, request)| request).for_each(|id| engine.give_up(id));
+            }
+            let found = self.find_over(engine, indices);
+            if found == 0 {
+                self.active(0).filter_map(|(_, request)| request).for_each(|id| engine.watch(id));
+            }
+            Some(found).filter(|&found| found > 0)
+        }
+    }
+
     #[inline]
     fn test<O>(&self, mut look: impl FnMut(&Engine<'_, R::Transport>) -> Option<O>) -> Option<O> {
         // SAFETY: a shared engine changes nothing.
@@ -123,15 +154,14 @@ pub fn wait_all<R: Runtime>(requests: &[impl Waitable<R>]) -> Option<usize> {
             "wait_all",
             |need| list.needs(need),
             |engine| {
-                let pending =
-                    list.active(next).find(|(_, request)| request.is_some_and(|id| !engine.is_over(id)));
+                let are_over = list.are_over(engine, &mut next);
                 if mem::replace(&mut failures, engine.failures()) != failures {
                     let has_failed = |id| engine.is_over(id) && engine.has_failed(id);
                     if let Some(index) = list.find(has_failed) {
                         return Some(Some(index));
                     }
                 }
-                pending.map(|(index, _)| next = index).is_none().then_some(None)
+                are_over.then_some(None)
             },
         )
     }
@@ -163,29 +193,9 @@ pub fn wait_any<R: Runtime>(requests: &[impl Waitable<R>]) -> Option<usize> {
 /// holds, in rising order. They are none if there is none to wait for.
 pub fn wait_some<'i, R: Runtime>(requests: &[impl Waitable<R>], indices: &'i mut [usize]) -> &'i [usize] {
     let Some(list) = &Watchlist::new(requests).filter(|_| !indices.is_empty()) else { return &[] };
-    let mut ends = None;
     // SAFETY: the requests are the caller's, and none is finished here.
-    let found = unsafe {
-        list.runtime.wait_in(
-            "wait_some",
-            |need| list.needs(need),
-            |engine| {
-                if ends.replace(engine.watched_ends()) == ends {
-                    return None;
-                }
-                let mut ids = list.active(0).map(|(_, request)| request);
-                // While one can still end by itself, the caller may yet cancel those whose source has left.
-                if ids.all(|request| request.is_some_and(|id| engine.cannot_match(id))) {
-                    list.active(0).filter_map(|(_, request)| request).for_each(|id| engine.give_up(id));
-                }
-                let found = list.find_over(engine, indices);
-                if found == 0 {
-                    list.active(0).filter_map(|(_, request)| request).for_each(|id| engine.watch(id));
-                }
-                Some(found).filter(|&found| found > 0)
-            },
-        )
-    };
+    let found =
+        unsafe { list.runtime.wait_in("wait_some", |need| list.needs(need), list.some_over(indices)) };
     &indices[..found]
 }
 

@@ -16,6 +16,8 @@ pub const BUFFERED_OVERHEAD: usize = 48;
 /// How long a buffered send polls, while polls move something, before it reports that there is no room.
 const MAX_POLLS_FOR_ROOM: u32 = 1 << 16;
 
+type Restore = fn(&mut State, Id<Request>, Lease<MaybeUninit<u8>>, Option<Id<Comm>>);
+
 /// Where buffered sends are copied to.
 #[derive(Debug)]
 pub enum Attachment<'b> {
@@ -67,19 +69,30 @@ impl<'m> State<'m> {
             self.give_back(scope, copy);
             return Ok(());
         }
-        // SAFETY: the lease holds `len` bytes, which nothing else touches. The request owns it, and gives
-        // it back only when it is removed and uses its data no more.
-        let data = unsafe { crate::datatype::BufferMut::bytes(copy.as_ptr().cast().as_ptr(), len) };
+        let restore = |state: &mut State, id, copy, scope| state.restore_copy(id, copy, scope);
+        self.send_from_copy(transport, message, (copy, scope, restore), sent);
+        Ok(())
+    }
+
+    /// Copies a message to room of its length, and sends it from there by a request that has no owner.
+    pub(super) fn send_from_copy(
+        &mut self,
+        transport: &mut impl Transport,
+        message: Outgoing,
+        (copy, scope, restore): (Lease<MaybeUninit<u8>>, Option<Id<Comm>>, Restore),
+        sent: Sent,
+    ) {
+        // SAFETY: nothing else touches the lease's bytes. The request owns it, and gives it back only when it is
+        // removed and uses its data no more.
+        let data = unsafe { crate::datatype::BufferMut::bytes(copy.as_ptr().cast().as_ptr(), copy.len()) };
         data.copy_from(&message.data);
         let data: Buffer = data.as_buffer();
-        let restore = |state: &mut State, id, copy, scope| state.restore_copy(id, copy, scope);
         let mut request = message.request(Operation::SendCopy { data, copy, scope, restore }, Owner::Nobody);
         // A point-to-point context has no use for `total_bytes`, so it orders the send among the flushes.
         request.total_bytes = self.next_send_turn();
         let id = self.add_request(request);
         self.outcomes.detached += 1;
         self.follow_up(transport, id, sent);
-        Ok(())
     }
 
     pub(super) fn next_send_turn(&mut self) -> u64 {

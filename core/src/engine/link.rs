@@ -59,6 +59,8 @@ pub struct Link {
     pub sends: List<Request>,
     /// Counts those that have joined `sends` since it was last empty.
     pub queued: u8,
+    /// Whether the copy of a message that [`Engine::try_send`] accepted has yet to leave.
+    pub keeps_copy: bool,
     /// Requests that owe a small frame, which need not wait for `sends`.
     pub replies: List<Request>,
     pub streams: List<Request>,
@@ -98,6 +100,7 @@ impl Link {
             receive_credit: ReceiveCredit::new(first_credit),
             sends: List::EMPTY,
             queued: 0,
+            keeps_copy: false,
             replies: List::EMPTY,
             streams: List::EMPTY,
             leaving: List::EMPTY,

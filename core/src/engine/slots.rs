@@ -167,18 +167,12 @@ impl SlotList {
         heads.filter(|head| head.state.load(Ordering::Acquire) != SPENT).filter_map(|head| head.request)
     }
 
-    /// Retires all buffer slots once none is pending, and returns whether it has. Until then a reduction's
-    /// closure may run, and use any handle. The newest go first, since one may have borrowed from an older
-    /// persistent request that was leaked.
+    /// Whether none of its requests is pending.
     ///
     /// `awaited` spares most calls a look at every buffer slot. It is the middle one of those pending, so about
     /// half are over by the next look, in whichever order they end.
-    ///
-    /// # Safety
-    ///
-    /// The engine must be that of the buffer slots, and only their own closures may use their handles again.
     #[inline]
-    pub unsafe fn drain<T: Transport>(
+    pub fn are_over<T: Transport>(
         &mut self,
         engine: &mut Engine<'_, T>,
         awaited: &mut Option<RequestId>,
@@ -191,6 +185,24 @@ impl SlotList {
         if pending > 0 {
             // SAFETY: likewise.
             *awaited = unsafe { self.requests() }.filter(|&id| engine.is_pending(id)).nth(pending / 2);
+        }
+        pending == 0
+    }
+
+    /// Retires all buffer slots once they [are over](Self::are_over), and returns whether it has. Until then a
+    /// reduction's closure may run, and use any handle. The newest go first, since one may have borrowed from an
+    /// older persistent request that was leaked.
+    ///
+    /// # Safety
+    ///
+    /// The engine must be that of the buffer slots, and only their own closures may use their handles again.
+    #[inline]
+    pub unsafe fn drain<T: Transport>(
+        &mut self,
+        engine: &mut Engine<'_, T>,
+        awaited: &mut Option<RequestId>,
+    ) -> bool {
+        if !self.are_over(engine, awaited) {
             return false;
         }
         while let Some(head) = self.first {

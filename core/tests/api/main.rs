@@ -2,6 +2,7 @@
 
 mod collectives;
 mod communicators;
+mod deadlines;
 mod futures;
 mod layouts;
 mod messages;

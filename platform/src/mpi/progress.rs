@@ -138,7 +138,7 @@ impl<T: Transport + Send + 'static> Server<T> {
             }
             has_moved = shared.poll();
             if !has_moved {
-                shared = sleep(lock, &self.reactor, shared, Engine::poll);
+                shared = sleep(lock, &self.reactor, shared, Engine::poll, None);
             }
             if lock.is_contended() {
                 drop(shared);

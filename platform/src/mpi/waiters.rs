@@ -5,6 +5,7 @@ use std::iter;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 use dunlin_core::transport::Transport;
 use rustix::thread::futex;
@@ -26,6 +27,8 @@ pub struct Waiter<'a, T: 'static> {
     /// Taken away once it has said yes.
     done: Cell<Option<&'a mut Done<'a, T>>>,
     call: Option<&'a Call<'a>>,
+    /// When `done` will say yes at the latest. Each waiter wakes itself for that.
+    pub deadline: Option<Instant>,
     is_done: Cell<bool>,
     is_listed: Cell<bool>,
     next: Cell<Link<T>>,
@@ -36,8 +39,20 @@ type Link<T> = Option<NonNull<Waiter<'static, T>>>;
 
 impl<'a, T> Waiter<'a, T> {
     pub fn new(call: Option<&'a Call<'a>>, done: &'a mut Done<'a, T>) -> Self {
-        let (is_done, is_listed, next) = Default::default();
-        Self { done: Cell::new(Some(done)), call, is_done, is_listed, next, signal: AtomicU32::new(QUIET) }
+        let (deadline, is_done, is_listed, next) = Default::default();
+        let (done, signal) = (Cell::new(Some(done)), AtomicU32::new(QUIET));
+        Self { done, call, deadline, is_done, is_listed, next, signal }
+    }
+
+    /// It names no call, so its rank is not taken to be deadlocked.
+    pub fn until(deadline: Instant, done: &'a mut Done<'a, T>) -> Self {
+        let mut waiter = Self::new(None, done);
+        waiter.deadline = Some(deadline);
+        waiter
+    }
+
+    pub fn is_overdue(&self) -> bool {
+        self.deadline.is_some_and(|deadline| Instant::now() >= deadline)
     }
 
     pub fn is_done(&self) -> bool {
@@ -51,10 +66,14 @@ impl<'a, T> Waiter<'a, T> {
     /// The caller takes the lock afterwards, which orders everything else.
     pub fn wait_for_signal(&self, wait_policy: &WaitPolicy) {
         let mut idle = Idle::default();
-        while self.signal.load(Relaxed) == QUIET && wait_policy.linger_aside(&mut idle) {}
+        while self.signal.load(Relaxed) == QUIET && !self.is_overdue() && wait_policy.linger_aside(&mut idle)
+        {
+        }
         if self.signal.compare_exchange(QUIET, PARKED, Relaxed, Relaxed).is_ok() {
+            let left = self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            let timeout = left.and_then(|left| futex::Timespec::try_from(left).ok());
             // Whatever ends the wait, the caller looks again.
-            let _ = futex::wait(&self.signal, futex::Flags::PRIVATE, PARKED, None);
+            let _ = futex::wait(&self.signal, futex::Flags::PRIVATE, PARKED, timeout.as_ref());
         }
     }
 
