@@ -40,6 +40,45 @@ typedef struct MPIX_Rendezvous {
 /* In place of MPI_Init_thread: joins a job that the caller has started. The structure is copied. */
 int MPIX_Init_through(const MPIX_Rendezvous *rendezvous, int required, int *provided);
 
+/* Sends a message unless its receiver is behind, and sets `flag` to whether it did. It never blocks, the buffer
+ * is free when it returns, and a message that it refuses is not queued.
+ *
+ * The receiver is behind if this message cannot leave at once, and an earlier one to it is still waiting on this
+ * rank. If there is no such, the message is accepted whatever its length, and if need be it waits as a copy,
+ * which moves on during this rank's later MPI calls. Errors go to the communicator's handler. */
+int MPIX_Try_send(const void *buf, int count, MPI_Datatype datatype, int dest, int tag, MPI_Comm comm, int *flag);
+
+/* Waits that end at a deadline, which is a time of MPI_Wtime's, such as MPI_Wtime() + 0.05. Each sleeps until it
+ * can succeed or the deadline passes. Its results and errors are then those of the call that does not wait:
+ * MPIX_Try_send, MPI_Test, MPI_Testall, MPI_Testany, MPI_Testsome, MPI_Iprobe or MPI_Improbe. So a deadline that
+ * passes is no error: `flag` or `outcount` is 0, and the requests stay as they were. */
+int MPIX_Send_until(const void *buf, int count, MPI_Datatype datatype, int dest, int tag, MPI_Comm comm,
+                    double deadline, int *flag);
+int MPIX_Wait_until(MPI_Request *request, double deadline, int *flag, MPI_Status *status);
+int MPIX_Waitall_until(int count, MPI_Request array_of_requests[], double deadline, int *flag,
+                       MPI_Status *array_of_statuses);
+int MPIX_Waitany_until(int count, MPI_Request array_of_requests[], double deadline, int *indx, int *flag,
+                       MPI_Status *status);
+int MPIX_Waitsome_until(int incount, MPI_Request array_of_requests[], double deadline, int *outcount,
+                        int array_of_indices[], MPI_Status *array_of_statuses);
+int MPIX_Probe_until(int source, int tag, MPI_Comm comm, double deadline, int *flag, MPI_Status *status);
+int MPIX_Mprobe_until(int source, int tag, MPI_Comm comm, double deadline, int *flag, MPI_Message *message,
+                      MPI_Status *status);
+
+int PMPIX_Try_send(const void *buf, int count, MPI_Datatype datatype, int dest, int tag, MPI_Comm comm, int *flag);
+int PMPIX_Send_until(const void *buf, int count, MPI_Datatype datatype, int dest, int tag, MPI_Comm comm,
+                     double deadline, int *flag);
+int PMPIX_Wait_until(MPI_Request *request, double deadline, int *flag, MPI_Status *status);
+int PMPIX_Waitall_until(int count, MPI_Request array_of_requests[], double deadline, int *flag,
+                        MPI_Status *array_of_statuses);
+int PMPIX_Waitany_until(int count, MPI_Request array_of_requests[], double deadline, int *indx, int *flag,
+                        MPI_Status *status);
+int PMPIX_Waitsome_until(int incount, MPI_Request array_of_requests[], double deadline, int *outcount,
+                         int array_of_indices[], MPI_Status *array_of_statuses);
+int PMPIX_Probe_until(int source, int tag, MPI_Comm comm, double deadline, int *flag, MPI_Status *status);
+int PMPIX_Mprobe_until(int source, int tag, MPI_Comm comm, double deadline, int *flag, MPI_Message *message,
+                       MPI_Status *status);
+
 /* Gives a descriptor that is readable when MPI has work, for poll, select or epoll, by level or by edge. It
  * is always the same, and MPI_Finalize closes it. Never read, write or close it. With nothing to do it is
  * readable about once a second, to ask whether the awaited peers are alive. */

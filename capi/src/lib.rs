@@ -54,6 +54,7 @@ mod buffered;
 mod collective;
 mod comm;
 mod datatype;
+mod deadline;
 mod embedding;
 mod engine;
 mod environment;

@@ -179,7 +179,7 @@ pub fn block(id: RequestId) -> Result {
 /// Whether a wait for the program's request can end. A receive from a rank that has left fails then,
 /// unless another thread might still cancel it.
 #[inline(always)]
-fn is_over(engine: &mut Engine, id: RequestId) -> bool {
+pub fn is_over(engine: &mut Engine, id: RequestId) -> bool {
     if engine.cannot_match(id) && !job::is_threaded() {
         engine.give_up(id);
     }

@@ -4,6 +4,7 @@
 
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <mpix.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stddef.h>
@@ -52,6 +53,23 @@ static void silence(void) {
     for (double end = now() + SECONDS; now() < end && !done;) MPI_Test(&request, &done, NO_STATUS);
     MPI_Send(out, 1, MPI_CHAR, !rank, 0, WORLD);
     MPI_Wait(&request, NO_STATUS);
+}
+
+/* Both wait for long with a deadline, and then send more than the other takes, while waits give up in between. */
+static void deadlines(void) {
+    int flag, sent = 0, received = 0, last = -1;
+    MPIX_Probe_until(!rank, 0, WORLD, MPI_Wtime() + SECONDS, &flag, NO_STATUS);
+    MPI_Request request;
+    MPI_Irecv(&last, 1, MPI_INT, !rank, LAST, WORLD, &request);
+    for (int round = 0; round < 1000; round++) {
+        MPIX_Try_send(out, 1 << round % 21, MPI_CHAR, !rank, 0, WORLD, &flag);
+        sent += flag;
+        MPIX_Probe_until(!rank, LAST + 1, WORLD, MPI_Wtime() + 1e-5, &flag, NO_STATUS);
+    }
+    MPI_Send(&sent, 1, MPI_INT, !rank, LAST, WORLD);
+    MPIX_Wait_until(&request, MPI_Wtime() + 60, &flag, NO_STATUS);
+    while (received++ < last) MPI_Recv(in, LARGE, MPI_CHAR, !rank, 0, WORLD, NO_STATUS);
+    MPI_Barrier(WORLD);
 }
 
 /* Rank 1 never polls, so its messages are its only sign of life. They go by the inbox, or with `ring` by one. */
@@ -113,7 +131,7 @@ static __attribute__((noinline)) void touch_own_memory(void) {
 }
 
 int main(int argc, char **argv) {
-    const struct test_case cases[] = {CASE(traffic), CASE(silence), CASE(trickle)};
+    const struct test_case cases[] = {CASE(traffic), CASE(silence), CASE(deadlines), CASE(trickle)};
     join(MPI_THREAD_MULTIPLE);
     pthread_t reporter;
     CHECK(size == 2 && pthread_create(&reporter, NULL, report, NULL) == 0);

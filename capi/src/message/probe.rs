@@ -8,9 +8,9 @@ use dunlin::raw::{CommId, Need, RequestId};
 use dunlin::{Rank, Status, Tag};
 
 /// [`Engine::probe`] or [`Engine::claim`].
-trait Look<R>: Fn(&mut Engine, CommId, Rank, Tag) -> dunlin::Result<Option<R>> + Sync {}
+pub trait Look<R>: Fn(&mut Engine, CommId, Rank, Tag) -> dunlin::Result<Option<R>> + Send {}
 
-impl<R, F: Fn(&mut Engine, CommId, Rank, Tag) -> dunlin::Result<Option<R>> + Sync> Look<R> for F {}
+impl<R, F: Fn(&mut Engine, CommId, Rank, Tag) -> dunlin::Result<Option<R>> + Send> Look<R> for F {}
 
 #[inline(always)]
 fn wait_for<R: Send>(
@@ -22,14 +22,21 @@ fn wait_for<R: Send>(
 ) -> Result<R> {
     let comm = engine::comm(comm)?;
     let needed = Need::Message(comm, rank(source), tag(label));
-    Ok(engine::wait_in(
-        call,
-        move |need| need(needed),
-        |engine| {
-            let found = look(engine, comm, rank(source), tag(label)).transpose();
-            found.or_else(|| engine.expect_source(comm, rank(source)).err().map(Err))
-        },
-    )?)
+    Ok(engine::wait_in(call, move |need| need(needed), message_or_none(comm, source, label, look))?)
+}
+
+/// Ends a wait when `look` finds a message, or the source can send none.
+#[inline(always)]
+pub fn message_or_none<R>(
+    comm: CommId,
+    source: c_int,
+    label: c_int,
+    look: impl Look<R>,
+) -> impl FnMut(&mut Engine) -> Option<dunlin::Result<R>> + Send {
+    move |engine| {
+        let found = look(engine, comm, rank(source), tag(label)).transpose();
+        found.or_else(|| engine.expect_source(comm, rank(source)).err().map(Err))
+    }
 }
 
 #[inline(always)]
@@ -47,7 +54,7 @@ fn test_for<R>(
     Ok(found)
 }
 
-fn claim(
+pub fn claim(
     engine: &mut Engine,
     comm: CommId,
     source: Rank,
@@ -110,12 +117,11 @@ pub fn improbe(
     message: Out<MPI_Message>,
     status: Out<MPI_Status>,
 ) -> Result {
-    message.set_with(|| {
-        let found = test_for(source, label, comm, flag, claim)?;
-        Ok(found
-            .inspect(|&(_, found)| status.report(found.into()))
-            .map_or(MPI_MESSAGE_NULL, |(handle, _)| handle))
-    })
+    message.set_with(|| Ok(report_claim(test_for(source, label, comm, flag, claim)?, status)))
+}
+
+pub fn report_claim(found: Option<(MPI_Message, Status)>, status: Out<MPI_Status>) -> MPI_Message {
+    found.inspect(|&(_, found)| status.report(found.into())).map_or(MPI_MESSAGE_NULL, |(handle, _)| handle)
 }
 
 unsafe fn start(

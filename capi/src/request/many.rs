@@ -14,7 +14,7 @@ const REQUESTS_PER_POLL: usize = 16;
 const MAX_UNWATCHED: usize = 16;
 
 /// The program's array. The `MPI_Request_get_status_*` calls only look at it.
-enum Requests<'a> {
+pub enum Requests<'a> {
     Ending(&'a mut [MPI_Request]),
     Looking(&'a [MPI_Request]),
 }
@@ -73,26 +73,45 @@ impl Requests<'_> {
 
     #[inline(always)]
     fn wait_for_first(&self, call: &'static str) -> Option<usize> {
+        engine::wait_in(call, |need| self.needs(need), self.first_over())
+    }
+
+    /// Ends a wait with the [first that is complete](Self::first_complete).
+    #[inline(always)]
+    pub fn first_over(&self) -> impl FnMut(&mut Engine) -> Option<Option<usize>> + Send {
         let mut ends = None;
-        engine::wait_in(
-            call,
-            |need| self.needs(need),
-            |engine| {
-                let is_long = self.handles().len() > MAX_UNWATCHED;
-                if is_long && ends.replace(engine.watched_ends()) == ends {
-                    return None;
+        move |engine| {
+            let is_long = self.handles().len() > MAX_UNWATCHED;
+            if is_long && ends.replace(engine.watched_ends()) == ends {
+                return None;
+            }
+            self.first_complete(engine).or_else(|| {
+                if is_long {
+                    self.ids().for_each(|(_, id)| engine.watch(id));
                 }
-                self.first_complete(engine).or_else(|| {
-                    if is_long {
-                        self.ids().for_each(|(_, id)| engine.watch(id));
-                    }
-                    let mut pending = self.ids().filter(|&(_, id)| engine.is_pending(id)).peekable();
-                    let &(index, id) = pending.peek()?;
-                    let none_can_match = pending.all(|(_, id)| engine.cannot_match(id));
-                    (none_can_match && is_over(engine, id)).then_some(Some(index))
-                })
-            },
-        )
+                let mut pending = self.ids().filter(|&(_, id)| engine.is_pending(id)).peekable();
+                let &(index, id) = pending.peek()?;
+                let none_can_match = pending.all(|(_, id)| engine.cannot_match(id));
+                (none_can_match && is_over(engine, id)).then_some(Some(index))
+            })
+        }
+    }
+
+    /// Ends a wait or a test, and says whether all are over, once they are or one has failed.
+    #[inline(always)]
+    pub fn all_over_or_one_failed(
+        &self,
+        is_over: fn(&mut Engine, RequestId) -> bool,
+    ) -> impl FnMut(&mut Engine) -> Option<bool> + Send {
+        let (handles, mut next, mut watch) = (self.handles(), 0, FailureWatch::default());
+        move |engine| {
+            next += handles[next..]
+                .iter()
+                .take_while(|&&it| try_id(it).is_none_or(|id| is_over(engine, id)))
+                .count();
+            let are_over = next == handles.len();
+            (are_over || watch.finds_one(engine, handles, is_over)).then_some(are_over)
+        }
     }
 
     #[inline(always)]
@@ -158,14 +177,8 @@ impl Requests<'_> {
         unsafe { self.end_each(first, statuses, |_, _, _| true) }.1
     }
 
-    unsafe fn test_all(self, flag: Out<c_int>, statuses: Out<MPI_Status>) -> Result {
-        let (mut next, mut watch) = (0, FailureWatch::default());
-        let mut look = |engine: &mut Engine| {
-            let is_pending = |handle| try_id(handle).is_some_and(|id| engine.is_pending(id));
-            next += self.handles()[next..].iter().take_while(|&&handle| !is_pending(handle)).count();
-            let are_over = next == self.handles().len();
-            (are_over || watch.finds_one(engine, self.handles(), |_, _| true)).then_some(are_over)
-        };
+    pub unsafe fn test_all(self, flag: Out<c_int>, statuses: Out<MPI_Status>) -> Result {
+        let mut look = self.all_over_or_one_failed(|engine, id| !engine.is_pending(id));
         // Checking the handles took time in proportion to their number, so as many polls are due. With only one,
         // a loop on this call would take the square.
         let mut are_over = engine::test(&mut look);
@@ -175,12 +188,13 @@ impl Requests<'_> {
             }
             are_over = engine::with(&mut look);
         }
+        drop(look);
         flag.set((are_over == Some(true)).into())?;
         // SAFETY: the caller's promise.
         if are_over.is_some() { unsafe { self.end_all(0, statuses) } } else { Ok(()) }
     }
 
-    fn test_any(self, index: Out<c_int>, flag: Out<c_int>, status: Out<MPI_Status>) -> Result {
+    pub fn test_any(self, index: Out<c_int>, flag: Out<c_int>, status: Out<MPI_Status>) -> Result {
         let found = engine::test(|engine| self.first_complete(engine));
         flag.set(found.is_some().into())?;
         found.map_or_else(|| index.set(MPI_UNDEFINED), |found| self.end_one(found, index, status))
@@ -210,7 +224,12 @@ impl Requests<'_> {
         result
     }
 
-    unsafe fn test_some(self, count: Out<c_int>, indices: Out<c_int>, statuses: Out<MPI_Status>) -> Result {
+    pub unsafe fn test_some(
+        self,
+        count: Out<c_int>,
+        indices: Out<c_int>,
+        statuses: Out<MPI_Status>,
+    ) -> Result {
         dunlin::Runtime::poll(job::mpi());
         let any_active = engine::with(|engine| self.first_complete(engine)) != Some(None);
         // SAFETY: the caller's promise.
@@ -219,7 +238,7 @@ impl Requests<'_> {
 }
 
 #[inline(always)]
-unsafe fn ending<'a>(count: c_int, requests: Out<MPI_Request>) -> Result<Requests<'a>> {
+pub unsafe fn ending<'a>(count: c_int, requests: Out<MPI_Request>) -> Result<Requests<'a>> {
     // SAFETY: the caller's promise.
     Requests::Ending(unsafe { requests.slice(count) }?).checked()
 }
