@@ -4,6 +4,8 @@
 //! them to the engine. `operation` runs any description to its end, and `pending` starts any without
 //! waiting. Those two alone decide how long a buffer stays lent.
 
+#[cfg(feature = "alloc")]
+mod any_length;
 #[allow(unsafe_code)]
 mod blocks;
 #[allow(unsafe_code)]
@@ -40,6 +42,8 @@ mod runtimes;
 mod scope;
 #[allow(unsafe_code)]
 mod selected;
+#[cfg(feature = "serde")]
+mod serialized;
 #[allow(unsafe_code)]
 mod storage;
 #[allow(unsafe_code)]
@@ -66,6 +70,8 @@ pub use request::{Failed, Persistent, Request};
 pub use runtimes::{Idle, LocalRuntime, SharedRuntime};
 pub use scope::Scope;
 pub use selected::{Selected, SelectedMut};
+#[cfg(feature = "serde")]
+pub use serialized::SerdeError;
 pub use storage::Storage;
 pub use strided::{Strided, StridedMut};
 pub use waiting::{Waitable, test_all, test_any, test_some, wait_all, wait_any, wait_some};
@@ -82,13 +88,15 @@ pub use self::operator::Operator;
 /// | `&mut value`, `&mut slice`, `&mut array`, `&mut vec` | yes | yes | if `'static` |
 /// | `Vec<T>`, `Box<[T]>`, `Box<T>`, [`Owned`] | yes | yes | yes |
 /// | `Arc<[T]>`, `Arc<T>` | yes | | yes |
+/// | `&str`, `&String` | yes | | if `'static` |
+/// | `String`, `Box<str>`, `Arc<str>` | yes | | yes |
 /// | [`Strided`], [`Selected`] | yes | | if `'static` |
 /// | [`StridedMut`], [`SelectedMut`] | yes | yes | if `'static` |
 /// | `Option` of any of them, where `None` is empty | alike | alike | alike |
 ///
 /// The items are any [`Element`](crate::datatype::Element), and to be received they must be
-/// [`AnyBytes`](crate::datatype::AnyBytes). A receive fills a buffer's present length: a `Vec` never grows.
-/// `Vec`, `Box` and `Arc` need the feature `alloc`.
+/// [`Receivable`](crate::datatype::Receivable). Text is sent as its bytes. A receive fills a buffer's present length:
+/// a `Vec` never grows. `Vec`, `String`, `Box` and `Arc` need the feature `alloc`.
 ///
 /// A buffer is moved into the call, so pass `&mut *slice` to use a `&mut` variable again afterwards.
 pub mod buffers {

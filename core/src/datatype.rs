@@ -20,6 +20,8 @@
 mod arrangement;
 mod array;
 #[allow(unsafe_code)]
+mod bools;
+#[allow(unsafe_code)]
 mod buffer;
 mod build;
 #[allow(unsafe_code)]
@@ -42,7 +44,7 @@ mod typed;
 
 // For `element!`, whose user can give the name `core` to a crate of their own.
 #[doc(hidden)]
-pub use core::mem::offset_of;
+pub use core::{marker, mem::offset_of};
 
 pub use arrangement::{Arrangement, Sequence};
 pub use array::{Axis, Distribution, Order};
@@ -51,4 +53,6 @@ pub use build::LayoutError;
 pub use layout::{Block, Layout};
 pub use primitive::Primitive;
 pub use runs::Run;
-pub use typed::{AnyBytes, Complex, Element, Single, ValueIndex};
+pub use typed::{AnyBytes, Complex, Element, Receivable, Single, ValueIndex};
+
+pub(crate) use bools::normalize_bools;

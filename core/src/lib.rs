@@ -18,7 +18,7 @@
 //! |---|---|
 //! | send, receive, and call collectives | [`Communicator`] |
 //! | choose between blocking, nonblocking and persistent | [`Operation`] |
-//! | know what can be a buffer | [`buffers`], [`element!`], [`Strided`], [`Selected`], [`Varying`] |
+//! | know what can be a buffer | [`buffers`], [`Element`](trait@Element), [`Strided`], [`Selected`], [`Varying`] |
 //! | turn a buffer into bytes, and back | [`Packing`] |
 //! | have many requests borrow at once | [`Communicator::scope`] |
 //! | wait for one of several | [`wait_any`] |
@@ -29,7 +29,8 @@
 //! | write a transport, a runtime or a binding | [`transport`], [`Runtime`], [`Engine`], [`raw`] |
 //! | add a protocol | [`service`] |
 //!
-//! The feature `alloc` makes buffers of `Vec`, `Box` and `Arc`. The feature `fast`, which `dunlin` turns on, gives
+//! The feature `alloc` makes buffers of `Vec`, `Box` and `Arc`, `derive` gives `#[derive(Element)]`, and `serde` sends
+//! whatever serde can serialize. The feature `fast`, which `dunlin` turns on, gives
 //! up small code for speed: it inlines, matches deep queues in constant time, and serves [crowded](Job::crowded) jobs.
 
 #![no_std]
@@ -66,6 +67,10 @@ mod wire;
 pub use api::*;
 pub use comm::{Axis, Edge, Graph, Grid, Neighbors, Topology, balance_dimensions};
 pub use counters::Counters;
+pub use datatype::Element;
+/// Makes a struct an [`Element`](trait@Element).
+#[cfg(feature = "derive")]
+pub use dunlin_derive::CoreElement as Element;
 pub use engine::{BUFFERED_OVERHEAD, Engine, SendMode, service};
 pub use error::{Argument, Call, Error, Parties, Resource, Result};
 pub use group::Comparison;

@@ -4,19 +4,17 @@
 //! not depend on the number of ranks.
 
 use dunlin::reduce::Max;
-use dunlin::{Axis, Communicator, StridedMut, Tag};
+use dunlin::{Axis, Communicator, Element, StridedMut, Tag};
 
 /// Cells along each side of the torus.
 const SIDE: usize = 48;
 const STEPS: u32 = 60;
 
-dunlin::element! {
-    #[derive(Clone, Copy, Default)]
-    struct Cell {
-        heat: f64,
-        /// Steps since the heat got here.
-        age: u16,
-    }
+#[derive(Clone, Copy, Default, Element)]
+struct Cell {
+    heat: f64,
+    /// Steps since the heat got here.
+    age: u16,
 }
 
 /// Along one axis, each rank sends its outermost cells into its neighbours' borders.

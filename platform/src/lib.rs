@@ -60,6 +60,9 @@ mod wait_policy;
 mod windows;
 
 pub use bootstrap::{init, init_through, init_with};
+#[cfg(feature = "serde")]
+pub use dunlin_core::SerdeError;
+pub use dunlin_core::datatype::Element;
 pub use dunlin_core::{
     Accumulate, Argument, Axis, Call, CommunicatorFuture, Comparison, Completer, Construction, Counters,
     Edge, Engine, Error, Failed, Graph, Grid, Idle, Job, Limits, LocalRuntime, LockMode, Message, Neighbors,
@@ -70,6 +73,9 @@ pub use dunlin_core::{
     wait_some,
 };
 pub use dunlin_core::{Deadline, wait_all_until, wait_any_until, wait_some_until};
+/// Makes a struct an [`Element`](trait@Element).
+#[cfg(feature = "derive")]
+pub use dunlin_derive::Element;
 pub use dunlin_io::{FileError, FileErrorKind, OpenOptions, raw as raw_file};
 pub use dunlin_uring_tcp::{Driver as TcpDriver, InterfaceFilter, Options as TcpOptions};
 pub use dunlin_verbs::{Options as VerbsOptions, Partition as VerbsPartition, Registered};

@@ -3,16 +3,19 @@
 //! A buffer is first moved to where it stays for the whole operation, and only then asked, once, for its
 //! *anchor*: the raw address of its items. Until the end nothing but the anchor is used, so neither a move
 //! nor a container that answers differently each time can mislead the engine.
+//!
+//! The engine writes whatever bytes arrive. So when it has let go of a buffer, and before anything else can read or
+//! drop that, the buffer is *settled*: its `bool`s are made valid.
 
 #[cfg(all(feature = "alloc", target_has_atomic = "ptr"))]
 use alloc::sync::Arc;
 #[cfg(feature = "alloc")]
-use alloc::{boxed::Box, vec::Vec};
+use alloc::{boxed::Box, string::String, vec::Vec};
 use core::ptr::NonNull;
 use core::slice;
 
 use super::sealed::Sealed;
-use crate::datatype::{AnyBytes, Buffer, BufferMut, Element, Layout, Single};
+use crate::datatype::{Buffer, BufferMut, Element, Layout, Receivable, Single, normalize_bools};
 
 /// Items that lie one after the other: a value, an array, a slice or a container.
 ///
@@ -105,6 +108,17 @@ pub trait Buffers: Sealed + Send {
     /// For `'a` the anchor must be valid, and used for nothing else.
     #[doc(hidden)]
     unsafe fn view<'a>(anchor: &Self::Anchor) -> Self::View<'a>;
+
+    /// Makes valid what may have been received. Only a buffer that cannot hold a received `bool` may do nothing.
+    ///
+    /// # Safety
+    ///
+    /// The anchor must be valid, and nothing else may be using it.
+    #[doc(hidden)]
+    #[inline]
+    unsafe fn settle(anchor: &Self::Anchor) {
+        let _ = anchor;
+    }
 }
 
 /// A buffer that can be sent.
@@ -134,8 +148,22 @@ pub trait Source: Buffers {
 /// # }
 /// impl dunlin_core::buffers::Target for &Mine {}
 /// ```
+///
+/// Nor is text, which must stay UTF-8:
+///
+/// ```compile_fail,E0277
+/// # use dunlin::{Rank, Tag};
+/// # let mpi = dunlin::init().unwrap();
+/// mpi.world().receive(String::from("sea").as_mut_str(), Rank(0), Tag(0));
+/// ```
+///
+/// ```compile_fail,E0277
+/// # use dunlin::{Rank, Tag};
+/// # let mpi = dunlin::init().unwrap();
+/// mpi.world().receive(String::from("sea"), Rank(0), Tag(0));
+/// ```
 #[diagnostic::on_unimplemented(note = "pass a mutable reference, such as `&mut value` or `&mut array`")]
-pub unsafe trait Target: Source<Item: AnyBytes> {}
+pub unsafe trait Target: Source<Item: Receivable> {}
 
 /// A buffer whose items lie one after the other, as a reduction needs.
 pub trait Dense: Source {}
@@ -167,7 +195,7 @@ impl Place<'_> {
     /// As for [`readable`](Self::readable), and the anchor must be a [`Target`]'s.
     #[inline]
     pub(super) unsafe fn writable(self) -> BufferMut {
-        // SAFETY: a target's borrow is exclusive, and its items are valid for any bytes.
+        // SAFETY: a target's borrow is exclusive, and any bytes make valid items by the time that it is settled.
         unsafe { BufferMut::new(self.base, self.count, self.layout) }.expect(FITS)
     }
 }
@@ -189,9 +217,18 @@ pub unsafe fn with_source<S: Source, O>(mut data: S, action: impl FnOnce(Buffer)
 ///
 /// As for [`with_source`].
 pub unsafe fn with_target<T: Target, O>(mut into: T, action: impl FnOnce(BufferMut) -> O) -> O {
-    let anchor = into.anchor();
+    struct Settling<T: Target>(T::Anchor);
+
+    impl<T: Target> Drop for Settling<T> {
+        fn drop(&mut self) {
+            // SAFETY: the action has ended, and the buffer is dropped only after this.
+            unsafe { T::settle(&self.0) }
+        }
+    }
+
+    let anchor = Settling::<T>(into.anchor());
     // SAFETY: as in `with_source`, and it is a target.
-    action(unsafe { T::place(&anchor).writable() })
+    action(unsafe { T::place(&anchor.0).writable() })
 }
 
 pub(super) const FITS: &str = "what is in memory fits an address";
@@ -252,6 +289,14 @@ macro_rules! contiguous {
                 // SAFETY: the anchor came from a reference of this kind, and the caller vouches for 'a.
                 unsafe { &$($mut)? *anchor.as_ptr() }
             }
+
+            $(
+                #[inline]
+                unsafe fn settle(anchor: &Self::Anchor) {
+                    // SAFETY: the anchor came from an exclusive reference, and the caller has it alone.
+                    unsafe { normalize_bools(anchor.as_ptr() as *$mut [$item]) }
+                }
+            )?
         }
 
         impl<$($bounds)*> Source for $type {
@@ -272,32 +317,37 @@ contiguous! {
     [D: Elements + ?Sized] &D, D::Item, |this| D::items(this);
     [D: Elements + ?Sized] &mut D, D::Item, mut |this| D::items_mut(this);
     [D: Elements + 'static] Owned<D>, D::Item, mut |this| D::items_mut(&mut this.0);
+    [] &str, u8, |this| this.as_bytes();
 }
 
 // SAFETY: the borrow is exclusive, and the items come from `items_mut`.
-unsafe impl<D: Elements<Item: AnyBytes> + ?Sized> Target for &mut D {}
+unsafe impl<D: Elements<Item: Receivable> + ?Sized> Target for &mut D {}
 
 // SAFETY: it owns the container, and the items come from `items_mut`.
-unsafe impl<D: Elements<Item: AnyBytes> + 'static> Target for Owned<D> {}
+unsafe impl<D: Elements<Item: Receivable> + 'static> Target for Owned<D> {}
 
 #[cfg(feature = "alloc")]
 contiguous! {
     [T: Element] Vec<T>, T, mut |this| this.as_mut_slice();
     [D: Elements + ?Sized + 'static] Box<D>, D::Item, mut |this| D::items_mut(this);
+    [] &String, u8, |this| this.as_bytes();
+    [] String, u8, |this| this.as_bytes();
+    [] Box<str>, u8, |this| this.as_bytes();
 }
 
 #[cfg(all(feature = "alloc", target_has_atomic = "ptr"))]
 contiguous! {
     [D: Elements + ?Sized + 'static] Arc<D>, D::Item, |this| D::items(this);
+    [] Arc<str>, u8, |this| this.as_bytes();
 }
 
 // SAFETY: it owns its items.
 #[cfg(feature = "alloc")]
-unsafe impl<T: AnyBytes> Target for Vec<T> {}
+unsafe impl<T: Receivable> Target for Vec<T> {}
 
 // SAFETY: as for `Owned`.
 #[cfg(feature = "alloc")]
-unsafe impl<D: Elements<Item: AnyBytes> + ?Sized + 'static> Target for Box<D> {}
+unsafe impl<D: Elements<Item: Receivable> + ?Sized + 'static> Target for Box<D> {}
 
 impl<B: Buffers> Sealed for Option<B> {}
 
@@ -313,6 +363,12 @@ impl<B: Buffers> Buffers for Option<B> {
     unsafe fn view<'a>(anchor: &Self::Anchor) -> Self::View<'a> {
         // SAFETY: the contracts are the same.
         anchor.as_ref().map(|anchor| unsafe { B::view(anchor) })
+    }
+
+    #[inline]
+    unsafe fn settle(anchor: &Self::Anchor) {
+        // SAFETY: the contracts are the same.
+        anchor.iter().for_each(|anchor| unsafe { B::settle(anchor) });
     }
 }
 
@@ -357,6 +413,15 @@ impl<A: Buffers, B: Buffers> Buffers for (A, B) {
         // SAFETY: the contracts are the same.
         unsafe { (A::view(first), B::view(second)) }
     }
+
+    #[inline]
+    unsafe fn settle((first, second): &Self::Anchor) {
+        // SAFETY: the contracts are the same.
+        unsafe {
+            A::settle(first);
+            B::settle(second);
+        }
+    }
 }
 
 impl<S: Source, const N: usize> Sealed for [S; N] {}
@@ -372,5 +437,11 @@ impl<S: Source, const N: usize> Buffers for [S; N] {
     unsafe fn view<'a>(anchors: &Self::Anchor) -> Self::View<'a> {
         // SAFETY: the contracts are the same.
         anchors.each_ref().map(|anchor| unsafe { S::view(anchor) })
+    }
+
+    #[inline]
+    unsafe fn settle(anchors: &Self::Anchor) {
+        // SAFETY: the contracts are the same.
+        anchors.iter().for_each(|anchor| unsafe { S::settle(anchor) });
     }
 }

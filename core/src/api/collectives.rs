@@ -60,7 +60,7 @@ impl<'r, R: Runtime> Communicator<'r, R> {
 
     /// What this rank gives to name itself the root.
     #[inline]
-    fn as_root(&self) -> Rank {
+    pub(super) fn as_root(&self) -> Rank {
         self.remote_size().map_or(self.rank(), |_| Rank::ROOT)
     }
 

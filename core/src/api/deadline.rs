@@ -172,6 +172,8 @@ impl<R: Runtime, T: Target> Operation<'_, R, T, Receiving<'_>> {
                 finish(runtime, request)
             })
         };
+        // SAFETY: the request is over.
+        unsafe { T::settle(&anchor) };
         in_flight.land();
         result.map(|status| (!status.cancelled).then_some(status))
     }

@@ -234,6 +234,8 @@ unsafe fn block<R: Runtime, B: Buffers, L: Launch<B>>(
             Err(error) => Err(error),
         }
     };
+    // SAFETY: the request is over.
+    unsafe { B::settle(&anchor) };
     in_flight.land();
     result
 }

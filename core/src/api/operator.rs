@@ -1,9 +1,10 @@
 //! Predefined operations and closures, as the engine's combiners.
 
+use core::mem::MaybeUninit;
 use core::ptr;
 
 use super::buffer::{Dense, FITS, Lent, Place, Target};
-use crate::datatype::AnyBytes;
+use crate::datatype::{Receivable, normalize_bools};
 use crate::raw::{Combiner, Reduction, UserFunction};
 use crate::reduce::{self, Combine, Cpu};
 
@@ -54,7 +55,7 @@ macro_rules! predefined {
 predefined!(Sum, Product, Min, Max, MinLoc, MaxLoc);
 predefined!(LogicalAnd, LogicalOr, LogicalXor, BitAnd, BitOr, BitXor);
 
-impl<T: AnyBytes, F: Fn(T, T) -> T + Sync> sealed::Combining<T> for F {
+impl<T: Receivable, F: Fn(T, T) -> T + Sync> sealed::Combining<T> for F {
     unsafe fn combiner(&self, _: Cpu) -> Combiner {
         // SAFETY: the caller keeps the closure in place and the arrays of `T`, and any thread may call it.
         Combiner::User(unsafe {
@@ -63,7 +64,7 @@ impl<T: AnyBytes, F: Fn(T, T) -> T + Sync> sealed::Combining<T> for F {
     }
 }
 
-unsafe extern "C" fn call<T: AnyBytes, F: Fn(T, T) -> T>(
+unsafe extern "C" fn call<T: Receivable, F: Fn(T, T) -> T>(
     state: &[usize; 2],
     left: *const u8,
     right: *mut u8,
@@ -73,12 +74,26 @@ unsafe extern "C" fn call<T: AnyBytes, F: Fn(T, T) -> T>(
     let combine = unsafe { &*ptr::with_exposed_provenance::<F>(state[0]) };
     let (left, right) = (left.cast::<T>(), right.cast::<T>());
     for index in 0..count {
-        // SAFETY: both arrays have `count` whole items, which are valid whatever a peer sent. Scratch may
-        // be less aligned than `T`.
+        // SAFETY: both arrays have `count` whole items, and `right` is writable.
         unsafe {
             let (left, right) = (left.add(index), right.add(index));
-            right.write_unaligned(combine(left.read_unaligned(), right.read_unaligned()));
+            right.write_unaligned(combine(read(left), read(right)));
         }
+    }
+}
+
+/// An item as a peer sent it, from scratch that may be less aligned than `T`.
+///
+/// # Safety
+///
+/// A whole item must be readable there, with its data initialised.
+#[inline]
+unsafe fn read<T: Receivable>(item: *const T) -> T {
+    // SAFETY: the caller's promise, and with valid `bool`s any data makes a valid item.
+    unsafe {
+        let mut item = item.cast::<MaybeUninit<T>>().read_unaligned();
+        normalize_bools(ptr::slice_from_raw_parts_mut(item.as_mut_ptr(), 1));
+        item.assume_init()
     }
 }
 

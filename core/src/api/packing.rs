@@ -59,12 +59,13 @@ impl Packing {
         let place = T::place(&anchor);
         let size = self.size_within(&place, bytes)?;
         // SAFETY: the buffer is ours and untouched until we return. As a target it is exclusive, and valid
-        // for any bytes. `size` bytes hold just the place's elements.
+        // for any bytes once it is settled. `size` bytes hold just the place's elements.
         unsafe {
             match self {
                 Self::Native => place.writable().unpack(0, bytes),
                 Self::External32 => place.layout.unpack_external(place.base, &bytes[..size]),
             }
+            T::settle(&anchor);
         }
         Ok(size)
     }

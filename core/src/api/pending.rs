@@ -27,9 +27,25 @@ struct BufferSlot<B: Buffers, O = ()> {
     operator: O,
 }
 
+impl<B: Buffers> BufferSlot<B> {
+    /// Its buffers, settled, to be taken or dropped.
+    ///
+    /// # Safety
+    ///
+    /// The buffers and their anchor must be there, and the engine must have let go of them.
+    #[inline]
+    unsafe fn buffers(this: NonNull<Self>) -> *mut B {
+        // SAFETY: the caller's promise.
+        unsafe {
+            B::settle(&(*this.as_ptr()).anchor);
+            &raw mut (*this.as_ptr()).buffers
+        }
+    }
+}
+
 unsafe fn drop_buffers<B: Buffers>(head: NonNull<Head>) {
     // SAFETY: a head has this function only in a buffer slot of `B`, and the caller says that they are there.
-    unsafe { ptr::drop_in_place(&raw mut (*head.cast::<BufferSlot<B>>().as_ptr()).buffers) }
+    unsafe { ptr::drop_in_place(BufferSlot::<B>::buffers(head.cast())) }
 }
 
 /// The sole handle on a request and its buffer slot.
@@ -77,7 +93,7 @@ unsafe fn park<T: Transport, B: Buffers, L: Launch<B>>(
                 Ok((buffer_slot.cast(), request))
             }
             Err(error) => {
-                let buffers = (&raw const (*at).buffers).read();
+                let buffers = BufferSlot::<B>::buffers(buffer_slot.cast()).read();
                 engine.state.heap.restore_chain(&mut block);
                 Err(Failed { error, buffers })
             }
@@ -202,7 +218,11 @@ impl<'s, R: Runtime, B: Buffers> PendingRequest<'s, R, B> {
     /// The request must not be pending, nor be started while the view is in use.
     pub unsafe fn view(&mut self) -> B::View<'_> {
         // SAFETY: the buffers are in their buffer slot, and neither the engine nor anyone else is using them.
-        unsafe { B::view(&(*self.buffer_slot.as_ptr()).anchor) }
+        unsafe {
+            let anchor = &(*self.buffer_slot.as_ptr()).anchor;
+            B::settle(anchor);
+            B::view(anchor)
+        }
     }
 
     #[cfg_attr(feature = "fast", inline(never))]
@@ -257,7 +277,7 @@ impl<B: Buffers> Exit<B> {
         let head = self.buffer_slot.cast::<Head>();
         // SAFETY: the caller's promise. A scope's buffer slot is on its slot list, which vacates it.
         unsafe {
-            let buffers = (&raw const (*self.buffer_slot.as_ptr()).buffers).read();
+            let buffers = BufferSlot::buffers(self.buffer_slot).read();
             if self.is_scoped {
                 (*head.as_ptr()).state.store(SPENT, Ordering::Release);
             } else {

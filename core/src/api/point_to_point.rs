@@ -8,7 +8,7 @@ use super::operation::{Form, Launch, gives};
 use super::operator::Kept;
 use super::sealed::{Restartable, Sealed};
 use super::{Communicator, Operation};
-use crate::datatype::{AnyBytes, Element};
+use crate::datatype::{Element, Receivable};
 use crate::raw::CommId;
 use crate::transport::Transport;
 use crate::{Argument, Engine, Error, Rank, RequestId, Result, Runtime, SendMode, Status, Tag};
@@ -74,12 +74,12 @@ impl<'r, R: Runtime> Communicator<'r, R> {
 
     /// Receives a message that is no longer than the buffer. [`Rank::ANY`] and [`Tag::ANY`] are wildcards.
     ///
-    /// A peer may send any bytes, so a `bool` cannot be received:
+    /// A peer may send any bytes, so a `char` cannot be received:
     ///
     /// ```compile_fail,E0277
     /// # use dunlin::{Rank, Tag};
     /// # let mpi = dunlin::init().unwrap();
-    /// mpi.world().receive(&mut [false], Rank(0), Tag(0)).run();
+    /// mpi.world().receive(&mut ['a'], Rank(0), Tag(0)).run();
     /// ```
     #[inline]
     pub fn receive<T: Target>(&self, into: T, from: Rank, tag: Tag) -> Operation<'r, R, T, Receiving<'_>> {
@@ -88,7 +88,7 @@ impl<'r, R: Runtime> Communicator<'r, R> {
 
     /// Blocks for a message of exactly one value.
     #[inline]
-    pub fn receive_value<T: AnyBytes + Default>(&self, from: Rank, tag: Tag) -> Result<(T, Status)> {
+    pub fn receive_value<T: Receivable + Default>(&self, from: Rank, tag: Tag) -> Result<(T, Status)> {
         let mut value = T::default();
         let status = self.receive(slice::from_mut(&mut value), from, tag).run()?;
         if status.bytes < T::LAYOUT.size() {

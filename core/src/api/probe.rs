@@ -1,7 +1,5 @@
 //! Looks at messages before they are received.
 
-#[cfg(feature = "alloc")]
-use alloc::vec::Vec;
 use core::fmt;
 
 use super::buffer::{Lent, Target};
@@ -91,25 +89,6 @@ impl<'r, R: Runtime> Communicator<'r, R> {
         self.runtime.poll();
         let found = lend(self.runtime, |engine| engine.claim(self.id, from, tag))?;
         Ok(found.map(|(id, status)| Message { runtime: self.runtime, id, status }))
-    }
-
-    /// Blocks for a message of any length, and allocates a vector for it.
-    ///
-    /// A message that is not a whole number of items, or that there is no memory for, is discarded.
-    #[cfg(feature = "alloc")]
-    pub fn receive_vec<T>(&self, from: Rank, tag: Tag) -> Result<(Vec<T>, Status)>
-    where
-        T: crate::datatype::AnyBytes + Default,
-    {
-        let message = self.claim(from, tag)?;
-        let bytes = message.status.bytes.try_into().unwrap_or(usize::MAX);
-        let refuse = |rule| super::blocks::count_error(rule, bytes);
-        let len = message.status.count::<T>().ok_or(refuse("the message's bytes must make whole items"))?;
-        let mut items = Vec::new();
-        items.try_reserve_exact(len).or(Err(refuse("the message's bytes must fit in memory")))?;
-        items.resize(len, T::default());
-        let status = message.receive(&mut items).run()?;
-        Ok((items, status))
     }
 }
 

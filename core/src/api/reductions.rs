@@ -7,7 +7,7 @@ use super::operator::{Kept, Operator};
 use super::point_to_point::Borrowed;
 use super::sealed::{Restartable, Sealed};
 use super::{Communicator, Operation};
-use crate::datatype::AnyBytes;
+use crate::datatype::Receivable;
 use crate::raw::{Collective, Reduction, Shares};
 use crate::reduce::Cpu;
 use crate::transport::Transport;
@@ -144,7 +144,7 @@ impl<'r, R: Runtime> Communicator<'r, R> {
     #[inline]
     pub fn all_reduce_value<T>(&self, value: T, operator: impl Operator<T::Item>) -> Result<T>
     where
-        T: Elements<Item: AnyBytes> + Copy,
+        T: Elements<Item: Receivable> + Copy,
     {
         let mut result = value;
         self.all_reduce(&value, &mut result, operator).run().map(|()| result)

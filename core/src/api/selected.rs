@@ -5,7 +5,7 @@ use core::ptr::{self, NonNull};
 use super::blocks::count_error;
 use super::buffer::{Buffers, Place, Source, Target};
 use super::sealed::Sealed;
-use crate::datatype::{AnyBytes, Element, Layout};
+use crate::datatype::{Element, Layout, Receivable, normalize_bools};
 use crate::{Argument, Error, Result};
 
 /// The items of a slice that a [`Layout`] picks, sent in the layout's order without being copied first.
@@ -95,7 +95,7 @@ impl<'a, T: Element> SelectedMut<'a, T> {
 }
 
 // SAFETY: it borrows the whole slice exclusively.
-unsafe impl<T: AnyBytes> Target for SelectedMut<'_, T> {}
+unsafe impl<T: Receivable> Target for SelectedMut<'_, T> {}
 
 macro_rules! views {
     ($($name:ident $($mut:ident)?),*) => {$(
@@ -113,6 +113,13 @@ macro_rules! views {
                 // SAFETY: the anchor came from a reference of this kind, and the caller vouches for 'a.
                 unsafe { &$($mut)? *items.as_ptr() }
             }
+
+            $(
+                unsafe fn settle((items, _): &Self::Anchor) {
+                    // SAFETY: the anchor came from an exclusive reference, and the caller has it alone.
+                    unsafe { normalize_bools(items.as_ptr() as *$mut [T]) }
+                }
+            )?
         }
 
         impl<T: Element> Source for $name<'_, T> {

@@ -2,12 +2,12 @@
 
 use core::marker::PhantomData;
 use core::ops::{Bound, Index, IndexMut, Range, RangeBounds};
-use core::ptr::NonNull;
+use core::ptr::{self, NonNull};
 use core::{fmt, slice};
 
 use super::buffer::{Buffers, Place, Source, Target};
 use super::sealed::Sealed;
-use crate::datatype::{AnyBytes, Element, Layout};
+use crate::datatype::{Element, Layout, Receivable, normalize_bools};
 
 /// `rows` runs of `columns` items, whose starts are `stride >= columns` items apart in one slice.
 #[derive(Clone, Copy)]
@@ -144,10 +144,10 @@ impl<T: Element> IndexMut<usize> for StridedMut<'_, T> {
 }
 
 // SAFETY: it comes from an exclusive borrow, and no two views of that share an item.
-unsafe impl<T: AnyBytes> Target for StridedMut<'_, T> {}
+unsafe impl<T: Receivable> Target for StridedMut<'_, T> {}
 
 macro_rules! views {
-    ($($name:ident),*) => {$(
+    ($($name:ident $($mut:ident)?),*) => {$(
         // SAFETY: it is a borrow of items, which are `Send` and `Sync`.
         unsafe impl<T: Element> Send for $name<'_, T> {}
 
@@ -214,6 +214,16 @@ macro_rules! views {
             unsafe fn view<'a>(anchor: &Self::Anchor) -> Self::View<'a> {
                 $name(anchor.0, PhantomData)
             }
+
+            $(
+                unsafe fn settle((rectangle, _): &Self::Anchor) {
+                    for row in 0..rectangle.rows {
+                        let row: *$mut [T] = ptr::slice_from_raw_parts_mut(rectangle.row(row), rectangle.columns);
+                        // SAFETY: the row is within the rectangle, which no other view shares.
+                        unsafe { normalize_bools(row) }
+                    }
+                }
+            )?
         }
 
         impl<T: Element> Source for $name<'_, T> {
@@ -227,4 +237,4 @@ macro_rules! views {
     )*};
 }
 
-views!(Strided, StridedMut);
+views!(Strided, StridedMut mut);

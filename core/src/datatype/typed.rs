@@ -1,29 +1,104 @@
 //! Rust types that know their layout.
 
+use core::marker::PhantomData;
+
 use super::{Block, Layout, Primitive};
 
-/// A type that can be sent. Declare a struct with [`element!`](crate::element) to make it one.
+/// A type that can be sent: a number, a `bool`, a `char`, or an array, a tuple or a struct of such.
+///
+/// A struct becomes one with `#[derive(Element)]`, or by being declared in [`element!`](crate::element). It is then also
+/// [`Receivable`] and [`AnyBytes`] if all its fields are. Fields travel in the order of their declaration, and padding
+/// does not travel. A `#[repr(C)]` struct without padding is copied fastest, as one run of bytes.
+///
+/// ```
+/// #![forbid(unsafe_code)]
+/// use dunlin::Element;
+///
+/// #[derive(Clone, Copy, Element)]
+/// struct Particle<T, const AXES: usize> {
+///     position: [T; AXES],
+///     species: Species,
+/// }
+///
+/// #[derive(Clone, Copy, Element)]
+/// struct Species(u8);
+///
+/// let layout = Particle::<f64, 3>::LAYOUT;
+/// assert_eq!((layout.size(), layout.extent()), (25, 32));
+/// ```
+///
+/// Each field must be an `Element`:
+///
+/// ```compile_fail,E0277
+/// #[derive(Clone, Copy, dunlin::Element)]
+/// struct Name(&'static str);
+/// ```
+///
+/// ```compile_fail,E0277
+/// #[derive(Clone, Copy, dunlin::Element)]
+/// struct Wrapper<T>(T);
+///
+/// let _ = dunlin::Packing::Native.size(&Wrapper("sea"));
+/// ```
+///
+/// An enum is none, because a peer could send a variant that does not exist:
+///
+/// ```compile_fail
+/// #[derive(Clone, Copy, dunlin::Element)]
+/// enum Phase { Solid, Liquid }
+/// ```
 ///
 /// # Safety
 ///
 /// [`LAYOUT`](Self::LAYOUT) must have a lower bound of zero and the type's size as its extent, and its
 /// data must be bytes that are initialised in every value: no padding.
-#[diagnostic::on_unimplemented(note = "numbers, `bool`, `char`, arrays and `element!` structs can be sent")]
+#[diagnostic::on_unimplemented(
+    note = "numbers, `bool`, `char`, arrays, tuples and structs with `#[derive(Element)]` can be sent"
+)]
 pub unsafe trait Element: Copy + Send + Sync + 'static {
     /// Where the data of a value lies.
     const LAYOUT: &'static Layout<'static>;
 }
 
-/// A type that can be received, since a peer may send any bytes.
+/// A type that can be received. A peer may send any bytes, so that is an [`Element`] with no `char` in it.
+///
+/// A `bool` is received as `true` unless its byte is zero.
+///
+/// ```compile_fail,E0277
+/// #[derive(Clone, Copy, dunlin::Element)]
+/// struct Wrapper<T>(T);
+///
+/// let _ = dunlin::Packing::Native.unpack(&[255; 5], &mut Wrapper((true, 'a')));
+/// ```
+///
+/// # Safety
+///
+/// Any bytes in the places of [`Element::LAYOUT`] must make a valid value, whatever the other bytes are, as long as each
+/// [`Bool8`](Primitive::Bool8) is 0 or 1.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be received, because not all bytes make a valid value of it",
+    note = "use a `u32` in place of a `char`"
+)]
+pub unsafe trait Receivable: Element {}
+
+/// A type for memory that other ranks write in place, such as a window's: a [`Receivable`] with no `bool` in it.
+///
+/// ```compile_fail,E0277
+/// #[derive(Clone, Copy, dunlin::Element)]
+/// struct Vote { yes: bool }
+///
+/// # let mpi = dunlin::init().unwrap();
+/// let _ = mpi.world().allocate_window(1, Vote { yes: true });
+/// ```
 ///
 /// # Safety
 ///
 /// Any bytes in the places of [`Element::LAYOUT`] must make a valid value, whatever the other bytes are.
 #[diagnostic::on_unimplemented(
-    message = "`{Self}` cannot be received, because not all bytes make a valid value of it",
+    message = "other ranks cannot write `{Self}` in place, because not all bytes make a valid value of it",
     note = "use an integer in place of a `bool` or a `char`"
 )]
-pub unsafe trait AnyBytes: Element {}
+pub unsafe trait AnyBytes: Receivable {}
 
 /// An [`Element`] that is not an array, so that a reference to it is a buffer of one item.
 pub trait Single: Element {}
@@ -68,6 +143,8 @@ macro_rules! numbers {
     ($($type:ty: $primitive:expr),* $(,)?) => {$(
         primitives!($type: $primitive);
         // SAFETY: every pattern of bits is a number.
+        unsafe impl Receivable for $type {}
+        // SAFETY: likewise.
         unsafe impl AnyBytes for $type {}
     )*};
 }
@@ -79,23 +156,40 @@ numbers! {
     f32: F32, f64: F64, Complex<f32>: ComplexF32, Complex<f64>: ComplexF64,
 }
 
+// SAFETY: it is one `Bool8`.
+unsafe impl Receivable for bool {}
+
 // SAFETY: an array is its elements, each the size of `T` after the last.
 unsafe impl<T: Element, const N: usize> Element for [T; N] {
     const LAYOUT: &'static Layout<'static> = &Layout::of::<Self>(Layout::contiguous(N as u64, T::LAYOUT));
 }
 
 // SAFETY: an array is valid if its elements are.
+unsafe impl<T: Receivable, const N: usize> Receivable for [T; N] {}
+
+// SAFETY: likewise.
 unsafe impl<T: AnyBytes, const N: usize> AnyBytes for [T; N] {}
 
-// SAFETY: the blocks are the two fields, where the compiler put them.
-unsafe impl<V: Element, I: Element> Element for ValueIndex<V, I> {
-    const LAYOUT: &'static Layout<'static> = crate::element!(@layout value: V, index: I);
+crate::element!(@impl [<V, I>] ValueIndex<V, I>, [] value: V, index: I);
+crate::element!(@fields [<T: ?Sized>] PhantomData<T>, [] (PhantomData));
+
+macro_rules! tuples {
+    (@any $type:ident) => { _ };
+    ($(($($field:tt: $type:ident),*))*) => {$(
+        crate::element!(@fields [<$($type),*>] ($($type,)*), [] (($(tuples!(@any $type),)*)) $($field: $type),*);
+    )*};
 }
 
-impl<V: Element, I: Element> Single for ValueIndex<V, I> {}
-
-// SAFETY: the pair is valid if its fields are.
-unsafe impl<V: AnyBytes, I: AnyBytes> AnyBytes for ValueIndex<V, I> {}
+tuples! {
+    (0: A)
+    (0: A, 1: B)
+    (0: A, 1: B, 2: C)
+    (0: A, 1: B, 2: C, 3: D)
+    (0: A, 1: B, 2: C, 3: D, 4: E)
+    (0: A, 1: B, 2: C, 3: D, 4: E, 5: F)
+    (0: A, 1: B, 2: C, 3: D, 4: E, 5: F, 6: G)
+    (0: A, 1: B, 2: C, 3: D, 4: E, 5: F, 6: G, 7: H)
+}
 
 impl Layout<'static> {
     /// Gives `fields` the bounds of `T`.
@@ -113,14 +207,12 @@ impl Block<'static> {
     }
 }
 
-/// Declares a struct that can be sent and, if all its fields can, received.
-///
-/// Fields travel in the order of their declaration, and padding does not travel. A `#[repr(C)]` struct
-/// without padding is copied fastest, as one run of bytes.
+/// Declares a struct that is an [`Element`], as `#[derive(Element)]` would, with no procedural macro to compile. It
+/// takes only structs with named fields and no generics.
 ///
 /// ```
 /// #![forbid(unsafe_code)]
-/// use dunlin_core::datatype::{AnyBytes, Element};
+/// use dunlin_core::datatype::{Element, Receivable};
 ///
 /// dunlin_core::element! {
 ///     #[derive(Clone, Copy)]
@@ -130,21 +222,21 @@ impl Block<'static> {
 ///     }
 /// }
 ///
-/// fn receivable<T: AnyBytes>() {}
+/// fn receivable<T: Receivable>() {}
 /// receivable::<Particle>();
 /// assert_eq!((Particle::LAYOUT.size(), Particle::LAYOUT.extent()), (25, 32));
 /// ```
 ///
-/// A struct with a `bool` or a `char` can only be sent:
+/// A struct with a `char` can only be sent:
 ///
 /// ```compile_fail,E0277
 /// dunlin_core::element! {
 ///     #[derive(Clone, Copy)]
-///     struct Vote { yes: bool }
+///     struct Key { letter: char }
 /// }
 ///
-/// fn receivable<T: dunlin_core::datatype::AnyBytes>() {}
-/// receivable::<Vote>();
+/// fn receivable<T: dunlin_core::datatype::Receivable>() {}
+/// receivable::<Key>();
 /// ```
 ///
 /// The offsets are the compiler's, whatever `core` means where it is used:
@@ -171,27 +263,53 @@ macro_rules! element {
             $($(#[$field_attribute])* $field_visibility $field: $type),*
         }
 
-        // An attribute may rewrite the struct. This compiles only if it still has just these fields.
-        const _: fn($name) = |$name { $($field),* }| {
-            $(let _: *const $type = &raw const $field;)*
-        };
-
+        $crate::element!(@impl [] $name, [] $($field: $type),*);
+    )*};
+    // The rest is for this crate and its derive only: generics, a type, its bounds, and its fields.
+    (@impl $generics:tt $name:ty, $bounds:tt $($field:tt: $type:ty),*) => {
+        $crate::element!(@fields $generics $name, $bounds (Self { $($field: _),* }) $($field: $type),*);
+    };
+    (@fields [$($generics:tt)*] $name:ty, [$($bounds:tt)*] ($all_fields:pat) $($field:tt: $type:ty),*) => {
         // SAFETY: the blocks are the fields, where the compiler put them.
-        unsafe impl $crate::datatype::Element for $name {
-            const LAYOUT: &'static $crate::datatype::Layout<'static> = $crate::element!(@layout $($field: $type),*);
+        unsafe impl $($generics)* $crate::datatype::Element for $name
+        where
+            $($bounds)*
+            $($type: $crate::datatype::Element,)*
+            Self: $crate::datatype::marker::Copy + $crate::datatype::marker::Send + $crate::datatype::marker::Sync + 'static,
+        {
+            const LAYOUT: &'static $crate::datatype::Layout<'static> = {
+                // An attribute may rewrite a struct. This compiles only if it still has just these fields.
+                let _ = |value: Self| {
+                    let $all_fields = value;
+                    $(let _: *const $type = &raw const value.$field;)*
+                };
+                &$crate::datatype::Layout::of::<Self>($crate::datatype::Layout::from_chain(const {
+                    &$crate::datatype::Block::chain([
+                        $($crate::datatype::Block::of::<$type>($crate::datatype::offset_of!(Self, $field))),*
+                    ])
+                }))
+            };
         }
 
-        impl $crate::datatype::Single for $name {}
+        impl $($generics)* $crate::datatype::Single for $name where $($bounds)* Self: $crate::datatype::Element {}
 
         // SAFETY: the struct is valid if its fields are. The `for` makes a bound that does not hold
         // withhold the trait, where it would otherwise be an error.
-        unsafe impl $crate::datatype::AnyBytes for $name where $(for<'any> $type: $crate::datatype::AnyBytes),* {}
-    )*};
-    (@layout $($field:ident: $type:ty),*) => {
-        &$crate::datatype::Layout::of::<Self>($crate::datatype::Layout::from_chain(const {
-            &$crate::datatype::Block::chain([
-                $($crate::datatype::Block::of::<$type>($crate::datatype::offset_of!(Self, $field))),*
-            ])
-        }))
+        unsafe impl $($generics)* $crate::datatype::Receivable for $name
+        where
+            $($bounds)*
+            $(for<'any> $type: $crate::datatype::Receivable,)*
+            Self: $crate::datatype::Element,
+        {
+        }
+
+        // SAFETY: likewise.
+        unsafe impl $($generics)* $crate::datatype::AnyBytes for $name
+        where
+            $($bounds)*
+            $(for<'any> $type: $crate::datatype::AnyBytes,)*
+            Self: $crate::datatype::Element,
+        {
+        }
     };
 }

@@ -8,7 +8,9 @@ mod layouts;
 mod messages;
 mod pools;
 mod requests;
+mod serialized;
 mod soundness;
+mod types;
 mod windows;
 
 use std::thread;

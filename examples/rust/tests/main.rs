@@ -57,6 +57,12 @@ fn stealing_does_each_task_once() {
 }
 
 #[test]
+fn survey_hears_from_each_rank() {
+    let expected = ["ocean 1: error 0.125 after 3 steps", "ocean 2: error 0.25 after 3 steps"];
+    assert_eq!(lines(env!("CARGO_BIN_EXE_survey"), 3), expected);
+}
+
+#[test]
 fn workers_are_spawned_with_or_without_a_launcher() {
     let (program, mpirun) = (env!("CARGO_BIN_EXE_workers"), dunlin_tests::prefix().join("bin/mpirun"));
     for job in [installed("mpirun").args(["-n", "1", program]), &mut dunlin_tests::command(program)] {
