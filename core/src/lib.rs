@@ -18,10 +18,11 @@
 //! |---|---|
 //! | send, receive, and call collectives | [`Communicator`] |
 //! | choose between blocking, nonblocking and persistent | [`Operation`] |
-//! | know what can be a buffer | [`buffers`], [`element!`], [`Strided`], [`Selected`], [`Varying`] |
+//! | know what can be a buffer | [`buffers`], [`Element`](trait@Element), [`Strided`], [`Selected`], [`Varying`] |
 //! | turn a buffer into bytes, and back | [`Packing`] |
 //! | have many requests borrow at once | [`Communicator::scope`] |
 //! | wait for one of several | [`wait_any`] |
+//! | give up on a wait, or on a slow receiver | [`Deadline`], [`Operation::try_run`] |
 //! | read and write other ranks' memory | [`Window`] |
 //! | reduce | [`reduce`], [`Operator`] |
 //! | run without an operating system | [`LocalRuntime`], [`SharedRuntime`], [`Storage`], [`Limits`] |
@@ -29,7 +30,8 @@
 //! | go on after a death | [`Communicator::shrink`] |
 //! | add a protocol | [`service`] |
 //!
-//! The feature `alloc` makes buffers of `Vec`, `Box` and `Arc`. The feature `fast`, which `dunlin` turns on, gives
+//! The feature `alloc` makes buffers of `Vec`, `Box` and `Arc`, `derive` gives `#[derive(Element)]`, and `serde` sends
+//! whatever serde can serialize. The feature `fast`, which `dunlin` turns on, gives
 //! up small code for speed: it inlines, matches deep queues in constant time, and serves [crowded](Job::crowded) jobs.
 
 #![no_std]
@@ -67,6 +69,10 @@ mod wire;
 pub use api::*;
 pub use comm::{Axis, Edge, Graph, Grid, Neighbors, Topology, balance_dimensions};
 pub use counters::Counters;
+pub use datatype::Element;
+/// Makes a struct an [`Element`](trait@Element).
+#[cfg(feature = "derive")]
+pub use dunlin_derive::CoreElement as Element;
 pub use engine::{BUFFERED_OVERHEAD, Engine, SendMode, service};
 pub use error::{Argument, Call, Error, Parties, Resource, Result};
 pub use group::Comparison;
@@ -79,6 +85,7 @@ pub use window::{LockMode, WindowError};
 pub mod raw {
     pub use crate::api::buffer::{with_source, with_target};
     pub use crate::api::raw_window::RawWindow;
+    pub use crate::api::try_send::{send_until, try_send};
     pub use crate::collective::{Blocks, Shares};
     pub use crate::comm::CommId;
     pub use crate::create::Creation;

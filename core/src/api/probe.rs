@@ -1,7 +1,5 @@
 //! Looks at messages before they are received.
 
-#[cfg(feature = "alloc")]
-use alloc::vec::Vec;
 use core::fmt;
 
 use super::buffer::{Lent, Target};
@@ -19,15 +17,15 @@ use crate::{Engine, Rank, RequestId, Result, Runtime, Status, Tag};
 /// Dropping it discards the message.
 #[must_use = "dropping a claimed message discards it"]
 pub struct Message<'r, R: Runtime> {
-    runtime: &'r R,
+    pub(super) runtime: &'r R,
     /// `None` if it is from nobody, or once it is being received.
-    id: Option<MessageId>,
-    status: Status,
+    pub(super) id: Option<MessageId>,
+    pub(super) status: Status,
 }
 
 impl<'r, R: Runtime> Communicator<'r, R> {
     /// Ends a wait when `look` finds a message, or `from` can send none.
-    fn message_or_none<O>(
+    pub(super) fn message_or_none<O>(
         &self,
         from: Rank,
         look: impl Fn(&mut Engine<'_, R::Transport>, CommId) -> Result<Option<O>> + Send,
@@ -91,25 +89,6 @@ impl<'r, R: Runtime> Communicator<'r, R> {
         self.runtime.poll();
         let found = lend(self.runtime, |engine| engine.claim(self.id, from, tag))?;
         Ok(found.map(|(id, status)| Message { runtime: self.runtime, id, status }))
-    }
-
-    /// Blocks for a message of any length, and allocates a vector for it.
-    ///
-    /// A message that is not a whole number of items, or that there is no memory for, is discarded.
-    #[cfg(feature = "alloc")]
-    pub fn receive_vec<T>(&self, from: Rank, tag: Tag) -> Result<(Vec<T>, Status)>
-    where
-        T: crate::datatype::AnyBytes + Default,
-    {
-        let message = self.claim(from, tag)?;
-        let bytes = message.status.bytes.try_into().unwrap_or(usize::MAX);
-        let refuse = |rule| super::blocks::count_error(rule, bytes);
-        let len = message.status.count::<T>().ok_or(refuse("the message's bytes must make whole items"))?;
-        let mut items = Vec::new();
-        items.try_reserve_exact(len).or(Err(refuse("the message's bytes must fit in memory")))?;
-        items.resize(len, T::default());
-        let status = message.receive(&mut items).run()?;
-        Ok((items, status))
     }
 }
 

@@ -2,12 +2,15 @@
 
 mod collectives;
 mod communicators;
+mod deadlines;
 mod futures;
 mod layouts;
 mod messages;
 mod pools;
 mod requests;
+mod serialized;
 mod soundness;
+mod types;
 mod windows;
 
 use std::thread;
