@@ -74,6 +74,8 @@ enum Life {
 #[derive(Default)]
 pub(crate) struct Health {
     pub is_revoked: bool,
+    /// Its collectives no longer get the chance to end without a dead member.
+    pub is_overdue: bool,
     /// Whether all of its dead have been acknowledged.
     pub is_acknowledged: bool,
     /// The last turn on the list of the dead that has been.

@@ -112,7 +112,7 @@ pub unsafe fn create(
 /// that a program can be rid of a window whose member has died.
 pub fn free(win: Win) -> Result<Result> {
     let record = WINDOWS.get(win)?;
-    engine::with(|engine| engine.expect_quiet_window(record.raw.id))?;
+    record.raw.settle(job::mpi(), blocked::call())?;
     record.attributes.clear(win)?;
     // SAFETY: it is this job's, and the program uses neither it nor its memory again.
     let met = unsafe { record.raw.free(job::mpi(), blocked::call()) }?;

@@ -15,7 +15,7 @@ enum moment { NEVER, AT_START, AT_WORK, IN_RECOVERY, IN_SPAWN, AT_END };
 
 static uint64_t seed, *sent, *received;
 static enum moment doom;
-static int is_cut_off, first_size, replaces;
+static int is_cut_off, first_size, replaces, has_disagreed;
 static long step;
 static MPI_Comm comm;
 
@@ -52,6 +52,8 @@ static int has_succeeded(int code) {
     return 0;
 }
 
+static int all_say(MPI_Comm among, int flag) { return has_succeeded(MPIX_Comm_agree(among, &flag)) && flag; }
+
 static int ring(size_t bytes, int is_wild) {
     int left = (rank + size - 1) % size;
     fill(sent, bytes, step * 64 + rank);
@@ -75,12 +77,13 @@ static int transpose(int words) {
     return 1;
 }
 
-/* A rank that fails revokes before it frees, since the others may be waiting for it. */
+/* No rank may use the half unless all have it. One that has failed meets this agreement with that of `main`. */
 static int split(void) {
     MPI_Comm half;
     int count = 1;
     TRY(MPI_Comm_split(comm, rank % 2, 0, &half));
-    int is_well = has_succeeded(MPI_Allreduce(MPI_IN_PLACE, &count, 1, MPI_INT, MPI_SUM, half));
+    has_disagreed = !all_say(comm, 1);
+    int is_well = !has_disagreed && has_succeeded(MPI_Allreduce(MPI_IN_PLACE, &count, 1, MPI_INT, MPI_SUM, half));
     CHECK(!is_well || count == (size + 1 - rank % 2) / 2);
     OK(MPI_Comm_free(&half));
     return is_well;
@@ -129,8 +132,6 @@ static int work(int *doomed) {
     TRY(MPI_Allreduce(&(int){is_cut_off || (doom != NEVER && doom != AT_END)}, doomed, 1, MPI_INT, MPI_SUM, comm));
     return 1;
 }
-
-static int all_say(MPI_Comm among, int flag) { return has_succeeded(MPIX_Comm_agree(among, &flag)) && flag; }
 
 /* Both sides call it, and both learn whether all have the result. */
 static int merge(MPI_Comm across, MPI_Comm *merged) {
@@ -189,8 +190,8 @@ int main(int argc, char **argv) {
     for (int doomed = 1; doomed;) {
         int is_well = work(&doomed);
         if (!is_well) OK(MPIX_Comm_revoke(comm));
-        if (all_say(comm, is_well)) step++;
-        else doomed = 1, recover(argv);
+        if (!has_disagreed && all_say(comm, is_well)) step++;
+        else doomed = 1, has_disagreed = 0, recover(argv);
     }
     printf("ok after %ld steps on %d ranks\n", step, size), fflush(stdout);
     reach(AT_END, 300);

@@ -214,6 +214,7 @@ static void files(void) {
     MPI_Comm comm;
     MPI_File revoked, written;
     char *block = zeroed(64 * KIB);
+    OK(MPI_File_set_errhandler(MPI_FILE_NULL, MPI_ERRORS_RETURN));
     OK(MPI_Comm_dup(WORLD, &comm));
     OK(MPI_File_open(comm, option, MPI_MODE_CREATE | MPI_MODE_RDWR, MPI_INFO_NULL, &revoked));
     OK(MPI_File_open(WORLD, option, MPI_MODE_RDWR, MPI_INFO_NULL, &written));

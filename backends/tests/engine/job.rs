@@ -148,6 +148,9 @@ impl Setup {
                 rank: Peer(at),
             }),
         };
+        if tap.is_killed() {
+            fabric.kill(Peer(at));
+        }
         let mut engine = Engine::new(memory, self.limits, job, tap).unwrap();
         engine.set_spin_count((mix(&[self.seed, 5, at.into()]) % 4) as u32);
         self.hosts.iter().for_each(|hosts| engine.set_hosts(hosts).unwrap());

@@ -159,12 +159,15 @@ fn an_evicted_rank_is_left_out_and_stays_out_when_it_wakes() {
         let ranks = 2 + seed as u32 % 9;
         let stalled = mix(&[seed]) as u32 % ranks;
         let (evictor, shrunk) = ((stalled + 1 + mix(&[!seed]) as u32 % (ranks - 1)) % ranks, Cell::new(0));
+        let has_stalled = Cell::new(false);
         small(Setup::random(ranks, seed), &[]).run(async |node| {
             if node.rank == stalled {
+                has_stalled.set(true);
                 node.away(node.until(|_| (shrunk.get() == ranks - 1).then_some(()))).await;
                 assert!(node.barrier().await.is_err());
                 return node.die();
             } else if node.rank == evictor {
+                node.until(|_| has_stalled.get().then_some(())).await;
                 node.dawdle().await;
                 node.engine().evict(Peer(stalled)).unwrap();
             }

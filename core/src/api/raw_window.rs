@@ -106,12 +106,8 @@ impl RawWindow {
         direct.map_or_else(close, |direct| Ok(Self { id, comm, memory, direct }))
     }
 
-    /// Frees it, with all its members. It stays only if an epoch is open and could still end well, which is the outer error.
-    ///
-    /// # Safety
-    ///
-    /// It must be this runtime's. Once it is freed, no copy of it may be used, nor any memory that it allocated.
-    pub unsafe fn free<R: Runtime>(self, runtime: &R, call: &'static str) -> Result<Result<()>> {
+    /// An error unless it can be freed. It first ends the epochs that a death or a revocation has cut short.
+    pub fn settle<R: Runtime>(&self, runtime: &R, call: &'static str) -> Result<()> {
         let mut last = None;
         while !crate::SMALL_CODE
             && let Some(what) =
@@ -121,7 +117,16 @@ impl RawWindow {
             let _ = Self::synchronize(runtime, self.id, call, what);
             last = Some(what);
         }
-        lend(runtime, |engine| engine.expect_quiet_window(self.id))?;
+        lend(runtime, |engine| engine.expect_quiet_window(self.id))
+    }
+
+    /// Frees it, with all its members. It stays only if an epoch is open and could still end well, which is the outer error.
+    ///
+    /// # Safety
+    ///
+    /// It must be this runtime's. Once it is freed, no copy of it may be used, nor any memory that it allocated.
+    pub unsafe fn free<R: Runtime>(self, runtime: &R, call: &'static str) -> Result<Result<()>> {
+        self.settle(runtime, call)?;
         let met = Self::synchronize(runtime, self.id, call, Synchronize::Fence { opens_epoch: false });
         // SAFETY: the caller's promise.
         unsafe { self.close(runtime, met.is_ok()) }.map(|()| met)

@@ -208,6 +208,9 @@ impl<T: Transport> Engine<'_, T> {
             Request { phase: Phase::Complete | Phase::Inactive, .. } | Request { comm: None, .. } => {}
             Request { operation: Operation::Task(_), comm: Some(comm), key, .. } => {
                 state.comms[comm].awaited |= !key.context.is_user();
+                if !crate::SMALL_CODE && state.comms[comm].death.is_some() {
+                    state.doom_collectives(comm);
+                }
             }
             Request { phase: Phase::Posted, comm: Some(comm), key, peer, .. } => {
                 state.note_awaited(comm, key, peer)

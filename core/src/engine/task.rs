@@ -296,17 +296,28 @@ impl State<'_> {
         self.fail_task(id, error, false);
     }
 
+    /// From now on, a dead member fails every collective of the communicator, whether or not that needs it.
+    pub(super) fn doom_collectives(&mut self, comm: Id<Comm>) {
+        if !core::mem::replace(&mut self.comms[comm].health.is_overdue, true) {
+            (self.peers.unreaped, self.has_deferred) = (true, true);
+        }
+    }
+
     pub(super) fn fail_task_if_member_died(&mut self, id: Id<Request>) {
         let request = &self.requests[id];
         if let Some(comm) = request.comm
             && let Some(death) = self.comms[comm].death
             && !matches!(request.phase, Phase::Complete | Phase::Inactive)
         {
+            let (recovers, is_small) =
+                (!SMALL_CODE && self.services.expects_recovery, self.comms[comm].numbers() <= MAX_TOLD);
+            // The dead member may have done its part. If not, a step fails somewhere and all are told, or else the next check ends it.
+            if recovers && is_small && !self.comms[comm].has_failed && !self.comms[comm].health.is_overdue {
+                return;
+            }
             // A member that has not found the death would blame this one, if it went on to say goodbye.
             // Where all members may find it at once, that would take the square of their number, and they will revoke instead.
-            let is_large =
-                !SMALL_CODE && self.services.expects_recovery && self.comms[comm].numbers() > MAX_TOLD;
-            let is_untold = !self.comms[comm].has_failed && !is_large;
+            let is_untold = !self.comms[comm].has_failed && (is_small || !recovers);
             self.fail_task(id, self.peer_lost(comm, Call::Collective, death), is_untold);
         }
     }
@@ -341,7 +352,10 @@ impl State<'_> {
                 self.task(id).status = Some(status);
             }
             if let Some(error) = error {
-                self.fail_task(id, error, true);
+                // A revocation reaches the others by itself.
+                let is_revoked =
+                    !SMALL_CODE && self.requests[id].comm.is_some_and(|comm| self.comms.is_revoked(comm));
+                self.fail_task(id, error, !is_revoked);
             }
         }
         self.requests.remove(step);
@@ -462,6 +476,12 @@ impl State<'_> {
             return self.fail_task_as_told(id, cause);
         }
         let comm = self.comms.with_context(context);
+        if let Some(comm) =
+            comm.filter(|_| !SMALL_CODE && self.services.expects_recovery && !context.is_user())
+        {
+            // The sender will fail later collectives without a word.
+            self.doom_collectives(comm);
+        }
         if context.is_user() || comm.is_some_and(|comm| self.comms[comm].age(tag).is_some()) {
             return;
         }
