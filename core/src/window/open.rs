@@ -202,7 +202,7 @@ impl<T: Transport> Engine<'_, T> {
     pub fn call_to_abandon(&mut self, id: WindowId) -> Option<Synchronize> {
         let found = self.with_window(id, |service, cx, _| {
             let window = &service.windows[id.0];
-            let is_doomed = window.is_revoked || cx.0.comms[window.comm].death.is_some();
+            let is_doomed = window.is_revoked || cx.0.deaths_in(window.comm).next().is_some();
             Ok(service.closing_call(id.0).filter(|_| is_doomed).map(|call| (window.comm, call)))
         });
         let (comm, call) = found.ok()??;
