@@ -17,6 +17,9 @@ mod create;
 mod futures;
 mod general;
 mod group;
+#[cfg(feature = "fast")]
+#[allow(unsafe_code)]
+mod loan;
 #[allow(unsafe_code)]
 mod operation;
 #[allow(unsafe_code)]
@@ -54,6 +57,8 @@ pub use create::Construction;
 pub use futures::{CommunicatorFuture, RequestFuture};
 pub use general::Completer;
 pub use group::Group;
+#[cfg(feature = "fast")]
+pub use loan::{Borrowed, Loan};
 pub use operation::Operation;
 pub use packing::Packing;
 pub use probe::Message;

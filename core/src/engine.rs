@@ -18,6 +18,9 @@ mod incoming;
 mod inspect;
 mod leave;
 mod link;
+#[cfg(feature = "fast")]
+#[allow(unsafe_code)]
+mod loans;
 mod loss;
 #[allow(unsafe_code)]
 mod operands;
@@ -50,6 +53,8 @@ pub use collective::Collective;
 pub use continuation::Continuation;
 pub use inspect::{Activity, Address, CommFacts, Inspection, Need};
 pub use link::PeerName;
+#[cfg(feature = "fast")]
+pub use loans::{InPlace, LOAN_ALIGNMENT};
 pub use operands::{Combiner, Reduction, UserFunction, Work};
 pub use outcome::{Outcome, Progress};
 pub use receive::MessageId;
@@ -167,6 +172,8 @@ pub(crate) struct State<'m> {
     counters: Counters,
     pub algorithms: Algorithms,
     pub heap: Heap<'m>,
+    #[cfg(feature = "fast")]
+    arenas: loans::Arenas<'m>,
 }
 
 /// See [`Engine::set_yield_hook`].
@@ -230,6 +237,8 @@ impl<'m> State<'m> {
             unexpected: Unexpected::new(arena, store_entries(limits))?,
             tasks: Tasks::new(&mut heap),
             heap,
+            #[cfg(feature = "fast")]
+            arenas: loans::Arenas::none(),
             budget,
             has_deferred: false,
             has_progressed: false,

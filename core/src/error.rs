@@ -96,6 +96,14 @@ pub enum Error {
         /// Who sent to whom.
         parties: Parties,
     },
+    /// This rank's arena has no room for a loan, beside those that are being written, on their way or being read.
+    #[cfg(feature = "fast")]
+    ArenaFull {
+        /// The loan's length.
+        loan_bytes: u64,
+        /// The arena's size.
+        arena_bytes: u64,
+    },
     /// A buffered send does not fit in the attached buffer.
     BufferFull {
         /// The message's length.
@@ -293,6 +301,12 @@ impl fmt::Display for Error {
                      let it receive some first, or enlarge the pool"
                 )
             }
+            #[cfg(feature = "fast")]
+            Self::ArenaFull { loan_bytes, arena_bytes } => write!(
+                f,
+                "the arena of {arena_bytes} bytes has no room for a loan of {loan_bytes}; \
+                 let receivers free their loans first, or raise DUNLIN_ARENA"
+            ),
             Self::BufferFull { message_bytes, buffer_bytes: 0 } => {
                 write!(
                     f,

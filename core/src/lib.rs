@@ -19,6 +19,7 @@
 //! | send, receive, and call collectives | [`Communicator`] |
 //! | choose between blocking, nonblocking and persistent | [`Operation`] |
 //! | know what can be a buffer | [`buffers`], [`element!`], [`Strided`], [`Selected`], [`Varying`] |
+//! | write and read a message in place, in shared memory | `Communicator::loan`, with the feature `fast` |
 //! | turn a buffer into bytes, and back | [`Packing`] |
 //! | have many requests borrow at once | [`Communicator::scope`] |
 //! | wait for one of several | [`wait_any`] |
@@ -86,6 +87,8 @@ pub mod raw {
         Activity, Address, Attachment, BUFFERED_OVERHEAD, Collective, Combiner, CommFacts, Inspection,
         MessageId, Need, Outcome, PeerName, Progress, Reduction, RequestId, UserFunction, Work, YieldHook,
     };
+    #[cfg(feature = "fast")]
+    pub use crate::engine::{InPlace, LOAN_ALIGNMENT};
     pub use crate::group::GroupId;
     pub use crate::window::{
         Access, Awaited, Direct, Effect, Exposure, Flavor, HasWaiters, Immediate, Issued, Next, OpenEpoch,

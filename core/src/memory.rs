@@ -10,6 +10,8 @@ mod pool;
 mod table;
 
 pub(crate) use arena::{Arena, Prefix};
+#[cfg(feature = "fast")]
+pub(crate) use heap::GRANULE;
 pub(crate) use heap::{Chain, Heap, Lease};
 pub(crate) use list::{Linked, Links, List, linked};
 pub(crate) use map::Map;

@@ -10,6 +10,8 @@ use core::fmt;
 mod memory;
 
 pub use memory::{Direction, MemoryOf, Region, RemoteMemory, Span, Started};
+#[doc(hidden)]
+pub use memory::{prefetch_to_read, prefetch_to_write};
 
 /// The bytes before the data in a piece of a matched message.
 pub const FRAGMENT_HEADER: usize = 8;

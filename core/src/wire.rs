@@ -140,6 +140,35 @@ impl Header {
     }
 }
 
+/// A whole message that lies in its sender's arena, paid for like an empty one.
+#[cfg(feature = "fast")]
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct LoanFrame {
+    pub key: Key,
+    pub offset: u64,
+    pub len: u64,
+}
+
+#[cfg(feature = "fast")]
+impl LoanFrame {
+    const KIND: u32 = word(64);
+    pub const LEN: usize = 36;
+
+    #[inline(always)]
+    pub fn write(self, out: &mut [u8]) {
+        let envelope = Envelope { key: self.key, total_bytes: 0 };
+        Writer(out).u32(Self::KIND).envelope(envelope).u64(self.offset).u64(self.len);
+    }
+
+    /// A collective's envelope is longer, and so does not parse.
+    #[inline(always)]
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
+        let mut bytes = Reader(Some(bytes).filter(|bytes| bytes.len() == Self::LEN)?);
+        bytes.u32().filter(|&kind| kind == Self::KIND)?;
+        Some(Self { key: bytes.envelope()?.key, offset: bytes.u64()?, len: bytes.u64()? })
+    }
+}
+
 /// Why a collective failed, as far as other ranks can use it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Cause(pub [u64; 3]);

@@ -19,9 +19,9 @@ use crate::{Engine, Rank, RequestId, Result, Runtime, Status, Tag};
 /// Dropping it discards the message.
 #[must_use = "dropping a claimed message discards it"]
 pub struct Message<'r, R: Runtime> {
-    runtime: &'r R,
+    pub(super) runtime: &'r R,
     /// `None` if it is from nobody, or once it is being received.
-    id: Option<MessageId>,
+    pub(super) id: Option<MessageId>,
     status: Status,
 }
 

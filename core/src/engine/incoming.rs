@@ -144,6 +144,10 @@ impl State<'_> {
             return Ok(Flow::More);
         }
         let Some((frame, data)) = Frame::parse(bytes) else {
+            #[cfg(feature = "fast")]
+            if let Some(loan) = crate::wire::LoanFrame::parse(bytes) {
+                return self.on_loan(link, from, loan);
+            }
             return self
                 .with_service(|service, state| service.on_bytes(state, from, bytes))
                 .ok_or(Garbled)?;

@@ -195,8 +195,9 @@ impl State<'_> {
     /// `false` if the message waits for credit, whose coming wakes the link again.
     #[cfg_attr(feature = "fast", inline(always))]
     fn send_message(&mut self, turn: &mut Turn<impl Transport>, id: Id<Request>) -> Result<bool, Blocked> {
-        let credit = &mut self.peers[turn.link].credit;
-        match (eager_cost(turn.transport, turn.peer, self.requests[id].data()), credit.asking) {
+        let (credit, request) = (&mut self.peers[turn.link].credit, &self.requests[id]);
+        let carried = if request.is_loan() { Buffer::EMPTY } else { request.data() };
+        match (eager_cost(turn.transport, turn.peer, carried), credit.asking) {
             (Some(cost), _) if cost <= credit.units => self.send_eagerly(turn, id, cost).map(|()| true),
             (Some(units), Asking::Allowed) => {
                 let _ = turn.control(Frame::Ask { units })?;
@@ -217,7 +218,15 @@ impl State<'_> {
     ) -> Result<(), Blocked> {
         let request = &self.requests[id];
         let send = request.is_synchronous().then_some(id.bits());
-        let sent = turn.send(Frame::Eager { envelope: request.envelope(), send }, request.data())?;
+        let sent = match request.is_loan() {
+            #[cfg(feature = "fast")]
+            true => {
+                turn.count_frame()?;
+                let sent = self.lend_queued(turn.transport, id);
+                turn.taken(sent)?
+            }
+            _ => turn.send(Frame::Eager { envelope: request.envelope(), send }, request.data())?,
+        };
         self.peers[turn.link].credit.units -= cost;
         self.counters.eager_sends += 1;
         self.has_deferred |= sent == Sent::Queued;

@@ -172,6 +172,14 @@ impl State<'_> {
         Ok(found)
     }
 
+    /// A message that has been claimed, and its communicator.
+    #[inline]
+    pub(super) fn claimed(&self, message: Id<Message>) -> Result<(Id<Comm>, &Message)> {
+        let stale = Error::Stale(Argument::Message);
+        let found = self.store.get(message).filter(|found| found.probed).ok_or(stale)?;
+        Ok((Id::from_bits(found.envelope.total_bytes as u32).ok_or(stale)?, found))
+    }
+
     fn status_of(&self, message: Id<Message>) -> Status {
         status_of(self.store[message].envelope.key, self.store[message].len)
     }
@@ -277,10 +285,7 @@ impl<T: Transport> Engine<'_, T> {
         let state = &mut self.state;
         state.expect_spare_requests(1)?;
         let Some(MessageId(message)) = message else { return Ok(state.finished(Status::FROM_NULL)) };
-        let stale = Error::Stale(Argument::Message);
-        let &Message { peer, envelope, .. } =
-            state.store.get(message).filter(|found| found.probed).ok_or(stale)?;
-        let comm = Id::from_bits(envelope.total_bytes as u32).ok_or(stale)?;
+        let (comm, &Message { peer, envelope, .. }) = state.claimed(message)?;
         let id =
             state.add_request(Incoming { comm, peer, envelope, into }.request(Phase::Waiting, Owner::User));
         state.release_comm(comm);

@@ -59,6 +59,14 @@ impl Request {
         Envelope { key: self.key, total_bytes: self.total_bytes }
     }
 
+    /// A point-to-point context has no use for `total_bytes`, so this there marks a send that is to go as a loan.
+    pub(super) const LOAN: u64 = u64::MAX;
+
+    #[cfg_attr(feature = "fast", inline(always))]
+    pub(super) fn is_loan(&self) -> bool {
+        !SMALL_CODE && self.total_bytes == Self::LOAN && self.key.context.is_user()
+    }
+
     pub(super) fn is_synchronous(&self) -> bool {
         matches!(self.operation, Operation::Send { mode: SendMode::Synchronous, .. })
     }

@@ -47,6 +47,9 @@ pub enum Body {
     Inline([u8; INLINE_BYTES]),
     Chunks(Unaligned),
     Run(Run),
+    /// The data is in the sender's arena, and is lent to this rank.
+    #[cfg(feature = "fast")]
+    Lent(super::loans::Lent),
     /// The data is with the sender.
     AwaitsCts,
     /// The same, with the bytes of a remote key.
@@ -69,7 +72,11 @@ impl Body {
 
     #[inline]
     pub fn has_data(self) -> bool {
-        matches!(self, Self::Inline(_) | Self::Chunks(_) | Self::Run(_))
+        match self {
+            #[cfg(feature = "fast")]
+            Self::Lent(_) => true,
+            _ => matches!(self, Self::Inline(_) | Self::Chunks(_) | Self::Run(_)),
+        }
     }
 }
 
@@ -291,6 +298,13 @@ impl<'m> Store<'m> {
         self.add_paid((peer, envelope, 0), data.len() as usize, |offset, out| data.pack(offset as u64, out))
     }
 
+    /// Keeps a loan, which has cost one unit.
+    #[cfg(feature = "fast")]
+    #[inline]
+    pub fn add_loan(&mut self, message: Message) -> Id<Message> {
+        self.paid_cell(Cell::Message(message)).cast()
+    }
+
     #[inline]
     fn paid_cell(&mut self, cell: Cell) -> Id<Cell> {
         self.cells.insert(cell).expect("credit never exceeds the free cells")
@@ -341,6 +355,11 @@ impl Cells<'_, '_> {
                 let runs = &mut *self.1;
                 crate::in_own_frame(move || target.unpack(0, runs.give_back(run, wanted)));
                 cost(len as usize)
+            }
+            #[cfg(feature = "fast")]
+            Body::Lent(lent) => {
+                crate::out_of_line(move || lent.copy_out(target));
+                1
             }
             _ => 0,
         };

@@ -10,7 +10,7 @@ use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
 
 /// Sizes and positions count in granules of this many bytes, which is also every block's alignment.
-const GRANULE: usize = 16;
+pub const GRANULE: usize = 16;
 const NONE: u32 = u32::MAX;
 const FREE: u32 = 1 << 31;
 
@@ -106,6 +106,12 @@ impl<'m> Heap<'m> {
 
     pub fn capacity(&self) -> usize {
         self.granules as usize * GRANULE
+    }
+
+    #[cfg(feature = "fast")]
+    #[inline]
+    pub fn start(&self) -> NonNull<u8> {
+        self.base.cast()
     }
 
     /// The bytes up to the end of the last block in use.

@@ -51,6 +51,13 @@ pub unsafe trait RemoteMemory {
         false
     }
 
+    /// Whether a peer that shares memory with this process has ended, or has left its job, so that it reads no loan any
+    /// more. A peer that is only cut off may still be reading.
+    fn has_departed(&mut self, peer: Peer) -> bool {
+        let _ = peer;
+        false
+    }
+
     /// Whether to ask the peer to [`expose`](Self::expose) its memory: the two are, or may soon be, joined by RDMA.
     fn can_access(&mut self, peer: Peer) -> bool {
         let _ = peer;
@@ -210,6 +217,13 @@ impl Region {
         Self { start: self.start.wrapping_add(start), len: end - start }
     }
 
+    /// Where `part` starts, if it lies within these bytes.
+    #[inline]
+    pub fn offset_of(self, part: Self) -> Option<usize> {
+        let offset = part.start.addr().checked_sub(self.start.addr())?;
+        (part.len <= self.len.checked_sub(offset)?).then_some(offset)
+    }
+
     /// The length in bytes.
     #[inline]
     pub const fn len(self) -> usize {
@@ -221,4 +235,26 @@ impl Region {
     pub const fn is_empty(self) -> bool {
         self.len == 0
     }
+}
+
+macro_rules! prefetches {
+    ($($(#[$doc:meta])* $name:ident: $instruction:literal)*) => {$(
+        $(#[$doc])*
+        #[inline(always)]
+        pub fn $name(address: usize) {
+            #[cfg(all(target_arch = "x86_64", not(miri)))]
+            // SAFETY: a prefetch changes no memory and cannot fault.
+            unsafe {
+                core::arch::asm!($instruction, in(reg) address, options(nomem, nostack, preserves_flags));
+            }
+            let _ = address;
+        }
+    )*};
+}
+
+prefetches! {
+    /// Asks for a cache line ahead of a read.
+    prefetch_to_read: "prefetcht0 [{}]"
+    /// Asks for a cache line ahead of a write.
+    prefetch_to_write: "prefetchw [{}]"
 }

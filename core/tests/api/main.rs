@@ -4,6 +4,7 @@ mod collectives;
 mod communicators;
 mod futures;
 mod layouts;
+mod loans;
 mod messages;
 mod pools;
 mod requests;
