@@ -165,7 +165,7 @@ impl Geometry {
 }
 
 /// Changes whenever the meaning of any shared byte does.
-pub(crate) const VERSION: u32 = u32::from_be_bytes(*b"Dun\x04");
+pub(crate) const VERSION: u32 = u32::from_be_bytes(*b"Dun\x05");
 
 /// Pieces are best at this length, and lying end to end, so that the processor reads on into the next.
 const MAX_CHUNK_BYTES: usize = (16 << 10) + LINE;

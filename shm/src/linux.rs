@@ -15,6 +15,8 @@ use crate::endpoint::Endpoint;
 use crate::host::Host;
 use crate::slot::{Help, Label, Staged};
 
+#[allow(unsafe_code)]
+mod arena;
 mod copy;
 mod doorbell;
 mod identity;
@@ -214,6 +216,11 @@ impl Shm {
         self.endpoint.host.doorbell.clone()
     }
 
+    /// What it is attached to.
+    pub fn segment(&self) -> Segment {
+        self.endpoint.host.neighbours.segment().clone()
+    }
+
     /// Chooses whether [`prepare_sleep`](Transport::prepare_sleep) gives a [`Wake::Descriptor`], to wait on
     /// beside others, or [`Wake::Arranged`] for the faster futex of [`Doorbell::wait`]. It starts with the
     /// futex, and may be changed between sleeps. The descriptor is always the same, and is never to be read.
@@ -340,11 +347,14 @@ impl Transport for Shm {
 // give. To give a region up in any other way, it stops the record and then waits until it shows none, or the peer is
 // gone. It does that in `deregister`, in `Host::lost` before the endpoint reports a loss of any kind, and in
 // `Host::departing`, which the endpoint's drop calls. No region is accepted after either. Peers copy by the id of the
-// process that attached, so a forked child accepts no target that they would write to. Nothing is exposed.
+// process that attached, so a forked child accepts no target that they would write to, outside its arena, which it
+// shares. Nothing is exposed.
 #[allow(unsafe_code)]
 unsafe impl RemoteMemory for Shm {
     fn register(&mut self, peer: Peer, source: Region) -> Option<RemoteKey> {
-        self.may_copy_with(peer).then(|| self.endpoint.host.copier.register(peer, source))?
+        let offset = self.endpoint.host.copier.offset_in_arena(source);
+        let can_move = if offset.is_some() { self.endpoint.is_open(peer) } else { self.may_copy_with(peer) };
+        can_move.then(|| self.endpoint.host.copier.register(peer, source, offset))?
     }
 
     fn announced(&mut self, _peer: Peer, remote_key: RemoteKey) {
@@ -362,8 +372,7 @@ unsafe impl RemoteMemory for Shm {
         }
         let is_one_way = self.endpoint.has_all_bounces(peer);
         let Linux { neighbours, copier, .. } = &mut self.endpoint.host;
-        let help = copier.help_for(target.len(), is_one_way);
-        let Some(request) = copier.get(peer, remote_key, (target, transfer), help, neighbours) else {
+        let Some(request) = copier.get(peer, remote_key, (target, transfer), is_one_way, neighbours) else {
             return false;
         };
         if let Some((help, label)) = request {
@@ -375,6 +384,11 @@ unsafe impl RemoteMemory for Shm {
             }
         }
         true
+    }
+
+    fn has_departed(&mut self, peer: Peer) -> bool {
+        peer.0 < self.endpoint.host.neighbours.segment().ranks()
+            && self.endpoint.host.neighbours.is_gone(peer)
     }
 
     fn can_copy(&mut self, peer: Peer) -> bool {

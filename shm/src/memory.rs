@@ -126,7 +126,6 @@ impl Area {
         write(unsafe { core::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) });
     }
 
-    #[cfg(all(target_arch = "x86_64", not(miri)))]
     #[inline]
     fn lines(self) -> impl Iterator<Item = usize> {
         (0..self.len.div_ceil(LINE)).map(move |line| self.address() + line * LINE)
@@ -135,25 +134,13 @@ impl Area {
     /// Asks for these cache lines ahead of a write.
     #[inline]
     pub(crate) fn prefetch_to_write(self) {
-        #[cfg(all(target_arch = "x86_64", not(miri)))]
-        for line in self.lines() {
-            // SAFETY: a prefetch changes no memory and cannot fault.
-            unsafe {
-                core::arch::asm!("prefetchw [{}]", in(reg) line, options(nomem, nostack, preserves_flags))
-            };
-        }
+        self.lines().for_each(dunlin_core::transport::prefetch_to_write);
     }
 
     /// Asks for these cache lines ahead of a read.
     #[inline]
     pub(crate) fn prefetch_to_read(self) {
-        #[cfg(all(target_arch = "x86_64", not(miri)))]
-        for line in self.lines() {
-            // SAFETY: a prefetch changes no memory and cannot fault.
-            unsafe {
-                core::arch::asm!("prefetcht0 [{}]", in(reg) line, options(nomem, nostack, preserves_flags))
-            };
-        }
+        self.lines().for_each(dunlin_core::transport::prefetch_to_read);
     }
 }
 

@@ -1,19 +1,22 @@
 //! Messages too long for a frame. The receiver can always pull one by the kernel's copy, with no help.
 //!
 //! It asks the sender to help, which that does if it is polling: by staging the message in shared memory, or by pushing
-//! parts of it.
+//! parts of it. A message that lies in its sender's arena needs no kernel: it is pulled through the mapping, and pushed
+//! too if its target lies in the receiver's arena.
 
+use core::hint::black_box;
+use core::mem::MaybeUninit;
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 use std::vec::Vec;
 
-use dunlin_core::transport::{Peer, Region, RemoteKey, Sink, Transfer};
+use dunlin_core::transport::{Peer, Region, RemoteKey, Sink, Span, Transfer};
 
 use super::Options;
 use super::doorbell::Doorbell;
 use super::identity::Neighbours;
 use super::moves::{Fragment, Move, Started, Way};
-use super::registration::{MAX_BYTES, PART_BYTES, Parts, Progress, Record};
+use super::registration::{MAX_BYTES, Offer, PART_BYTES, Parts, Progress, Record};
 use super::segment::Segment;
 use crate::slot::{Chunk, Help, Label, Staged};
 
@@ -23,10 +26,22 @@ const MAX_EARLY_BYTES: usize = 64 << 10;
 /// Half of a shorter message takes less time to copy than a system call and the pinning of its pages.
 const MIN_HALVED_BYTES: usize = 64 << 10;
 
+/// Between arenas a part costs only an atomic operation, so there are several, and the faster rank takes more of them.
+const ARENA_PARTS: usize = 8;
+const MIN_ARENA_PART_BYTES: usize = 16 << 10;
+
 /// How long a receiver waits for more to be staged before it pulls the rest. It is about what pulling takes, so a
 /// sender that has left MPI at worst doubles the time.
 fn staging_timeout(bytes: usize) -> Duration {
     Duration::from_nanos(4000 + bytes as u64 / 8)
+}
+
+fn room_for<T>(capacity: usize, options: &Options) -> Vec<T> {
+    let mut room = Vec::with_capacity(capacity);
+    if options.pretouch {
+        black_box(room.spare_capacity_mut()).fill_with(MaybeUninit::zeroed);
+    }
+    room
 }
 
 /// Its collections never outgrow their first capacity, and touch only as much of it as they need.
@@ -58,12 +73,12 @@ impl Copier {
             crowded: options.crowded,
             min_single_copy: options.min_single_copy.min(PART_BYTES),
             serial: 0,
-            registrations: Vec::with_capacity(capacity),
-            vacant: Vec::with_capacity(capacity),
-            pushing: VecDeque::with_capacity(capacity),
-            staging: VecDeque::with_capacity(capacity),
-            started: VecDeque::with_capacity(capacity),
-            early: VecDeque::with_capacity(2 * (geometry.rings * geometry.bounces) as usize),
+            registrations: room_for(capacity, options),
+            vacant: room_for(capacity, options),
+            pushing: room_for(capacity, options).into(),
+            staging: room_for(capacity, options).into(),
+            started: room_for(capacity, options).into(),
+            early: room_for(2 * (geometry.rings * geometry.bounces) as usize, options).into(),
             stall: None,
         }
     }
@@ -86,7 +101,7 @@ impl Copier {
     ///
     /// Staging is fastest in bounce buffers. In traffic that `is_one_way` there are none, so it would take each line
     /// across twice.
-    pub fn help_for(&self, bytes: usize, is_one_way: bool) -> Option<(Help, usize)> {
+    fn help_for(&self, bytes: usize, is_one_way: bool) -> Option<(Help, usize)> {
         let halves = (Help::Push, bytes.div_ceil(2).next_multiple_of(4096).min(PART_BYTES));
         if bytes >= self.min_single_copy {
             Some(halves)
@@ -103,7 +118,19 @@ impl Copier {
         }
     }
 
-    pub fn register(&mut self, peer: Peer, source: Region) -> Option<RemoteKey> {
+    /// The same for a message in its sender's arena, whose target is in this rank's.
+    fn help_between_arenas(&self, bytes: usize) -> Option<(Help, usize)> {
+        let part_bytes =
+            bytes.div_ceil(ARENA_PARTS).next_multiple_of(4096).clamp(MIN_ARENA_PART_BYTES, PART_BYTES);
+        (!self.crowded && bytes > part_bytes).then_some((Help::Push, part_bytes))
+    }
+
+    pub fn offset_in_arena(&self, buffer: Region) -> Option<u64> {
+        self.segment.arena(self.rank).offset_of(buffer).map(|offset| offset as u64)
+    }
+
+    /// `offset` is the source's in this rank's arena, if it lies there.
+    pub fn register(&mut self, peer: Peer, source: Region, offset: Option<u64>) -> Option<RemoteKey> {
         if source.is_empty() || source.len() as u64 > MAX_BYTES {
             return None;
         }
@@ -113,9 +140,11 @@ impl Copier {
         if index == self.registrations.len() {
             self.registrations.push(None);
         }
-        record.register(peer, source);
-        self.registrations[index] = Some(Move::new(self.rank, peer, record, source, PART_BYTES));
-        Some(record.key(source.len()))
+        let peers_arena = offset.map(|_| self.segment.arena(peer));
+        let work = Move { peers_arena, ..Move::new(self.rank, peer, record, source, PART_BYTES) };
+        record.register(peer, offset.map_or(work.span(), |address| Span { address, len: source.len() }));
+        self.registrations[index] = Some(work);
+        Some(record.key(Offer { len: source.len() as u64, is_in_arena: offset.is_some() }))
     }
 
     pub fn deregister(&mut self, peer: Peer, remote_key: RemoteKey, neighbours: &mut Neighbours) {
@@ -142,26 +171,36 @@ impl Copier {
         }
     }
 
-    /// Starts a get, and gives the label under which to ask for `help`. `None` declines.
+    /// Starts a get, and gives what to ask of the sender, and under which label. `None` declines.
     pub fn get(
         &mut self,
         peer: Peer,
         remote_key: RemoteKey,
         (target, transfer): (Region, Transfer),
-        help: Option<(Help, usize)>,
+        is_one_way: bool,
         neighbours: &Neighbours,
     ) -> Option<Option<(Help, Label)>> {
-        let (record, len) = Record::named(self.segment.records(peer), remote_key)?;
+        let (record, Offer { len, is_in_arena }) = Record::named(self.segment.records(peer), remote_key)?;
         (self.started.len() < self.segment.records_per_rank() && target.len() as u64 <= len).then_some(())?;
+        let offset = self.offset_in_arena(target);
+        let help = if is_in_arena {
+            offset.and_then(|_| self.help_between_arenas(target.len()))
+        } else {
+            self.help_for(target.len(), is_one_way)
+        };
         let part_bytes = match help {
-            Some((Help::Push, _)) if neighbours.is_forked() => return None,
+            Some((Help::Push, _)) if !is_in_arena && neighbours.is_forked() => return None,
             Some((Help::Push, part_bytes)) => part_bytes,
             _ => PART_BYTES,
         };
-        let work = Move::new(self.rank, peer, record, target, part_bytes);
+        let peers_arena = is_in_arena.then(|| self.segment.arena(peer));
+        let work = Move { peers_arena, ..Move::new(self.rank, peer, record, target, part_bytes) };
+        // A sender that is not asked to push never reads it.
+        let span =
+            offset.filter(|_| is_in_arena).map_or(work.span(), |address| Span { address, len: target.len() });
         let way = match help {
             Some((Help::Stage, _)) => Way::Staged,
-            _ => Way::Pulled { source: record.start(self.rank, target, work.parts.count())? },
+            _ => Way::Pulled { source: record.start(self.rank, span, work.parts.count())? },
         };
         self.stall.take_if(|_| self.started.is_empty());
         self.started.push_back(Started { work, way, transfer });
@@ -199,7 +238,8 @@ impl Copier {
     pub fn early_fragment(&self, remote_key: RemoteKey) -> Option<Fragment> {
         let (record, _) = Record::named(self.segment.records(self.rank), remote_key)?;
         let work = self.registrations.get(record.index as usize)?.as_ref()?;
-        let would_be_staged = matches!(self.help_for(work.buffer.len(), false), Some((Help::Stage, _)));
+        let would_be_staged = work.peers_arena.is_none()
+            && matches!(self.help_for(work.buffer.len(), false), Some((Help::Stage, _)));
         work.next_fragment().filter(|_| would_be_staged && work.staged < MAX_EARLY_BYTES)
     }
 
@@ -264,7 +304,7 @@ impl Copier {
         if now - self.stall.get_or_insert((work.peer, now)).1 < staging_timeout(work.buffer.len()) {
             return false;
         }
-        let source = work.record.start(self.rank, work.buffer, work.parts.count());
+        let source = work.record.start(self.rank, work.span(), work.parts.count());
         *way = source.map_or(Way::Withdrawn, |source| Way::Pulled { source });
         true
     }

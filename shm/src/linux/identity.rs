@@ -126,6 +126,10 @@ impl Neighbours {
         Ok(())
     }
 
+    pub fn segment(&self) -> &Segment {
+        &self.segment
+    }
+
     pub fn is_forked(&self) -> bool {
         process::id() != self.pid
     }

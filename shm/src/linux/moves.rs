@@ -2,8 +2,9 @@
 
 use std::thread;
 
-use dunlin_core::transport::{Moved, Peer, Region, Transfer};
+use dunlin_core::transport::{Direction, Moved, Peer, Region, Span, Transfer};
 
+use super::arena;
 use super::identity::Neighbours;
 use super::registration::{Parts, Progress, Record};
 use super::sys::{self, Remote};
@@ -23,11 +24,39 @@ pub struct Move {
     pub parts: Parts,
     /// How many bytes this rank has staged, or has been sent in that way.
     pub staged: usize,
+    /// The peer's arena, if the two copy through their mappings, and not by the kernel.
+    pub peers_arena: Option<Region>,
 }
 
 impl Move {
     pub fn new(rank: Peer, peer: Peer, record: Record, buffer: Region, part_bytes: usize) -> Self {
-        Self { peer, record, buffer, parts: Parts::new(buffer.len(), part_bytes, rank, peer), staged: 0 }
+        Self {
+            peer,
+            record,
+            buffer,
+            parts: Parts::new(buffer.len(), part_bytes, rank, peer),
+            staged: 0,
+            peers_arena: None,
+        }
+    }
+
+    /// How the buffer is named to a peer that copies by the kernel.
+    pub fn span(&self) -> Span {
+        Span { address: self.buffer.start().expose_provenance() as u64, len: self.buffer.len() }
+    }
+
+    /// Copies the next part, between the buffer and the one that the peer has named, and says whether it could. What is
+    /// left of a staged message is one part.
+    fn copy_part(&mut self, direction: Direction, address: u64, neighbours: &mut Neighbours) -> bool {
+        let Some(mut part) = self.parts.take() else { return false };
+        if let Some(arena) = self.peers_arena {
+            return arena::copy_part(direction, self.buffer, part, arena, address);
+        }
+        if direction == Direction::Read {
+            part.start = part.start.max(self.staged);
+        }
+        let remote = neighbours.verified_pid(self.peer).map(|pid| Remote { pid, address });
+        remote.is_some_and(|remote| sys::copy_part(direction, self.buffer, part, remote).is_ok())
     }
 
     pub fn label(&self, bytes: usize) -> Label {
@@ -57,24 +86,21 @@ impl Move {
         was_stopped
     }
 
-    /// Writes the next part to the receiver, if there is one, and says whether the kernel allowed it.
+    /// Writes the next part to the receiver, if there is one, and says whether it could.
     pub fn push(&mut self, neighbours: &mut Neighbours) -> Option<bool> {
         let [address, len] = self.record.take_to_push()?;
         self.parts.resize(len.min(self.buffer.len() as u64) as usize);
-        let written = (neighbours.verified_pid(self.peer).zip(self.parts.take()))
-            .is_some_and(|(pid, part)| sys::push(self.buffer, part, Remote { pid, address }).is_ok());
+        let written = self.copy_part(Direction::Write, address, neighbours);
         self.record.end_push(written);
         Some(written)
     }
 
-    /// Copies the next part if there is one, or gives the move up. What is left of a staged message is one part.
+    /// Copies the next part if there is one, or gives the move up.
     fn pull(&mut self, address: u64, neighbours: &mut Neighbours) -> bool {
         if !self.record.take_to_pull() {
             return false;
         }
-        let read = (neighbours.verified_pid(self.peer).zip(self.parts.take())).is_some_and(|(pid, part)| {
-            sys::pull(self.buffer, part.start.max(self.staged)..part.end, Remote { pid, address }).is_ok()
-        });
+        let read = self.copy_part(Direction::Read, address, neighbours);
         self.record.end_pull(read);
         true
     }

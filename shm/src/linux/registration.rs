@@ -6,7 +6,7 @@
 use core::ops::Range;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use dunlin_core::transport::{Peer, Region, RemoteKey};
+use dunlin_core::transport::{Peer, RemoteKey, Span};
 
 use super::identity::Wide;
 use crate::memory::{Area, LINE, Word};
@@ -28,6 +28,16 @@ const PUSHING: u32 = 1 << 23;
 /// One of the two has given up: no part may be taken.
 const STOPPED: u32 = 1 << 24;
 const SERIAL_SHIFT: u32 = 25;
+
+/// In a key's length: the source lies in its sender's arena, and the record has offsets in place of addresses.
+const IN_ARENA: u64 = 1 << 63;
+
+/// What a key says of the source.
+#[derive(Clone, Copy, Debug)]
+pub struct Offer {
+    pub len: u64,
+    pub is_in_arena: bool,
+}
 
 /// One rank's progress through the parts of a buffer.
 #[derive(Clone, Copy, Debug)]
@@ -91,13 +101,17 @@ impl Record {
     }
 
     /// It says all that a receiver needs to ask for staging, which so leaves the record's line with the sender.
-    pub fn key(self, len: usize) -> RemoteKey {
-        RemoteKey([u64::from(self.serial) << 32 | u64::from(self.index), len as u64])
+    pub fn key(self, Offer { len, is_in_arena }: Offer) -> RemoteKey {
+        RemoteKey([
+            u64::from(self.serial) << 32 | u64::from(self.index),
+            if is_in_arena { len | IN_ARENA } else { len },
+        ])
     }
 
     /// What a [`key`](Self::key) was made from.
-    pub fn named(records: Area, RemoteKey([name, len]): RemoteKey) -> Option<(Self, u64)> {
-        Some((Self::new(records, name as u32, (name >> 32) as u32)?, len))
+    pub fn named(records: Area, RemoteKey([name, len]): RemoteKey) -> Option<(Self, Offer)> {
+        let offer = Offer { len: len & !IN_ARENA, is_in_arena: len & IN_ARENA != 0 };
+        Some((Self::new(records, name as u32, (name >> 32) as u32)?, offer))
     }
 
     fn state(self) -> Word {
@@ -127,9 +141,9 @@ impl Record {
         self.state().load(Relaxed) & STARTED == 0
     }
 
-    fn describe([address, len]: [Wide; 2], buffer: Region) {
-        address.set(buffer.start().expose_provenance() as u64);
-        len.set(buffer.len() as u64);
+    fn describe([address, len]: [Wide; 2], buffer: Span) {
+        address.set(buffer.address);
+        len.set(buffer.len as u64);
     }
 
     fn unstarted(self) -> u32 {
@@ -149,7 +163,7 @@ impl Record {
         self.state().fetch_update(AcqRel, Acquire, change).is_ok()
     }
 
-    pub fn register(self, receiver: Peer, source: Region) {
+    pub fn register(self, receiver: Peer, source: Span) {
         self.label().set(self.label_for(receiver));
         Self::describe(self.source(), source);
         self.state().store(self.unstarted(), Release);
@@ -160,13 +174,13 @@ impl Record {
     }
 
     /// Names the target, if this is a fresh offer to `receiver` that can fill it. Returns the source.
-    pub fn start(self, receiver: Peer, target: Region, parts: usize) -> Option<u64> {
+    pub fn start(self, receiver: Peer, target: Span, parts: usize) -> Option<u64> {
         // To read the line and then change it would be two cache misses.
         self.area.prefetch_to_write();
         let is_fresh =
             self.state().load(Acquire) == self.unstarted() && self.label().get() == self.label_for(receiver);
         let [address, len] = self.source().map(Wide::get);
-        if !is_fresh || target.len() as u64 > len.min(MAX_BYTES) {
+        if !is_fresh || target.len as u64 > len.min(MAX_BYTES) {
             return None;
         }
         Self::describe(self.target(), target);

@@ -170,7 +170,8 @@ pub fn read_u64(from: Remote) -> io::Result<u64> {
     copy_with(Direction::Read, (&raw mut value).cast(), 8, from).map(|()| value)
 }
 
-fn copy_part(
+/// Copies between a part of `local` and the same part of the buffer at `remote`.
+pub fn copy_part(
     direction: Direction,
     local: Region,
     part: core::ops::Range<usize>,
@@ -179,14 +180,4 @@ fn copy_part(
     assert!(part.start <= part.end && part.end <= local.len());
     let remote = Remote { address: remote.address.wrapping_add(part.start as u64), ..remote };
     copy_with(direction, local.start().wrapping_add(part.start), part.len(), remote)
-}
-
-/// Fills a part of the target of a get from the same part of the buffer at `from`.
-pub fn pull(target: Region, part: core::ops::Range<usize>, from: Remote) -> io::Result<()> {
-    copy_part(Direction::Read, target, part, from)
-}
-
-/// Copies a part of a registered buffer to the same part of the buffer at `to`.
-pub fn push(source: Region, part: core::ops::Range<usize>, to: Remote) -> io::Result<()> {
-    copy_part(Direction::Write, source, part, to)
 }

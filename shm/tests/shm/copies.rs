@@ -349,3 +349,46 @@ fn a_move_from_a_killed_sender_is_not_whole() {
     assert_eq!(rank.check(1), Some(Loss::Died));
     assert!(!rank.log.moves.contains(&Moved::Whole));
 }
+
+/// Some bytes of a rank's arena, in a segment of two.
+fn in_arena(segment: &Segment, rank: usize) -> &'static mut [u8] {
+    // SAFETY: each test takes a rank's bytes once, and keeps the segment for as long as it uses them.
+    unsafe {
+        let arenas = segment.arenas();
+        let bytes = arenas.part(rank * arenas.len() / 2 + 77..usize::MAX).part(0..BYTES);
+        std::slice::from_raw_parts_mut(bytes.start(), bytes.len())
+    }
+}
+
+#[test]
+fn a_buffer_in_an_arena_moves_with_no_system_call() {
+    for call in [libc::SYS_process_vm_readv, libc::SYS_process_vm_writev] {
+        filter(call, REFUSE);
+    }
+    for (pushes, is_target_shared) in [(0, true), (3, true), (100, true), (100, false)] {
+        let (segment, mut private) = (Segment::with_arenas(2, 8 << 20).unwrap(), vec![0; BYTES]);
+        let [mut receiver, mut sender] = [0, 1].map(|index| Rank::new(&segment, index));
+        let (source, target) =
+            (in_arena(&segment, 1), if is_target_shared { in_arena(&segment, 0) } else { &mut private });
+        source.copy_from_slice(&pattern());
+        let remote_key = sender.shm.register(Peer(0), region(source)).unwrap();
+        assert!(receiver.shm.get(Peer(1), remote_key, region(target), Transfer(7)));
+        assert_eq!(sender.poll(), is_target_shared, "it is asked to help only where it can reach the target");
+        let pushed = (0..pushes).filter(|_| sender.poll()).count();
+        assert_eq!(pushed, if is_target_shared { pushes.min(11) } else { 0 });
+        assert_eq!(outcome(&mut receiver), Moved::Whole);
+        assert!(target == source);
+    }
+}
+
+#[test]
+fn an_offset_beyond_the_senders_arena_is_refused() {
+    let (segment, mut source, mut target) =
+        (Segment::with_arenas(2, 8 << 20).unwrap(), pattern(), vec![0; BYTES]);
+    let [mut receiver, mut sender] = [0, 1].map(|index| Rank::new(&segment, index));
+    // The key now says that the address in the record is an offset.
+    let RemoteKey([name, len]) = sender.shm.register(Peer(0), region(&mut source)).unwrap();
+    assert!(receiver.shm.get(Peer(1), RemoteKey([name, len | 1 << 63]), region(&mut target), Transfer(7)));
+    assert_eq!(outcome(&mut receiver), Moved::Refused);
+    assert!(target.iter().all(|&byte| byte == 0));
+}
