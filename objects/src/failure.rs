@@ -155,6 +155,7 @@ impl From<Error> for Failure {
             Error::SizeMismatch { .. } => class::COUNT,
             Error::PeerLost { loss, .. } if loss != Loss::Left => class::PROC_ABORTED,
             Error::PoolFull { .. } | Error::ReceiverFull { .. } => class::NO_MEM,
+            Error::ArenaFull { .. } => class::NO_MEM,
             Error::BufferFull { .. } => class::BUFFER,
             _ => class::OTHER,
         };

@@ -132,7 +132,8 @@ fn join(settings: &Settings, kvs: Kvs, segment: Option<Segment>) -> Result<Mpi, 
     let settings = &leaving_room_for_queues(settings);
     let segment = match handover {
         Some(handover) if rank == host => {
-            let segment = Segment::create(neighbours.len() as u32).doing("make this host's shared memory")?;
+            let segment = crate::arena::create_segment(neighbours.len() as u32, settings)
+                .doing("make this host's shared memory")?;
             let others = neighbours[1..].iter().copied().collect();
             handover.serve(&segment, others, |other| kvs.get(other, &Handover::key(other)))?;
             Some(segment)

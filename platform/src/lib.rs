@@ -17,6 +17,7 @@
 //! | To | See |
 //! |---|---|
 //! | read and write files together | [`File`] |
+//! | write and read a message in place, in shared memory | [`Loan`], [`Borrowed`] |
 //! | start the ranks without a launcher | [`init_forked`], [`run_threads`] |
 //! | find the other ranks by means of your own | [`init_through`] |
 //! | sleep in an event loop, such as tokio's | [`EventSource`], [`RequestFuture`] |
@@ -26,6 +27,8 @@
 
 #![deny(unsafe_code)]
 
+#[allow(unsafe_code)]
+mod arena;
 mod bootstrap;
 mod cores;
 #[doc(hidden)] // Shared with the C library, and not promised to others.
@@ -59,6 +62,8 @@ mod wait_policy;
 #[allow(unsafe_code)]
 mod windows;
 
+#[doc(hidden)] // For the C library.
+pub use arena::SharedBuffer;
 pub use bootstrap::{init, init_through, init_with};
 pub use dunlin_core::{
     Accumulate, Argument, Axis, Call, CommunicatorFuture, Comparison, Completer, Construction, Counters,
@@ -71,6 +76,8 @@ pub use dunlin_core::{
 };
 pub use dunlin_io::{FileError, FileErrorKind, OpenOptions, raw as raw_file};
 pub use dunlin_uring_tcp::{Driver as TcpDriver, InterfaceFilter, Options as TcpOptions};
+#[doc(hidden)] // For the C library.
+pub use dunlin_verbs::KeptRegistered;
 pub use dunlin_verbs::{Options as VerbsOptions, Partition as VerbsPartition, Registered};
 pub use error::InitError;
 pub use launch::{RankFailed, init_forked, run_threads};
@@ -86,6 +93,10 @@ pub use spawn::{Children, Program, SpawnError};
 pub type Communicator<'m, R = Mpi> = dunlin_core::Communicator<'m, R>;
 /// A [`dunlin_core::Group`], by default of an [`Mpi`].
 pub type Group<'m, R = Mpi> = dunlin_core::Group<'m, R>;
+/// A [`dunlin_core::Loan`] of items of type `T`, by default of an [`Mpi`].
+pub type Loan<'c, T, R = Mpi> = dunlin_core::Loan<'c, R, T>;
+/// A [`dunlin_core::Borrowed`] message of items of type `T`, by default of an [`Mpi`].
+pub type Borrowed<'m, T, R = Mpi> = dunlin_core::Borrowed<'m, R, T>;
 /// A [`dunlin_core::Window`] of items of type `T`, by default of an [`Mpi`].
 pub type Window<'m, T, R = Mpi> = dunlin_core::Window<'m, R, T>;
 /// A [`dunlin_core::Epoch`] on items of type `T`, by default of an [`Mpi`].

@@ -1,5 +1,6 @@
 //! A process's engine, with the memory, the lock and the waiting that go with it.
 
+mod buffers;
 mod direct;
 mod events;
 mod leave;
@@ -27,6 +28,7 @@ pub(crate) use self::leave::finish_leaving;
 use self::progress::ProgressThread;
 use self::reports::{Call, Reporter};
 use self::waiters::{Waiter, Waiters};
+use crate::arena::Arenas;
 use crate::error::Doing;
 use crate::family::Family;
 use crate::lock::{Guard, Lock};
@@ -67,6 +69,7 @@ pub struct Mpi<T: Transport + Send + 'static = Network> {
     pub(crate) bridge: Option<Bridge<T>>,
     membership: ManuallyDrop<Membership>,
     memory: ManuallyDrop<MmapMut>,
+    arenas: ManuallyDrop<Arenas>,
     pub(crate) family: ManuallyDrop<Family>,
     windows: ManuallyDrop<Provider>,
 }
@@ -172,8 +175,15 @@ impl<T: Transport + Send + 'static> Mpi<T> {
         let has_shared_memory =
             (&transport as &dyn Any).is::<Network>() && settings.transport.shares_memory();
         let windows = Provider::new(job.id, membership.host, has_shared_memory);
+        let network = (&transport as &dyn Any).downcast_ref::<Network>();
+        let arenas = match network.and_then(|it| Some((it.segment()?, it.neighbours().collect()))) {
+            Some((segment, owners)) => Arenas::shared(segment, owners, settings),
+            None => Arenas::private(job.rank.0, settings, reservation::room() / 8),
+        };
         let mut engine =
             Engine::pretouched(lent, limits, job, transport, settings.pretouch).doing("start the engine")?;
+        // SAFETY: both are new, and the arenas are dropped after the engine.
+        unsafe { arenas.give_to(&mut engine) };
         if settings.pretouch > 0 {
             steady::pretouch_code();
         }
@@ -207,6 +217,7 @@ impl<T: Transport + Send + 'static> Mpi<T> {
             bridge: None,
             membership: ManuallyDrop::new(membership),
             memory: ManuallyDrop::new(memory),
+            arenas: ManuallyDrop::new(arenas),
             family: ManuallyDrop::new(Family::new(settings)),
             windows: ManuallyDrop::new(windows),
         };

@@ -133,6 +133,10 @@ impl Network {
         self.neighbours.ranks()
     }
 
+    pub(crate) fn segment(&self) -> Option<dunlin_shm::Segment> {
+        self.shm.as_ref().map(Shm::segment)
+    }
+
     /// Whether anything outside the job could end a wait: an open port, a pending connect or a joined job.
     pub(crate) fn is_open_to_outside(&self) -> bool {
         self.external.as_deref().is_some_and(ExternalPeers::are_expected)
@@ -281,6 +285,13 @@ unsafe impl RemoteMemory for Network {
             |transport| transport.get(peer, remote_key, target, transfer),
             false
         )
+    }
+
+    fn has_departed(&mut self, peer: Peer) -> bool {
+        self.neighbours
+            .place_of(peer)
+            .zip(self.shm.as_mut())
+            .is_some_and(|(place, shm)| shm.has_departed(place))
     }
 
     fn can_copy(&mut self, peer: Peer) -> bool {

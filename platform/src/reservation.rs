@@ -1,5 +1,7 @@
 //! Address space for an engine's pools. Only the pages that the engine touches become memory.
 
+use std::sync::OnceLock;
+
 use memmap2::{Advice, MmapMut, MmapOptions};
 use rustix::process::{Resource, getrlimit};
 
@@ -11,15 +13,25 @@ pub(crate) const SEGMENT: usize = 256 << 10;
 /// Where the kernel counts address space as if it were memory, a rank starts from this much.
 const MAX_WHEN_COUNTED: u64 = 512 << 20;
 
-/// Reserves the largest pools that fit, up to `wanted`.
-pub fn reserve(wanted: Limits) -> Result<(MmapMut, Limits), InitError> {
-    let is_counted = std::fs::read("/proc/sys/vm/overcommit_memory").is_ok_and(|mode| mode.starts_with(b"2"));
+/// Whether the kernel counts address space as if it were memory.
+pub fn is_counted() -> bool {
+    static IS_COUNTED: OnceLock<bool> = OnceLock::new();
+    *IS_COUNTED.get_or_init(|| {
+        std::fs::read("/proc/sys/vm/overcommit_memory").is_ok_and(|mode| mode.starts_with(b"2"))
+    })
+}
+
+/// How much address space a rank should take at most.
+pub fn room() -> u64 {
     // Most of a limited address space is the program's.
     let shares =
         [Resource::As, Resource::Data].map(|resource| getrlimit(resource).current.map(|limit| limit / 4));
-    let room =
-        shares.into_iter().flatten().chain(is_counted.then_some(MAX_WHEN_COUNTED)).min().unwrap_or(u64::MAX);
-    let mut limits = wanted;
+    shares.into_iter().flatten().chain(is_counted().then_some(MAX_WHEN_COUNTED)).min().unwrap_or(u64::MAX)
+}
+
+/// Reserves the largest pools that fit, up to `wanted`.
+pub fn reserve(wanted: Limits) -> Result<(MmapMut, Limits), InitError> {
+    let (mut limits, room) = (wanted, room());
     loop {
         let smaller = halved(limits);
         if limits.bytes() as u64 <= room || smaller == limits {

@@ -120,6 +120,9 @@ pub struct Settings {
     /// How many bytes of each pool are touched at the start. Unless it is 0, so are the shared memory and
     /// the library's code.
     pub pretouch: usize,
+    /// The size of each rank's arena, the shared memory for its [loans](crate::Loan). Only what is used becomes memory.
+    /// By default it is 1 GiB, or 32 GiB for all ranks of a host if that is less. The host's first rank decides.
+    pub arena: Option<usize>,
     /// How TCP listens and connects.
     pub tcp: TcpOptions,
     /// Which RDMA port is used, and how.
@@ -166,6 +169,7 @@ impl Default for Settings {
             cross_process_copy: None,
             min_single_copy: shm.min_single_copy,
             pretouch: 0,
+            arena: None,
             tcp: TcpOptions::default(),
             verbs: VerbsOptions::default(),
             names_folder: "/tmp".into(),
@@ -235,6 +239,12 @@ const VARIABLES: &[Variable] = &[
         description: "The most memory that the data of unmatched messages takes on a rank: 64K to 512M",
         read: |settings, text| read_size(text).map(|bytes| settings.limits.budget = bytes),
         show: |settings| settings.limits.budget.to_string(),
+    },
+    Variable {
+        name: "DUNLIN_ARENA",
+        description: "The shared memory for a rank's loans and MPI_Alloc_mem: auto, 0, or 64K to 32G",
+        read: |settings, text| read_arena(text).map(|bytes| settings.arena = bytes),
+        show: |settings| settings.arena.map_or_else(|| "auto".into(), |bytes| bytes.to_string()),
     },
     Variable {
         name: "DUNLIN_CROSS_COPY",
@@ -363,11 +373,20 @@ fn size_in(text: &str, allowed: RangeInclusive<usize>) -> Option<usize> {
         "" => Some(0),
         "k" | "kb" | "kib" => Some(10),
         "m" | "mb" | "mib" => Some(20),
+        "g" | "gb" | "gib" => Some(30),
         _ => None,
     };
     let bytes =
         number.parse::<usize>().ok().zip(shift).and_then(|(number, shift)| number.checked_mul(1 << shift));
     bytes.filter(|bytes| allowed.contains(bytes))
+}
+
+fn read_arena(text: &str) -> Result<Option<usize>, String> {
+    if text.eq_ignore_ascii_case("auto") {
+        return Ok(None);
+    }
+    let bytes = size_in(text, 0..=0).or(size_in(text, 64 << 10..=32usize.saturating_mul(1 << 30)));
+    bytes.map(Some).ok_or_else(|| "use auto, 0, or a size from 64K to 32G".into())
 }
 
 fn read_threshold(text: &str) -> Result<usize, String> {
@@ -452,6 +471,7 @@ mod tests {
         let changed = [
             ("DUNLIN_TRANSPORT", "TCP"),
             ("DUNLIN_BUDGET", " 2 MiB "),
+            ("DUNLIN_ARENA", "2 GiB"),
             ("DUNLIN_TCP_PORTS", "5000:5009"),
             ("DUNLIN_IFACE", "eth0,10.0.0.0/8"),
             ("DUNLIN_VERBS_DEVICE", "mlx5_1:2"),
@@ -481,6 +501,7 @@ mod tests {
             assert!(complaint("DUNLIN_BUDGET", budget).ends_with("from 64K to 512M"));
         }
         assert!(complaint("DUNLIN_CROSS_COPY_FROM", "1M").ends_with("from 16K to 512K"));
+        assert!(complaint("DUNLIN_ARENA", "1K").ends_with("auto, 0, or a size from 64K to 32G"));
         assert!(complaint("DUNLIN_TCP_PORTS", "9-3").contains("rising range"));
         assert!(complaint("DUNLIN_VERBS_MTU", "1500").ends_with("2048, 4096"));
     }

@@ -38,7 +38,7 @@ mod transport;
 
 #[cfg(feature = "verbs")]
 pub use device::Device;
-pub use memory::Registered;
+pub use memory::{KeptRegistered, Registered};
 pub use options::Options;
 pub use partition::Partition;
 pub use plain::{Plain, active_device};

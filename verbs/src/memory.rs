@@ -8,6 +8,7 @@ use std::{fmt, io, slice};
 
 use dunlin_core::buffers::Elements;
 use dunlin_core::datatype::Element;
+use dunlin_core::transport::Region;
 
 /// A cache line, so that no message buffer shares its first one.
 const MIN_ALIGNMENT: usize = 64;
@@ -100,6 +101,28 @@ impl<T: Element> Elements for Registered<T> {
 impl<T: Copy + fmt::Debug> fmt::Debug for Registered<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self[..].fmt(f)
+    }
+}
+
+/// Has memory from another allocator stay registered, as that of a [`Registered`] does, until this is dropped.
+#[derive(Debug)]
+pub struct KeptRegistered(#[cfg_attr(not(feature = "verbs"), expect(dead_code))] Region);
+
+impl KeptRegistered {
+    /// # Safety
+    ///
+    /// The bytes must stay mapped until the result is dropped, and be part of no other such block.
+    pub unsafe fn new(bytes: Region) -> Self {
+        #[cfg(feature = "verbs")]
+        kept::add(bytes.start().addr(), bytes.len());
+        Self(bytes)
+    }
+}
+
+impl Drop for KeptRegistered {
+    fn drop(&mut self) {
+        #[cfg(feature = "verbs")]
+        kept::remove(self.0.start().addr());
     }
 }
 

@@ -163,6 +163,7 @@ impl<T: Transport + Send + 'static> Mpi<T> {
             ManuallyDrop::drop(&mut self.reactor);
             ManuallyDrop::drop(&mut self.membership);
             ManuallyDrop::drop(&mut self.memory);
+            ManuallyDrop::drop(&mut self.arenas);
             ManuallyDrop::drop(&mut self.windows);
             ManuallyDrop::drop(&mut self.family);
         }
