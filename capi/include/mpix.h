@@ -51,6 +51,31 @@ int MPIX_Event_fd(int *fd);
  * So test requests after this call, and new ones before sleeping. */
 int MPIX_Event_progress(void);
 
+/* Loans: messages that are written and read in place, in shared memory. A loan matches as an ordinary message does,
+ * so either side may use an ordinary call. Sizes are in bytes. Each `baseptr` is the address of a pointer, as in
+ * MPI_Alloc_mem, and what it gets is aligned to 128 bytes and valid until MPI_Finalize at the latest. */
+
+/* Gives room for a message, which holds whatever was there before. It never blocks: if the loans that are out leave
+ * no room, it fails with MPI_ERR_NO_MEM. */
+int MPIX_Loan_alloc(MPI_Aint size, void *baseptr);
+
+/* Sends the first `size` bytes of that room. On success it is the caller's no more: do not touch or free it. It
+ * never blocks: what cannot leave at once does during later calls, as with MPI_Bsend. */
+int MPIX_Loan_send(void *base, MPI_Aint size, int dest, int tag, MPI_Comm comm);
+
+/* Block for a message of any length, as MPI_Recv and MPI_Mrecv do, and give its address. Do not write there.
+ * MPI_Get_count tells the length. A message that is no loan from a rank of this host is copied first. */
+int MPIX_Loan_recv(void *baseptr, int source, int tag, MPI_Comm comm, MPI_Status *status);
+int MPIX_Loan_mrecv(void *baseptr, MPI_Message *message, MPI_Status *status);
+
+/* Gives back a message that was received in place, or room that was not sent. It ignores NULL. */
+int MPIX_Loan_free(void *base);
+
+int PMPIX_Loan_alloc(MPI_Aint size, void *baseptr);
+int PMPIX_Loan_send(void *base, MPI_Aint size, int dest, int tag, MPI_Comm comm);
+int PMPIX_Loan_recv(void *baseptr, int source, int tag, MPI_Comm comm, MPI_Status *status);
+int PMPIX_Loan_mrecv(void *baseptr, MPI_Message *message, MPI_Status *status);
+int PMPIX_Loan_free(void *base);
 int PMPIX_Init_forked(int ranks, int required, int *provided);
 int PMPIX_Init_through(const MPIX_Rendezvous *rendezvous, int required, int *provided);
 int PMPIX_Event_fd(int *fd);

@@ -67,6 +67,7 @@ mod handle;
 mod hardware;
 mod info;
 mod life;
+mod loan;
 mod message;
 #[cfg(feature = "mpich")]
 mod mpich;

@@ -13,6 +13,7 @@ mod install;
 mod instructions;
 mod joining;
 mod launch_lines;
+mod loans;
 mod local_calls;
 mod names;
 mod one_sided;

@@ -8,12 +8,12 @@ use dunlin::raw::{CommId, Need, RequestId};
 use dunlin::{Rank, Status, Tag};
 
 /// [`Engine::probe`] or [`Engine::claim`].
-trait Look<R>: Fn(&mut Engine, CommId, Rank, Tag) -> dunlin::Result<Option<R>> + Sync {}
+pub trait Look<R>: Fn(&mut Engine, CommId, Rank, Tag) -> dunlin::Result<Option<R>> + Sync {}
 
 impl<R, F: Fn(&mut Engine, CommId, Rank, Tag) -> dunlin::Result<Option<R>> + Sync> Look<R> for F {}
 
 #[inline(always)]
-fn wait_for<R: Send>(
+pub fn wait_for<R: Send>(
     call: &'static str,
     source: c_int,
     label: c_int,
