@@ -1,18 +1,21 @@
 //! A loop that never enters the kernel, and the latency that it gets: `mpirun -n 2 polling [ROUND_TRIPS]`.
 //!
-//! Rank 1 is a service that polls for orders between its other duties. Rank 0 times each order.
+//! Rank 1 is a service that polls for orders between its other duties. It answers each with a table of prices, which
+//! it writes in shared memory, as a loan. Rank 0 reads the table there, and times each order.
 
 use std::error::Error;
 use std::time::{Duration, Instant};
 use std::{env, hint};
 
-use dunlin::{Communicator, Owned, Rank, Settings, Tag, Wait};
+use dunlin::{Communicator, InitError, Owned, Rank, Settings, Tag, Wait};
 
 const ORDER: Tag = Tag(0);
 const CLOSE: Tag = Tag(1);
+const PRICES: usize = 512;
 const WARM_UP: usize = 100;
 
-fn serve(world: &Communicator) -> dunlin::Result<()> {
+/// Answers orders until it is told to close.
+pub fn serve(world: &Communicator) -> dunlin::Result<()> {
     let mut order = world.receive(Owned(0u64), Rank(0), Tag::ANY).prepare()?;
     loop {
         order.start()?;
@@ -23,27 +26,34 @@ fn serve(world: &Communicator) -> dunlin::Result<()> {
         if order.wait()?.tag == CLOSE {
             return Ok(());
         }
-        world.send(&(order.buffers()?[0] + 1), Rank(0), ORDER).run()?;
+        let mut prices = world.loan::<u64>(PRICES)?;
+        prices.fill(order.buffers()?[0] + 1);
+        prices.send(Rank(0), ORDER)?;
     }
 }
 
-fn measure(world: &Communicator, times: &mut [Duration]) -> dunlin::Result<()> {
+/// Times one order for each of the `times`, and closes the service.
+pub fn measure(world: &Communicator, times: &mut [Duration]) -> dunlin::Result<()> {
     for (order, time) in (0u64..).zip(times) {
         let start = Instant::now();
         world.send(&order, Rank(1), ORDER).run()?;
-        let (answer, _) = world.receive_value::<u64>(Rank(1), ORDER)?;
+        let prices = world.receive_loan::<u64>(Rank(1), ORDER)?;
+        assert_eq!(prices[order as usize % PRICES], order + 1);
         *time = start.elapsed();
-        assert_eq!(answer, order + 1);
     }
     world.send(&0u64, Rank(1), CLOSE).run()
 }
 
-fn main() -> Result<(), Box<dyn Error>> {
-    let round_trips = env::args().nth(1).map_or(Ok(1_000_000), |count| count.parse())?;
-    // The same as DUNLIN_WAIT=spin and DUNLIN_PRETOUCH=1M.
+/// The same as `DUNLIN_WAIT=spin` and `DUNLIN_PRETOUCH=1M`.
+pub fn settings() -> Result<Settings, InitError> {
     let mut settings = Settings::from_env()?;
     (settings.wait, settings.pretouch) = (Wait::Spin, 1 << 20);
-    let mpi = dunlin::init_with(&settings)?;
+    Ok(settings)
+}
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let round_trips = env::args().nth(1).map_or(Ok(1_000_000), |count| count.parse())?;
+    let mpi = dunlin::init_with(&settings()?)?;
     let world = mpi.world();
     if world.size() != 2 || round_trips == 0 {
         return Err("this needs two ranks, and at least one round trip".into());

@@ -4,6 +4,7 @@
 
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <mpix.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stddef.h>
@@ -16,7 +17,7 @@
 #define SECONDS 4.2
 
 enum { BURST = 40, LARGE = 4 * MIB, LAST = 1 };
-static char out[LARGE], in[LARGE];
+static char out[LARGE], in[LARGE], *shared_out, *shared_in;
 static _Atomic int trapped = -1, is_over;
 static long faults;
 
@@ -39,6 +40,41 @@ static void traffic(void) {
     double end = now() + SECONDS;
     for (int round = 0, goes_on = 1; goes_on; round++) {
         round_of_calls(round);
+        goes_on = now() < end;
+        MPI_Bcast(&goes_on, 1, MPI_INT, 0, WORLD);
+    }
+}
+
+/* Loans of all sizes, read in place or copied out, and ordinary messages read in place. */
+static void loans(void) {
+    double end = now() + SECONDS;
+    for (int round = 0, goes_on = 1; goes_on; round++) {
+        int bytes = 1 << round % 21;
+        char *loan, *message = in;
+        MPI_Request request = MPI_REQUEST_NULL;
+        MPIX_Loan_alloc(bytes, &loan);
+        memset(loan, round, bytes);
+        if (round % 3) MPIX_Loan_send(loan, bytes, !rank, 0, WORLD);
+        else MPI_Isend(loan, bytes, MPI_CHAR, !rank, 0, WORLD, &request);
+        if (round % 5) MPIX_Loan_recv(&message, !rank, 0, WORLD, NO_STATUS);
+        else MPI_Recv(in, bytes, MPI_CHAR, !rank, 0, WORLD, NO_STATUS);
+        CHECK(message[0] == (char)round && message[bytes - 1] == (char)round);
+        MPI_Wait(&request, NO_STATUS);
+        if (round % 3 == 0) MPIX_Loan_free(loan);
+        if (round % 5) MPIX_Loan_free(message);
+        goes_on = now() < end;
+        MPI_Bcast(&goes_on, 1, MPI_INT, 0, WORLD);
+    }
+}
+
+/* Messages between buffers from MPI_Alloc_mem, where other buffers would be copied by the kernel. */
+static void allocated(void) {
+    double end = now() + SECONDS;
+    for (int round = 0, goes_on = 1; goes_on; round++) {
+        int bytes = 1 << round % 23;
+        shared_out[bytes - 1] = round;
+        MPI_Sendrecv(shared_out, bytes, MPI_CHAR, !rank, 0, shared_in, bytes, MPI_CHAR, !rank, 0, WORLD, NO_STATUS);
+        CHECK(shared_in[bytes - 1] == (char)round);
         goes_on = now() < end;
         MPI_Bcast(&goes_on, 1, MPI_INT, 0, WORLD);
     }
@@ -113,10 +149,12 @@ static __attribute__((noinline)) void touch_own_memory(void) {
 }
 
 int main(int argc, char **argv) {
-    const struct test_case cases[] = {CASE(traffic), CASE(silence), CASE(trickle)};
+    const struct test_case cases[] = {CASE(traffic), CASE(loans), CASE(allocated), CASE(silence), CASE(trickle)};
     join(MPI_THREAD_MULTIPLE);
     pthread_t reporter;
     CHECK(size == 2 && pthread_create(&reporter, NULL, report, NULL) == 0);
+    OK(MPI_Alloc_mem(LARGE, MPI_INFO_NULL, &shared_out));
+    OK(MPI_Alloc_mem(LARGE, MPI_INFO_NULL, &shared_in));
     touch_own_memory();
     /* A rank that is still touching its memory shows no sign of life. */
     OK(MPI_Barrier(WORLD));

@@ -32,6 +32,10 @@ unsafe impl GlobalAlloc for Counting {
 #[global_allocator]
 static ALLOCATIONS: Counting = Counting(AtomicU64::new(0));
 
+pub fn allocations() -> u64 {
+    ALLOCATIONS.0.load(Ordering::Relaxed)
+}
+
 /// Each round has 51 sends, 51 receives and two collectives on each rank.
 fn communicate(world: &Communicator, large: &mut [u32]) -> dunlin::Result<()> {
     let (other, tag) = (Rank(1 - world.rank().0), Tag(0));
@@ -88,9 +92,8 @@ fn a_million_operations_on_each_rank_allocate_nothing() {
         return assert_eq!(output.matches("1 passed").count(), RANKS);
     }
     let mpi = dunlin::init().unwrap();
-    let count = || ALLOCATIONS.0.load(Ordering::Relaxed);
-    let before = count();
+    let before = allocations();
     let mut large = hint::black_box(vec![1; 1 << 20]);
     communicate(&mpi.world(), &mut large).unwrap();
-    assert_eq!(count() - before, 1, "only the vector is allocated");
+    assert_eq!(allocations() - before, 1, "only the vector is allocated");
 }

@@ -1,6 +1,7 @@
 //! Rust programs under the installed `mpirun`.
 
 mod allocations;
+mod polling;
 
 use dunlin_tests::{installed, run};
 
