@@ -70,6 +70,7 @@ mod handle;
 mod hardware;
 mod info;
 mod life;
+mod loan;
 mod message;
 #[cfg(feature = "mpich")]
 mod mpich;

@@ -23,6 +23,9 @@ mod deadline;
 mod futures;
 mod general;
 mod group;
+#[cfg(feature = "fast")]
+#[allow(unsafe_code)]
+mod loan;
 #[allow(unsafe_code)]
 mod operation;
 #[allow(unsafe_code)]
@@ -68,6 +71,8 @@ pub use deadline::{Deadline, wait_all_until, wait_any_until, wait_some_until};
 pub use futures::{CommunicatorFuture, RequestFuture};
 pub use general::Completer;
 pub use group::Group;
+#[cfg(feature = "fast")]
+pub use loan::{Borrowed, Loan};
 pub use operation::Operation;
 pub use packing::Packing;
 pub use probe::Message;

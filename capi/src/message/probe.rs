@@ -13,7 +13,7 @@ pub trait Look<R>: Fn(&mut Engine, CommId, Rank, Tag) -> dunlin::Result<Option<R
 impl<R, F: Fn(&mut Engine, CommId, Rank, Tag) -> dunlin::Result<Option<R>> + Send> Look<R> for F {}
 
 #[inline(always)]
-fn wait_for<R: Send>(
+pub fn wait_for<R: Send>(
     call: &'static str,
     source: c_int,
     label: c_int,

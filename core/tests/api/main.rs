@@ -5,6 +5,7 @@ mod communicators;
 mod deadlines;
 mod futures;
 mod layouts;
+mod loans;
 mod messages;
 mod pools;
 mod requests;

@@ -79,8 +79,8 @@ impl Meeting<'_> {
         };
         let name_of = |rank| kvs.get(rank, &Handover::key(rank));
         let segment = if giver == kvs.rank {
-            let segment =
-                Segment::create(self.sharers.len() as u32).doing("make this host's shared memory")?;
+            let segment = crate::arena::create_segment(self.sharers.len() as u32, self.settings)
+                .doing("make this host's shared memory")?;
             let keeps_going = kvs.keeps_going();
             handover.serve(&segment, others.iter().copied().collect(), name_of, |socket| {
                 !keeps_going || !kvs.await_death(Some(socket), Duration::MAX)
