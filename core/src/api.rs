@@ -12,6 +12,8 @@ mod buffered;
 mod collectives;
 #[allow(unsafe_code)]
 mod communicator;
+#[cfg(feature = "fast")]
+mod counters;
 mod create;
 #[allow(unsafe_code)]
 mod futures;

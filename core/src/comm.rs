@@ -250,6 +250,11 @@ impl<'m> Comms<'m> {
         (self.comms.iter().count(), groups.count())
     }
 
+    /// The most communicators that there have been at once.
+    pub fn peak(&self) -> usize {
+        self.comms.peak()
+    }
+
     pub fn fresh_context(&mut self) -> Context {
         loop {
             self.last_context = self.last_context.wrapping_add(Context::STEP);

@@ -12,6 +12,7 @@ mod comms;
 #[cfg(feature = "fast")]
 #[allow(unsafe_code)]
 mod continuation;
+mod counting;
 mod credit;
 mod groups;
 mod incoming;
@@ -19,6 +20,8 @@ mod inspect;
 mod leave;
 mod link;
 mod loss;
+#[cfg(feature = "fast")]
+mod observe;
 #[allow(unsafe_code)]
 mod operands;
 mod outcome;
@@ -39,6 +42,9 @@ mod sessions;
 #[allow(unsafe_code)]
 pub(crate) mod slots;
 mod store;
+#[cfg(feature = "fast")]
+#[allow(unsafe_code)]
+mod tally;
 mod task;
 mod unposted;
 
@@ -50,11 +56,15 @@ pub use collective::Collective;
 pub use continuation::Continuation;
 pub use inspect::{Activity, Address, CommFacts, Inspection, Need};
 pub use link::PeerName;
+#[cfg(feature = "fast")]
+pub use observe::{Observer, Passage};
 pub use operands::{Combiner, Reduction, UserFunction, Work};
 pub use outcome::{Outcome, Progress};
 pub use receive::MessageId;
 pub use request::RequestId;
 pub use send::SendMode;
+#[cfg(feature = "fast")]
+pub use tally::{Column, Row};
 
 pub(crate) use collective::{Across, Hosts, Launch, MAX_STEPS, MIN_STEPS};
 pub(crate) use link::Peers;
@@ -69,6 +79,7 @@ pub(crate) use task::{Plan, Task};
 pub(crate) use unposted::Looks;
 
 use self::collective::Algorithms;
+use self::counting::Counts;
 use self::credit::Budget;
 use self::leave::Departure;
 use self::registry::Services;
@@ -83,7 +94,7 @@ use crate::matching::{Posted, Unexpected};
 use crate::memory::{Arena, Heap, Id, Lease, List, MAX_ENTRIES, Pool};
 use crate::reduce::Cpu;
 use crate::transport::Transport;
-use crate::{Counters, Error, Job, Limits, Rank, Result};
+use crate::{Error, Job, Limits, Rank, Result};
 
 /// One rank of an MPI job, in lent memory, over a transport.
 ///
@@ -164,7 +175,7 @@ pub(crate) struct State<'m> {
     has_polled_aside: bool,
     /// Only during a blocking receive.
     stop: Option<Stop>,
-    counters: Counters,
+    counters: Counts,
     pub algorithms: Algorithms,
     pub heap: Heap<'m>,
 }
@@ -222,7 +233,7 @@ impl<'m> State<'m> {
             job,
             algorithms: Algorithms::default(),
             comms: Comms::new(arena, limits, &job)?,
-            peers: Peers::new(arena, limits.peers, job.size, budget.first_credit())?,
+            peers: Peers::new(arena, limits.peers, &job, budget.first_credit())?,
             requests: Pool::new(arena, limits.requests)?,
             spare_requests: limits.requests as u32,
             posted: Posted::new(arena, limits.requests)?,
@@ -247,7 +258,7 @@ impl<'m> State<'m> {
             yield_hook: None,
             has_polled_aside: false,
             stop: None,
-            counters: Counters::default(),
+            counters: Counts::default(),
         })
     }
 
@@ -376,16 +387,6 @@ impl<'m, T: Transport> Engine<'m, T> {
     /// the call take its request.
     pub fn set_yield_hook(&mut self, hook: Option<YieldHook>) {
         self.state.yield_hook = hook;
-    }
-
-    /// Which ways the messages have taken so far.
-    pub fn counters(&self) -> Counters {
-        self.state.counters
-    }
-
-    /// Counts a sleep of the runtime's.
-    pub fn count_sleep(&mut self) {
-        self.state.counters.sleeps += 1;
     }
 
     /// How much of each pool is in use, for choosing limits and finding leaks. The heap counts up to the

@@ -64,7 +64,9 @@ mod wire;
 
 pub use api::*;
 pub use comm::{Axis, Edge, Graph, Grid, Neighbors, Topology, balance_dimensions};
-pub use counters::Counters;
+#[cfg(feature = "fast")]
+pub use counters::PeerCounters;
+pub use counters::{Counter, CounterKind, Counters};
 pub use engine::{BUFFERED_OVERHEAD, Engine, SendMode, service};
 pub use error::{Argument, Call, Error, Parties, Resource, Result};
 pub use group::Comparison;
@@ -86,6 +88,8 @@ pub mod raw {
         Activity, Address, Attachment, BUFFERED_OVERHEAD, Collective, Combiner, CommFacts, Inspection,
         MessageId, Need, Outcome, PeerName, Progress, Reduction, RequestId, UserFunction, Work, YieldHook,
     };
+    #[cfg(feature = "fast")]
+    pub use crate::engine::{Column, Observer, Passage, Row};
     pub use crate::group::GroupId;
     pub use crate::window::{
         Access, Awaited, Direct, Effect, Exposure, Flavor, HasWaiters, Immediate, Issued, Next, OpenEpoch,

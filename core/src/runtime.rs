@@ -72,6 +72,18 @@ pub unsafe trait Runtime {
         false
     }
 
+    /// Whether blocking operations should go through [`trace`](Self::trace).
+    #[inline(always)]
+    fn is_traced(&self) -> bool {
+        false
+    }
+
+    /// Runs the body of the call that has this name, and may note how long it takes.
+    fn trace<R>(&self, call: &'static str, body: impl FnOnce() -> R) -> R {
+        let _ = call;
+        body()
+    }
+
     /// Polls once, and runs the users' reductions that are due. Returns whether anything moved.
     fn poll(&self) -> bool;
 

@@ -32,6 +32,25 @@ impl Peer {
     }
 }
 
+/// The kinds of transport that the [counters](crate::Counters) tell apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Medium {
+    /// Memory that both ends can reach.
+    SharedMemory,
+    /// TCP.
+    Tcp,
+    /// InfiniBand or RoCE.
+    Verbs,
+    /// Anything else.
+    Other,
+}
+
+impl Medium {
+    #[cfg(feature = "fast")]
+    pub(crate) const COUNT: usize = Self::Other as usize + 1;
+}
+
 impl fmt::Display for Peer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
@@ -212,6 +231,12 @@ pub trait Transport {
     #[inline]
     fn remote_memory(&mut self) -> Option<MemoryOf<'_, Self>> {
         None
+    }
+
+    /// What carries the frames to this peer. It decides under which [counter](crate::Counters) their bytes show.
+    fn medium(&self, peer: Peer) -> Medium {
+        let _ = peer;
+        Medium::Other
     }
 
     /// The engine has long been waiting for this peer: find out whether it is still there, and if not,

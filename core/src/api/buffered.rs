@@ -75,6 +75,10 @@ impl Sealed for Flushing<'_> {}
 impl Launch<()> for Flushing<'_> {
     gives!((): _ => ());
 
+    fn name(&self) -> &'static str {
+        "flush"
+    }
+
     fn launch<T: Transport>(
         &mut self,
         engine: &mut Engine<'_, T>,

@@ -14,6 +14,7 @@ use crate::{Engine, Rank, RequestId, Result, Runtime};
 /// A collective that moves data without combining it.
 pub struct Moving<'c, B: Buffers> {
     comm: Borrowed<'c>,
+    name: &'static &'static str,
     plan: Plan<'c>,
     /// A function rather than a name, so that a program links only the algorithms that it calls. A closure
     /// could not be inlined through it.
@@ -54,8 +55,14 @@ type Movement<'c, 'r, R, B> = Operation<'r, R, B, Moving<'c, B>>;
 
 impl<'r, R: Runtime> Communicator<'r, R> {
     #[inline]
-    fn moving<'c, B: Buffers>(&'c self, buffers: B, plan: Plan<'c>, make: Make<B>) -> Movement<'c, 'r, R, B> {
-        self.describe(buffers, Moving { comm: self.borrowed(), plan, make })
+    fn moving<'c, B: Buffers>(
+        &'c self,
+        name: &'static &'static str,
+        buffers: B,
+        plan: Plan<'c>,
+        make: Make<B>,
+    ) -> Movement<'c, 'r, R, B> {
+        self.describe(buffers, Moving { comm: self.borrowed(), name, plan, make })
     }
 
     /// What this rank gives to name itself the root.
@@ -80,10 +87,10 @@ impl<'r, R: Runtime> Communicator<'r, R> {
     pub fn barrier(&self) -> Movement<'_, 'r, R, ()> {
         #[cfg_attr(feature = "fast", inline(always))]
         fn make(collective: Collective, _: Lent<()>, _: &Plan) -> Result<RequestId> {
-            collective.named(&"barrier").barrier()
+            collective.barrier()
         }
 
-        self.moving((), Plan::UNCUT, make)
+        self.moving(&"barrier", (), Plan::UNCUT, make)
     }
 
     /// Copies the root's `data` to every rank's.
@@ -91,10 +98,10 @@ impl<'r, R: Runtime> Communicator<'r, R> {
     pub fn broadcast<T: Target>(&self, data: T, root: Rank) -> Movement<'_, 'r, R, T> {
         #[cfg_attr(feature = "fast", inline(always))]
         fn make<T: Target>(collective: Collective, data: Lent<T>, plan: &Plan) -> Result<RequestId> {
-            collective.named(&"broadcast").broadcast(data.writable(), plan.root)
+            collective.broadcast(data.writable(), plan.root)
         }
 
-        self.moving(data, Plan { root, ..Plan::UNCUT }, make::<T>)
+        self.moving(&"broadcast", data, Plan { root, ..Plan::UNCUT }, make::<T>)
     }
 
     /// Collects each rank's `data` in its block at the root. Elsewhere `into` is not used.
@@ -126,13 +133,13 @@ impl<'r, R: Runtime> Communicator<'r, R> {
                 into,
                 plan.received,
                 #[cfg_attr(feature = "fast", inline(always))]
-                |into| collective.named(&"gather").gather(Some(data.readable()), into, plan.root),
+                |into| collective.gather(Some(data.readable()), into, plan.root),
             )
         }
 
         let (into, cut) = into.split();
         let plan = Plan { root, received: (cut, self.blocks_at(root)), ..Plan::UNCUT };
-        self.moving((data, into), plan, make::<S, T>)
+        self.moving(&"gather", (data, into), plan, make::<S, T>)
     }
 
     /// The root's part in a [`gather`](Self::gather), when its own block is already in `data`.
@@ -148,13 +155,13 @@ impl<'r, R: Runtime> Communicator<'r, R> {
                 data,
                 plan.received,
                 #[cfg_attr(feature = "fast", inline(always))]
-                |data| collective.named(&"gather").gather(None, data, plan.root),
+                |data| collective.gather(None, data, plan.root),
             )
         }
 
         let (data, cut) = data.split();
         let plan = Plan { root: self.as_root(), received: (cut, self.targets()), ..Plan::UNCUT };
-        self.moving(data, plan, make::<T>)
+        self.moving(&"gather", data, plan, make::<T>)
     }
 
     /// Gives each rank its block of the root's `data`. Elsewhere `data` is not used.
@@ -176,13 +183,13 @@ impl<'r, R: Runtime> Communicator<'r, R> {
                 data,
                 plan.sent,
                 #[cfg_attr(feature = "fast", inline(always))]
-                |data| collective.named(&"scatter").scatter(data, Some(into.writable()), plan.root),
+                |data| collective.scatter(data, Some(into.writable()), plan.root),
             )
         }
 
         let (data, cut) = data.split();
         let plan = Plan { root, sent: (cut, self.blocks_at(root)), ..Plan::UNCUT };
-        self.moving((data, into), plan, make::<S, T>)
+        self.moving(&"scatter", (data, into), plan, make::<S, T>)
     }
 
     /// The root's part in a [`scatter`](Self::scatter), when its own block is to stay in `data`.
@@ -194,13 +201,13 @@ impl<'r, R: Runtime> Communicator<'r, R> {
                 data,
                 plan.sent,
                 #[cfg_attr(feature = "fast", inline(always))]
-                |data| collective.named(&"scatter").scatter(data, None, plan.root),
+                |data| collective.scatter(data, None, plan.root),
             )
         }
 
         let (data, cut) = data.split();
         let plan = Plan { root: self.as_root(), sent: (cut, self.targets()), ..Plan::UNCUT };
-        self.moving(data, plan, make::<S>)
+        self.moving(&"scatter", data, plan, make::<S>)
     }
 
     /// Collects each rank's `data` in its block at every rank.
@@ -221,13 +228,13 @@ impl<'r, R: Runtime> Communicator<'r, R> {
                 into,
                 plan.received,
                 #[cfg_attr(feature = "fast", inline(always))]
-                |into| collective.named(&"all_gather").all_gather(Some(data.readable()), into),
+                |into| collective.all_gather(Some(data.readable()), into),
             )
         }
 
         let (into, cut) = into.split();
         let plan = Plan { received: (cut, self.targets()), ..Plan::UNCUT };
-        self.moving((data, into), plan, make::<S, T>)
+        self.moving(&"all_gather", (data, into), plan, make::<S, T>)
     }
 
     /// An [`all_gather`](Self::all_gather) in which each rank's own block is already in `data`.
@@ -243,12 +250,12 @@ impl<'r, R: Runtime> Communicator<'r, R> {
                 data,
                 plan.received,
                 #[cfg_attr(feature = "fast", inline(always))]
-                |data| collective.named(&"all_gather").all_gather(None, data),
+                |data| collective.all_gather(None, data),
             )
         }
 
         let (data, cut) = data.split();
-        self.moving(data, Plan { received: (cut, self.targets()), ..Plan::UNCUT }, make::<T>)
+        self.moving(&"all_gather", data, Plan { received: (cut, self.targets()), ..Plan::UNCUT }, make::<T>)
     }
 
     /// Sends each rank its block of `data`, and receives a block from each.
@@ -274,7 +281,7 @@ impl<'r, R: Runtime> Communicator<'r, R> {
                         into,
                         plan.received,
                         #[cfg_attr(feature = "fast", inline(always))]
-                        |into| collective.named(&"all_to_all").all_to_all(Some(data), into),
+                        |into| collective.all_to_all(Some(data), into),
                     )
                 },
             )
@@ -282,7 +289,7 @@ impl<'r, R: Runtime> Communicator<'r, R> {
 
         let ((data, sent), (into, received), blocks) = (data.split(), into.split(), self.targets());
         let plan = Plan { sent: (sent, blocks), received: (received, blocks), ..Plan::UNCUT };
-        self.moving((data, into), plan, make::<S, T>)
+        self.moving(&"all_to_all", (data, into), plan, make::<S, T>)
     }
 
     /// An [`all_to_all`](Self::all_to_all) in which each block is replaced by the one received.
@@ -298,12 +305,12 @@ impl<'r, R: Runtime> Communicator<'r, R> {
                 data,
                 plan.received,
                 #[cfg_attr(feature = "fast", inline(always))]
-                |data| collective.named(&"all_to_all").all_to_all(None, data),
+                |data| collective.all_to_all(None, data),
             )
         }
 
         let (data, cut) = data.split();
-        self.moving(data, Plan { received: (cut, self.targets()), ..Plan::UNCUT }, make::<T>)
+        self.moving(&"all_to_all", data, Plan { received: (cut, self.targets()), ..Plan::UNCUT }, make::<T>)
     }
 
     /// Sends `data` to each neighbour in the topology, and receives a block from each.
@@ -318,11 +325,9 @@ impl<'r, R: Runtime> Communicator<'r, R> {
     ) -> Movement<'c, 'r, R, (S, T::Buffers)> {
         let (into, cut) = into.split();
         let plan = Plan { received: (cut, self.degrees().0), ..Plan::UNCUT };
-        self.moving((data, into), plan, |collective, buffers, plan| {
+        self.moving(&"neighbor_all_gather", (data, into), plan, |collective, buffers, plan| {
             let (data, into) = buffers.split();
-            writable::<T>(into, plan.received, |into| {
-                collective.named(&"neighbor_all_gather").neighbor_all_gather(data.readable(), into)
-            })
+            writable::<T>(into, plan.received, |into| collective.neighbor_all_gather(data.readable(), into))
         })
     }
 
@@ -336,12 +341,10 @@ impl<'r, R: Runtime> Communicator<'r, R> {
         let ((data, sent), (into, received), (sources, destinations)) =
             (data.split(), into.split(), self.degrees());
         let plan = Plan { sent: (sent, destinations), received: (received, sources), ..Plan::UNCUT };
-        self.moving((data, into), plan, |collective, buffers, plan| {
+        self.moving(&"neighbor_all_to_all", (data, into), plan, |collective, buffers, plan| {
             let (data, into) = buffers.split();
             readable::<S>(data, plan.sent, |data| {
-                writable::<T>(into, plan.received, |into| {
-                    collective.named(&"neighbor_all_to_all").neighbor_all_to_all(data, into)
-                })
+                writable::<T>(into, plan.received, |into| collective.neighbor_all_to_all(data, into))
             })
         })
     }
@@ -352,6 +355,10 @@ impl<B: Buffers> Sealed for Moving<'_, B> {}
 impl<B: Buffers> Launch<B> for Moving<'_, B> {
     gives!((): _ => ());
 
+    fn name(&self) -> &'static str {
+        self.name
+    }
+
     #[cfg_attr(feature = "fast", inline(always))]
     fn launch<T: Transport>(
         &mut self,
@@ -360,7 +367,7 @@ impl<B: Buffers> Launch<B> for Moving<'_, B> {
         _: Kept<()>,
         form: Form,
     ) -> Result<Option<RequestId>> {
-        (self.make)(self.comm.collective(engine, form), buffers, &self.plan).map(Some)
+        (self.make)(self.comm.collective(engine, form).named(self.name), buffers, &self.plan).map(Some)
     }
 }
 

@@ -29,6 +29,12 @@ pub trait Launch<B: Buffers>: Sealed {
     #[doc(hidden)]
     fn operator(&self) -> Self::Operator;
 
+    /// What a trace calls it.
+    #[doc(hidden)]
+    fn name(&self) -> &'static str {
+        "run"
+    }
+
     #[doc(hidden)]
     fn output(status: Status) -> Self::Output;
 
@@ -116,6 +122,14 @@ impl<'r, R: Runtime, B: Buffers, L: Launch<B>> Operation<'r, R, B, L> {
     /// Carries it out, and returns when its buffers are free again.
     #[cfg_attr(feature = "fast", inline(always))]
     pub fn run(self) -> Result<L::Output> {
+        if self.runtime.is_traced() {
+            return crate::out_of_line(move || self.runtime.trace(self.kind.name(), || self.run_untraced()));
+        }
+        self.run_untraced()
+    }
+
+    #[inline(always)]
+    fn run_untraced(self) -> Result<L::Output> {
         let Self { runtime, mut buffers, mut kind } = self;
         let anchor = buffers.anchor();
         // SAFETY: the buffers stay in this frame, unused.

@@ -145,6 +145,10 @@ impl Sealed for Sending<'_> {}
 impl<S: Source> Launch<S> for Sending<'_> {
     gives!((): _ => ());
 
+    fn name(&self) -> &'static str {
+        "send"
+    }
+
     #[cfg_attr(feature = "fast", inline(always))]
     fn launch<T: Transport>(
         &mut self,
@@ -167,6 +171,10 @@ impl Sealed for Receiving<'_> {}
 
 impl<B: Target> Launch<B> for Receiving<'_> {
     gives!(Status: status => status);
+
+    fn name(&self) -> &'static str {
+        "receive"
+    }
 
     #[cfg_attr(feature = "fast", inline(always))]
     fn launch_blocking<T: Transport>(
@@ -202,6 +210,10 @@ impl Sealed for Exchanging<'_> {}
 impl<S: Source, B: Target> Launch<(S, B)> for Exchanging<'_> {
     gives!(Status: status => status);
 
+    fn name(&self) -> &'static str {
+        "send_receive"
+    }
+
     #[inline]
     fn launch_blocking<T: Transport>(
         &mut self,
@@ -231,6 +243,10 @@ impl<S: Source, B: Target> Launch<(S, B)> for Exchanging<'_> {
 
 impl<B: Target> Launch<B> for Exchanging<'_> {
     gives!(Status: status => status);
+
+    fn name(&self) -> &'static str {
+        "send_receive"
+    }
 
     #[inline]
     fn launch<T: Transport>(

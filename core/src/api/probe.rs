@@ -130,6 +130,10 @@ impl<R: Runtime> Sealed for Message<'_, R> {}
 impl<R: Runtime, B: Target> Launch<B> for Message<'_, R> {
     gives!(Status: status => status);
 
+    fn name(&self) -> &'static str {
+        "receive"
+    }
+
     fn launch<T: Transport>(
         &mut self,
         engine: &mut Engine<'_, T>,

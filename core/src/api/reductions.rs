@@ -16,6 +16,7 @@ use crate::{Engine, Rank, RequestId, Result, Runtime, Status};
 /// A collective that combines the ranks' items with the operator `O`.
 pub struct Reducing<'c, O> {
     comm: Borrowed<'c>,
+    name: &'static &'static str,
     operator: O,
     plan: Plan<'c>,
     /// A function rather than a name, so that a program links only the algorithms that it calls.
@@ -33,31 +34,31 @@ struct Plan<'c> {
 
 #[inline]
 fn reduce(collective: Collective, reduction: Reduction, plan: Plan) -> Result<RequestId> {
-    collective.named(&"reduce").reduce(reduction, plan.root)
+    collective.reduce(reduction, plan.root)
 }
 
 #[inline]
 fn all_reduce(collective: Collective, reduction: Reduction, _: Plan) -> Result<RequestId> {
-    collective.named(&"all_reduce").all_reduce(reduction)
+    collective.all_reduce(reduction)
 }
 
 #[inline]
 fn scan(collective: Collective, reduction: Reduction, _: Plan) -> Result<RequestId> {
-    collective.named(&"scan").scan(reduction)
+    collective.scan(reduction)
 }
 
 #[inline]
 fn exclusive_scan(collective: Collective, reduction: Reduction, _: Plan) -> Result<RequestId> {
-    collective.named(&"exclusive_scan").exclusive_scan(reduction)
+    collective.exclusive_scan(reduction)
 }
 
 #[inline]
 fn reduce_scatter(collective: Collective, reduction: Reduction, plan: Plan) -> Result<RequestId> {
     match plan.counts {
-        None => collective.named(&"reduce_scatter").reduce_scatter(reduction, Shares::Even),
-        Some(counts) if counts.len() == plan.size as usize => collective
-            .named(&"reduce_scatter")
-            .reduce_scatter(reduction, Shares::Each(&|rank| counts[rank] as u64)),
+        None => collective.reduce_scatter(reduction, Shares::Even),
+        Some(counts) if counts.len() == plan.size as usize => {
+            collective.reduce_scatter(reduction, Shares::Each(&|rank| counts[rank] as u64))
+        }
         Some(counts) => Err(count_error("there must be one count for each rank", counts.len())),
     }
 }
@@ -77,8 +78,8 @@ macro_rules! reductions {
             operator: O,
             $($argument: $type),*
         ) -> Operation<'r, R, (S, T), Reducing<'c, O>> {
-            let plan = Plan { $($argument,)* ..self.plan() };
-            self.describe((data, into), Reducing { comm: self.borrowed(), operator, plan, make: $name })
+            let (name, plan) = (&stringify!($name), Plan { $($argument,)* ..self.plan() });
+            self.describe((data, into), Reducing { comm: self.borrowed(), name, operator, plan, make: $name })
         }
 
         #[doc = concat!("Like [`", stringify!($name), "`](Self::", stringify!($name), "), with the result in `data`.")]
@@ -90,8 +91,8 @@ macro_rules! reductions {
             operator: O,
             $($argument: $type),*
         ) -> Operation<'r, R, T, Reducing<'c, O>> {
-            let plan = Plan { $($argument,)* ..self.plan() };
-            self.describe(data, Reducing { comm: self.borrowed(), operator, plan, make: $name })
+            let (name, plan) = (&stringify!($name), Plan { $($argument,)* ..self.plan() });
+            self.describe(data, Reducing { comm: self.borrowed(), name, operator, plan, make: $name })
         }
     )*};
 }
@@ -160,7 +161,7 @@ impl<O> Reducing<'_, O> {
         reduction: impl FnOnce(Cpu) -> Reduction,
     ) -> Result<Option<RequestId>> {
         let reduction = reduction(*engine.state.cpu.get_or_insert_with(Cpu::detect));
-        (self.make)(self.comm.collective(engine, form), reduction, self.plan).map(Some)
+        (self.make)(self.comm.collective(engine, form).named(self.name), reduction, self.plan).map(Some)
     }
 }
 
@@ -172,6 +173,10 @@ macro_rules! keeps_operator {
         #[inline]
         fn operator(&self) -> O {
             self.operator
+        }
+
+        fn name(&self) -> &'static str {
+            self.name
         }
 
         #[cfg_attr(feature = "fast", inline(always))]

@@ -150,6 +150,11 @@ macro_rules! runtimes {
                 Lock::$lock(&self.engine).lend(|engine| engine.usage())
             }
 
+            /// What this rank has done so far; see [`Engine::counters`].
+            pub fn counters(&self) -> crate::Counters {
+                Lock::$lock(&self.engine).lend(|engine| engine.counters())
+            }
+
             /// Finishes buffered sends and dropped requests, says goodbye, and returns the first failure
             /// among them. A runtime that is only dropped looks dead to its peers.
             pub fn leave(self) -> Result<()> {

@@ -1,5 +1,6 @@
 //! Consumes what the transport delivers. Nothing here sends, or needs a free entry to go on.
 
+use super::counting::Count;
 use super::link::{Flags, Link, Refusal};
 use super::request::{Cancellation, Fault};
 use super::service::Event;
@@ -16,7 +17,7 @@ pub struct Garbled;
 impl Sink for State<'_> {
     #[cfg_attr(feature = "fast", inline(always))]
     fn frame(&mut self, from: Peer, frame: &[u8]) -> Flow {
-        let Some(link) = self.remote_link(from) else { return Flow::More };
+        let Some(link) = self.link_of(from, frame) else { return Flow::More };
         let flow = match Frame::parse_plain_eager(frame) {
             Some((envelope, data)) => self.on_eager((link, from), (envelope, data), frame),
             None => self.on_other_frame(link, from, frame),
@@ -60,9 +61,21 @@ impl State<'_> {
         if peer == self.me() { None } else { self.peers.link(peer) }
     }
 
+    /// The same for a frame that is about to be consumed.
+    #[inline(always)]
+    #[cfg_attr(not(feature = "fast"), expect(unused_variables))]
+    pub(super) fn link_of(&mut self, from: Peer, frame: &[u8]) -> Option<Id<Link>> {
+        #[cfg(feature = "fast")]
+        return self.peers.recent(from).or_else(|| self.uncached_link_of(from, frame));
+        #[cfg(not(feature = "fast"))]
+        self.remote_link(from)
+    }
+
     #[cfg_attr(feature = "fast", inline(always))]
     pub(super) fn pay(&mut self, link: Id<Link>, data: &[u8]) -> Result<u32, Garbled> {
-        let (receive_credit, cost) = (&mut self.peers[link].receive_credit, cost(data.len()));
+        let paying = &mut self.peers[link];
+        paying.count(Count::Received(data.len() as u64));
+        let (receive_credit, cost) = (&mut paying.receive_credit, cost(data.len()));
         if !receive_credit.spend(cost) {
             return Err(Garbled);
         }
@@ -209,6 +222,7 @@ impl State<'_> {
         remote_key: Option<RemoteKey>,
     ) {
         let from = self.peers[link].peer;
+        self.peers[link].count(Count::Received(len));
         if self.peers[link].refusal == Refusal::None {
             if let Some(id) = self.posted.take(&mut self.requests, envelope.key) {
                 self.requests[id].bind(from, envelope, len);

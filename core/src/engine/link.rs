@@ -4,6 +4,8 @@ use core::ops::{Index, IndexMut};
 
 use super::credit::{Credit, ReceiveCredit};
 use super::store::Message;
+#[cfg(feature = "fast")]
+use super::tally::{Rows, Tally};
 use super::{Engine, Request, State};
 use crate::error::Resource;
 use crate::group::Members;
@@ -11,7 +13,7 @@ use crate::matching::HAS_TABLES;
 use crate::memory::{Arena, Id, Keyed, Linked, Links, List, Pool, Table};
 use crate::transport::{Loss, Peer, Transport};
 use crate::wire::Token;
-use crate::{Argument, Error, Rank, Result};
+use crate::{Argument, Error, Job, Rank, Result};
 
 /// Names a process in a way that every engine understands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -55,6 +57,8 @@ pub struct Link {
     name: Option<PeerName>,
     pub credit: Credit,
     pub receive_credit: ReceiveCredit,
+    #[cfg(feature = "fast")]
+    pub tally: Tally,
     /// New messages, in order.
     pub sends: List<Request>,
     /// Counts those that have joined `sends` since it was last empty.
@@ -96,6 +100,8 @@ impl Link {
             name,
             credit: Credit::new(first_credit),
             receive_credit: ReceiveCredit::new(first_credit),
+            #[cfg(feature = "fast")]
+            tally: Tally::unplaced(),
             sends: List::EMPTY,
             queued: 0,
             replies: List::EMPTY,
@@ -155,7 +161,8 @@ impl Keyed<Link> for ByPeer {
 const RECENT: usize = if crate::SMALL_CODE { 0 } else { 128 };
 
 pub struct Peers<'m> {
-    /// The links that were last asked for, each at the remainder of its peer's number.
+    /// The links that were last asked for, each at the remainder of its peer's number. It never has this process's own,
+    /// nor any while there is an observer.
     recent: [(Peer, Id<Link>); RECENT],
     pub(super) links: Pool<'m, Link>,
     table: Table<'m, Link>,
@@ -167,6 +174,12 @@ pub struct Peers<'m> {
     pub(super) any_lost: bool,
     /// A peer was lost, and the requests that need it have not been failed yet.
     pub(super) unreaped: bool,
+    #[cfg(feature = "fast")]
+    me: Peer,
+    #[cfg(feature = "fast")]
+    pub(super) rows: Rows<'m>,
+    #[cfg(feature = "fast")]
+    pub(super) observer: Option<&'m dyn super::Observer>,
 }
 
 impl<'m> Peers<'m> {
@@ -180,20 +193,29 @@ impl<'m> Peers<'m> {
     };
 
     pub const fn bytes_for(peers: usize) -> usize {
-        Pool::<Link>::bytes_for(peers).saturating_add(Table::<Link>::bytes_for(peers))
+        let bytes = Pool::<Link>::bytes_for(peers).saturating_add(Table::<Link>::bytes_for(peers));
+        #[cfg(feature = "fast")]
+        let bytes = bytes.saturating_add(Rows::bytes_for(peers));
+        bytes
     }
 
-    pub fn new(arena: &mut Arena<'m>, peers: usize, job_size: u32, first_credit: u32) -> Option<Self> {
+    pub fn new(arena: &mut Arena<'m>, peers: usize, job: &Job, first_credit: u32) -> Option<Self> {
         Some(Self {
             recent: Self::NONE_RECENT,
             links: Pool::new(arena, peers)?,
             table: if HAS_TABLES { Table::new(arena, peers)? } else { Table::empty() },
             busy: List::EMPTY,
-            job_size,
+            job_size: job.size,
             added: 0,
             first_credit,
             any_lost: false,
             unreaped: false,
+            #[cfg(feature = "fast")]
+            me: Peer(job.rank.0),
+            #[cfg(feature = "fast")]
+            rows: Rows::new(arena, peers)?,
+            #[cfg(feature = "fast")]
+            observer: None,
         })
     }
 
@@ -228,7 +250,7 @@ impl<'m> Peers<'m> {
     }
 
     #[cfg_attr(feature = "fast", inline(always))]
-    fn recent(&self, peer: Peer) -> Option<Id<Link>> {
+    pub(super) fn recent(&self, peer: Peer) -> Option<Id<Link>> {
         let (known, link) = *self.recent.get(peer.index().checked_rem(RECENT)?)?;
         (known == peer).then_some(link)
     }
@@ -244,13 +266,22 @@ impl<'m> Peers<'m> {
             }
             None => return None,
         };
-        if let Some(place) = peer.index().checked_rem(RECENT) {
-            self.recent[place] = (peer, link);
+        #[cfg(feature = "fast")]
+        if peer != self.me && self.observer.is_none() {
+            self.recent[peer.index() % RECENT] = (peer, link);
         }
         Some(link)
     }
 
+    pub(super) fn empty_cache(&mut self) {
+        self.recent = Self::NONE_RECENT;
+    }
+
     fn enter(&mut self, link: Id<Link>) {
+        #[cfg(feature = "fast")]
+        {
+            self.links[link].tally = self.rows.open(link.slot(), self.links[link].peer);
+        }
         if HAS_TABLES {
             self.table.insert(&mut self.links, ByPeer, link);
         }
@@ -451,6 +482,8 @@ impl<T: Transport> Engine<'_, T> {
             (core::mem::replace(&mut link.receive_credit, ReceiveCredit::new(0)), Credit::new(credit));
         *link = Link {
             chain: link.chain,
+            #[cfg(feature = "fast")]
+            tally: link.tally,
             groups: link.groups,
             held_groups: link.held_groups,
             receive_credit,
@@ -474,13 +507,15 @@ impl<T: Transport> Engine<'_, T> {
         let state = &mut self.state;
         state.discard_unexpected(|_, message| message.peer == peer);
         state.budget.close(&mut state.peers[link].receive_credit);
+        #[cfg(feature = "fast")]
+        state.keep_counts_of(state.peers[link].tally, self.transport.medium(peer));
         let peers = &mut state.peers;
         if HAS_TABLES {
             peers.table.replace(&mut peers.links, ByPeer, link, None);
         }
         peers.links.remove(link);
         peers.added -= 1;
-        peers.recent = Peers::NONE_RECENT;
+        peers.empty_cache();
         peers.recount_losses();
         Ok(true)
     }

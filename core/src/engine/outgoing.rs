@@ -1,5 +1,6 @@
 //! Sends what the links owe, as far as the transport has room.
 
+use super::counting::Count;
 use super::credit::Asking;
 use super::link::{Flags, Link, Refusal};
 use super::request::Cancellation;
@@ -202,6 +203,7 @@ impl State<'_> {
                 let _ = turn.control(Frame::Ask { units })?;
                 credit.asking = Asking::Asked;
                 self.counters.credit_stalls += 1;
+                self.peers[turn.link].count(Count::CreditStall);
                 Ok(false)
             }
             (Some(_), Asking::Asked) => Ok(false),
@@ -217,9 +219,17 @@ impl State<'_> {
     ) -> Result<(), Blocked> {
         let request = &self.requests[id];
         let send = request.is_synchronous().then_some(id.bits());
+        #[cfg(feature = "fast")]
+        let time = self.observed_time();
         let sent = turn.send(Frame::Eager { envelope: request.envelope(), send }, request.data())?;
         self.peers[turn.link].credit.units -= cost;
-        self.counters.eager_sends += 1;
+        self.peers[turn.link].count(Count::Sent(request.data().len()));
+        #[cfg(feature = "fast")]
+        self.observe_send(time, turn.link, request.envelope(), request.data().len());
+        #[cfg(not(feature = "fast"))]
+        {
+            self.counters.eager_sends += 1;
+        }
         self.has_deferred |= sent == Sent::Queued;
         self.peers[turn.link].sends.pop(&mut self.requests);
         match send {
@@ -234,6 +244,8 @@ impl State<'_> {
         let remote_key =
             data.region().and_then(|region| turn.transport.remote_memory()?.register(turn.peer, region));
         let rts = Frame::Rts { envelope, send: id.bits(), len: data.len(), remote_key };
+        #[cfg(feature = "fast")]
+        let time = self.observed_time();
         let sent = turn.send(rts, Buffer::EMPTY).inspect_err(|Blocked| {
             remote_key.into_iter().for_each(|remote_key| deregister(turn.transport, turn.peer, remote_key));
         })?;
@@ -243,6 +255,9 @@ impl State<'_> {
         }
         self.peers[turn.link].sends.pop(&mut self.requests);
         self.counters.rendezvous_sends += 1;
+        self.peers[turn.link].count(Count::Sent(data.len()));
+        #[cfg(feature = "fast")]
+        self.observe_send(time, turn.link, envelope, data.len());
         self.await_match(id, remote_key);
         Ok(())
     }

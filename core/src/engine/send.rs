@@ -1,5 +1,6 @@
 //! Starts sends.
 
+use super::counting::Count;
 use super::link::{Flags, Link};
 use super::request::{Cancellation, Fault, Owner};
 use super::store::{Body, Message, cost};
@@ -138,11 +139,23 @@ impl State<'_> {
 
     #[cfg_attr(feature = "fast", inline(always))]
     fn send_frame(&mut self, transport: &mut impl Transport, message: &Outgoing) -> Sent {
-        let &Outgoing { peer, envelope, data, .. } = message;
-        if peer == self.me() {
-            return Sent::Full;
+        match self.peers.recent(message.peer) {
+            Some(link) => self.send_on(transport, link, message),
+            #[cfg(feature = "fast")]
+            None => self.send_uncached(transport, &{ *message }),
+            #[cfg(not(feature = "fast"))]
+            None => Sent::Full,
         }
-        let link = self.peers.member(peer);
+    }
+
+    #[cfg_attr(feature = "fast", inline(always))]
+    pub(super) fn send_on(
+        &mut self,
+        transport: &mut impl Transport,
+        link: Id<Link>,
+        message: &Outgoing,
+    ) -> Sent {
+        let &Outgoing { peer, envelope, data, .. } = message;
         let link = &mut self.peers[link];
         let cost = eager_cost(transport, peer, data);
         let Some(cost) = cost.filter(|&cost| cost <= link.credit.units && link.sends.is_empty()) else {
@@ -151,7 +164,7 @@ impl State<'_> {
         let sent = send_whole(transport, peer, move || Frame::Eager { envelope, send: None }, data);
         if sent != Sent::Full {
             link.credit.units -= cost;
-            self.counters.eager_sends += 1;
+            link.count(Count::Sent(data.len()));
         }
         sent
     }

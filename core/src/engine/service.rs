@@ -4,6 +4,7 @@
 use core::any::Any;
 use core::ops::Range;
 
+use super::counting::Count;
 pub use super::incoming::Garbled;
 use super::request::Fault;
 use super::{Operation, Phase, Request, RequestId, State};
@@ -168,8 +169,10 @@ impl<'t> Outbox<'t> {
     pub fn send(&mut self, cx: &mut Cx, peer: Peer, header: Header, prefix: &[u8], data: Buffer) -> Sent {
         let sent = self.port.send(peer, header, prefix, data);
         if sent != Sent::Full {
-            let link = cx.0.peers.link(peer).map(|link| &mut cx.0.peers[link]);
-            link.into_iter().for_each(|link| link.notices_sent = link.notices_sent.wrapping_add(1));
+            if let Some(link) = cx.0.peers.link(peer).map(|link| &mut cx.0.peers[link]) {
+                link.notices_sent = link.notices_sent.wrapping_add(1);
+                link.count(Count::ServiceSent(prefix.len() as u64 + data.len()));
+            }
             self.is_active = true;
         }
         // A queued frame needs another poll too.

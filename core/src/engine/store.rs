@@ -182,6 +182,11 @@ impl<'m> Store<'m> {
         (self.spare_envelopes, self.cells.capacity() as u32 - self.envelopes)
     }
 
+    /// The memory that messages have been kept in so far.
+    pub fn peak_bytes(&self) -> usize {
+        self.cells.peak() * Self::UNIT_BYTES + self.runs.peak_bytes()
+    }
+
     pub fn get(&self, id: Id<Message>) -> Option<&Message> {
         match self.cells.get(id.cast())? {
             Cell::Message(message) => Some(message),

@@ -99,7 +99,7 @@ impl<const IS_USERS: bool> Sink for Unposted<'_, '_, IS_USERS> {
             return state.on_frame_aside(from, frame);
         }
         if let Some((envelope, data)) = parsed
-            && let Some(status) = state.fill_unposted(&receive, from, envelope, data)
+            && let Some(status) = state.fill_unposted(&receive, (from, frame), envelope, data)
         {
             (self.is_over, self.status) = (true, status);
             Flow::Enough
@@ -227,7 +227,7 @@ impl State<'_> {
     fn fill_unposted(
         &mut self,
         receive: &Incoming,
-        from: Peer,
+        (from, frame): (Peer, &[u8]),
         envelope: Envelope,
         data: &[u8],
     ) -> Option<Status> {
@@ -235,7 +235,7 @@ impl State<'_> {
         {
             return None;
         }
-        let link = self.peers.link(from)?;
+        let link = self.link_of(from, frame)?;
         let cost = self.pay(link, data).ok()?;
         self.budget.put_back(cost);
         receive.into.unpack_frame(0, data);
@@ -262,7 +262,11 @@ impl State<'_> {
         {
             return None;
         }
-        Some(Stop::OwesFin { peer, send, status: self.fill_unposted(receive, peer, envelope, data)? })
+        Some(Stop::OwesFin {
+            peer,
+            send,
+            status: self.fill_unposted(receive, (peer, frame), envelope, data)?,
+        })
     }
 
     /// Tells a synchronous send of its match. The receive takes a request only if that needs more polls.

@@ -61,6 +61,10 @@ impl<'m, T: Receive> Posted<'m, T> {
         })
     }
 
+    pub fn len(&self) -> u32 {
+        self.recent_len + self.indexed_len
+    }
+
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.recent_len | self.indexed_len == 0

@@ -81,6 +81,10 @@ impl<'m, T: Arrival> Unexpected<'m, T> {
         })
     }
 
+    pub fn len(&self) -> u32 {
+        self.recent_len + self.indexed_len
+    }
+
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.recent_len | self.indexed_len == 0

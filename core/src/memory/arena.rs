@@ -42,12 +42,16 @@ impl<'m> Arena<'m> {
     }
 
     pub fn take<T>(&mut self, count: usize) -> Option<Prefix<'m, T>> {
+        self.take_uninit(count).map(|items| Prefix { items, len: 0 })
+    }
+
+    #[inline(always)]
+    pub fn take_uninit<T>(&mut self, count: usize) -> Option<&'m mut [MaybeUninit<T>]> {
         self.take_bytes(self.rest.as_ptr().align_offset(align_of::<T>()))?;
         let bytes = self.take_bytes(count.checked_mul(size_of::<T>())?)?;
         // SAFETY: `bytes` is ours alone for 'm, was aligned for `T` just above and holds `count` of
         // them. `MaybeUninit` asks nothing of their contents.
-        let items = unsafe { slice::from_raw_parts_mut(bytes.as_mut_ptr().cast(), count) };
-        Some(Prefix { items, len: 0 })
+        Some(unsafe { slice::from_raw_parts_mut(bytes.as_mut_ptr().cast(), count) })
     }
 
     /// Moves a value in. It is never dropped.

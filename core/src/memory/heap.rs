@@ -29,6 +29,8 @@ pub struct Heap<'m> {
     base: NonNull<Header>,
     granules: u32,
     top: u32,
+    #[cfg(feature = "fast")]
+    highest_top: u32,
     size_below_top: u32,
     bins: [u32; 31],
     filled_bins: u32,
@@ -97,6 +99,8 @@ impl<'m> Heap<'m> {
             granules: (memory.len() / GRANULE).min(FREE as usize - 1) as u32,
             base: NonNull::from(memory).cast(),
             top: 0,
+            #[cfg(feature = "fast")]
+            highest_top: 0,
             size_below_top: 0,
             bins: [NONE; 31],
             filled_bins: 0,
@@ -111,6 +115,12 @@ impl<'m> Heap<'m> {
     /// The bytes up to the end of the last block in use.
     pub fn used(&self) -> usize {
         self.top as usize * GRANULE
+    }
+
+    /// The most that [`used`](Self::used) has been.
+    #[cfg(feature = "fast")]
+    pub fn peak(&self) -> usize {
+        self.highest_top as usize * GRANULE
     }
 
     /// Gives up its last bytes for good, unless they are in use.
@@ -220,6 +230,10 @@ impl<'m> Heap<'m> {
     fn raise_top(&mut self, size: u32) -> Option<u32> {
         let block = self.top;
         self.top = block.checked_add(size).filter(|&top| top <= self.granules)?;
+        #[cfg(feature = "fast")]
+        {
+            self.highest_top = self.highest_top.max(self.top);
+        }
         self.write_header(block, size, self.size_below_top);
         self.size_below_top = size;
         Some(block)

@@ -111,6 +111,11 @@ impl<'m, T> Pool<'m, T> {
         self.slots.capacity()
     }
 
+    /// The most entries that it has held at once, since it takes a new slot only when all the old ones are full.
+    pub fn peak(&self) -> usize {
+        self.slots.len()
+    }
+
     /// `None` when the pool is full.
     #[cfg_attr(feature = "fast", inline(always))]
     pub fn insert(&mut self, value: T) -> Option<Id<T>> {

@@ -35,6 +35,10 @@ impl<'m> Runs<'m> {
         Some(Self { blocks, next: 0, in_use: 0 })
     }
 
+    pub fn peak_bytes(&self) -> usize {
+        self.blocks.len() * BLOCK_BYTES
+    }
+
     /// Room for `len` bytes, unless they are few or there is none.
     pub fn take(&mut self, len: usize) -> Option<(Run, &mut [u8])> {
         let (first, end) = (self.next, self.next + len.div_ceil(BLOCK_BYTES));
