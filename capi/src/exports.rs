@@ -24,15 +24,18 @@ macro_rules! local {
     };
 }
 
-/// The arguments stay where they are while it is running, since the other way is a jump to a function of their type.
+/// The arguments stay where they are while it is running untraced, since the other way is a jump to a function of their type.
 macro_rules! running {
     ($export:ident($($argument:ident: $type:ty),*), $call:literal, $scope:expr, $body:expr) => {{
         #[cold]
         #[inline(never)]
-        unsafe extern "C" fn wake_and_retry($($argument: $type),*) -> c_int {
+        unsafe extern "C" fn trace_or_wake($($argument: $type),*) -> c_int {
+            if let Some(_span) = job::running().and_then(|mpi| mpi.begin_call($call)) {
+                return anytime!($call, $scope, $body);
+            }
             wake().map_or_else(|failure| raise::failed(failure, $call, $scope), |()| unsafe { $export($($argument),*) })
         }
-        if job::is_running() { anytime!($call, $scope, $body) } else { unsafe { wake_and_retry($($argument),*) } }
+        if job::is_running_untraced() { anytime!($call, $scope, $body) } else { unsafe { trace_or_wake($($argument),*) } }
     }};
 }
 

@@ -19,6 +19,8 @@ unsafe impl Sync for Job {}
 
 static JOB: Job = Job(UnsafeCell::new(MaybeUninit::uninit()));
 static IS_RUNNING: AtomicBool = AtomicBool::new(false);
+/// It is running, and its calls are not traced.
+static IS_PLAIN: AtomicBool = AtomicBool::new(false);
 static IS_THREADED: AtomicBool = AtomicBool::new(false);
 static RANK: OnceLock<Rank> = OnceLock::new();
 static LAST_COUNTERS: Mutex<Option<Counters>> = Mutex::new(None);
@@ -27,6 +29,12 @@ static LAST_COUNTERS: Mutex<Option<Counters>> = Mutex::new(None);
 #[inline(always)]
 pub fn is_running() -> bool {
     IS_RUNNING.load(Acquire)
+}
+
+/// Whether they can, and need not be [timed](Mpi::begin_call). One look at this is all that a call pays for both.
+#[inline(always)]
+pub fn is_running_untraced() -> bool {
+    IS_PLAIN.load(Acquire)
 }
 
 /// The job, for a call whose binding has checked that it [is running](is_running).
@@ -57,11 +65,13 @@ impl Membership {
 
     pub fn run(&self) {
         IS_RUNNING.store(true, Release);
+        IS_PLAIN.store(!mpi().is_traced(), Release);
     }
 
     pub fn pause(&self) {
         let last = counters();
         *lock(&LAST_COUNTERS) = last;
+        IS_PLAIN.store(false, Release);
         IS_RUNNING.store(false, Release);
     }
 
@@ -86,8 +96,7 @@ pub(crate) fn allow_threads() {
 
 /// The engine's counters, which tools can read after it has gone.
 pub fn counters() -> Option<Counters> {
-    // SAFETY: nothing is changed.
-    running().map(|mpi| unsafe { mpi.with(|engine| engine.counters()) }).or(*lock(&LAST_COUNTERS))
+    running().map(Mpi::counters).or(*lock(&LAST_COUNTERS))
 }
 
 /// The settings in force: the same list at any time, even before joining, which reports a bad value.

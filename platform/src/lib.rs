@@ -19,6 +19,7 @@
 //! | read and write files together | [`File`] |
 //! | start the ranks without a launcher | [`init_forked`], [`run_threads`] |
 //! | find the other ranks by means of your own | [`init_through`] |
+//! | see what a rank is doing | [`Mpi::counters`], [`TraceHook`] |
 //! | sleep in an event loop, such as tokio's | [`EventSource`], [`RequestFuture`] |
 //!
 //! The rest comes from [`dunlin_core`], and what only bindings need is in [`raw`]. Start at
@@ -26,6 +27,8 @@
 
 #![deny(unsafe_code)]
 
+#[allow(unsafe_code)]
+mod board;
 mod bootstrap;
 mod cores;
 #[doc(hidden)] // Shared with the C library, and not promised to others.
@@ -55,6 +58,7 @@ mod settings;
 mod spawn;
 #[allow(unsafe_code)]
 mod steady;
+mod trace;
 mod wait_policy;
 #[allow(unsafe_code)]
 mod windows;
@@ -69,6 +73,7 @@ pub use dunlin_core::{
     element, kind, raw, reduce, service, test_all, test_any, test_some, transport, wait_all, wait_any,
     wait_some,
 };
+pub use dunlin_core::{Counter, CounterKind, PeerCounters, raw::Passage};
 pub use dunlin_io::{FileError, FileErrorKind, OpenOptions, raw as raw_file};
 pub use dunlin_uring_tcp::{Driver as TcpDriver, InterfaceFilter, Options as TcpOptions};
 pub use dunlin_verbs::{Options as VerbsOptions, Partition as VerbsPartition, Registered};
@@ -81,6 +86,7 @@ pub use ports::{Lobby, Port, PortError};
 pub use rendezvous::{Rendezvous, launched_size};
 pub use settings::{InitialErrhandler, Setting, Settings, TransportChoice, Wait};
 pub use spawn::{Children, Program, SpawnError};
+pub use trace::{TraceEvent, TraceHook};
 
 /// A [`dunlin_core::Communicator`], by default of an [`Mpi`].
 pub type Communicator<'m, R = Mpi> = dunlin_core::Communicator<'m, R>;

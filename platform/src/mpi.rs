@@ -7,6 +7,7 @@ mod progress;
 mod reports;
 mod tasks;
 mod waiters;
+mod watch;
 
 use std::any::Any;
 use std::mem::{ManuallyDrop, MaybeUninit};
@@ -27,12 +28,14 @@ pub(crate) use self::leave::finish_leaving;
 use self::progress::ProgressThread;
 use self::reports::{Call, Reporter};
 use self::waiters::{Waiter, Waiters};
+use self::watch::Watch;
 use crate::error::Doing;
 use crate::family::Family;
 use crate::lock::{Guard, Lock};
 use crate::reactor::Reactor;
 use crate::rendezvous::{Launcher, Membership};
 use crate::steady::{self, Clock};
+use crate::trace::Tracer;
 use crate::wait_policy::{Idle, WaitPolicy};
 use crate::windows::Provider;
 use crate::{
@@ -69,6 +72,7 @@ pub struct Mpi<T: Transport + Send + 'static = Network> {
     memory: ManuallyDrop<MmapMut>,
     pub(crate) family: ManuallyDrop<Family>,
     windows: ManuallyDrop<Provider>,
+    tracer: ManuallyDrop<Option<Arc<Tracer>>>,
 }
 
 /// See [`Runtime::bridge_across_jobs`].
@@ -94,6 +98,8 @@ struct Shared<T: 'static> {
     reporter: Option<Box<Reporter>>,
     doorbell: Option<Doorbell>,
     lost_messages: LostMessages,
+    /// After the engine, which borrows from it.
+    watch: Watch,
 }
 
 impl<T: Transport> Shared<T> {
@@ -121,7 +127,8 @@ impl<T: Transport> Shared<T> {
     fn remove_waiter(&mut self, waiter: &Waiter<T>, yield_hook: Option<YieldHook>) {
         self.waiters.remove(waiter);
         if !self.waiters.any() {
-            self.engine.set_yield_hook(yield_hook);
+            // What a call waits in the hook cannot be timed.
+            self.engine.set_yield_hook(yield_hook.filter(|_| !self.watch.is_on()));
         }
     }
 
@@ -131,6 +138,7 @@ impl<T: Transport> Shared<T> {
         if now - std::mem::replace(&mut self.last_reading, now) > SLOW_READINGS {
             self.polls = SHORT_OF_A_READING;
         }
+        self.note_waits();
         let is_due = now - self.last_check >= self.check_interval;
         let next_report = self.report(now, is_due);
         if is_due {
@@ -148,7 +156,7 @@ impl<T: Transport> Shared<T> {
 
 impl<T: Transport + Send + 'static> Mpi<T> {
     /// A rank of a job that the caller has put together, over a transport of its own. Of the settings,
-    /// only the limits, the way of waiting and the progress thread apply.
+    /// only the limits, the way of waiting, the progress thread and the hook apply.
     pub fn with_transport(settings: &Settings, job: Job, transport: T) -> Result<Self, InitError> {
         let reactor = Reactor::new(None).doing("make a descriptor to sleep on")?;
         Self::new(settings, job, transport, Arc::new(reactor), Membership::alone())
@@ -179,7 +187,10 @@ impl<T: Transport + Send + 'static> Mpi<T> {
         }
         let clock = Clock::new(settings.wait);
         engine.set_spin_count(wait_policy.quick_polls() / 2);
-        engine.set_yield_hook(wait_policy.yield_hook());
+        // SAFETY: both go into `shared`, which drops the engine first.
+        let watch = unsafe { Watch::start(&mut engine, settings, &membership) };
+        engine.set_yield_hook(wait_policy.yield_hook().filter(|_| !watch.is_on()));
+        let tracer = ManuallyDrop::new(watch.tracer.clone());
         let shared = Shared {
             engine,
             waiters: Waiters::NONE,
@@ -196,6 +207,7 @@ impl<T: Transport + Send + 'static> Mpi<T> {
             reporter,
             doorbell: reactor.doorbell().cloned(),
             lost_messages: LostMessages::default(),
+            watch,
         };
         let mut mpi = Self {
             shared: ManuallyDrop::new(DirectArc::new(Lock::new(shared))),
@@ -209,6 +221,7 @@ impl<T: Transport + Send + 'static> Mpi<T> {
             memory: ManuallyDrop::new(memory),
             family: ManuallyDrop::new(Family::new(settings)),
             windows: ManuallyDrop::new(windows),
+            tracer,
         };
         if settings.progress_thread
             && let Err(error) = mpi.start_progress_thread()
@@ -384,12 +397,14 @@ impl<T: Transport + Send + 'static> Mpi<T> {
     /// Of all the threads that wait here, one polls or sleeps, and the others wait to be signalled.
     #[inline(never)]
     fn wait_long(&self, call: Option<&Call>, done: &mut (dyn FnMut(&mut Engine<'_, T>) -> bool + Send)) {
+        let _span = self.begin_wait(call);
         let _blocked = self.progress_thread.as_ref().map(ProgressThread::keep_back);
         let waiter = Waiter::new(call, done);
         let mut shared = self.shared.relock();
         // SAFETY: `waiter` does not move, and is removed below; it aborts if it is dropped before that.
         unsafe { shared.add_waiter(&waiter) };
         shared.long_waits += 1;
+        shared.note_waits();
         let (mut idle, mut has_progressed) = (Idle::default(), true);
         loop {
             let Shared { engine, waiters, polls, .. } = &mut *shared;
@@ -427,6 +442,7 @@ impl<T: Transport + Send + 'static> Mpi<T> {
             }
         }
         shared.remove_waiter(&waiter, self.wait_policy.yield_hook());
+        shared.note_end_of(call);
     }
 }
 
@@ -444,6 +460,7 @@ fn sleep<'a, T: Transport>(
         reactor.cancel();
         return shared;
     }
+    shared.note_waits();
     let most = shared.longest_sleep.min(shared.check_interval);
     (shared.waiters.leader_sleeps, shared.waiters.leader_is_away) = (true, true);
     drop(shared);
@@ -512,6 +529,16 @@ unsafe impl<T: Transport + Send + 'static> Runtime for Mpi<T> {
 
     fn is_unwinding(&self) -> bool {
         thread::panicking()
+    }
+
+    #[inline(always)]
+    fn is_traced(&self) -> bool {
+        self.tracer.is_some()
+    }
+
+    fn trace<R>(&self, call: &'static str, body: impl FnOnce() -> R) -> R {
+        let _span = self.begin_call(call);
+        body()
     }
 
     fn poll(&self) -> bool {

@@ -12,8 +12,8 @@ use std::sync::Arc;
 use dunlin_backends::router::Renumbered;
 use dunlin_core::raw::in_own_frame;
 use dunlin_core::transport::{
-    Direction, MIN_FRAME_LIMIT, MemoryOf, Peer, Region, RemoteKey, RemoteMemory, Sent, Sink, Span, Started,
-    Transfer, Transport, Wake,
+    Direction, MIN_FRAME_LIMIT, Medium, MemoryOf, Peer, Region, RemoteKey, RemoteMemory, Sent, Sink, Span,
+    Started, Transfer, Transport, Wake,
 };
 use dunlin_shm::Shm;
 
@@ -223,6 +223,16 @@ impl Transport for Network {
 
     fn remote_memory(&mut self) -> Option<MemoryOf<'_, Self>> {
         Some(MemoryOf::new(self))
+    }
+
+    fn medium(&self, peer: Peer) -> Medium {
+        match self.endpoint(peer) {
+            #[cfg(feature = "verbs")]
+            Endpoint::Remote(Remote::Verbs(verbs)) if !verbs.falls_back(peer) => Medium::Verbs,
+            Endpoint::Remote(_) => Medium::Tcp,
+            // Only a join segment takes away the endpoint of a peer that was in use.
+            Endpoint::Shm(..) | Endpoint::None => Medium::SharedMemory,
+        }
     }
 
     fn check(&mut self, peer: Peer) {

@@ -136,6 +136,8 @@ pub struct Settings {
     pub deadlock_check: bool,
     /// The error handler that a C program starts with. Rust's calls always return their errors.
     pub initial_errhandler: InitialErrhandler,
+    /// Hears of each call and each message. No variable sets it.
+    pub on_event: Option<crate::TraceHook>,
     /// Variables that look like settings but are none.
     pub(crate) unknown: Vec<String>,
     /// Says of other MPIs' variables which have given way to which.
@@ -174,6 +176,7 @@ impl Default for Settings {
             verbose: false,
             deadlock_check: true,
             initial_errhandler: InitialErrhandler::Fatal,
+            on_event: None,
             unknown: Vec::new(),
             overruled: Vec::new(),
             trusts_parent: true,

@@ -1,7 +1,9 @@
 //! What Dunlin's launcher and ranks say to each other: [lines](Line) of PMI-1, [reports](report), and knocks at the [door].
+//! A rank also shows its counters on a [board].
 
 #![no_std]
 
+pub mod board;
 pub mod door;
 mod line;
 mod ranges;

@@ -69,6 +69,11 @@ impl<T> Verbs<T> {
         self.links.link(peer).is_some_and(|link| !link.is_unopened())
     }
 
+    /// Whether the channel carries this peer's frames, since the card cannot.
+    pub fn falls_back(&self, peer: Peer) -> bool {
+        matches!(self.links.way(peer), Way::Channel)
+    }
+
     /// Why a peer was lost, in one line that calls it "it". `None` if the channel knows better.
     pub fn explain_loss(&self, peer: Peer) -> Option<&str> {
         match self.links.way(peer) {

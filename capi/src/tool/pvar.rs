@@ -1,48 +1,77 @@
-//! The engine's counters as performance variables. They are continuous and read-only, and a handle counts from its
-//! allocation.
+//! The engine's counters as performance variables. They are continuous and read-only. A total counts from the
+//! allocation of its handle.
 
 use super::{offer_string, refuse};
 use crate::prelude::*;
-use dunlin::Counters;
-use objects::job;
+use dunlin::{Counter, CounterKind, Counters, PeerCounters, Rank};
 use objects::table::Table;
+use objects::{engine, job};
 use std::sync::Mutex;
 
-struct Variable {
-    name: &'static str,
-    description: &'static str,
-    of: fn(&Counters) -> u64,
-}
+/// Comes before the names of the peers' counters.
+const PEER: &str = "peer_";
 
-macro_rules! variables {
-    ($($field:ident: $description:literal,)*) => {
-        &[$(Variable { name: stringify!($field), description: $description, of: |counters| counters.$field }),*]
-    };
+#[derive(Clone, Copy)]
+enum Variable {
+    Own(&'static Counter<Counters>),
+    /// It is bound to a communicator, and has a value for each rank that a send can name.
+    OfPeers(&'static Counter<PeerCounters>),
 }
-
-const VARIABLES: &[Variable] = variables! {
-    eager_sends: "Messages that were sent to other ranks with their data",
-    rendezvous_sends: "Messages whose data waited here for their receive",
-    unexpected: "Messages that arrived before their receive",
-    credit_stalls: "Times that a send had to ask its receiver for credit",
-    sleeps: "Times that a blocked call slept",
-};
 
 impl Variable {
-    fn at(index: c_int) -> Result<&'static Self> {
-        let found = usize::try_from(index).ok().and_then(|index| VARIABLES.get(index));
+    fn all() -> impl Iterator<Item = Self> {
+        Counters::TABLE.iter().map(Self::Own).chain(PeerCounters::TABLE.iter().map(Self::OfPeers))
+    }
+
+    fn at(index: c_int) -> Result<Self> {
+        let found = usize::try_from(index).ok().and_then(|index| Self::all().nth(index));
         found.map_or_else(|| refuse(MPI_T_ERR_INVALID_INDEX), Ok)
     }
 
-    fn value(&self) -> u64 {
-        job::counters().as_ref().map_or(0, self.of)
+    fn name(self) -> String {
+        match self {
+            Self::Own(counter) => counter.name.into(),
+            Self::OfPeers(counter) => [PEER, counter.name].concat(),
+        }
+    }
+
+    fn description_and_kind(self) -> (&'static str, CounterKind) {
+        match self {
+            Self::Own(counter) => (counter.description, counter.kind),
+            Self::OfPeers(counter) => (counter.description, counter.kind),
+        }
+    }
+
+    fn class(self) -> c_int {
+        match self.description_and_kind().1 {
+            CounterKind::Total => MPI_T_PVAR_CLASS_COUNTER,
+            CounterKind::Level => MPI_T_PVAR_CLASS_LEVEL,
+            CounterKind::Peak => MPI_T_PVAR_CLASS_HIGHWATERMARK,
+        }
+    }
+
+    /// Gives each of its values in turn.
+    fn read(self, comm: MPI_Comm, mut take: impl FnMut(u64)) -> Result {
+        match self {
+            Self::Own(counter) => take(job::counters().map_or(0, |counters| counter.of(&counters))),
+            Self::OfPeers(_) if !job::is_running() => return refuse(MPI_T_ERR_INVALID),
+            Self::OfPeers(counter) => engine::ask(comm, |engine, comm| {
+                engine.peer(comm, Rank(0))?;
+                let peers = (0..).map_while(|rank| engine.peer(comm, Rank(rank)).ok());
+                peers.for_each(|peer| take(counter.of(&engine.peer_counters(peer))));
+                Ok(())
+            })?,
+        }
+        Ok(())
     }
 }
 
 struct Reader {
     session: MPI_T_pvar_session,
-    variable: &'static Variable,
-    start: u64,
+    variable: Variable,
+    comm: MPI_Comm,
+    /// What is taken off each value.
+    starts: Vec<u64>,
 }
 
 /// Each with the handles that were allocated in it.
@@ -60,13 +89,13 @@ fn with_reader<R>(
 }
 
 pub fn get_num(number: Out<c_int>) -> Result {
-    number.set(VARIABLES.len() as c_int)
+    number.set(Variable::all().count() as c_int)
 }
 
 pub fn get_index(name: In<c_char>, class: c_int, index: Out<c_int>) -> Result {
     let name = name.bytes()?;
-    let found = VARIABLES.iter().position(|variable| variable.name.as_bytes() == name);
-    let found = found.filter(|_| class == MPI_T_PVAR_CLASS_COUNTER);
+    let found =
+        Variable::all().position(|variable| variable.name().as_bytes() == name && variable.class() == class);
     found.map_or_else(|| refuse(MPI_T_ERR_INVALID_NAME), |found| index.set(found as c_int))
 }
 
@@ -88,15 +117,15 @@ pub fn get_info(
 ) -> Result {
     let variable = Variable::at(index)?;
     verbosity.offer(MPI_T_VERBOSITY_USER_BASIC);
-    class.offer(MPI_T_PVAR_CLASS_COUNTER);
+    class.offer(variable.class());
     datatype.offer(MPI_UNSIGNED_LONG_LONG);
     enumeration.offer(MPI_T_ENUM_NULL);
-    bind.offer(MPI_T_BIND_NO_OBJECT);
+    bind.offer(if matches!(variable, Variable::Own(_)) { MPI_T_BIND_NO_OBJECT } else { MPI_T_BIND_MPI_COMM });
     is_read_only.offer(1);
     is_continuous.offer(1);
     is_atomic.offer(0);
-    offer_string(variable.name, name, name_size)?;
-    offer_string(variable.description, description, description_size)
+    offer_string(&variable.name(), name, name_size)?;
+    offer_string(variable.description_and_kind().0, description, description_size)
 }
 
 pub fn session_create(session: Out<MPI_T_pvar_session>) -> Result {
@@ -109,19 +138,26 @@ pub fn session_free(session: Out<MPI_T_pvar_session>) -> Result {
     session.free_with(|handle| SESSIONS.free(handle))
 }
 
-pub fn handle_alloc(
+/// # Safety
+/// For a variable that is bound to a communicator, `object` must be null or point to a handle of one.
+pub unsafe fn handle_alloc(
     session: MPI_T_pvar_session,
     index: c_int,
-    _object: *mut c_void,
+    object: *mut c_void,
     handle: Out<MPI_T_pvar_handle>,
     count: Out<c_int>,
 ) -> Result {
     let (handles, variable) = (SESSIONS.get(session)?, Variable::at(index)?);
-    count.set(1)?;
+    let comm = match variable {
+        Variable::Own(_) => MPI_COMM_NULL,
+        // SAFETY: the caller's promise.
+        Variable::OfPeers(_) => unsafe { Out::new(object.cast::<MPI_Comm>(), &"obj_handle") }.get()?,
+    };
+    let (mut starts, is_total) = (Vec::new(), variable.class() == MPI_T_PVAR_CLASS_COUNTER);
+    variable.read(comm, |value| starts.push(if is_total { value } else { 0 }))?;
+    count.set(starts.len() as c_int)?;
     handle.set_with(|| {
-        READERS
-            .insert(Reader { session, variable, start: variable.value() })
-            .inspect(|&new| lock(&handles).push(new))
+        READERS.insert(Reader { session, variable, comm, starts }).inspect(|&new| lock(&handles).push(new))
     })
 }
 
@@ -133,11 +169,20 @@ pub fn handle_free(session: MPI_T_pvar_session, handle: Out<MPI_T_pvar_handle>) 
 }
 
 /// # Safety
-/// `buffer` must be null or hold an `unsigned long long`.
+/// `buffer` must be null or hold as many of `unsigned long long` as `MPI_T_pvar_handle_alloc` has said.
 pub unsafe fn read(session: MPI_T_pvar_session, handle: MPI_T_pvar_handle, buffer: *mut c_void) -> Result {
-    // SAFETY: the caller's promise.
-    let buffer = unsafe { Out::new(buffer.cast::<u64>(), &"buf") };
-    with_reader(session, handle, |reader| buffer.set(reader.variable.value().saturating_sub(reader.start)))
+    with_reader(session, handle, |Reader { variable, comm, starts, .. }| {
+        if buffer.is_null() {
+            return refuse(MPI_T_ERR_INVALID);
+        }
+        let mut places = starts.iter().enumerate();
+        variable.read(*comm, |value| {
+            if let Some((place, start)) = places.next() {
+                // SAFETY: the caller's promise, and the count was that of `starts`.
+                unsafe { buffer.cast::<u64>().add(place).write(value.saturating_sub(*start)) };
+            }
+        })
+    })
 }
 
 /// Doing it to all handles passes over those that do not allow it.

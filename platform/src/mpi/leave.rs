@@ -164,6 +164,7 @@ impl<T: Transport + Send + 'static> Mpi<T> {
             ManuallyDrop::drop(&mut self.membership);
             ManuallyDrop::drop(&mut self.memory);
             ManuallyDrop::drop(&mut self.windows);
+            ManuallyDrop::drop(&mut self.tracer);
             ManuallyDrop::drop(&mut self.family);
         }
     }

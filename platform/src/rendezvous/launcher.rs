@@ -6,12 +6,13 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::task::Poll;
 
-use dunlin_pmi::report;
 use dunlin_pmi::{Line, write_line};
+use dunlin_pmi::{board, report};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{RecvFlags, SendFlags, recv, send};
 
 use super::{ABORT_GRACE, Rendezvous};
+use crate::board::{OwnBoard, peek_file};
 use crate::error::Doing;
 use crate::{InitError, Rank};
 
@@ -25,6 +26,8 @@ pub struct Launcher {
     pub round: u32,
     /// It is Dunlin's own, and knows what an idle rank has to say.
     pub takes_reports: bool,
+    /// Until the engine takes it.
+    pub board: Option<OwnBoard>,
     socket: BufReader<UnixStream>,
     space: String,
     reply: Vec<u8>,
@@ -49,6 +52,7 @@ impl Launcher {
             size,
             round: 0,
             takes_reports: false,
+            board: None,
             socket,
             space: String::new(),
             reply: Vec::new(),
@@ -56,8 +60,10 @@ impl Launcher {
             look_up: LookUp::None,
             held_puts: String::new(),
         };
-        let greeting = launcher.ask("init", &[("pmi_version", &1), ("pmi_subversion", &1)]);
-        let greeting = greeting.doing("greet the launcher")?;
+        launcher.tell("init", &[("pmi_version", &1), ("pmi_subversion", &1)]).doing("greet the launcher")?;
+        let boards = peek_file(launcher.socket.get_ref());
+        let greeting = launcher.reply().doing("greet the launcher")?;
+        let board = boards.and_then(|file| OwnBoard::map(file, greeting.number(board::OFFER).ok()?));
         let takes_reports = greeting.number(report::OFFER) == Ok(report::VERSION);
         let space = match greeting.get("kvsname") {
             Some(space) => Ok(space),
@@ -66,7 +72,7 @@ impl Launcher {
                 .and_then(|reply| reply.require("kvsname").map_err(io::Error::other)),
         };
         launcher.space = space.doing("learn the job's name")?.to_owned();
-        launcher.takes_reports = takes_reports;
+        (launcher.takes_reports, launcher.board) = (takes_reports, board);
         Ok(launcher)
     }
 
