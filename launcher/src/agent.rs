@@ -27,6 +27,7 @@ use crate::job::{HostId, Job};
 use crate::link::liveness::{self, Network, SUSPICIOUS_SILENCE};
 use crate::link::{Down, Inbox, OUTPUT_WINDOW, Outbox, Sighting, Stop, Up};
 use crate::sys::{self, Caught, Reaped, Signals, Ticker, Watch};
+use crate::watch::{Boards, Sampler};
 use orphans::{Ending, Orphans};
 use ranks::Ranks;
 pub use ranks::ranks_max;
@@ -70,7 +71,8 @@ fn serve(mut parent: Parent, keeper: Pid, head_group: Option<Pid>) -> io::Result
     let started = Branches::start(&job, &below, serve_local)
         .and_then(|branches| Ok((branches, Ranks::new(&job, host, head_group, &mut messages)?)));
     match started {
-        Ok((branches, ranks)) => {
+        Ok((branches, mut ranks)) => {
+            ranks.pmi.boards = Boards::new(&job, host, &mut messages);
             let grace = Duration::from_secs(job.grace.into());
             let mut agent = Agent {
                 host,
@@ -80,6 +82,7 @@ fn serve(mut parent: Parent, keeper: Pid, head_group: Option<Pid>) -> io::Result
                 ranks,
                 orphans: Orphans::new(job.host(host).to_string(), grace, head_group),
                 monitor: HostMonitor::new(&job, host),
+                sampler: Sampler::default(),
                 job,
                 messages,
                 from_slurm: Vec::new(),
@@ -209,6 +212,7 @@ struct Agent {
     ranks: Ranks,
     orphans: Orphans,
     monitor: HostMonitor,
+    sampler: Sampler,
     /// On their way to the parent.
     messages: Vec<Up>,
     /// The signals that Slurm has sent to every process here, and when.
@@ -236,7 +240,8 @@ impl Agent {
             self.report_idleness();
             let is_done = self.has_only_output()
                 && self.parent.credit > 0
-                && !self.ranks.output.read(&mut self.messages);
+                && !self.ranks.output.read(&mut self.messages)
+                && !self.ranks.pmi.boards.as_mut().is_some_and(|boards| boards.harvest(&mut self.messages));
             if is_done {
                 self.ranks.stdin.close(&mut self.messages);
             }
@@ -252,6 +257,7 @@ impl Agent {
             }
             if ticked {
                 self.branches.tick(&mut self.messages);
+                self.sampler.tick(self.ranks.pmi.boards.as_mut());
             }
             self.hear_reports();
             let is_due = ticked || self.monitor.deadline().is_some_and(|at| at <= sys::now());
@@ -297,6 +303,11 @@ impl Agent {
                 self.ranks.pmi.catch_up(&mut self.messages);
                 self.hear_reports();
                 self.monitor.begin_snapshot(number, question, self.ranks.count());
+            }
+            Down::Sample => {
+                let (ranks, boards) = (self.ranks.roll(), self.ranks.pmi.boards.as_mut());
+                let samples = self.sampler.sample(&self.job, &ranks, boards, &self.monitor);
+                self.messages.push(Up::Samples { host: self.host, samples });
             }
             Down::Stdin { bytes } => self.ranks.stdin.push(bytes.into_vec()),
             Down::Resize { size } => {

@@ -18,8 +18,20 @@ mod report;
 pub use detector::{Finding, HangDetector};
 pub use monitor::{HostMonitor, Presence, patience};
 
+use crate::link::Sighting;
+
+/// What a rank is doing, in one line.
+pub fn headline(sighting: &Sighting) -> String {
+    fold::describe(sighting).lines().next().unwrap_or_default().replace(['{', '}'], "")
+}
+
+/// What may be holding up a job that is not known to be deadlocked. `sightings` are by rank.
+pub fn hints(sightings: &[&Sighting]) -> Vec<String> {
+    diagnosis::lines(sightings, false)
+}
+
 /// Rising ranks as the subject of a sentence.
-fn subject(ranks: &[u32]) -> String {
+pub fn subject(ranks: &[u32]) -> String {
     /// Scattered ranks could fill a screen.
     const RUNS_MAX: usize = 12;
     let shown: usize = ranks.chunk_by(|a, b| a + 1 == *b).take(RUNS_MAX).map(<[u32]>::len).sum();

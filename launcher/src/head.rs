@@ -9,6 +9,7 @@ mod hangs;
 mod input;
 mod lines;
 mod names;
+mod watching;
 mod world;
 
 use std::collections::BTreeMap;
@@ -23,6 +24,7 @@ use crate::link::{Down, Up};
 use crate::output::Writer;
 use crate::plan::Planner;
 use crate::sys::{self, Caught, Reaped, Signals, Ticker, Watch};
+use crate::watch::{Timeline, Top};
 use console::Console;
 use ending::{Ending, Phase};
 use guest::Guest;
@@ -30,6 +32,7 @@ use hangs::TimeLimit;
 use input::Readers;
 use lines::Lines;
 use names::Names;
+use watching::Watching;
 use world::{Standing, World};
 
 struct Head<'a> {
@@ -46,12 +49,14 @@ struct Head<'a> {
     time_limit: Option<TimeLimit>,
     ending: Ending,
     names: Names,
+    watching: Watching,
 }
 
 /// Runs `job`, and all that it spawns, to the end. A [guest](guest) is its only rank.
 pub fn run(job: Job, planner: Planner, has_guest: bool) -> Result<u8, Failure> {
     let (job, signals, options) = (Rc::new(job), Signals::catch()?, planner.options);
     let guest = has_guest.then(|| Guest::new(&job)).transpose()?;
+    let timeline = options.timeline.as_deref().map(Timeline::create).transpose()?;
     let first = World::start(job.clone(), guest, Standing::Member)?;
     let console = Console::open()?;
     let mut head = Head {
@@ -66,6 +71,7 @@ pub fn run(job: Job, planner: Planner, has_guest: bool) -> Result<u8, Failure> {
         time_limit: options.timeout.map(TimeLimit::new),
         ending: Ending::default(),
         names: Names::default(),
+        watching: Watching { top: Top::open(), profiles: options.profile.then(BTreeMap::new), timeline },
     };
     head.lines.begin_files(writer(&job, Rank::FIRST));
     head.supervise(&signals);
@@ -104,6 +110,7 @@ impl Head<'_> {
             self.retire_worlds();
             self.advance_ending(now);
             self.attend_to_hangs(now);
+            self.attend_to_watchers(&watch, now);
             self.exchange_with_console(now, &watch);
         }
     }
@@ -112,6 +119,7 @@ impl Head<'_> {
         let mut watch = Watch::default();
         watch.readable(signals);
         watch.readable(&self.console);
+        self.watching.top.watch(&mut watch);
         self.worlds.values_mut().for_each(|world| world.watch(&mut watch));
         let lines_due = self.lines.deadline().filter(|_| self.throttled_since.is_none());
         for deadline in [
@@ -172,6 +180,7 @@ impl Head<'_> {
             Up::Spawn { ticket, request } => self.spawn(id, ticket, request),
             Up::Verdict { ticket, keeps } => self.judge(id, ticket, keeps),
             Up::Still { .. } | Up::Vacated { .. } | Up::SnapshotDone { .. } => world.detector.handle(message),
+            Up::Samples { .. } | Up::Record { .. } | Up::Events { .. } => self.take_counts(id, message, now),
             Up::Idle { host, is_idle } => world.note_idleness(host, is_idle),
             Up::Signalled { host, number, from_slurm } => {
                 let host = world.job.hosts.get(host.index as usize).map(ToString::to_string);

@@ -76,7 +76,7 @@ pub fn bindings(bytes: &[u8]) {
 pub fn pmi_requests(bytes: &[u8]) {
     let serve = |piece_bytes| {
         let mut space = Space::new("job".into(), None, "(vector,(0,1,1))".into());
-        let (mut session, mut events) = (Session::new(0), Vec::<Event>::new());
+        let (mut session, mut events) = (Session::new(0, None), Vec::<Event>::new());
         let mut outcome = Ok(());
         for line in bytes.split_inclusive(|&byte| byte == b'\n') {
             outcome = line

@@ -84,6 +84,14 @@ impl Withheld {
     }
 }
 
+/// What the ranks record, for a profile or a timeline.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Recording {
+    pub times_calls: bool,
+    /// How many events each rank keeps.
+    pub events: u32,
+}
+
 /// Rows, columns, and the width and height in pixels.
 pub type TerminalSize = [u16; 4];
 
@@ -124,6 +132,7 @@ pub struct Job {
     pub keeps_own_mpi: bool,
     pub binding: Option<Binding>,
     pub reports_bindings: bool,
+    pub recording: Recording,
     /// `mpirun` writes to a terminal, so ranks should buffer their output as they would for one.
     pub terminal: Option<TerminalSize>,
     pub merges_stderr: bool,

@@ -46,6 +46,7 @@ mod stage;
 mod sys;
 mod topology;
 mod turns;
+mod watch;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -87,6 +88,7 @@ fn launch(arguments: Vec<OsString>) -> Result<u8, Failure> {
         Request::Info => print(info::report()?),
         Request::Environment => print(audit::exports()?),
         Request::Manuals(folder) => manual::write(&folder).map(|()| 0),
+        Request::Top(process) => watch::view(process),
         Request::Version => print(format!("mpirun (Dunlin) {VERSION}\n")),
         Request::Agent { is_staged } => {
             let _folder = is_staged.then(stage::Folder::adopt);

@@ -3,6 +3,7 @@
 //! The agent speaks first, with a greeting line that is searched for, because a login script may print
 //! before it. After that each message is a 32-bit length and a body in [`postcard`]'s format.
 
+mod counts;
 pub mod liveness;
 mod message;
 
@@ -16,12 +17,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::sys::{self, Watch};
+pub use counts::{CallTimes, Events, Flow, Record, Sample, Traffic};
 pub use message::{
     Down, NameAnswer, NameRequest, OUTPUT_WINDOW, Question, Sighting, Sightings, Stillness, Stop, Stream, Up,
 };
 
 const GREETING: &str = "dunlin agent, protocol ";
-const PROTOCOL: &str = "7";
+const PROTOCOL: &str = "8";
 const CHATTER_BYTES_MAX: usize = 1 << 20;
 /// The job with its staged files is the largest message.
 pub const MESSAGE_BYTES_MAX: usize = 1 << 30;

@@ -16,7 +16,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::hosts::{excerpt, parse_count};
-use crate::job::{GRACE_DEFAULT, LINK_TIMEOUT_DEFAULT, Readers, Withheld};
+use crate::job::{GRACE_DEFAULT, LINK_TIMEOUT_DEFAULT, Readers, Recording, Withheld};
 use crate::output::Routing;
 use crate::remote::AGENT_OPTION;
 use crate::stage::STAGED_AGENT_OPTION;
@@ -29,13 +29,21 @@ pub use table::{Row, SECTIONS};
 /// The only argument of an `mpirun` that the library starts in order to spawn.
 const SPAWNER_OPTION: &str = "--dunlin-spawner";
 
+/// How many events the timeline of a world keeps unless it is told, and how many of those one rank.
+const TIMELINE_EVENTS: u32 = 1 << 21;
+const EVENTS_OF_A_RANK: std::ops::RangeInclusive<u32> = 1 << 10..=1 << 18;
+
 pub enum Request {
     Help,
     Version,
     Info,
     Environment,
     Manuals(PathBuf),
-    Agent { is_staged: bool },
+    /// With the process id of the job's `mpirun`.
+    Top(Option<u32>),
+    Agent {
+        is_staged: bool,
+    },
     Run(Box<Options>),
     Spawner(Box<Options>),
 }
@@ -72,6 +80,9 @@ pub struct Options {
     pub dry_run: bool,
     pub show_placement: bool,
     pub show_hosts: bool,
+    pub profile: bool,
+    pub timeline: Option<PathBuf>,
+    timeline_events: Option<u32>,
     /// Options of other launchers that mean nothing here.
     pub ignored: Vec<String>,
     /// What `-iface` and its like have named so far.
@@ -102,6 +113,14 @@ pub fn parse(words: Vec<OsString>) -> Result<Request, String> {
 }
 
 impl Options {
+    /// For a world of so many ranks.
+    pub fn recording(&self, ranks: u32) -> Recording {
+        let share =
+            (TIMELINE_EVENTS / ranks.max(1)).clamp(*EVENTS_OF_A_RANK.start(), *EVENTS_OF_A_RANK.end());
+        let events = self.timeline.as_ref().map_or(0, |_| self.timeline_events.unwrap_or(share));
+        Recording { times_calls: self.profile || events > 0, events }
+    }
+
     /// `NAME=value`, or `NAME` for the value that it has here.
     fn exported(&mut self, word: &OsStr) -> Result<Option<(OsString, OsString)>, String> {
         let (name, value) = split_assignment(word);
@@ -172,6 +191,12 @@ pub fn initial_errhandler(name: &str) -> Result<(OsString, OsString), String> {
         Some(known) => Ok(("DUNLIN_INITIAL_ERRHANDLER".into(), known.into())),
         None => Err(format!("{} is not one of {}", excerpt(name), names.join(", "))),
     }
+}
+
+fn parse_events(text: &str) -> Result<u32, String> {
+    const MOST: u32 = 1 << 25;
+    let events = text.trim().parse().ok().filter(|events| (1..=MOST).contains(events));
+    events.ok_or_else(|| format!("{} is not a number from 1 to {MOST}", excerpt(text)))
 }
 
 /// Zero stands for no limit.

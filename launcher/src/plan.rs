@@ -224,6 +224,7 @@ impl<'a> Planner<'a> {
             keeps_own_mpi: options.keeps_own_mpi,
             binding,
             reports_bindings: self.policy.reports_bindings,
+            recording: options.recording(ranks),
             terminal: sys::terminal_size(std::io::stdout()).filter(|_| options.output.shows(Stream::Stdout)),
             merges_stderr: options.output.merges_stderr,
             readers: options.readers.clone(),

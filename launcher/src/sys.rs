@@ -2,6 +2,7 @@
 
 mod events;
 mod spawn;
+mod words;
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -19,6 +20,7 @@ use rustix::termios::{Winsize, tcgetwinsize, tcsetwinsize};
 
 pub use events::{Caught, Signals, Ticker, Watch, ends_job, heed_hangup, now, take_default_action};
 pub use spawn::{Group, Spawn, Spawner, c_string, variable};
+pub use words::SharedWords;
 
 /// Forks, and gives the child's id to the parent and `None` to the child.
 ///

@@ -16,6 +16,8 @@ pub struct Stat {
     pub group: i32,
     /// The id of its session.
     pub session: i32,
+    /// How long it has run, in the kernel and outside it, in clock ticks.
+    pub cpu_ticks: u64,
     /// It ignores `SIGHUP`, as under `nohup`.
     pub ignores_hangup: bool,
 }
@@ -35,9 +37,10 @@ impl Stat {
         let mut fields = core::str::from_utf8(after_name).ok()?.split_ascii_whitespace();
         let (state, parent) = (fields.next()?, fields.next()?.parse().ok()?);
         let (group, session) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
-        // Fields 9 and 33 in proc_pid_stat(5).
+        // Fields 9, 14, 15 and 33 in proc_pid_stat(5).
         let flags: u32 = fields.nth(2)?.parse().ok()?;
-        let ignored_signals: u64 = fields.nth(23).and_then(|mask| mask.parse().ok()).unwrap_or(0);
+        let [user_ticks, kernel_ticks, ignored_signals] = [4, 0, 17]
+            .map(|skipped| fields.nth(skipped).and_then(|field| field.parse::<u64>().ok()).unwrap_or(0));
         Some(Self {
             is_stopped: state.eq_ignore_ascii_case("t"),
             is_exiting: flags & PF_EXITING != 0,
@@ -45,6 +48,7 @@ impl Stat {
             parent,
             group,
             session,
+            cpu_ticks: user_ticks.saturating_add(kernel_ticks),
             ignores_hangup: ignored_signals & 1 != 0,
         })
     }

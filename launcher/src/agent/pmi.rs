@@ -22,6 +22,7 @@ use crate::failure::{Blame, Failure};
 use crate::job::{Job, Rank};
 use crate::link::{NameAnswer, Outbox, Sighting, Up};
 use crate::spawn::{News, Ticket};
+use crate::watch::Boards;
 use crate::{placement, sys};
 use connection::Connection;
 use door::{DOOR, Door};
@@ -50,6 +51,8 @@ pub struct Server {
     pub is_stopping: bool,
     /// What idle clients have said of themselves, for the owner to take.
     pub reports: Vec<(usize, String)>,
+    /// They must be there before the first client.
+    pub boards: Option<Boards>,
 }
 
 struct Client {
@@ -58,6 +61,8 @@ struct Client {
     has_ended: bool,
     session: Session,
     unsent: Outbox,
+    /// The next reply is to take the file of the boards along.
+    is_owed_board: bool,
 }
 
 impl Client {
@@ -100,6 +105,7 @@ impl Server {
             in_barrier: 0,
             is_stopping: false,
             reports: Vec::new(),
+            boards: None,
         })
     }
 
@@ -126,8 +132,9 @@ impl Server {
             rank,
             connection: Connection::new(socket),
             has_ended: false,
-            session: Session::new(app),
+            session: Session::new(app, self.boards.as_ref().map(|boards| boards.plan(self.clients.len()))),
             unsent: Outbox::default(),
+            is_owed_board: false,
         });
         Ok(())
     }
@@ -235,6 +242,7 @@ impl Server {
         self.clients[client].connection.switch_to(None, &self.poller);
         self.close(client, messages);
         self.clients[client].has_ended = true;
+        self.boards.iter_mut().for_each(|boards| boards.note_end(client));
     }
 
     fn close(&mut self, client: usize, messages: &mut Vec<Up>) {
@@ -260,6 +268,10 @@ impl Server {
         for event in events {
             match event {
                 Event::Put { key, value } => messages.push(Up::Put { key, value }),
+                Event::Began => {
+                    self.boards.iter_mut().for_each(|boards| boards.begin(client, messages));
+                    self.clients[client].is_owed_board = true;
+                }
                 Event::Reported { line } => {
                     let connection = &mut self.clients[client].connection;
                     connection.name_senders();
@@ -303,10 +315,14 @@ impl Server {
     }
 
     fn flush(&mut self, client: usize) {
-        let Client { connection, session, unsent, .. } = &mut self.clients[client];
+        let Client { connection, session, unsent, is_owed_board, .. } = &mut self.clients[client];
         let Some(socket) = connection.socket() else { return };
         let was_blocked = !unsent.is_empty();
-        unsent.push(std::mem::take(&mut session.replies).as_bytes());
+        let replies = std::mem::take(&mut session.replies);
+        let boards = self.boards.as_ref().filter(|_| std::mem::take(is_owed_board) && !was_blocked);
+        unsent.push(
+            &replies.as_bytes()[boards.map_or(0, |boards| boards.send_with(socket, replies.as_bytes()))..],
+        );
         unsent.flush(socket);
         if was_blocked == unsent.is_empty() {
             self.poller.await_room(socket, client, !was_blocked);

@@ -152,12 +152,16 @@ impl HangDetector {
         Down::Snapshot { number: self.last_snapshot, question }
     }
 
-    fn explain(&self, job: &Job, snapshot: &Snapshot) -> Vec<String> {
-        let unheard = |host: &HostId| match self.hosts[host.index as usize] {
+    /// What is known of the ranks of a host that has not answered.
+    pub fn unheard(&self, host: HostId) -> &'static Sighting {
+        match self.hosts[host.index as usize] {
             Host::Vacated => &Sighting::Ended,
             _ => &Sighting::Unreached,
-        };
-        let mut sightings: Vec<&Sighting> = job.placement.iter().map(unheard).collect();
+        }
+    }
+
+    fn explain(&self, job: &Job, snapshot: &Snapshot) -> Vec<String> {
+        let mut sightings: Vec<&Sighting> = job.placement.iter().map(|&host| self.unheard(host)).collect();
         for (rank, sighting) in &snapshot.sightings {
             sightings.get_mut(rank.number as usize).into_iter().for_each(|place| *place = sighting);
         }

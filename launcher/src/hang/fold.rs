@@ -48,7 +48,7 @@ impl Doing {
     }
 }
 
-fn describe(sighting: &Sighting) -> String {
+pub fn describe(sighting: &Sighting) -> String {
     let text = match sighting {
         Sighting::Reported { line } => {
             let Report { calls, notes, .. } = Report::parse(line);

@@ -140,6 +140,21 @@ impl HostMonitor {
         heard.is_some_and(|heard| sys::now() - heard.at < Duration::from_millis(1300))
     }
 
+    /// What it has said then.
+    pub fn fresh_report(&self, local_rank: usize) -> Option<String> {
+        let heard = self.heard.get(local_rank)?.as_ref().filter(|_| self.is_waiting(local_rank))?;
+        Some(self.abridged(&heard.line))
+    }
+
+    fn abridged(&self, line: &str) -> String {
+        let mut length = 0;
+        let fields = line.split_inclusive(' ').take_while(|field| {
+            length += field.len();
+            length <= self.report_bytes_max
+        });
+        fields.collect()
+    }
+
     fn with_reports<'a>(
         &'a self,
         ranks: &'a [Presence],
@@ -190,12 +205,7 @@ impl HostMonitor {
         if let Some(Heard { line, .. }) =
             heard.filter(|heard| self.is_an_answer(heard, now) && rank.sighting == Sighting::Silent)
         {
-            let mut length = 0;
-            let fields = line.split_inclusive(' ').take_while(|field| {
-                length += field.len();
-                length <= self.report_bytes_max
-            });
-            return Sighting::Reported { line: fields.collect() };
+            return Sighting::Reported { line: self.abridged(line) };
         }
         let program = heard.map(|heard| Pid::from_raw(heard.heading.process));
         let is_stopped = |process| sys::inspect(process).is_some_and(|stat| stat.is_stopped);

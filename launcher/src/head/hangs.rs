@@ -91,8 +91,10 @@ impl Head<'_> {
         }
     }
 
-    fn show(&mut self, world: WorldId, title: &str, lines: &[String]) {
+    pub(super) fn show(&mut self, world: WorldId, title: &str, lines: &[String]) {
         let of = if world == WorldId::FIRST { String::new() } else { format!("spawn {}: ", world.number) };
-        self.lines.announce(&lines.iter().fold(format!("{of}{title}:"), |text, line| text + "\n  " + line));
+        let indented =
+            lines.iter().map(|line| if line.is_empty() { "\n".into() } else { format!("\n  {line}") });
+        self.lines.announce(&format!("{of}{title}:{}", String::from_iter(indented)));
     }
 }

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
+use super::{Events, Record, Sample};
 use crate::failure::Failure;
 use crate::job::{HostId, Job, Rank, TerminalSize};
 use crate::spawn::{News, Request, Ticket};
@@ -127,6 +128,8 @@ pub enum Down {
         number: u32,
         question: Question,
     },
+    /// Asks for [samples](Up::Samples).
+    Sample,
     /// A rank has failed after finalizing. From now on, ranks that are stuck count as [idle](Up::Idle).
     Finish,
     /// All has gone well, so detached processes may run on.
@@ -196,6 +199,16 @@ pub enum Up {
         host: HostId,
         sightings: Sightings,
     },
+    Samples {
+        host: HostId,
+        samples: Vec<Sample>,
+    },
+    Record {
+        record: Record,
+    },
+    Events {
+        events: Events,
+    },
     /// Whether a host has nothing left that is worth waiting for.
     Idle {
         host: HostId,
@@ -239,6 +252,7 @@ impl Up {
     pub fn cost(&self) -> u32 {
         match self {
             Self::Output { bytes, .. } => bytes.len() as u32 + 16,
+            Self::Events { events } => size_of_val(&events.words[..]) as u32,
             _ => 0,
         }
     }

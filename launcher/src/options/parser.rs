@@ -46,6 +46,9 @@ impl Parser {
         }
         match this.request {
             Some(request) => Ok(request),
+            None if this.options.timeline.is_none() && this.options.timeline_events.is_some() => {
+                Err("--timeline-events needs --timeline FILE".into())
+            }
             None if is_open => Err(NO_PROGRAM.into()),
             None => this.options.read_variables().map(|()| Request::Run(Box::new(this.options))),
         }
@@ -159,6 +162,15 @@ impl Parser {
     pub fn ask(&mut self, request: Request) -> Result<(), String> {
         self.request = Some(request);
         Ok(())
+    }
+
+    /// The process id may be left out.
+    pub fn ask_for_top(&mut self) -> Result<(), String> {
+        let process = self.text().ok().map(|text| {
+            let advice = "start the job first, then run `mpirun --top` beside it";
+            text.trim().parse().map_err(|_| format!("{} is not a process id; {advice}", excerpt(&text)))
+        });
+        self.ask(Request::Top(process.transpose()?))
     }
 
     pub fn name_hosts(&mut self) -> Result<(), String> {

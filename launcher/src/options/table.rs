@@ -1,6 +1,6 @@
 //! The options of `mpirun`. The parser, `--help`, the manual page and the shells' completion all read this table.
 
-use super::{Parser, Request, initial_errhandler, parse_timeout};
+use super::{Parser, Request, initial_errhandler, parse_events, parse_timeout};
 use crate::help::Entry;
 use crate::hosts::parse_count;
 use crate::link::Stream;
@@ -162,6 +162,16 @@ pub static SECTIONS: &[(&str, &[Row])] = &[
             Run(|it| parse_count(&it.text()?).map(|seconds| it.options.link_timeout = seconds.max(2)))),
         row("mca gmca omca prtemca pmixmca", "KEY VALUE", "Open MPI's keys for hosts, mapping, the network and the shell",
             Run(|it| it.text().and_then(|key| it.value().map(|value| it.options.set_key(&key, value))))),
+    ]),
+    ("Where time and bytes go", &[
+        row("top", "[PID]", "watch the job of the mpirun with this process id (default: your only one on this host)",
+            Run(Parser::ask_for_top)),
+        row("profile", "", "at the end, print the time in each call, who waited for whom, and the traffic",
+            Run(|it| turn_on(&mut it.options.profile))),
+        row("timeline", "FILE", "write each call and message to FILE, which Perfetto opens",
+            Run(|it| it.value().map(|path| it.options.timeline = Some(path.into())))),
+        row("timeline-events", "N", "keep each rank's latest N events (default: 262144, or fewer beyond 8 ranks)",
+            Run(|it| parse_events(&it.text()?).map(|events| it.options.timeline_events = Some(events)))),
     ]),
     ("Reports", &[
         row("dry-run do-not-launch", "", "print the placement and start nothing",

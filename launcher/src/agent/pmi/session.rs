@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fmt::Display;
 
+use dunlin_pmi::board::{self, Plan};
 use dunlin_pmi::report;
 use dunlin_pmi::{Escaped, Line, write_line};
 
@@ -61,6 +62,7 @@ pub enum Phase {
 /// What a request means beyond its reply.
 #[derive(Debug, PartialEq)]
 pub enum Event {
+    Began,
     Put { key: String, value: String },
     Entered,
     Name { request: NameRequest },
@@ -75,6 +77,7 @@ pub enum Event {
 #[derive(Default)]
 pub struct Session {
     app: usize,
+    board: Option<Plan>,
     pub phase: Phase,
     /// It has passed a barrier since it last began.
     pub has_joined: bool,
@@ -93,8 +96,8 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(app: usize) -> Self {
-        Self { app, ..Self::default() }
+    pub fn new(app: usize, board: Option<Plan>) -> Self {
+        Self { app, board, ..Self::default() }
     }
 
     /// Handles bytes from the rank. An error completes a sentence about the rank.
@@ -227,17 +230,18 @@ impl Session {
                     (self.phase, self.has_joined) = (Phase::Initialized, false);
                 }
                 let rc = if is_known { 0 } else { -1 };
-                self.write(
-                    "response_to_init",
-                    &[
-                        ("pmi_version", &1),
-                        ("pmi_subversion", &1),
-                        ("rc", &rc),
-                        (report::OFFER, &report::VERSION),
-                        // Beyond PMI-1: it saves each rank a request.
-                        ("kvsname", &space.name),
-                    ],
-                );
+                let board = self.board.filter(|_| is_known);
+                let mut fields: Vec<(_, &dyn Display)> = vec![
+                    ("pmi_version", &1),
+                    ("pmi_subversion", &1),
+                    ("rc", &rc),
+                    (report::OFFER, &report::VERSION),
+                    // Beyond PMI-1: it saves each rank a request.
+                    ("kvsname", &space.name),
+                ];
+                fields.extend(board.as_ref().map(|plan| (board::OFFER, plan as &dyn Display)));
+                self.write("response_to_init", &fields);
+                return Ok(board.map(|_| Event::Began));
             }
             "get_maxes" => self.reply(
                 "maxes",
