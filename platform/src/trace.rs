@@ -209,6 +209,10 @@ impl Log {
         if board.get(Word::OpenThread) == u64::from(thread) {
             board.set(Word::OpenCall, 0);
         }
+        // The call in which the rank leaves goes on for a while after that.
+        if board.get(Word::Left) != 0 {
+            board.set(Word::Left, began + took);
+        }
         if let Some(entry) = board.calls.at(call.into()) {
             let [count, total, longest] = entry.get();
             entry.set([count + 1, total + took, longest.max(took)]);

@@ -25,6 +25,14 @@ case_snapshot_across_hosts() {
     ends 5000 143 'signal 15'
 }
 
+case_top_and_profile_across_hosts() {
+    start mpirun "${hosts[@]}" --profile ./counters late 2000
+    within 20000 grep -q '^started' "$out"
+    mpirun --top "$job" | grep '^  ranks 1-5 for rank 0: '
+    kill -TERM "$job"
+    ends 5000 143 '^  *rank 0 to rank 5: '
+}
+
 # Both ranks are blocked, and the launcher's links work, while the network drops the one message.
 case_a_message_that_is_held_up_is_no_deadlock() {
     local bytes direction

@@ -2,6 +2,7 @@
 
 mod abi;
 mod collectives;
+mod counters;
 mod embedding;
 mod failures;
 mod files;

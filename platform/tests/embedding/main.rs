@@ -1,5 +1,6 @@
 //! Ranks with settings, a transport, a start or an event loop of the caller's own.
 
+mod counters;
 mod events;
 mod leaks;
 mod starting;
