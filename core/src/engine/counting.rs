@@ -4,12 +4,13 @@ use super::link::Link;
 #[cfg(feature = "fast")]
 use super::tally::{Column, Row, Tally};
 use super::{Engine, State};
-use crate::Counters;
+use crate::memory::Id;
 use crate::transport::Transport;
 #[cfg(feature = "fast")]
 use crate::transport::{Medium, Peer};
 #[cfg(feature = "fast")]
 use crate::{Argument, Error, PeerCounters, Result};
+use crate::{Counters, SMALL_CODE};
 
 /// What is counted for the engine as a whole.
 #[derive(Default)]
@@ -62,6 +63,14 @@ impl Link {
 }
 
 impl State<'_> {
+    /// Firmware is spared even the look-up of the link.
+    #[inline(always)]
+    pub(super) fn count_on(&self, link: Id<Link>, count: Count) {
+        if !SMALL_CODE {
+            self.peers[link].count(count);
+        }
+    }
+
     fn links(&self) -> impl Iterator<Item = &Link> {
         self.peers.links.iter().map(|(_, link)| link)
     }

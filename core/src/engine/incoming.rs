@@ -222,7 +222,7 @@ impl State<'_> {
         remote_key: Option<RemoteKey>,
     ) {
         let from = self.peers[link].peer;
-        self.peers[link].count(Count::Received(len));
+        self.count_on(link, Count::Received(len));
         if self.peers[link].refusal == Refusal::None {
             if let Some(id) = self.posted.take(&mut self.requests, envelope.key) {
                 self.requests[id].bind(from, envelope, len);

@@ -203,7 +203,7 @@ impl State<'_> {
                 let _ = turn.control(Frame::Ask { units })?;
                 credit.asking = Asking::Asked;
                 self.counters.credit_stalls += 1;
-                self.peers[turn.link].count(Count::CreditStall);
+                self.count_on(turn.link, Count::CreditStall);
                 Ok(false)
             }
             (Some(_), Asking::Asked) => Ok(false),
@@ -223,7 +223,7 @@ impl State<'_> {
         let time = self.observed_time();
         let sent = turn.send(Frame::Eager { envelope: request.envelope(), send }, request.data())?;
         self.peers[turn.link].credit.units -= cost;
-        self.peers[turn.link].count(Count::Sent(request.data().len()));
+        self.count_on(turn.link, Count::Sent(request.data().len()));
         #[cfg(feature = "fast")]
         self.observe_send(time, turn.link, request.envelope(), request.data().len());
         #[cfg(not(feature = "fast"))]
@@ -255,7 +255,7 @@ impl State<'_> {
         }
         self.peers[turn.link].sends.pop(&mut self.requests);
         self.counters.rendezvous_sends += 1;
-        self.peers[turn.link].count(Count::Sent(data.len()));
+        self.count_on(turn.link, Count::Sent(data.len()));
         #[cfg(feature = "fast")]
         self.observe_send(time, turn.link, envelope, data.len());
         self.await_match(id, remote_key);

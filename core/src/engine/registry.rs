@@ -85,7 +85,7 @@ impl<T: Transport> Installed for Registry<'_, T> {
         let service = self.0.all().find(|service| service.kinds().contains(&header.kind)).ok_or(Garbled)?;
         let link = state.peers.member(from);
         state.peers[link].notices_heard = state.peers[link].notices_heard.wrapping_add(1);
-        state.peers[link].count(super::counting::Count::ServiceReceived(data.len() as u64));
+        state.count_on(link, super::counting::Count::ServiceReceived(data.len() as u64));
         service.on_frame(&mut Cx(state), from, header, data).map(|()| Flow::More)
     }
 
