@@ -1,11 +1,13 @@
 //! Counters, and what `mpirun` makes of them: `--top`, `--profile` and `--timeline`.
 
 use std::collections::HashMap;
-use std::fs;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixStream};
 use std::process::{Command, Stdio};
+use std::{fs, thread};
 
-use dunlin_tests::{Program, Scratch, have, installed, repository, run};
+use dunlin_tests::{Program, Scratch, command, have, installed, prefix, repository, run};
 use serde_json::Value;
 
 use crate::fortran::mpifort;
@@ -31,17 +33,20 @@ fn percent(word: &str) -> f64 {
     word.trim_end_matches('%').parse().unwrap()
 }
 
-/// One screen of a job, once it has printed a line. The job is ended afterwards.
-fn top(job: &mut Command) -> String {
+/// Gives `look` the id of a job's `mpirun`, once the job has printed a line, and then ends the job.
+fn beside<R>(job: &mut Command, look: impl FnOnce(&str) -> R) -> R {
     let mut job = job.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
     BufReader::new(job.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
     // The job runs under `timeout`.
-    let head = fs::read_to_string(format!("/proc/{0}/task/{0}/children", job.id())).unwrap();
-    let outcome = run(&mut mpirun(&["--top", head.trim()]));
+    let seen = look(fs::read_to_string(format!("/proc/{0}/task/{0}/children", job.id())).unwrap().trim());
     // SAFETY: it is a child that has not been waited for.
     unsafe { libc::kill(job.id() as i32, libc::SIGTERM) };
     job.wait().unwrap();
-    outcome.succeeds()
+    seen
+}
+
+fn top(job: &mut Command) -> String {
+    beside(job, |head| run(&mut mpirun(&["--top", head]))).succeeds()
 }
 
 #[test]
@@ -74,6 +79,26 @@ fn top_shows_ranks_that_compute_and_ranks_that_are_never_idle() {
     let for_polling = [("DUNLIN_WAIT", "spin"), ("DUNLIN_PRETOUCH", "1M")];
     let screen = top(program.job(2).args(["busy", "9999999999"]).envs(for_polling));
     says(&screen, &["rank 0 to rank 1: ", "rank 1 to rank 0: "]);
+}
+
+#[test]
+fn only_the_jobs_user_gets_screens() {
+    let program = Program::build(COUNTERS);
+    let bytes_for = |head: &str, user: Option<libc::uid_t>| {
+        let sockets = fs::read_to_string("/proc/net/unix").unwrap();
+        let name = sockets.split(['@', '\n']).find(|name| name.starts_with(&format!("dunlin-top-{head}-")));
+        let address = SocketAddr::from_abstract_name(name.unwrap()).unwrap();
+        let call = move || {
+            // SAFETY: it takes only numbers. The bare system call changes this thread alone, and only root may.
+            let is_allowed =
+                user.is_none_or(|user| unsafe { libc::syscall(libc::SYS_setresuid, user, user, user) } == 0);
+            is_allowed.then(|| UnixStream::connect_addr(&address).unwrap().read(&mut [0]).unwrap())
+        };
+        thread::spawn(call).join().unwrap()
+    };
+    let [own, other] =
+        beside(program.job(2).arg("away"), |head| [None, Some(54321)].map(|user| bytes_for(head, user)));
+    assert!(own == Some(1) && other.is_none_or(|bytes| bytes == 0), "{own:?} {other:?}");
 }
 
 #[test]
@@ -165,4 +190,12 @@ fn mistakes_are_named() {
         one_line(&run(&mut mpirun(words)).exits(status), &[cause]);
     }
     says(&run(&mut mpirun(&["--profile", "-n", "1", "true"])).exits(0), &["no rank has joined"]);
+}
+
+#[test]
+fn a_job_runs_where_its_counters_cannot_be_shared() {
+    let (program, mut shell) = (Program::build(COUNTERS), command("sh"));
+    shell.args(["-c", "ulimit -f 8; exec \"$@\"", "sh"]).arg(prefix().join("bin/mpirun"));
+    let said = run(shell.args(["--profile", "-n", "1"]).arg(program.path()).args(["late", "1"])).exits(0);
+    says(&said, &["cannot record the ranks on ", "`ulimit -f`"]);
 }

@@ -2,8 +2,12 @@
 
 use std::error::Error;
 use std::sync::{Arc, Mutex};
+use std::thread;
 
-use dunlin::{Mpi, Owned, Passage, Rank, SendMode, Settings, Tag, TraceEvent, TraceHook, TransportChoice};
+use dunlin::{
+    Counters, Mpi, Owned, Passage, PeerCounters, Rank, SendMode, Settings, Tag, TraceEvent, TraceHook,
+    TransportChoice,
+};
 
 const LONG: usize = 1 << 20;
 
@@ -106,4 +110,45 @@ fn a_hook_hears_of_each_message_at_both_ends_and_of_each_call() {
     assert!(sent.iter().zip(&arrived).all(|(sent, arrived)| sent.time <= arrived.time));
     let count = |name| calls.iter().filter(|&&call| call == name).count();
     assert_eq!(["barrier", "send", "receive"].map(count), [2, 4, 3], "{calls:?}");
+}
+
+#[test]
+fn totals_keep_what_was_sent_to_a_job_that_has_gone() {
+    for transport in [TransportChoice::Auto, TransportChoice::Tcp] {
+        let mut settings = Settings::default();
+        (settings.transport, settings.tcp.loopback_only) = (transport, true);
+        let mpi = dunlin::init_with(&settings).unwrap();
+        let port = mpi.open_port().unwrap();
+        for guests in 1..=2 {
+            thread::scope(|threads| {
+                threads.spawn(|| {
+                    let mpi = dunlin::init_with(&settings).unwrap();
+                    let across = mpi.connect(&mpi.world(), Rank(0), port.name(), None).unwrap();
+                    across.receive(vec![0u8; LONG], Rank(0), Tag(0)).run().unwrap();
+                    mpi.disconnect(across).unwrap();
+                });
+                let across = mpi.accept(&mpi.world(), Rank(0), Some(&port), None).unwrap();
+                across.send(vec![0u8; LONG], Rank(0), Tag(0)).run().unwrap();
+                // Joining sends a little too, and the second guest must not inherit the counts of the first.
+                assert_eq!(across.peer_counters(Rank(0)).unwrap().bytes_sent / LONG as u64, 1);
+                mpi.disconnect(across).unwrap();
+                while mpi.usage().peers > 1 {
+                    mpi.disconnect(mpi.self_comm()).unwrap();
+                    mpi.world().poll();
+                }
+            });
+            let all = mpi.counters();
+            let carried =
+                if transport == TransportChoice::Tcp { all.tcp_bytes_sent } else { all.shm_bytes_sent };
+            assert_eq!((all.bytes_sent / LONG as u64, carried), (guests, all.bytes_sent));
+        }
+    }
+}
+
+#[test]
+fn the_manual_has_every_counter() {
+    let names = Counters::TABLE.iter().map(|it| it.name).chain(PeerCounters::TABLE.iter().map(|it| it.name));
+    for name in names {
+        assert!(include_str!("../../../docs/counters.md").contains(&format!("`{name}`")), "{name}");
+    }
 }
