@@ -106,7 +106,7 @@ static void tools(void) {
     for (int index = 0; index < n; index++) control_variable(index);
     CHECK(MPI_T_cvar_handle_alloc(n, NULL, &handle, &n) == MPI_T_ERR_INVALID_INDEX);
     OK(MPI_T_pvar_get_num(&n));
-    CHECK(n == 5 && MPI_T_category_get_num_events(0, &n) == MPI_T_ERR_INVALID_INDEX);
+    CHECK(n == 26 && MPI_T_category_get_num_events(0, &n) == MPI_T_ERR_INVALID_INDEX);
     CHECK(MPI_T_event_get_index("any", &n) == MPI_T_ERR_INVALID_NAME);
     OK(MPI_T_pvar_session_create(&session));
     OK(MPI_T_pvar_start(session, MPI_T_PVAR_ALL_HANDLES));
