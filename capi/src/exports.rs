@@ -59,8 +59,11 @@ macro_rules! local {
 macro_rules! running {
     ($export:ident($($argument:ident: $type:ty),*) -> $result:ty, $call:literal, $scope:expr, $body:expr) => {
         routed!(
-            ($($argument: $type),*) -> $result, $call, job::is_running(), raising!($call, $scope, $body),
-            wake().map_or_else(|failure| raise::failed(failure, $call, $scope), |()| unsafe { $export($($argument),*) })
+            ($($argument: $type),*) -> $result, $call, job::is_running_untraced(), raising!($call, $scope, $body),
+            match job::running().and_then(|mpi| mpi.begin_call($call)) {
+                Some(_span) => raising!($call, $scope, $body),
+                None => wake().map_or_else(|failure| raise::failed(failure, $call, $scope), |()| unsafe { $export($($argument),*) }),
+            }
         )
     };
 }

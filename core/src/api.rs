@@ -16,6 +16,8 @@ mod caching;
 mod collectives;
 #[allow(unsafe_code)]
 mod communicator;
+#[cfg(feature = "fast")]
+mod counters;
 mod create;
 #[allow(unsafe_code)]
 mod deadline;

@@ -14,6 +14,7 @@ mod comms;
 #[cfg(feature = "fast")]
 #[allow(unsafe_code)]
 mod continuation;
+mod counting;
 mod credit;
 mod deaths;
 mod groups;
@@ -25,6 +26,8 @@ mod link;
 #[allow(unsafe_code)]
 mod loans;
 mod loss;
+#[cfg(feature = "fast")]
+mod observe;
 #[allow(unsafe_code)]
 mod operands;
 mod outcome;
@@ -46,6 +49,9 @@ mod sessions;
 #[allow(unsafe_code)]
 pub(crate) mod slots;
 mod store;
+#[cfg(feature = "fast")]
+#[allow(unsafe_code)]
+mod tally;
 mod task;
 mod try_send;
 mod unposted;
@@ -60,11 +66,14 @@ pub use inspect::{Activity, Address, CommFacts, Inspection, Need};
 pub use link::PeerName;
 #[cfg(feature = "fast")]
 pub use loans::{InPlace, LOAN_ALIGNMENT};
+pub use observe::{Observer, Passage};
 pub use operands::{Combiner, Reduction, UserFunction, Work};
 pub use outcome::{Outcome, Progress};
 pub use receive::MessageId;
 pub use request::RequestId;
 pub use send::SendMode;
+#[cfg(feature = "fast")]
+pub use tally::{Column, Row};
 
 pub(crate) use collective::{Across, Hosts, Launch, MAX_STEPS, MIN_STEPS};
 pub(crate) use link::{Death, Peers};
@@ -79,6 +88,7 @@ pub(crate) use task::{Plan, Task};
 pub(crate) use unposted::Looks;
 
 use self::collective::Algorithms;
+use self::counting::Counts;
 use self::credit::Budget;
 use self::leave::Departure;
 use self::registry::Services;
@@ -93,7 +103,7 @@ use crate::matching::{Posted, Unexpected};
 use crate::memory::{Arena, Heap, Id, Lease, List, MAX_ENTRIES, Pool};
 use crate::reduce::Cpu;
 use crate::transport::Transport;
-use crate::{Counters, Error, Job, Limits, Rank, Result};
+use crate::{Error, Job, Limits, Rank, Result};
 
 /// One rank of an MPI job, in lent memory, over a transport.
 ///
@@ -174,7 +184,7 @@ pub(crate) struct State<'m> {
     has_polled_aside: bool,
     /// Only during a blocking receive.
     stop: Option<Stop>,
-    counters: Counters,
+    counters: Counts,
     pub algorithms: Algorithms,
     pub heap: Heap<'m>,
     #[cfg(feature = "alloc")]
@@ -236,7 +246,7 @@ impl<'m> State<'m> {
             job,
             algorithms: Algorithms::default(),
             comms: Comms::new(arena, limits, &job)?,
-            peers: Peers::new(arena, limits.peers, job.size, budget.first_credit())?,
+            peers: Peers::new(arena, limits.peers, &job, budget.first_credit())?,
             requests: Pool::new(arena, limits.requests)?,
             spare_requests: limits.requests as u32,
             posted: Posted::new(arena, limits.requests)?,
@@ -265,7 +275,7 @@ impl<'m> State<'m> {
             yield_hook: None,
             has_polled_aside: false,
             stop: None,
-            counters: Counters::default(),
+            counters: Counts::default(),
         })
     }
 
@@ -408,16 +418,6 @@ impl<'m, T: Transport> Engine<'m, T> {
     /// the call take its request.
     pub fn set_yield_hook(&mut self, hook: Option<YieldHook>) {
         self.state.yield_hook = hook;
-    }
-
-    /// Which ways the messages have taken so far.
-    pub fn counters(&self) -> Counters {
-        self.state.counters
-    }
-
-    /// Counts a sleep of the runtime's.
-    pub fn count_sleep(&mut self) {
-        self.state.counters.sleeps += 1;
     }
 
     /// How much of each pool is in use, for choosing limits and finding leaks. The heap counts up to the

@@ -69,7 +69,10 @@ mod wire;
 
 pub use api::*;
 pub use comm::{Axis, Edge, Graph, Grid, Neighbors, Topology, balance_dimensions};
-pub use counters::Counters;
+
+#[cfg(feature = "fast")]
+pub use counters::PeerCounters;
+pub use counters::{Counter, CounterKind, Counters};
 pub use datatype::Element;
 /// Makes a struct an [`Element`](trait@Element).
 #[cfg(feature = "derive")]
@@ -96,6 +99,7 @@ pub mod raw {
         Activity, Address, Attachment, BUFFERED_OVERHEAD, Collective, Combiner, CommFacts, Inspection,
         MessageId, Need, Outcome, PeerName, Progress, Reduction, RequestId, UserFunction, Work, YieldHook,
     };
+    pub use crate::engine::{Column, Observer, Passage, Row};
     #[cfg(feature = "fast")]
     pub use crate::engine::{InPlace, LOAN_ALIGNMENT};
     pub use crate::group::GroupId;

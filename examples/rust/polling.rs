@@ -1,7 +1,8 @@
 //! A loop that never enters the kernel, and the latency that it gets: `mpirun -n 2 polling [ROUND_TRIPS]`.
 //!
 //! Rank 1 is a service that polls for orders between its other duties. It answers each with a table of prices, which
-//! it writes in shared memory, as a loan. Rank 0 reads the table there, and times each order.
+//! it writes in shared memory, as a loan. Rank 0 reads the table there, and times each order. It gives up on
+//! a service that misses a deadline, and watches the counters for an answer that it has not asked for.
 
 use std::error::Error;
 use std::time::{Duration, Instant};
@@ -13,6 +14,7 @@ const ORDER: Tag = Tag(0);
 const CLOSE: Tag = Tag(1);
 const PRICES: usize = 512;
 const WARM_UP: usize = 100;
+const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Answers orders until it is told to close.
 pub fn serve(world: &Communicator) -> dunlin::Result<()> {
@@ -34,12 +36,15 @@ pub fn serve(world: &Communicator) -> dunlin::Result<()> {
 
 /// Times one order for each of the `times`, and closes the service.
 pub fn measure(world: &Communicator, times: &mut [Duration]) -> dunlin::Result<()> {
+    let earlier = world.peer_counters(Rank(1))?.messages_received;
     for (order, time) in (0u64..).zip(times) {
         let start = Instant::now();
         world.send(&order, Rank(1), ORDER).run()?;
-        let prices = world.receive_loan::<u64>(Rank(1), ORDER)?;
+        let answer = world.claim_until(Rank(1), ORDER, start + PATIENCE)?.expect("the service has stalled");
+        let prices = answer.receive_loan::<u64>()?;
         assert_eq!(prices[order as usize % PRICES], order + 1);
         *time = start.elapsed();
+        assert_eq!(world.peer_counters(Rank(1))?.messages_received, earlier + order + 1);
     }
     world.send(&0u64, Rank(1), CLOSE).run()
 }

@@ -229,6 +229,7 @@ impl<'a> Planner<'a> {
             keeps_going: options.keeps_going,
             binding,
             reports_bindings: self.policy.reports_bindings,
+            recording: options.recording(ranks),
             terminal: sys::terminal_size(std::io::stdout()).filter(|_| options.output.shows(Stream::Stdout)),
             merges_stderr: options.output.merges_stderr,
             readers: options.readers.clone(),

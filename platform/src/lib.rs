@@ -20,6 +20,7 @@
 //! | write and read a message in place, in shared memory | [`Loan`], [`Borrowed`] |
 //! | start the ranks without a launcher | [`init_forked`], [`run_threads`] |
 //! | find the other ranks by means of your own | [`init_through`] |
+//! | see what a rank is doing | [`Mpi::counters`], [`TraceHook`] |
 //! | sleep in an event loop, such as tokio's | [`EventSource`], [`RequestFuture`] |
 //!
 //! The rest comes from [`dunlin_core`], and what only bindings need is in [`raw`]. Start at
@@ -29,6 +30,8 @@
 
 #[allow(unsafe_code)]
 mod arena;
+#[allow(unsafe_code)]
+mod board;
 mod bootstrap;
 mod cores;
 #[doc(hidden)] // Shared with the C library, and not promised to others.
@@ -58,6 +61,7 @@ mod settings;
 mod spawn;
 #[allow(unsafe_code)]
 mod steady;
+mod trace;
 mod wait_policy;
 #[allow(unsafe_code)]
 mod windows;
@@ -77,6 +81,7 @@ pub use dunlin_core::{
     element, kind, raw, reduce, service, test_all, test_any, test_some, transport, wait_all, wait_any,
     wait_some,
 };
+pub use dunlin_core::{Counter, CounterKind, PeerCounters, raw::Passage};
 pub use dunlin_core::{Deadline, wait_all_until, wait_any_until, wait_some_until};
 /// Makes a struct an [`Element`](trait@Element).
 #[cfg(feature = "derive")]
@@ -95,6 +100,7 @@ pub use ports::{Joining, Lobby, Port, PortError};
 pub use rendezvous::{Rendezvous, launched_size};
 pub use settings::{InitialErrhandler, Setting, Settings, TransportChoice, Wait};
 pub use spawn::{Children, Program, SpawnError};
+pub use trace::{TraceEvent, TraceHook};
 
 /// A [`dunlin_core::Communicator`], by default of an [`Mpi`].
 pub type Communicator<'m, R = Mpi> = dunlin_core::Communicator<'m, R>;

@@ -9,6 +9,7 @@ mod progress;
 mod reports;
 mod tasks;
 mod waiters;
+mod watch;
 
 use std::any::Any;
 use std::mem::{ManuallyDrop, MaybeUninit};
@@ -29,6 +30,7 @@ pub(crate) use self::leave::finish_leaving;
 use self::progress::ProgressThread;
 use self::reports::{Call, Reporter};
 use self::waiters::{Waiter, Waiters};
+use self::watch::Watch;
 use crate::arena::Arenas;
 use crate::error::Doing;
 use crate::family::Family;
@@ -36,6 +38,7 @@ use crate::lock::{Guard, Lock};
 use crate::reactor::Reactor;
 use crate::rendezvous::{Launcher, Membership};
 use crate::steady::{self, Clock};
+use crate::trace::Tracer;
 use crate::wait_policy::{Idle, WaitPolicy};
 use crate::windows::Provider;
 use crate::{
@@ -73,6 +76,7 @@ pub struct Mpi<T: Transport + Send + 'static = Network> {
     arenas: ManuallyDrop<Arenas>,
     pub(crate) family: ManuallyDrop<Family>,
     windows: ManuallyDrop<Provider>,
+    tracer: ManuallyDrop<Option<Arc<Tracer>>>,
 }
 
 /// See [`Runtime::bridge_across_jobs`].
@@ -99,6 +103,8 @@ struct Shared<T: 'static> {
     doorbell: Option<Doorbell>,
     lost_messages: LostMessages,
     attend: Attend<T>,
+    /// After the engine, which borrows from it.
+    watch: Watch,
 }
 
 /// Is called with each reading of the clock.
@@ -129,7 +135,8 @@ impl<T: Transport> Shared<T> {
     fn remove_waiter(&mut self, waiter: &Waiter<T>, yield_hook: Option<YieldHook>) {
         self.waiters.remove(waiter);
         if !self.waiters.any() {
-            self.engine.set_yield_hook(yield_hook);
+            // What a call waits in the hook cannot be timed.
+            self.engine.set_yield_hook(yield_hook.filter(|_| !self.watch.is_on()));
         }
     }
 
@@ -140,6 +147,7 @@ impl<T: Transport> Shared<T> {
         if now - std::mem::replace(&mut self.last_reading, now) > SLOW_READINGS {
             self.polls = SHORT_OF_A_READING;
         }
+        self.note_waits();
         let is_due = now - self.last_check >= self.check_interval;
         let next_report = self.report(now, is_due);
         if is_due {
@@ -157,7 +165,7 @@ impl<T: Transport> Shared<T> {
 
 impl<T: Transport + Send + 'static> Mpi<T> {
     /// A rank of a job that the caller has put together, over a transport of its own. Of the settings,
-    /// only the limits, the way of waiting and the progress thread apply.
+    /// only the limits, the way of waiting, the progress thread and the hook apply.
     pub fn with_transport(settings: &Settings, job: Job, transport: T) -> Result<Self, InitError> {
         let reactor = Reactor::new(None).doing("make a descriptor to sleep on")?;
         Self::new(settings, job, transport, Arc::new(reactor), Membership::alone())
@@ -199,7 +207,10 @@ impl<T: Transport + Send + 'static> Mpi<T> {
         }
         let clock = Clock::new(settings.wait);
         engine.set_spin_count(wait_policy.quick_polls() / 2);
-        engine.set_yield_hook(wait_policy.yield_hook());
+        // SAFETY: both go into `shared`, which drops the engine first.
+        let watch = unsafe { Watch::start(&mut engine, settings, &membership) };
+        engine.set_yield_hook(wait_policy.yield_hook().filter(|_| !watch.is_on()));
+        let tracer = ManuallyDrop::new(watch.tracer.clone());
         let shared = Shared {
             engine,
             waiters: Waiters::NONE,
@@ -217,6 +228,7 @@ impl<T: Transport + Send + 'static> Mpi<T> {
             doorbell: reactor.doorbell().cloned(),
             lost_messages: LostMessages::default(),
             attend: |_, _| (),
+            watch,
         };
         let mut mpi = Self {
             shared: ManuallyDrop::new(DirectArc::new(Lock::new(shared))),
@@ -231,6 +243,7 @@ impl<T: Transport + Send + 'static> Mpi<T> {
             arenas: ManuallyDrop::new(arenas),
             family: ManuallyDrop::new(Family::new(settings)),
             windows: ManuallyDrop::new(windows),
+            tracer,
         };
         if settings.progress_thread
             && let Err(error) = mpi.start_progress_thread()
@@ -415,16 +428,18 @@ impl<T: Transport + Send + 'static> Mpi<T> {
 
     #[inline(never)]
     fn wait_long(&self, call: Option<&Call>, done: &mut (dyn FnMut(&mut Engine<'_, T>) -> bool + Send)) {
-        self.wait_as(&Waiter::new(call, done));
+        self.wait_as(call, &Waiter::new(call, done));
     }
 
     /// Of all the threads that wait here, one polls or sleeps, and the others wait to be signalled.
-    fn wait_as(&self, waiter: &Waiter<T>) {
+    fn wait_as(&self, call: Option<&Call>, waiter: &Waiter<T>) {
+        let _span = self.begin_wait(call);
         let _blocked = self.progress_thread.as_ref().map(ProgressThread::keep_back);
         let mut shared = self.shared.relock();
         // SAFETY: `waiter` does not move, and is removed below; it aborts if it is dropped before that.
         unsafe { shared.add_waiter(waiter) };
         shared.long_waits += 1;
+        shared.note_waits();
         let (mut idle, mut has_progressed) = (Idle::default(), true);
         loop {
             let Shared { engine, waiters, polls, .. } = &mut *shared;
@@ -463,6 +478,8 @@ impl<T: Transport + Send + 'static> Mpi<T> {
             }
         }
         shared.remove_waiter(waiter, self.wait_policy.yield_hook());
+
+        shared.note_end_of(call);
     }
 }
 
@@ -482,6 +499,7 @@ fn sleep<'a, T: Transport>(
         return shared;
     }
     reactor.sources().add_for_call(&[], deadline);
+    shared.note_waits();
     let most = shared.longest_sleep.min(shared.check_interval);
     (shared.waiters.leader_sleeps, shared.waiters.leader_is_away) = (true, true);
     drop(shared);
@@ -550,6 +568,16 @@ unsafe impl<T: Transport + Send + 'static> Runtime for Mpi<T> {
 
     fn is_unwinding(&self) -> bool {
         thread::panicking()
+    }
+
+    #[inline(always)]
+    fn is_traced(&self) -> bool {
+        self.tracer.is_some()
+    }
+
+    fn trace<R>(&self, call: &'static str, body: impl FnOnce() -> R) -> R {
+        let _span = self.begin_call(call);
+        body()
     }
 
     fn poll(&self) -> bool {

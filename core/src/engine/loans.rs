@@ -14,6 +14,7 @@ use self::arenas::block_in;
 pub use self::block::LOAN_ALIGNMENT;
 pub(super) use self::block::Lent;
 use self::block::{Block, Purpose, Record};
+use super::counting::Count;
 use super::incoming::Garbled;
 use super::link::Link;
 use super::receive::status_of;
@@ -97,10 +98,12 @@ impl State<'_> {
         if !self.peers[link].sends.is_empty() || self.peers[link].credit.units < cost(0) {
             return false;
         }
+        let time = self.observed_time();
         let sent = self.lend(transport, peer, envelope, (block, data.len()));
         if sent != Sent::Full {
             self.peers[link].credit.units -= cost(0);
-            self.counters.eager_sends += 1;
+            self.count_on(link, Count::Sent(data.len()));
+            self.observe_send(time, link, envelope, data.len());
         }
         sent != Sent::Full
     }
@@ -110,6 +113,7 @@ impl State<'_> {
         let block = self.arenas.named_by(from, frame.offset, frame.len).ok_or(Garbled)?;
         block.prefetch(frame.len as usize, false);
         self.pay(link, &[])?;
+        self.count_on(link, Count::ServiceReceived(frame.len));
         // SAFETY: the bytes lie in the sender's arena, and its frame has lent them.
         let lent = unsafe { Lent::new(block, frame.len as usize) };
         self.accept_loan(from, Envelope { key: frame.key, total_bytes: 0 }, lent);

@@ -27,7 +27,7 @@ unsafe impl<T: Transport + Send + 'static> Deadline<Mpi<T>> for Instant {
         mpi.wait_briefly(
             if left < TIME_FOR_QUICK_POLLS { 0 } else { mpi.quick_polls },
             |engine| done(engine).map(Some).or_else(|| (Self::now() >= self).then_some(None)),
-            |done| mpi.wait_as(&Waiter::until(self, done)),
+            |done| mpi.wait_as(None, &Waiter::until(self, done)),
         )
     }
 }

@@ -165,6 +165,7 @@ impl<T: Transport + Send + 'static> Mpi<T> {
             ManuallyDrop::drop(&mut self.memory);
             ManuallyDrop::drop(&mut self.arenas);
             ManuallyDrop::drop(&mut self.windows);
+            ManuallyDrop::drop(&mut self.tracer);
             ManuallyDrop::drop(&mut self.family);
         }
     }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fmt::Display;
 
+use dunlin_pmi::board::{self, Plan};
 use dunlin_pmi::{Escaped, Line, write_line};
 use dunlin_pmi::{deaths, report};
 
@@ -81,6 +82,7 @@ pub enum Phase {
 /// What a request means beyond its reply.
 #[derive(Debug, PartialEq)]
 pub enum Event {
+    Began,
     Put { key: String, value: String },
     Entered,
     Name { request: NameRequest },
@@ -96,6 +98,7 @@ pub enum Event {
 #[derive(Default)]
 pub struct Session {
     app: usize,
+    board: Option<Plan>,
     pub phase: Phase,
     /// It has passed a barrier since it last began.
     pub has_joined: bool,
@@ -115,8 +118,8 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(app: usize) -> Self {
-        Self { app, ..Self::default() }
+    pub fn new(app: usize, board: Option<Plan>) -> Self {
+        Self { app, board, ..Self::default() }
     }
 
     /// Handles bytes from the rank. An error completes a sentence about the rank.
@@ -250,17 +253,20 @@ impl Session {
                     (self.phase, self.has_joined) = (Phase::Initialized, false);
                 }
                 let rc = if is_known { 0 } else { -1 };
-                let fields: [(_, &dyn Display); _] = [
+                let board = self.board.filter(|_| is_known);
+                let mut fields: Vec<(_, &dyn Display)> = vec![
                     ("pmi_version", &1),
                     ("pmi_subversion", &1),
                     ("rc", &rc),
                     (report::OFFER, &report::VERSION),
                     // Beyond PMI-1: it saves each rank a request.
                     ("kvsname", &space.name),
-                    (deaths::OFFER, &1),
                 ];
+                fields.extend(board.as_ref().map(|plan| (board::OFFER, plan as &dyn Display)));
+                fields.extend(space.keeps_going.then_some((deaths::OFFER, &1 as &dyn Display)));
                 self.watches_deaths = false;
-                self.write("response_to_init", &fields[..fields.len() - usize::from(!space.keeps_going)]);
+                self.write("response_to_init", &fields);
+                return Ok(board.map(|_| Event::Began));
             }
             deaths::WATCH => {
                 self.watches_deaths = true;
