@@ -47,7 +47,7 @@ pub fn init_with(settings: &Settings) -> Result<Mpi, InitError> {
 fn meet_launcher() -> Result<Option<Kvs>, InitError> {
     let kvs = match Origin::connect()? {
         Origin::None => None,
-        Origin::Pmi(launcher) => Some(Kvs::of_launcher(Arc::new(Mutex::new(launcher)))?),
+        Origin::Pmi(launcher) => Some(Kvs::of_launcher(Arc::new(Mutex::new(*launcher)))?),
         Origin::Pmix(pmix) => Some(Kvs::of_pmix(*pmix)?),
     };
     crate::names::job::join(kvs.as_ref().and_then(|kvs| kvs.launcher.as_ref()));

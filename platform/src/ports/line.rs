@@ -49,7 +49,7 @@ pub(super) enum Wait {
     /// It may take any time, since its group may be computing or stopped, for as long as its host answers.
     InMeeting,
     /// The same for a caller at this port, until another is ready or this time has come.
-    Serving(Port, Option<Instant>),
+    Serving(Box<Port>, Option<Instant>),
 }
 
 pub(super) enum Line<'m> {

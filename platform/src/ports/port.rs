@@ -282,7 +282,7 @@ impl Port {
         let port = port.ok_or_else(|| PortError::BadPort(closed.into()))?;
         while port.await_caller(mode, deadline).await? {
             if let Some(caller) = port.tend(|queue, first| first.map(|first| queue.callers.remove(first)))? {
-                return Line::new(caller.socket, Wait::Serving(port.share(), to_finish), mode);
+                return Line::new(caller.socket, Wait::Serving(port.share().into(), to_finish), mode);
             }
         }
         Err(PortError::TimedOut("nobody connected to the port within the timeout".into()))

@@ -58,7 +58,7 @@ fn state() -> MutexGuard<'static, State> {
 pub enum Origin {
     /// Nothing that makes it a rank.
     None,
-    Pmi(Launcher),
+    Pmi(Box<Launcher>),
     Pmix(Box<Pmix>),
 }
 
@@ -177,7 +177,7 @@ impl Origin {
                 let socket = socket.try_clone().doing("take the launcher's descriptor")?;
                 let mut launcher = Launcher::greet(socket, rank, size).map_err(|_| InitError::new(CLOSED))?;
                 (launcher.round, *state) = (round, State::Taken(size));
-                return Ok(Self::Pmi(launcher));
+                return Ok(Self::Pmi(launcher.into()));
             }
             State::Closed(_) => return Err(InitError::new(CLOSED)),
             State::Taken(_) | State::Kept { .. } => return Err(InitError::new(NOT_LEFT)),
@@ -200,7 +200,7 @@ impl Origin {
         ancestors::mark_as_rank();
         fcntl_setfd(&socket, FdFlags::CLOEXEC).doing("take the launcher's descriptor")?;
         socket.set_nonblocking(false).doing("take the launcher's descriptor")?;
-        Launcher::greet(socket, offer.rank, offer.size).map(Self::Pmi)
+        Launcher::greet(socket, offer.rank, offer.size).map(|launcher| Self::Pmi(launcher.into()))
     }
 
     fn connect_pmix(state: &mut State) -> Result<Self, InitError> {
