@@ -66,6 +66,7 @@ pub use inspect::{Activity, Address, CommFacts, Inspection, Need};
 pub use link::PeerName;
 #[cfg(feature = "fast")]
 pub use loans::{InPlace, LOAN_ALIGNMENT};
+#[cfg(feature = "fast")]
 pub use observe::{Observer, Passage};
 pub use operands::{Combiner, Reduction, UserFunction, Work};
 pub use outcome::{Outcome, Progress};

@@ -99,9 +99,8 @@ pub mod raw {
         Activity, Address, Attachment, BUFFERED_OVERHEAD, Collective, Combiner, CommFacts, Inspection,
         MessageId, Need, Outcome, PeerName, Progress, Reduction, RequestId, UserFunction, Work, YieldHook,
     };
-    pub use crate::engine::{Column, Observer, Passage, Row};
     #[cfg(feature = "fast")]
-    pub use crate::engine::{InPlace, LOAN_ALIGNMENT};
+    pub use crate::engine::{Column, InPlace, LOAN_ALIGNMENT, Observer, Passage, Row};
     pub use crate::group::GroupId;
     pub use crate::window::{
         Access, Awaited, Direct, Effect, Exposure, Flavor, HasWaiters, Immediate, Issued, Next, OpenEpoch,
