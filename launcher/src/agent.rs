@@ -329,7 +329,7 @@ impl Agent {
             }
             Down::Dismiss => self.is_dismissed = true,
             Down::Died { ranks, is_cut_off } => self.ranks.pmi.announce_deaths(&ranks, is_cut_off),
-            Down::Evict { rank, by } => self.ranks.evict(rank, by),
+            Down::Evict { rank, by } => self.ranks.evict(rank, &by),
             Down::Suspend => {
                 self.suspended_at = Some(sys::now());
                 self.ranks.signal(Signal::SIGSTOP);

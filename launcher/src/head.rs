@@ -177,12 +177,13 @@ impl Head<'_> {
             Up::Entered { ranks } => world.enter_barrier(ranks),
             Up::Arrived { rank } => world.arrive(rank),
             Up::Left { rank, finalized } => {
-                self.toll.has_survivor |= matches!(world.standing, Standing::Member);
+                self.toll.survivors += u32::from(!matches!(world.standing, Standing::Disowned));
                 world.note_leaver(rank, finalized);
             }
             Up::Died { rank, failure } => self.mourn(id, vec![rank], false, failure),
             Up::Lost { hosts, failure } => self.lose_hosts(id, &hosts, failure),
-            Up::Evict { rank, by } => world.evict(rank, by),
+            Up::Evict { rank, job, by } => self.evict((rank, job), (id, by)),
+            Up::Identified { job } => world.identity = Some(job),
             Up::Failed { failure } => self.fail_in(id, failure),
             Up::Notice { line } => self.lines.announce(&line),
             Up::StdinTaken { host, wants_more } => {
@@ -209,10 +210,11 @@ impl Head<'_> {
             Up::Withdrawn { rank } => self.names.withdraw((id, rank)),
             Up::Heartbeat | Up::Done | Up::Address { .. } | Up::Crashed { .. } | Up::Topology { .. } => {}
         }
-        if let Some(failure) =
-            self.worlds.get(&id).filter(|_| self.failure.is_none()).and_then(World::desertion)
+        while let Some((rank, failure)) =
+            self.worlds.get_mut(&id).filter(|_| self.failure.is_none()).and_then(World::take_deserter)
         {
-            self.fail_in(id, failure);
+            self.toll.survivors = self.toll.survivors.saturating_sub(1);
+            self.mourn(id, vec![rank], false, failure);
         }
     }
 

@@ -191,13 +191,14 @@ impl Job {
         self.sole_reader() == Some(rank) && self.host(self.placement[rank.number as usize]).is_local
     }
 
+    /// What follows a rank's number in messages.
+    pub fn of_world(&self) -> String {
+        if self.world == WorldId::FIRST { String::new() } else { format!(" of spawn {}", self.world.number) }
+    }
+
     /// How messages name a rank.
     pub fn who(&self, rank: Rank) -> String {
-        let of = if self.world == WorldId::FIRST {
-            String::new()
-        } else {
-            format!(" of spawn {}", self.world.number)
-        };
+        let of = self.of_world();
         match self.placement.get(rank.number as usize) {
             Some(&host) => format!("rank {rank}{of} on {}", self.host(host)),
             None => format!("rank {rank}{of}"),

@@ -145,9 +145,6 @@ impl Options {
             ("btl_tcp_if_exclude", _) if !text.is_empty() => {
                 self.use_interfaces(format!("^{}", text.replace(',', ",^")))
             }
-            ("mpi_ft_enable" | "orte_enable_recovery" | "prte_enable_recovery", _) => {
-                self.keeps_going = switch(&text) != Ok(false)
-            }
             (_, Some(variable)) => self.environment.push((variable, value)),
             _ if self.keys.add_key(key, &value) => {}
             _ => self.ignored.push(format!("--mca {key}")),

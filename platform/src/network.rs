@@ -281,7 +281,11 @@ impl Transport for Network {
     }
 
     fn abandon(&mut self, peer: Peer) {
-        self.overseer.iter().filter(|_| peer.0 < self.job_size).for_each(|overseer| overseer.evict(peer));
+        match (&self.overseer, self.external.as_ref().and_then(|external| external.name_of(peer))) {
+            (Some(overseer), Some(name)) => overseer.evict(name.rank.0, Some(name.job)),
+            (Some(overseer), None) if peer.0 < self.job_size => overseer.evict(peer.0, None),
+            _ => {}
+        }
         at!(self.endpoint_mut(peer), peer, |transport| transport.abandon(peer), _ = self.mark_lost(peer));
     }
 

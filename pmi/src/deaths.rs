@@ -7,5 +7,7 @@ pub const WATCH: &str = "dunlin_watch";
 /// From the launcher, at any time and in the same order to all ranks. With no `rank` the death is in another world. With
 /// `cut=1` only its host is known to be out of reach.
 pub const NOTICE: &str = "dunlin_died";
-/// From a rank: it has given up on this `rank`.
+/// From one rank of each world: the number by which other worlds know it as a `job`.
+pub const IDENTIFY: &str = "dunlin_identify";
+/// From a rank: it has given up on this `rank` of this `job`, or with none of its own.
 pub const EVICT: &str = "dunlin_evict";

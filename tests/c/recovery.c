@@ -250,6 +250,17 @@ static void eviction(void) {
     free(large);
 }
 
+/* The option names this program. Its child joins, and stalls. */
+static void evicted_child(void) {
+    MPI_Comm across;
+    OK(MPI_Comm_get_parent(&across));
+    if (across != MPI_COMM_NULL) raise(SIGSTOP);
+    OK(MPI_Comm_spawn(option, (char *[]){"evicted_child", NULL}, 1, MPI_INFO_NULL, 0, WORLD, &across, MPI_ERRCODES_IGNORE));
+    meet();
+    if (rank == 1) OK(MPIX_Comm_evict(across, 0));
+    FAILS(MPI_Comm_disconnect(&across), MPIX_ERR_PROC_FAILED);
+}
+
 /* The option says how many have never come. */
 static void absentees(void) { carry_on(size - atoi(option)); }
 
@@ -296,7 +307,8 @@ static void meetings(void) {
 
 int main(int argc, char **argv) {
     const struct test_case cases[] = {CASE(acknowledgements), CASE(wildcards), CASE(revocation), CASE(many_times),
-        CASE(intercommunicators), CASE(windows), CASE(files), CASE(eviction), CASE(absentees), CASE(aborts), CASE(meetings)};
+        CASE(intercommunicators), CASE(windows), CASE(files), CASE(eviction), CASE(evicted_child),
+        CASE(absentees), CASE(aborts), CASE(meetings)};
     join(MPI_THREAD_SINGLE);
     OK(MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN));
     run_case(argc, argv, cases, COUNT(cases));

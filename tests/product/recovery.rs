@@ -53,12 +53,23 @@ fn the_calls_of_ulfm_work_and_each_death_takes_one_line() {
 }
 
 #[test]
+fn an_evicted_child_is_killed() {
+    let program = Program::build(RECOVERY);
+    let said = survives(keep_going("3").arg(program.path()).arg("evicted_child").arg(program.path()), 3);
+    one_line(&said, &["rank 0 of spawn 1", "rank 1 has evicted it"]);
+}
+
+#[test]
 fn ranks_that_fail_before_they_join_are_left_out() {
     let program = Program::build(RECOVERY);
     for settings in [&[] as Settings, &[TCP]] {
         let mut job = keep_going("6");
-        job.args(["sh", "-c", "[ $((PMI_RANK % 3)) != 0 ] && exec $0 absentees 2"]).arg(program.path());
-        says(&survives(job.envs(settings.iter().copied()), 4), &["rank 0", "rank 3", "exited with status 1"]);
+        job.args(["sh", "-c", "[ $((PMI_RANK % 3)) != 0 ] && exec $0 absentees 2; exit $PMI_RANK"])
+            .arg(program.path());
+        says(
+            &survives(job.envs(settings.iter().copied()), 4),
+            &["rank 0", "without calling MPI_Init", "rank 3", "status 3"],
+        );
     }
 }
 

@@ -291,7 +291,10 @@ impl Server {
                 Event::Name { request } => messages.push(Up::Name { rank, request }),
                 Event::Entered if self.job.keeps_going => messages.push(Up::Arrived { rank }),
                 Event::Entered => messages.extend(self.enter_barrier()),
-                Event::Evict { rank: evicted } => messages.push(Up::Evict { rank: evicted, by: rank }),
+                Event::Evict { rank: evicted, job } => {
+                    messages.push(Up::Evict { rank: evicted, job, by: rank })
+                }
+                Event::Identified { job } => messages.push(Up::Identified { job }),
                 Event::Spawn { number, request } => {
                     messages.push(Up::Spawn { ticket: Ticket { rank, number }, request })
                 }

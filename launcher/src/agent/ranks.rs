@@ -70,7 +70,7 @@ struct Running {
     shares_terminal: bool,
     /// We have asked it to end, so its status means nothing.
     was_stopped: bool,
-    evicted_by: Option<Rank>,
+    evicted_by: Option<String>,
 }
 
 impl Ranks {
@@ -264,13 +264,13 @@ impl Ranks {
     }
 
     /// Kills a rank, if it is on this host and is not about to end anyway.
-    pub fn evict(&mut self, rank: Rank, by: Rank) {
+    pub fn evict(&mut self, rank: Rank, by: &str) {
         for (&process, running) in &mut self.running {
             if self.planned[running.local_rank].0 == rank
                 && self.pmi.phase(running.local_rank) != Phase::Finalized
                 && !sys::inspect(process).is_some_and(|process| process.is_exiting)
             {
-                running.evicted_by = Some(by);
+                running.evicted_by = Some(by.into());
                 running.warn(process, Signal::SIGKILL, &Groups::find());
             }
         }
@@ -323,11 +323,8 @@ impl Ranks {
 
     /// Takes note of a child process that has ended, if it is a rank.
     pub fn reaped(&mut self, process: Pid, status: ExitStatus, messages: &mut Vec<Up>) {
-        let Some(running @ Running { local_rank, was_stopped, evicted_by, .. }) =
-            self.running.remove(&process)
-        else {
-            return;
-        };
+        let Some(running) = self.running.remove(&process) else { return };
+        let Running { local_rank, was_stopped, ref evicted_by, .. } = running;
         if let Ending::Signalled(_) = self.ending {
             // Its socket stays open, since the signal may have killed only a script around the program.
             return messages.extend(self.crash(local_rank, status));
@@ -345,7 +342,8 @@ impl Ranks {
             _ if !status.success() => {
                 let failure = Failure::ended(&self.job.who(rank), status);
                 let line = evicted_by
-                    .map(|by| format!("{} was killed, since rank {by} has evicted it", self.job.who(rank)));
+                    .as_ref()
+                    .map(|by| format!("{} was killed, since {by} has evicted it", self.job.who(rank)));
                 Failure { line: line.unwrap_or(failure.line), ..failure }
             }
             Phase::Initialized | Phase::InBarrier => {
@@ -353,7 +351,7 @@ impl Ranks {
                 Failure { blame: Blame::Exit, ..Failure::launch(line) }
             }
             Phase::Outside | Phase::Finalized => {
-                if !std::mem::replace(&mut self.has_reported_leaver, true) {
+                if !std::mem::replace(&mut self.has_reported_leaver, true) || self.job.keeps_going {
                     messages.push(Up::Left { rank, finalized: phase == Phase::Finalized });
                 }
                 return;

@@ -59,7 +59,7 @@ impl Head<'_> {
         load
     }
 
-    fn report(&mut self, parent: WorldId, ticket: Ticket, news: News) {
+    pub(super) fn report(&mut self, parent: WorldId, ticket: Ticket, news: News) {
         self.worlds.entry(parent).and_modify(|parent| parent.tell(&Down::Children { ticket, news }));
     }
 
@@ -84,7 +84,7 @@ impl Head<'_> {
         }
     }
 
-    /// Ends a trial. Children that are kept may have connected and failed since, which now counts.
+    /// Ends a trial. Children that are kept may have connected and failed since, which now ends the job.
     pub(super) fn judge(&mut self, asker: WorldId, asked: Ticket, keeps: bool) {
         let is_meant = |world: &&mut World| matches!(world.standing, Standing::OnTrial { parent, ticket, .. } if (parent, ticket) == (asker, asked));
         let Some(world) = self.worlds.values_mut().find(is_meant) else { return };
@@ -95,8 +95,7 @@ impl Head<'_> {
         } else if let Standing::OnTrial { failure: Some(failure), .. } =
             std::mem::replace(&mut world.standing, Standing::Member)
         {
-            let (id, is_death) = (world.job.world, world.job.keeps_going && !failure.after_finalize);
-            if is_death { self.outlive(id, &failure) } else { self.fail(failure) }
+            self.fail(failure);
         }
     }
 

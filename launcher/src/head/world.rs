@@ -1,6 +1,6 @@
 //! The ranks of one `MPI_COMM_WORLD`: the job's first, or some that were spawned.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::rc::Rc;
 
 use nix::sys::signal::Signal;
@@ -29,9 +29,11 @@ pub struct World {
     arrived: BTreeSet<Rank>,
     /// They count as having arrived at every barrier.
     pub dead: BTreeSet<Rank>,
-    evicted: BTreeSet<Rank>,
-    /// A rank that has ended well, and whether it had called `MPI_Finalize`.
-    left: Option<(Rank, bool)>,
+    pub evicted: BTreeSet<Rank>,
+    /// What the library calls it.
+    pub identity: Option<u64>,
+    /// Ranks that have ended well, and whether each had called `MPI_Finalize`.
+    left: VecDeque<(Rank, bool)>,
     idle_hosts: BTreeSet<HostId>,
     is_stopping: bool,
     is_dismissed: bool,
@@ -67,7 +69,8 @@ impl World {
             arrived: BTreeSet::new(),
             dead: BTreeSet::new(),
             evicted: BTreeSet::new(),
-            left: None,
+            identity: None,
+            left: VecDeque::new(),
             idle_hosts: BTreeSet::new(),
             is_stopping: false,
             is_dismissed: false,
@@ -157,26 +160,20 @@ impl World {
         self.enter_barrier(0);
     }
 
-    /// Of two ranks that give up on each other, the first to say so stays.
-    pub fn evict(&mut self, rank: Rank, by: Rank) {
-        if !self.evicted.contains(&by) && !self.dead.contains(&rank) && self.evicted.insert(rank) {
-            self.branches.send_towards(rank, &Down::Evict { rank, by });
-        }
-    }
-
     pub fn note_leaver(&mut self, rank: Rank, finalized: bool) {
-        self.left.get_or_insert((rank, finalized));
+        self.left.push_back((rank, finalized));
     }
 
-    /// The failure of a rank that has ended well, but is waited for.
-    pub fn desertion(&self) -> Option<Failure> {
-        let (rank, finalized) = self.left.filter(|_| !self.is_stopping)?;
+    /// Takes a rank that has ended well, but is waited for, with its failure.
+    pub fn take_deserter(&mut self) -> Option<(Rank, Failure)> {
+        let &(rank, finalized) = self.left.front().filter(|_| !self.is_stopping)?;
         let how = match finalized {
             false if matches!(self.standing, Standing::OnTrial { .. }) => "exited without calling MPI_Init",
             _ if self.in_barrier == 0 => return None,
             false => "exited without calling MPI_Init, but other ranks wait for it",
             true => "has finalized and exited, but other ranks wait for it",
         };
-        Some(Failure::launch(format!("{} {how}", self.job.who(rank))))
+        self.left.pop_front();
+        Some((rank, Failure::launch(format!("{} {how}", self.job.who(rank)))))
     }
 }

@@ -147,10 +147,10 @@ pub enum Down {
         ranks: Vec<Rank>,
         is_cut_off: bool,
     },
-    /// Kill this rank, on which another has given up.
+    /// Kill this rank, on which the one with this name has given up.
     Evict {
         rank: Rank,
-        by: Rank,
+        by: String,
     },
 }
 
@@ -172,7 +172,7 @@ pub enum Up {
     Entered {
         ranks: u32,
     },
-    /// The first rank of a host to end well, which will enter no barrier again.
+    /// A rank has ended well, and will enter no barrier again. Unless the job keeps going, a host tells only of its first.
     Left {
         rank: Rank,
         finalized: bool,
@@ -269,9 +269,14 @@ pub enum Up {
         hosts: Vec<HostId>,
         failure: Failure,
     },
+    /// The `job` is that of an [`Identified`](Self::Identified), if the rank is of another world.
     Evict {
         rank: Rank,
+        job: Option<u64>,
         by: Rank,
+    },
+    Identified {
+        job: u64,
     },
 }
 

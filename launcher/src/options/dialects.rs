@@ -98,6 +98,8 @@ const FILE_KEYS: [&str; 4] =
 /// In the home folder. A later one overrides an earlier one.
 const USER_FILES: [&str; 2] = [".prte/mca-params.conf", ".openmpi/mca-params.conf"];
 const EXPORT_KEY: &str = "mca_base_env_list";
+/// Each stands for `--keep-going`.
+const RECOVERY_KEYS: [&str; 2] = ["mpi_ft_enable", "enable_recovery"];
 /// The starts of the keys that the library reads.
 const LIBRARY_KEYS: [&str; 4] = ["btl_tcp_if_", "btl_tcp_port_", "btl_tcp_disable_family", "btl_openib_if_"];
 
@@ -152,7 +154,10 @@ impl Variables {
     /// Adds `--mca KEY VALUE`, and tells whether the key is known.
     pub fn add_key(&mut self, key: &str, value: &OsStr) -> bool {
         let name = normal(key);
-        let is_known = is_in_table(&name) || FILE_KEYS.contains(&key) || key.starts_with(EXPORT_KEY);
+        let is_known = is_in_table(&name)
+            || RECOVERY_KEYS.contains(&&*name)
+            || FILE_KEYS.contains(&key)
+            || key.starts_with(EXPORT_KEY);
         self.0.insert(name, (format!("--mca {key}"), value.into()));
         is_known
     }
@@ -248,6 +253,8 @@ impl Options {
         let mut filed = all.files()?;
         filed.0.retain(|name, _| !all.0.contains_key(name));
         all.0.extend(filed.0.clone());
+        let is_on = |key| all.text(key).is_some_and(|value| switch(&value) == Ok(true));
+        self.keeps_going |= RECOVERY_KEYS.into_iter().any(is_on);
         let for_ranks =
             filed.0.iter().filter_map(|(key, (_, value))| Some((for_library(key)?, value.clone())));
         self.environment.splice(..0, for_ranks);

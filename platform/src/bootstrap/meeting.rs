@@ -11,6 +11,7 @@ use dunlin_shm::Segment;
 use super::config::JobConfig;
 use super::handover::Handover;
 use crate::error::Doing;
+use crate::family::lock;
 use crate::rendezvous::Kvs;
 use crate::{InitError, Settings};
 
@@ -66,6 +67,10 @@ impl Meeting<'_> {
             let mut config = JobConfig::propose(self.settings, kvs.size, self.is_job_crowded)?;
             config.handover.extend(handover.iter().map(Handover::name));
             kvs.put(JobConfig::KEY, &config.to_string())?;
+            kvs.launcher
+                .iter()
+                .try_for_each(|launcher| lock(launcher).identify(config.id))
+                .doing("name the job to its launcher")?;
         } else if let Some(handover) = &handover {
             kvs.put(&Handover::key(kvs.rank), handover.name())?;
         }

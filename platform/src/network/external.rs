@@ -42,6 +42,7 @@ struct Entry {
     loss: Option<Loss>,
     frame_limit: usize,
     process: u32,
+    name: Option<PeerName>,
 }
 
 /// How an external peer is to be reached from now on.
@@ -49,7 +50,7 @@ pub(crate) enum Reach {
     /// At this place in the meeting's segment.
     Shared(u32),
     /// With the nonce of the meeting.
-    Tcp(PeerName, Address, u64),
+    Tcp(Address, u64),
 }
 
 #[derive(Default)]
@@ -204,35 +205,40 @@ impl ExternalPeers {
             .for_each(|list| list.retain(|&other| other != peer));
     }
 
-    /// Gives ways to peers that are new, or have been reported lost. Each comes with its process id.
-    pub fn introduce(&mut self, shm: Option<Shm>, places: usize, peers: Vec<(Peer, u32, Reach)>) {
+    /// Gives ways to peers that are new, or have been reported lost. Each comes with its name and process id.
+    pub fn introduce(&mut self, shm: Option<Shm>, places: usize, peers: Vec<(Peer, (PeerName, u32), Reach)>) {
         let needs_tcp = peers.iter().any(|(_, _, reach)| matches!(reach, Reach::Tcp(..)));
         if let Some((settings, rank)) = self.unapplied.take_if(|_| needs_tcp) {
             self.tcp = self.tcp.take().map(|tcp| Box::new(tcp.with_card(&settings, rank)));
         }
         let index = self.segments.iter().position(Option::is_none).unwrap_or(self.segments.len());
         let mut segment = shm.map(|shm| JoinSegment::new(shm, places));
-        for (peer, process, reach) in peers {
+        for (peer, (name, process), reach) in peers {
             self.remove(peer);
             let (way, frame_limit) = match (reach, &mut segment, self.tcp.as_deref_mut()) {
                 (Reach::Shared(place), Some(segment), _) => {
                     segment.admit(Peer(place), peer);
                     (Way::Segment(index, Peer(place)), segment.shm.frame_limit(Peer(place)))
                 }
-                (Reach::Tcp(name, address, meeting), _, Some(tcp)) => {
+                (Reach::Tcp(address, meeting), _, Some(tcp)) => {
                     tcp.add_peer(peer, identity(name), address, meeting).expect("a name has one number");
                     self.over_tcp += 1;
                     (Way::Tcp, either!(tcp, |it| it.frame_limit(peer)))
                 }
                 _ => (Way::None, 0),
             };
-            *self.entry_mut(peer) = Entry { way, is_added: true, frame_limit, process, ..Entry::default() };
+            *self.entry_mut(peer) =
+                Entry { way, is_added: true, frame_limit, process, name: Some(name), ..Entry::default() };
         }
         if let Some(segment) = segment.filter(|segment| !segment.is_empty()) {
             self.segments.resize_with(self.segments.len().max(index + 1), || None);
             self.segments[index] = Some(segment);
         }
         self.has_changed = true;
+    }
+
+    pub(super) fn name_of(&self, peer: Peer) -> Option<PeerName> {
+        self.entry(peer)?.name
     }
 
     pub(super) fn process_of(&self, peer: Peer) -> Option<u32> {

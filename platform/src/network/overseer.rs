@@ -39,8 +39,8 @@ impl Overseer {
         })
     }
 
-    pub(super) fn evict(&self, rank: Peer) {
-        lock(&self.launcher).evict(rank.0);
+    pub(super) fn evict(&self, rank: u32, job: Option<u64>) {
+        lock(&self.launcher).evict(rank, job);
     }
 
     pub(super) fn prepare_sleep(&mut self) -> Wake {

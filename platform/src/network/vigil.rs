@@ -14,7 +14,7 @@ use rustix::time::{
 
 use super::Network;
 use crate::Engine;
-use crate::reactor::{Sources, any_is_ready, watched};
+use crate::reactor::{NAP, Sources, any_is_ready, watched};
 
 /// What one thread waits for. A descriptor that is closed meanwhile may end the wait early.
 pub(crate) struct Vigil {
@@ -39,7 +39,22 @@ impl Vigil {
             epoll::create(epoll::CreateFlags::CLOEXEC)?,
             timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?,
         );
-        if let Some(deadline) = self.deadline {
+        let add = |descriptor, events: PollFlags| {
+            epoll::add(
+                &set,
+                descriptor,
+                epoll::EventData::new_u64(0),
+                epoll::EventFlags::from_bits_retain(events.bits().into()),
+            )
+        };
+        add(timer.as_fd(), PollFlags::IN)?;
+        // Another thread may have closed one of them meanwhile, which ends the wait early.
+        let is_whole = self
+            .descriptors
+            .iter()
+            .zip(self.events)
+            .all(|(descriptor, events)| add(descriptor.as_fd(), events).is_ok());
+        if let Some(deadline) = if is_whole { self.deadline } else { Some(Instant::now() + NAP) } {
             // Zero would turn it off.
             let left = deadline.saturating_duration_since(Instant::now()) + Duration::from_nanos(1);
             let times = Itimerspec {
@@ -47,11 +62,6 @@ impl Vigil {
                 it_value: left.try_into().map_err(io::Error::other)?,
             };
             timerfd_settime(&timer, TimerfdTimerFlags::empty(), &times)?;
-        }
-        let others = self.descriptors.iter().map(AsFd::as_fd).zip(self.events);
-        for (descriptor, events) in others.chain([(timer.as_fd(), PollFlags::IN)]) {
-            let events = epoll::EventFlags::from_bits_retain(events.bits().into());
-            epoll::add(&set, descriptor, epoll::EventData::new_u64(0), events)?;
         }
         Ok(Alarm { set, _timer: timer })
     }

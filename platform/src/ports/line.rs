@@ -20,7 +20,7 @@ const HEADER: usize = MARK.len() + size_of::<u32>();
 const LONGEST_MESSAGE: usize = 1 << 30;
 
 /// How long a caller may be silent in a meeting while that holds its server up.
-const STALL: Duration = Duration::from_secs(5);
+pub(super) const STALL: Duration = Duration::from_secs(5);
 
 /// Reads what has arrived, until `bytes` holds `len`, and returns whether it does. It never reads further.
 pub(super) fn read_some(socket: BorrowedFd, bytes: &mut Vec<u8>, len: usize) -> io::Result<bool> {
@@ -48,7 +48,7 @@ pub(super) enum Wait {
     InQueue(Deadline),
     /// It may take any time, since its group may be computing or stopped, for as long as its host answers.
     InMeeting,
-    /// The same for a caller at this port, until another is ready or this time has come.
+    /// The same for a caller at this port, until another is ready, the port is closed or this time has come.
     Serving(Box<Port>, Option<Instant>),
 }
 
@@ -142,7 +142,7 @@ async fn swap_by_socket(
         }
         if let Wait::Serving(port, limit) = wait
             && patience.has_passed()
-            && (limit.is_some_and(|limit| limit <= Instant::now()) || port.has_caller() == Ok(true))
+            && (limit.is_some_and(|limit| limit <= Instant::now()) || port.has_caller() != Ok(false))
         {
             return Err(PortError::PeerLost("the other job stalled while it was joining".into()));
         }

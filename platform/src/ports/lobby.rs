@@ -10,10 +10,12 @@ use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
 use super::join::{Join, Met, Purpose, Role, expect_intra};
+use super::line::STALL;
 use super::record::garbled;
 use super::waiting::{WaitMode, step, to_end};
-use super::{Port, PortError, port};
+use super::{Deadline, Port, PortError, port};
 use crate::family::lock;
+use crate::raw::CommId;
 use crate::transport::Peer;
 use crate::{Communicator, Error, Mpi, Rank, Runtime, Tag};
 
@@ -53,6 +55,8 @@ struct Roll<'m> {
 struct Shown {
     members: Vec<Peer>,
     awaited: Option<Rank>,
+    /// The communicator of the last meeting, which may be gone.
+    meeting: Option<CommId>,
 }
 
 type Outcome<'m> = Result<Option<Communicator<'m>>, PortError>;
@@ -81,7 +85,7 @@ type Admission<'m> = Pin<Box<dyn Future<Output = (Roll<'m>, Outcome<'m>)> + Send
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 ///
-/// Dropping it first sees an admission through that this process has agreed to. On the server it closes the
+/// Dropping it first sees an admission through that this process has agreed to, or fails it after five seconds. On the server it closes the
 /// port; elsewhere it may wait for the server's next MPI call.
 pub struct Lobby<'m> {
     mpi: &'m Mpi,
@@ -162,7 +166,8 @@ impl<'m> Lobby<'m> {
         self.port.as_deref().map(Port::name)
     }
 
-    /// On the server, the member that an admission is waiting for to [`poll`](Self::poll), by its rank in the latest communicator.
+    /// On the server, a member that has yet to [`poll`](Self::poll) for an admission to begin, by its rank in the latest
+    /// communicator.
     pub fn awaited(&self) -> Option<Rank> {
         lock(&self.shown).awaited
     }
@@ -305,6 +310,7 @@ impl<'m> Roll<'m> {
         }
 
         let present = self.gather(&present, nonce)?;
+        lock(&self.shown).meeting = Some(present.as_raw(self.mpi));
         let join = Join::new(mode, &present, SERVER, Role::Accepts, Purpose::Lobby)?;
         // The caller may have given up during the roll call.
         let met = match join.hold(Port::answer(port.as_deref(), mode, Some(Instant::now()), None)).await {
@@ -329,7 +335,12 @@ impl Drop for Lobby<'_> {
         if thread::panicking() {
             return;
         }
+        let mut patience = Deadline::after(Some(STALL));
         while self.admission.is_some() {
+            if let Some(meeting) = lock(&self.shown).meeting.take_if(|_| patience.has_passed()) {
+                // It fails for a meeting that is over.
+                let _ = self.mpi.lend(|engine| engine.revoke(meeting));
+            }
             // Nobody is left to hear how it ends.
             let _ = self.poll();
             thread::sleep(REST_WHILE_LEAVING);

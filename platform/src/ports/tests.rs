@@ -181,7 +181,7 @@ fn a_stalled_member_is_named_and_evicted_so_that_others_get_in() {
         let mut lobby = Lobby::open(&mpi, &mpi.world()).unwrap();
         let port = &lobby.port_name().unwrap().to_owned();
         thread::scope(|scope| {
-            scope.spawn(|| {
+            let evicted = scope.spawn(|| {
                 stall(transport, is_over, |mpi, stall| {
                     let (_lobby, members) = Lobby::enter(mpi, &mpi.world(), port, None).unwrap();
                     stall();
@@ -204,6 +204,9 @@ fn a_stalled_member_is_named_and_evicted_so_that_others_get_in() {
             lobby.evict(Rank(1)).unwrap();
             assert_eq!(next(&mut lobby).unwrap().all_reduce_value(1, Sum), Ok(2));
             is_over.store(1, SeqCst);
+            while !evicted.is_finished() {
+                lobby.poll().unwrap();
+            }
         });
     }
 }

@@ -91,7 +91,8 @@ pub enum Event {
     RanOpenMpi,
     Spawn { number: u32, request: Request },
     Verdict { number: u32, keeps: bool },
-    Evict { rank: Rank },
+    Evict { rank: Rank, job: Option<u64> },
+    Identified { job: u64 },
 }
 
 /// The conversation with one rank.
@@ -244,7 +245,13 @@ impl Session {
             report::COMMAND => {
                 return Ok(Some(Event::Reported { line: String::from_utf8_lossy(bytes).into_owned() }));
             }
-            deaths::EVICT => return Ok(Some(Event::Evict { rank: Rank { number: line.number("rank")? } })),
+            deaths::EVICT => {
+                return Ok(Some(Event::Evict {
+                    rank: Rank { number: line.number("rank")? },
+                    job: line.number("job").ok(),
+                }));
+            }
+            deaths::IDENTIFY => return Ok(Some(Event::Identified { job: line.number("job")? })),
             _ if self.phase == Phase::InBarrier => return Err("it is still in the PMI barrier".into()),
             // A rank may join again, or be a script that runs one MPI program after another.
             "init" => {

@@ -219,9 +219,9 @@ impl<'m> Member<'m> {
             let Contact { name, process, .. } = far[rank];
             let reach = match self.place_of(&far[rank]).filter(|_| both_have) {
                 Some(place) => Reach::Shared(place),
-                None => Reach::Tcp(name, offers[rank].address.clone()?, nonce),
+                None => Reach::Tcp(offers[rank].address.clone()?, nonce),
             };
-            Some((peer, process, reach))
+            Some((peer, (name, process), reach))
         };
         let ways = unlinked.iter().map(way).collect::<Option<Vec<_>>>().ok_or_else(garbled)?;
         let shared = ways.iter().filter(|(.., reach)| matches!(reach, Reach::Shared(_))).count();

@@ -82,9 +82,14 @@ impl Launcher {
         !self.socket.buffer().is_empty()
     }
 
-    /// Asks for a rank of this world to be killed.
-    pub fn evict(&mut self, rank: u32) {
+    /// Asks for a rank to be killed, of this world or of another job if the launcher has started that too.
+    pub fn evict(&mut self, rank: u32, job: Option<u64>) {
+        let job = job.map(|job| format!(" job={job}")).unwrap_or_default();
         // A launcher that has gone has ended all ranks.
-        let _ = self.send_bytes(format!("cmd={} rank={rank}\n", deaths::EVICT).as_bytes());
+        let _ = self.send_bytes(format!("cmd={} rank={rank}{job}\n", deaths::EVICT).as_bytes());
+    }
+
+    pub fn identify(&mut self, job: u64) -> io::Result<()> {
+        if self.takes_reports { self.tell(deaths::IDENTIFY, &[("job", &job)]) } else { Ok(()) }
     }
 }
