@@ -51,7 +51,8 @@ int MPIX_Try_send(const void *buf, int count, MPI_Datatype datatype, int dest, i
 /* Waits that end at a deadline, which is a time of MPI_Wtime's, such as MPI_Wtime() + 0.05. Each sleeps until it
  * can succeed or the deadline passes. Its results and errors are then those of the call that does not wait:
  * MPIX_Try_send, MPI_Test, MPI_Testall, MPI_Testany, MPI_Testsome, MPI_Iprobe or MPI_Improbe. So a deadline that
- * passes is no error: `flag` or `outcount` is 0, and the requests stay as they were. */
+ * passes is no error: `flag` or `outcount` is 0, and the requests stay as they were. But as in MPI_Wait, a
+ * receive fails if its sender has finalized. */
 int MPIX_Send_until(const void *buf, int count, MPI_Datatype datatype, int dest, int tag, MPI_Comm comm,
                     double deadline, int *flag);
 int MPIX_Wait_until(MPI_Request *request, double deadline, int *flag, MPI_Status *status);

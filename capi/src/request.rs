@@ -83,6 +83,17 @@ impl Ending {
         Self::Other(Box::new(Other::Failed(status, failure)))
     }
 
+    /// For a wildcard receive that a death has interrupted, and that another thread has set going again since.
+    #[cold]
+    fn resumed(engine: &mut Engine, handle: MPI_Request) -> Self {
+        let failure =
+            failure!(MPIX_ERR_PROC_FAILED_PENDING, "a rank has died, and the receive goes on; wait again");
+        let comm = try_id(handle).and_then(|id| engine.request_comm(id));
+        let failure =
+            comm.into_iter().fold(failure, |failure, comm| raise::of_request(engine, failure, comm));
+        Self::Other(Box::new(Other::Failed(Status::EMPTY, failure)))
+    }
+
     /// Ends a request that is not pending, and gives its handle the value that it has afterwards.
     #[inline(always)]
     fn take(engine: &mut Engine, id: RequestId, handle: &mut MPI_Request) -> Self {
@@ -234,7 +245,13 @@ fn test_with(
     let id = id(handle)?;
     let ending = engine::test(|engine| (!engine.is_pending(id)).then(|| end(engine, id)));
     flag.set(ending.is_some().into());
-    ending.map_or(Ok(()), |ending| ending.report(status))
+    let result = ending.map_or(Ok(()), |ending| ending.report(status));
+    result.inspect_err(|failure| flag.set(has_ended(failure).into()))
+}
+
+/// Whether a request is over, given its failure.
+fn has_ended(failure: &Failure) -> bool {
+    failure.code() != MPIX_ERR_PROC_FAILED_PENDING
 }
 
 pub fn test(request: Out<MPI_Request>, flag: Out<c_int>, status: Out<MPI_Status>) -> Result {

@@ -335,9 +335,10 @@ impl Recovery {
 
     /// Has the engine ask after the members that a round waits for. It also comes when the engine begins to leave.
     fn check(&mut self, cx: &mut Cx) {
-        let mut at = None;
+        let (mut at, mut is_any_revoked) = (None, false);
         while let Some(id) = self.records.next(at) {
             let record = &mut self.records[id];
+            is_any_revoked |= cx.0.comms.is_revoked(record.comm);
             for lane in Lane::ALL {
                 if record.is_running(cx.0, lane) {
                     let mut awaits = |record: &mut Record, member| {
@@ -354,6 +355,10 @@ impl Recovery {
                 self.wake(cx, id);
             }
             at = Some(id);
+        }
+        // Members go on sending until they hear of it.
+        if is_any_revoked {
+            cx.0.discard_revoked_traffic();
         }
         cx.0.remind_of_the_dead();
     }

@@ -24,6 +24,8 @@ struct Record {
     handler: Mutex<Handler>,
     session: Option<Session>,
     attributes: Attributes<Comm>,
+    /// Rust returns its errors, so the other ranks must hear of a collective that fails here, whatever the handler.
+    is_used_by_rust: AtomicBool,
 }
 
 static RECORDS: LazyLock<Mutex<BTreeMap<Comm, Arc<Record>>>> = LazyLock::new(|| {
@@ -50,7 +52,8 @@ impl Heritage {
 
 impl Record {
     fn new(Heritage { handler, session }: Heritage) -> Arc<Self> {
-        Arc::new(Self { handler: Mutex::new(handler), session, attributes: Attributes::new() })
+        let (handler, is_used_by_rust) = (Mutex::new(handler), AtomicBool::new(false));
+        Arc::new(Self { handler, session, attributes: Attributes::new(), is_used_by_rust })
     }
 
     fn find(comm: Comm) -> Result<Arc<Self>> {
@@ -66,6 +69,7 @@ impl Record {
 pub fn create(comm: Comm, heritage: Heritage, hints: &Hints) -> Result {
     heritage.session.map_or(Ok(()), |session| session::adopt(session, comm))?;
     take_hints(comm, hints);
+    engine::ask(comm, |engine, comm| engine.set_errors_are_fatal(comm, heritage.handler.is_fatal()))?;
     lock(&RECORDS).insert(comm, Record::new(heritage));
     lock(&FREED).remove(&comm.slot());
     Ok(())
@@ -76,6 +80,14 @@ pub fn duplicate(comm: Comm, parent: Comm, hints: &Hints) -> Result {
     let original = Record::find(parent)?;
     create(comm, Heritage::of(parent)?, hints)?;
     original.attributes.copy_to(parent, &Record::find(comm)?.attributes, comm).inspect_err(|_| forget(comm))
+}
+
+/// Says that Rust code makes calls on it too.
+pub(crate) fn share_with_rust(comm: Comm) -> Result {
+    let record = Record::find(comm)?;
+    let _handler = lock(&record.handler);
+    record.is_used_by_rust.store(true, Ordering::Relaxed);
+    engine::ask(comm, |engine, comm| engine.set_errors_are_fatal(comm, false))
 }
 
 /// Runs the delete callbacks, which may use the communicator, and drops the record. If one fails, the
@@ -118,7 +130,6 @@ pub(crate) fn forget_all() {
 
 pub(crate) fn record_parent(parent: Comm) -> Result {
     create(parent, Heritage::initial(), &Hints::default())?;
-    parent.set_handler(Handler::initial())?;
     crate::attributes::set_name(parent, b"MPI_COMM_PARENT")?;
     *lock(&PARENT) = parent;
     Ok(())
@@ -174,7 +185,8 @@ impl Handling for Comm {
     fn set_handler(self, handler: Handler) -> Result {
         let record = Record::find(self)?;
         let mut current = lock(&record.handler);
-        engine::ask(self, |engine, comm| engine.set_errors_are_fatal(comm, handler.is_fatal()))?;
+        let is_fatal = handler.is_fatal() && !record.is_used_by_rust.load(Ordering::Relaxed);
+        engine::ask(self, |engine, comm| engine.set_errors_are_fatal(comm, is_fatal))?;
         *current = handler;
         SELF_HAS_OWN_HANDLER.fetch_or(self == Self::SELF, Ordering::Relaxed);
         Ok(())

@@ -67,6 +67,12 @@ impl Life {
         USERS.fetch_add(1, Release);
     }
 
+    /// For a user that is about to go: settles whether the process still leaves only as it exits.
+    fn will_stay(&mut self) -> bool {
+        self.stays &= USERS.load(Acquire) > 1 || !job::mpi().can_join_again();
+        self.stays
+    }
+
     fn remove_user(&mut self, leave: impl FnOnce(Mpi)) {
         if USERS.fetch_sub(1, Release) == 1 {
             names::withdraw_all();
@@ -168,12 +174,7 @@ pub fn finalize() -> Result {
         comm::delete_attributes(comm).map_err(|failure| failure.on(Scope::Comm(comm)))?;
     }
     ensure!(!IS_FINALIZED.swap(true, Relaxed), class::OTHER, "{TWICE}");
-    let stays = {
-        let mut life = lock(&LIFE);
-        life.stays &= USERS.load(Acquire) > 1 || !job::mpi().can_join_again();
-        life.stays
-    };
-    if stays {
+    if lock(&LIFE).will_stay() {
         session::finish_sends(None)?;
     }
     lock(&LIFE).remove_user(leave_as_c);
@@ -184,10 +185,7 @@ pub fn finalize() -> Result {
 pub fn share(mpi: Mpi) -> Result {
     let mpi = Cell::new(Some(mpi));
     initialize(ThreadLevel::Multiple, Some(&|| Ok(mpi.take().expect("a job is joined once"))))?;
-    // Rust returns its errors, so the other ranks must hear of a collective that fails here.
-    for comm in [Comm::WORLD, Comm::SELF] {
-        engine::ask(comm, |engine, comm| engine.set_errors_are_fatal(comm, false))?;
-    }
+    [Comm::WORLD, Comm::SELF].into_iter().try_for_each(comm::share_with_rust)?;
     lock(&LIFE).add_user(ThreadLevel::Multiple);
     Ok(())
 }
@@ -197,7 +195,9 @@ pub fn share(mpi: Mpi) -> Result {
 /// # Safety
 /// It must follow a [`share`] that succeeded, once, and the Rust program must no longer borrow the job.
 pub(crate) unsafe fn take_back(leave: impl FnOnce(Mpi)) {
-    lock(&LIFE).remove_user(leave);
+    let mut life = lock(&LIFE);
+    life.will_stay();
+    life.remove_user(leave);
 }
 
 pub fn is_initialized() -> bool {

@@ -40,6 +40,7 @@ pub fn lend(communicator: &Communicator) -> Result<Comm> {
     let (handle, _alone) = (engine::comm_handle(communicator.as_raw(job::mpi())), lock(&LENDING));
     if Heritage::of(handle).is_err() {
         comm::create(handle, Heritage::of(Comm::WORLD)?, &Hints::default())?;
+        comm::share_with_rust(handle)?;
         communicator.set_attribute(OwnedByRust(handle));
     }
     Ok(handle)
@@ -51,11 +52,8 @@ pub fn lend(communicator: &Communicator) -> Result<Comm> {
 /// While the result lives, the communicator must not be freed. While anything that is made from it lives, the process
 /// must not leave its job.
 pub unsafe fn borrow<'c>(handle: Comm) -> Result<BorrowedCommunicator<'c>> {
-    Heritage::of(handle)?;
-    let communicator = engine::borrow(handle)?;
-    // Rust returns its errors, so the other ranks must hear of a collective that fails here.
-    engine::ask(handle, |engine, comm| engine.set_errors_are_fatal(comm, false))?;
-    Ok(communicator.into())
+    comm::share_with_rust(handle)?;
+    Ok(engine::borrow(handle)?.into())
 }
 
 /// Refuses to let C free what Rust will.

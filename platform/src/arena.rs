@@ -18,9 +18,9 @@ const MIN_SHARED_BYTES: usize = 16 << 10;
 /// A freed buffer of this size goes back to the system. A smaller one stays for the next, as it would with `malloc`.
 const MIN_DISCARDED_BYTES: usize = 32 << 20;
 
-/// Makes the shared memory of a host's ranks, with their arenas.
-pub fn create_segment(ranks: u32, settings: &Settings) -> io::Result<Segment> {
-    Segment::with_arenas(ranks, wanted_bytes(ranks, settings))
+/// Makes the shared memory of a host's ranks, with their arenas, within the least [budget](Segment::budget) of the others.
+pub fn create_segment(ranks: u32, settings: &Settings, budget: u64) -> io::Result<Segment> {
+    Segment::with_arenas(ranks, wanted_bytes(ranks, settings), budget)
 }
 
 fn wanted_bytes(ranks: u32, settings: &Settings) -> u64 {

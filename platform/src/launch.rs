@@ -24,7 +24,7 @@ struct Start {
 
 impl Start {
     fn new(ranks: u32, settings: &Settings) -> Result<Self, InitError> {
-        let segment = crate::arena::create_segment(ranks, settings).doing("start the ranks")?;
+        let segment = crate::arena::create_segment(ranks, settings, u64::MAX).doing("start the ranks")?;
         let mut settings = settings.clone();
         settings.host_cores = settings.host_cores.or_else(|| std::thread::available_parallelism().ok());
         Ok(Self { settings, shared_kvs: SharedKvs::new(ranks).doing("start the ranks")?, segment })

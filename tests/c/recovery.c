@@ -77,13 +77,19 @@ static void acknowledgements(void) {
 static void wildcards(void) {
     MPI_Request request;
     MPI_Status status;
-    int got = 0, count;
+    int got = 0, count, flag;
     if (rank == 0) OK(MPI_Irecv(&got, 1, MPI_INT, MPI_ANY_SOURCE, 0, WORLD, &request));
     kill_rank(2);
     if (rank == 0) {
         FAILS(MPI_Wait(&request, NO_STATUS), MPIX_ERR_PROC_FAILED_PENDING);
         FAILS(MPI_Waitall(1, &request, &status), MPI_ERR_IN_STATUS);
         FAILS(status.MPI_ERROR, MPIX_ERR_PROC_FAILED_PENDING);
+        FAILS(MPI_Test(&request, &flag, NO_STATUS), MPIX_ERR_PROC_FAILED_PENDING);
+        CHECK(!flag);
+        FAILS(MPI_Testany(1, &request, &count, &flag, NO_STATUS), MPIX_ERR_PROC_FAILED_PENDING);
+        CHECK(!flag && count == 0);
+        FAILS(MPI_Testall(1, &request, &flag, &status), MPI_ERR_IN_STATUS);
+        CHECK(!flag);
         FAILS(MPI_Recv(NULL, 0, MPI_INT, MPI_ANY_SOURCE, 1, WORLD, NO_STATUS), MPIX_ERR_PROC_FAILED);
         OK(MPIX_Comm_ack_failed(WORLD, size, &count));
         OK(MPI_Send(NULL, 0, MPI_INT, 1, 0, WORLD));
@@ -135,6 +141,22 @@ static void revocation(void) {
     OK(MPI_Comm_free(&rest));
     OK(MPI_Comm_free(&comm));
     free(large);
+}
+
+/* What was sent on a revoked communicator must not keep the room that later messages need. */
+static void flood(void) {
+    MPI_Comm comm, rest;
+    char block[KIB] = {0};
+    int flag;
+    OK(MPI_Comm_dup(WORLD, &comm));
+    while (rank == 1 && MPI_Send(block, KIB, MPI_CHAR, 0, 0, comm) == MPI_SUCCESS) {}
+    for (double end = MPI_Wtime() + 0.5; rank == 0 && MPI_Wtime() < end;) OK(MPIX_Comm_is_revoked(comm, &flag));
+    if (rank == 0) OK(MPIX_Comm_revoke(comm));
+    OK(MPIX_Comm_shrink(comm, &rest));
+    for (int tag = 0; rank == 1 && tag < 100; tag++) OK(MPI_Send(block, KIB, MPI_CHAR, 0, tag, rest));
+    for (int tag = 99; rank == 0 && tag >= 0; tag--) OK(MPI_Recv(block, KIB, MPI_CHAR, 1, tag, rest, NO_STATUS));
+    OK(MPI_Comm_free(&rest));
+    OK(MPI_Comm_free(&comm));
 }
 
 /* Nothing may pile up. */
@@ -208,6 +230,32 @@ static void windows(void) {
     CHECK(revoked == MPI_WIN_NULL && locked == MPI_WIN_NULL && fenced == MPI_WIN_NULL && open == MPI_WIN_NULL);
     OK(MPI_Comm_free(&comm));
     carry_on(size - 1);
+}
+
+/* A put that is under way must not write to a window that has been freed. */
+static void late_put(void) {
+    const int bytes = 64 * MIB;
+    MPI_Comm comm;
+    MPI_Win win;
+    char *memory = zeroed(rank < 2 ? bytes : 1);
+    volatile char *first = memory, *last = memory + bytes - 1;
+    int flag;
+    OK(MPI_Comm_dup(WORLD, &comm));
+    OK(MPI_Win_create(memory, rank < 2 ? bytes : 1, 1, MPI_INFO_NULL, comm, &win));
+    OK(MPI_Win_set_errhandler(win, MPI_ERRORS_RETURN));
+    meet();
+    if (rank == 1) {
+        OK(MPI_Win_lock(MPI_LOCK_SHARED, 0, 0, win));
+        if (MPI_Put(memset(memory, 1, bytes), bytes, MPI_CHAR, 0, 0, bytes, MPI_CHAR, win) == MPI_SUCCESS) MPI_Win_unlock(0, win);
+    }
+    while (rank == 0 && !*first) OK(MPIX_Comm_is_revoked(comm, &flag));
+    if (rank == 0) OK(MPIX_Comm_revoke(comm));
+    FAILS(MPI_Win_free(&win), MPIX_ERR_REVOKED);
+    if (rank == 0) *last = 2;
+    meet();
+    CHECK(rank != 0 || *last == 2);
+    OK(MPI_Comm_free(&comm));
+    free(memory);
 }
 
 static void files(void) {
@@ -308,7 +356,7 @@ static void meetings(void) {
 int main(int argc, char **argv) {
     const struct test_case cases[] = {CASE(acknowledgements), CASE(wildcards), CASE(revocation), CASE(many_times),
         CASE(intercommunicators), CASE(windows), CASE(files), CASE(eviction), CASE(evicted_child),
-        CASE(absentees), CASE(aborts), CASE(meetings)};
+        CASE(flood), CASE(late_put), CASE(absentees), CASE(aborts), CASE(meetings)};
     join(MPI_THREAD_SINGLE);
     OK(MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN));
     run_case(argc, argv, cases, COUNT(cases));

@@ -39,6 +39,15 @@ fn array_sections_are_buffers_in_every_kind_of_call() {
 }
 
 #[test]
+fn the_survivors_of_a_death_go_on() {
+    if have("gfortran") {
+        let program = build(&["tests/fortran/recovery.f90"], &[]);
+        let outcome = run(installed("mpirun").args(["--keep-going", "-n", "4"]).arg(program.path()));
+        assert_eq!(outcome.succeeds(), "2\n2\n", "{}", outcome.stderr);
+    }
+}
+
+#[test]
 fn handles_callbacks_attributes_and_statuses_cross_to_c() {
     if have("gfortran") {
         is_quiet(&build(&["tests/fortran/mixed.f90", "tests/fortran/mixed.c"], &[]).run(3, &[]));

@@ -35,6 +35,8 @@ fn the_calls_of_ulfm_work_and_each_death_takes_one_line() {
         ("files", 1),
         ("eviction", 1),
         ("meetings", 0),
+        ("flood", 0),
+        ("late_put", 0),
     ];
     for settings in [&[] as Settings, &[TCP]] {
         for (case, deaths) in cases {

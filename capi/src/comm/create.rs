@@ -6,7 +6,7 @@ use crate::request;
 use dunlin::Tag;
 use dunlin::raw::{CommId, Creation, GroupId};
 use objects::comm::{self as record, Heritage};
-use objects::errhandler::{Handler, Handling};
+use objects::errhandler::Handler;
 use objects::session;
 
 /// Starts a creation from `parent` and waits for it. `None` if it leaves this process out.
@@ -71,8 +71,7 @@ pub fn give_orphan(
                 handle,
                 Heritage { handler: handler.clone(), session: session::origin_of(group) },
                 &hints,
-            )?;
-            handle.set_handler(handler.clone())
+            )
         },
     )
 }

@@ -2,7 +2,7 @@
 //!
 //! Every body here is unsafe because `count` must be the length of its arrays.
 
-use super::{Ending, act, id, is_over, take_success, try_id};
+use super::{Ending, act, has_ended, id, is_over, take_success, try_id};
 use crate::engine::{self, Engine};
 use crate::prelude::*;
 use dunlin::raw::{Need, Progress, RequestId};
@@ -107,7 +107,9 @@ impl Requests<'_> {
         move |engine| {
             next += handles[next..]
                 .iter()
-                .take_while(|&&it| try_id(it).is_none_or(|id| is_over(engine, id)))
+                .take_while(|&&it| {
+                    try_id(it).is_none_or(|id| is_over(engine, id) && !engine.is_interrupted(id))
+                })
                 .count();
             let are_over = next == handles.len();
             (are_over || watch.finds_one(engine, handles, is_over)).then_some(are_over)
@@ -121,7 +123,11 @@ impl Requests<'_> {
             status.offer(MPI_Status::EMPTY);
             return Ok(());
         };
-        engine::with(|engine| self.end(engine, found)).report(status)
+        let ending = engine::with(|engine| match self.end(engine, found) {
+            Ending::Pending => Ending::resumed(engine, self.handles()[found]),
+            ending => ending,
+        });
+        ending.report(status)
     }
 
     /// Ends the requests from `first` on that `pick` accepts, into consecutive statuses. Returns how many.
@@ -143,7 +149,7 @@ impl Requests<'_> {
                     ended += 1;
                     match self.end(engine, next - 1) {
                         Ending::Succeeded(found) => status(ended - 1).report(found.into()),
-                        Ending::Pending => pending.push((ended - 1, MPI_ERR_PENDING)),
+                        Ending::Pending => pending.push((ended - 1, next - 1)),
                         other => return Some(other),
                     }
                 }
@@ -155,6 +161,12 @@ impl Requests<'_> {
                 failures.push((ended - 1, next - 1, failure));
             }
         }
+        if let Some(&(at, index)) = pending.first().filter(|_| failures.is_empty()) {
+            let failure =
+                engine::with(|engine| Ending::resumed(engine, self.handles()[index])).report(status(at));
+            failures.extend(failure.err().map(|failure| (at, index, failure)));
+        }
+        let pending = pending.into_iter().map(|(at, _)| (at, MPI_ERR_PENDING));
         // `MPI_ERROR` is written only along with `MPI_ERR_IN_STATUS`, and then in every status.
         let successes = (0..if failures.is_empty() { 0 } else { ended }).map(|at| (at, MPI_SUCCESS));
         for (at, code) in
@@ -196,8 +208,10 @@ impl Requests<'_> {
 
     pub fn test_any(self, index: Out<c_int>, flag: Out<c_int>, status: Out<MPI_Status>) -> Result {
         let found = engine::test(|engine| self.first_complete(engine));
-        flag.set(found.is_some().into())?;
-        found.map_or_else(|| index.set(MPI_UNDEFINED), |found| self.end_one(found, index, status))
+        let flag = flag.checked()?;
+        flag.set(found.is_some().into());
+        let Some(found) = found else { return index.set(MPI_UNDEFINED) };
+        self.end_one(found, index, status).inspect_err(|failure| flag.set(has_ended(failure).into()))
     }
 
     unsafe fn end_some(
@@ -286,7 +300,7 @@ pub unsafe fn waitall(count: c_int, requests: Out<MPI_Request>, statuses: Out<MP
             }
             (ended, over) = (next, over.max(next));
             while let Some(cell) = cells.get(over) {
-                if try_id(cell.get()).is_some_and(|id| !is_over(engine, id)) {
+                if try_id(cell.get()).is_some_and(|id| !is_over(engine, id) || engine.is_interrupted(id)) {
                     // A wait that goes on asks again, so a look at them all can wait for that.
                     let has_polled = std::mem::replace(&mut has_looked, true);
                     return (has_polled && watch.finds_one(engine, all.handles(), is_over)).then_some(());

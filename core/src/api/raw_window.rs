@@ -52,6 +52,9 @@ unsafe fn close<R: Runtime>(
     memory: WindowMemory,
     are_all_done: bool,
 ) -> Result<()> {
+    while !are_all_done && !lend(runtime, |engine| engine.seal_window(id))? {
+        poll(runtime);
+    }
     lend(runtime, |engine| engine.close_window(id))?;
     // SAFETY: the engine has let go of it.
     unsafe { runtime.reclaim_window(memory, are_all_done) };

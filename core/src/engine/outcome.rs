@@ -152,6 +152,12 @@ impl<T: Transport> Engine<'_, T> {
         self.state.outcomes.watched_ends.wrapping_add(self.state.outcomes.failures)
     }
 
+    /// Whether it only looks complete; see [`Outcome::is_interrupted`].
+    #[inline]
+    pub fn is_interrupted(&self, request: RequestId) -> bool {
+        self.state.users_request(request).is_ok_and(Request::is_interrupted)
+    }
+
     /// Whether the request outlives [`finish`](Self::finish).
     #[cfg_attr(feature = "fast", inline(always))]
     pub fn is_persistent(&self, request: RequestId) -> bool {

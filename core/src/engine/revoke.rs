@@ -14,6 +14,7 @@ impl State<'_> {
         self.comms.revoke(comm);
         self.services.after_revoking = Some(|state| {
             state.for_each_request(State::fail_if_revoked);
+            state.discard_revoked_traffic();
             state.with_service(|service, state| service.on_event(state, Event::Revoked));
         });
         (self.peers.unreaped, self.has_deferred, self.has_progressed) = (true, true, true);

@@ -50,6 +50,21 @@ impl<T: Transport> Engine<'_, T> {
         self.state.services.expects_recovery = true;
     }
 
+    /// Whether the program has said so.
+    pub fn expects_recovery(&self) -> bool {
+        self.state.services.expects_recovery
+    }
+
+    /// Whether a communicator that has been freed is still kept, since a member may ask for its last agreement.
+    pub fn is_kept_for_recovery(&mut self, comm: CommId) -> bool {
+        let is_kept = |service: &mut Recovery| {
+            let mut ids =
+                core::iter::successors(service.records.next(None), |&id| service.records.next(Some(id)));
+            ids.any(|id| service.records[id].comm == comm.0)
+        };
+        self.state.services.records > 0 && self.builtin(|service, _, _| is_kept(service)) == Some(true)
+    }
+
     /// Makes the communicator useless on all its members, without waiting for them: what is unmatched on it fails with
     /// [`Error::Revoked`], and so does every later message and collective. Only `agree` and `shrink` go on working.
     pub fn revoke(&mut self, comm: CommId) -> Result<()> {

@@ -6,7 +6,7 @@
 use core::ptr::NonNull;
 use core::slice;
 use core::sync::atomic::AtomicUsize;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 
 use super::lock::{AtomicU32, Lock, Mutex, Sleeper};
 use super::{Result, WindowError};
@@ -49,7 +49,7 @@ pub struct Part {
 
 impl Part {
     pub fn expect_open(&self, rank: Rank) -> Result<()> {
-        if self.closed.load(Relaxed) == 0 { Ok(()) } else { Err(WindowError::Refused(rank)) }
+        if self.closed.load(SeqCst) == 0 { Ok(()) } else { Err(WindowError::Refused(rank)) }
     }
 }
 
@@ -58,7 +58,9 @@ impl Part {
 pub struct Entry {
     pub lock: Lock,
     pub mutex: Mutex,
-    _first_line: [u8; 44],
+    /// One more than the place whose own memory it is copying to or from, or else 0.
+    visit: AtomicU32,
+    _first_line: [u8; 40],
     pub part: Part,
     _second_line: [u8; 64 - size_of::<Part>()],
     /// How far the targets of its lanes have carried out what it has posted. Each is used under that target's mutex.
@@ -183,7 +185,7 @@ impl Host {
     pub unsafe fn new(sharing: Sharing, rank: Rank, is_mapped: bool) -> Self {
         let Sharing { block, members, place } = sharing;
         let this = Self { block, members, place, is_mapped, first: 0, run: 0 };
-        let Entry { lock, mutex, part, claims, tickets, gate, receipt, .. } = this.entry(place);
+        let Entry { lock, mutex, part, claims, tickets, gate, receipt, visit, .. } = this.entry(place);
         gate.set(false, false);
         gate.clear_places();
         lock.reset();
@@ -192,6 +194,7 @@ impl Host {
             .iter()
             .chain([
                 tickets,
+                visit,
                 &receipt.serial,
                 &gate.has_accessed,
                 &gate.awaits_receipt,
@@ -231,6 +234,22 @@ impl Host {
     pub fn own(&self) -> &Entry {
         // SAFETY: `new` has looked this place up in the usual way.
         unsafe { self.array(0).get_unchecked(self.place as usize) }
+    }
+
+    /// Runs a copy to or from a member's own memory, unless that has closed its side. Each of the two writes before it
+    /// reads, so either the copy is refused or [`close`](Self::close) shows it.
+    pub fn visit<R>(&self, (rank, place): (Rank, u32), copy: impl FnOnce() -> R) -> Result<R> {
+        self.own().visit.store(place + 1, SeqCst);
+        let result = self.entry(place).part.expect_open(rank).map(|()| copy());
+        self.own().visit.store(0, Release);
+        result
+    }
+
+    /// Refuses later visits, and gives the members that are on one.
+    pub fn close(&self) -> impl Iterator<Item = Rank> {
+        self.own().part.closed.store(1, SeqCst);
+        let is_visiting = |&place: &u32| self.entry(place).visit.load(SeqCst) == self.place + 1;
+        (0..self.members).filter(is_visiting).map(|place| self.rank_at(place))
     }
 
     pub fn sleepers(&self) -> &[Sleeper] {

@@ -182,11 +182,11 @@ impl Windows {
             );
             return Ok(());
         };
-        self.windows[window].host.entry(place).part.expect_open(rank)?;
-        let is_done =
+        let is_done = self.windows[window].host.visit((rank, place), || {
             updater.apply_through(source, result, &self.scratch, &mut |direction, offset, local| {
                 copy(memory, (peer, lowest, &access), direction, (from + offset, local))
-            });
+            })
+        })?;
         if is_done { Ok(()) } else { Err(WindowError::BadMemory(rank)) }
     }
 

@@ -214,6 +214,18 @@ impl<T: Transport> Engine<'_, T> {
         self.with_window(id, |service, _, _| Ok(service.windows[id.0].pending.all == 0)) != Ok(false)
     }
 
+    /// What must come before [`close_window`](Self::close_window) if other members may still be using the window. Call it
+    /// between polls until it returns `true`: no neighbour is then copying to this member's part, or will again.
+    pub fn seal_window(&mut self, id: WindowId) -> Result<bool> {
+        self.expect_quiet_window(id)?;
+        self.with_window(id, |service, cx, _| {
+            let window = &service.windows[id.0];
+            let is_sealed = window.host.close().all(|rank| window.is_gone(cx, rank));
+            cx.0.comms[window.comm].awaited |= !is_sealed;
+            Ok(is_sealed)
+        })
+    }
+
     /// Closes this member's side of a [quiet](Self::expect_quiet_window) window, and frees its communicator. Later
     /// frames for it are refused, so a collective should first show that all members are done.
     pub fn close_window(&mut self, id: WindowId) -> Result<()> {

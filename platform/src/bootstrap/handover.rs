@@ -4,7 +4,7 @@
 //! It takes no secret. Each rank binds a socket and only then publishes its name, and the kernel tells either end
 //! the name and the user of the other.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
@@ -16,6 +16,7 @@ use rustix::net::{SocketAddrUnix, acceptfrom_with};
 use crate::InitError;
 use crate::error::Doing;
 use crate::local_socket::{self, BLOCKING, is_same_user, receive_descriptor, send_descriptor};
+use crate::rendezvous::Kvs;
 
 /// A rank's end.
 pub struct Handover {
@@ -23,12 +24,29 @@ pub struct Handover {
     socket: OwnedFd,
 }
 
-impl Handover {
-    /// Under which a rank publishes its socket's name.
-    pub fn key(rank: u32) -> String {
+/// What a rank publishes.
+pub struct Card {
+    /// Of its socket.
+    pub name: String,
+    /// The most shared memory that it can map.
+    pub budget: u64,
+}
+
+impl Card {
+    fn key(rank: u32) -> String {
         format!("dunlin-shm-{rank}")
     }
 
+    pub fn of(kvs: &Kvs, rank: u32) -> Result<Self, InitError> {
+        let text = kvs.get(rank, &Self::key(rank))?;
+        let card = text
+            .split_once(',')
+            .and_then(|(name, budget)| Some(Self { name: name.into(), budget: budget.parse().ok()? }));
+        card.ok_or_else(|| InitError::new(format_args!("rank {rank} runs another version of Dunlin")))
+    }
+}
+
+impl Handover {
     pub fn open(rank: u32, is_giver: bool) -> Result<Self, InitError> {
         let name = format!("dunlin-{:032x}-{rank}", u128::from_le_bytes(super::config::random()?));
         let open = if is_giver { local_socket::listening } else { local_socket::bound };
@@ -39,13 +57,16 @@ impl Handover {
         &self.name
     }
 
-    /// Returns when these ranks have been given the segment. A rank's name is looked up only when it calls, so
-    /// that those before it need not wait. It gives up if `may_accept`, which comes before each call, says no.
+    pub fn publish(&self, kvs: &Kvs) -> Result<(), InitError> {
+        kvs.put(&Card::key(kvs.rank), &format!("{},{}", self.name, Segment::budget()))
+    }
+
+    /// Returns when these ranks have been given the segment. It gives up if `may_accept`, which comes before each call,
+    /// says no.
     pub fn serve(
         self,
         segment: &Segment,
-        mut ranks: HashSet<u32>,
-        published: impl Fn(u32) -> Result<String, InitError>,
+        mut ranks: HashMap<u32, Card>,
         may_accept: impl Fn(BorrowedFd) -> bool,
     ) -> Result<(), InitError> {
         const DOING: &str = "share memory with the other ranks of this host";
@@ -61,9 +82,8 @@ impl Handover {
             if let Some(name) =
                 address.as_ref().and_then(|address| str::from_utf8(address.abstract_name()?).ok())
                 && let Some(rank) = name.rsplit_once('-').and_then(|(_, rank)| rank.parse().ok())
-                && ranks.contains(&rank)
+                && ranks.get(&rank).is_some_and(|card| card.name == name)
                 && is_same_user(&caller)
-                && published(rank)? == name
             {
                 ranks.remove(&rank);
                 give(&caller, segment).doing(DOING)?;
@@ -111,10 +131,10 @@ mod tests {
     #[test]
     fn only_a_published_socket_gets_the_memory_and_others_hold_nobody_up() {
         let [giver, rank, stranger] = [0, 1, 1].map(|rank| Handover::open(rank, rank == 0).unwrap());
-        let (name, published) = (giver.name().to_owned(), rank.name().to_owned());
+        let (name, card) = (giver.name().to_owned(), Card { name: rank.name().to_owned(), budget: u64::MAX });
         let segment = Segment::create(2).unwrap();
         std::thread::scope(|scope| {
-            scope.spawn(|| giver.serve(&segment, [1].into(), |_| Ok(published.clone()), |_| true).unwrap());
+            scope.spawn(|| giver.serve(&segment, [(1, card)].into(), |_| true).unwrap());
             let address = SocketAddr::from_abstract_name(&name).unwrap();
             let _nameless = [(); 100].map(|()| UnixStream::connect_addr(&address).unwrap());
             assert!(stranger.fetch(&name).is_err());

@@ -3,13 +3,13 @@
 //! In a job that outlives deaths, the lowest living ranks lead. A second barrier shows that nobody has died meanwhile, or
 //! else all begin again.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use dunlin_shm::Segment;
 
 use super::config::JobConfig;
-use super::handover::Handover;
+use super::handover::{Card, Handover};
 use crate::error::Doing;
 use crate::family::lock;
 use crate::rendezvous::Kvs;
@@ -72,7 +72,7 @@ impl Meeting<'_> {
                 .try_for_each(|launcher| lock(launcher).identify(config.id))
                 .doing("name the job to its launcher")?;
         } else if let Some(handover) = &handover {
-            kvs.put(&Handover::key(kvs.rank), handover.name())?;
+            handover.publish(kvs)?;
         }
         Ok(handover)
     }
@@ -82,19 +82,23 @@ impl Meeting<'_> {
         let Some((handover, (&giver, others))) = handover.zip(roles.sharers.split_first()) else {
             return Ok((config, None));
         };
-        let name_of = |rank| kvs.get(rank, &Handover::key(rank));
         let segment = if giver == kvs.rank {
-            let segment = crate::arena::create_segment(self.sharers.len() as u32, self.settings)
+            let takers: HashMap<_, _> = others
+                .iter()
+                .map(|&rank| Ok((rank, Card::of(kvs, rank)?)))
+                .collect::<Result<_, InitError>>()?;
+            let budget = takers.values().map(|card| card.budget).fold(u64::MAX, u64::min);
+            let segment = crate::arena::create_segment(self.sharers.len() as u32, self.settings, budget)
                 .doing("make this host's shared memory")?;
             let keeps_going = kvs.keeps_going();
-            handover.serve(&segment, others.iter().copied().collect(), name_of, |socket| {
+            handover.serve(&segment, takers, |socket| {
                 !keeps_going || !kvs.await_death(Some(socket), Duration::MAX)
             })?;
             segment
         } else if giver == roles.proposer {
             handover.fetch(&config.handover)?
         } else {
-            handover.fetch(&name_of(giver)?)?
+            handover.fetch(&Card::of(kvs, giver)?.name)?
         };
         Ok((config, Some(segment)))
     }

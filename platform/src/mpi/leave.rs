@@ -9,7 +9,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 use std::{process, ptr, thread};
 
-use dunlin_core::transport::Transport;
+use dunlin_core::transport::{Loss, Transport};
 
 use super::reports::FINALIZE;
 use super::{Mpi, Shared};
@@ -53,7 +53,7 @@ pub(super) struct LostMessages {
     first: Option<Error>,
     /// The first on a communicator whose errors are fatal.
     first_fatal: Option<Error>,
-    /// Whether a rank of this job has gone without data that it was sent.
+    /// Whether a rank of this job has gone without data that it was sent, other than by a death that the job outlives.
     any_within_job: bool,
 }
 
@@ -70,8 +70,10 @@ impl<T: Transport> Shared<T> {
         let (is_fatal, lost) = (self.engine.has_fatal_unowned_error(), &mut self.lost_messages);
         let Some(error) = self.engine.take_unowned_error() else { return };
         lost.first.get_or_insert(error);
+        let is_outlived = matches!(error, Error::PeerLost { loss, .. } if loss != Loss::Left)
+            && self.engine.expects_recovery();
         if let Error::PeerLost { parties, .. } | Error::ReceiverFull { parties, .. } = error {
-            lost.any_within_job |= parties.call != Call::Receive && !parties.is_of_other_job;
+            lost.any_within_job |= parties.call != Call::Receive && !parties.is_of_other_job && !is_outlived;
         }
         if !is_fatal || lost.end.is_none() {
             return say(self.engine.world_rank().0, format_args!("{LOST_MESSAGE}{error:#}"));

@@ -87,7 +87,7 @@ impl Watch {
 }
 
 impl Awaited {
-    fn find<'c>(engine: Inspection, calls: impl Iterator<Item = Call<'c>>) -> Self {
+    fn find<'c>(engine: Inspection, calls: impl Iterator<Item = Call<'c>>, has_nameless: bool) -> Self {
         let mut this = Self::default();
         for Call { name, needs, .. } in calls {
             this.name(name);
@@ -104,12 +104,19 @@ impl Awaited {
                     let source = engine.source(comm, from, tag).map(Activity::Receive);
                     source.into_iter().for_each(|source| this.add(engine, source));
                 }
-                _ => (engine.pending().filter_map(|request| engine.activity(request)).take(AWAITED_MAX))
-                    .for_each(|activity| this.add(engine, activity)),
+                _ => this.add_all_pending(engine),
             });
+        }
+        if has_nameless {
+            this.add_all_pending(engine);
         }
         this.name("wait");
         this
+    }
+
+    fn add_all_pending(&mut self, engine: Inspection) {
+        let activities = engine.pending().filter_map(|request| engine.activity(request));
+        activities.take(AWAITED_MAX).for_each(|activity| self.add(engine, activity));
     }
 
     /// The first name holds. A blocking call in Rust has none but that of its request.
@@ -165,7 +172,9 @@ impl<T: Transport> Shared<T> {
             ranks.iter().for_each(|&rank| engine.count_wait(Peer(rank), waited / ranks.len() as u64));
         }
         if is_waiting && (before.is_none() || now >= watch.next_look) {
-            watch.awaited = Awaited::find(engine.inspect(), waiters.calls().flatten());
+            // A wait with a deadline does not say what it needs.
+            let has_nameless = waiters.calls().filter(Option::is_none).count() > usize::from(*is_served);
+            watch.awaited = Awaited::find(engine.inspect(), waiters.calls().flatten(), has_nameless);
             board.blocked_call().set(watch.awaited.call);
             board.set_awaited(watch.awaited.ranks());
             watch.next_look = now + (self::now() - now) * LOOKING_SHARE;

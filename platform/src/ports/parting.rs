@@ -65,6 +65,10 @@ impl Mpi {
         self.lend_until(|engine| engine.is_quiet(id).then_some(()));
         let agreed = comm.barrier().run();
         drop(comm);
+        let deadline = Some(Instant::now() + TIME_TO_PART);
+        if self.lend(|engine| engine.is_kept_for_recovery(id)) {
+            let _ = self.keep_vigil(deadline, |_| (), |engine: Lent| !engine.is_kept_for_recovery(id));
+        }
         let mut closing = self.lend(tidy);
         if !closing.is_empty() {
             let are_closed = |engine: Lent| {
@@ -73,7 +77,7 @@ impl Mpi {
                 closing.is_empty()
             };
             // If it cannot wait, the goodbyes go on in later calls.
-            let _ = self.keep_vigil(Some(Instant::now() + TIME_TO_PART), |_| (), are_closed);
+            let _ = self.keep_vigil(deadline, |_| (), are_closed);
             self.lend(tidy);
         }
         agreed.map(drop)

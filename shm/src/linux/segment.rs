@@ -95,19 +95,25 @@ impl Segment {
     /// Makes a segment for 1 to 8,192 ranks. Under a tight `ulimit -f` or `ulimit -v` it has smaller
     /// queues, and the error names the limit if even the smallest do not fit.
     pub fn create(ranks: u32) -> io::Result<Self> {
-        Self::with_arenas(ranks, 0)
+        Self::with_arenas(ranks, 0, u64::MAX)
+    }
+
+    /// How large a segment should be at most, under this process's limits.
+    pub fn budget() -> u64 {
+        let [file_limit, address_limit] = sys::size_limits();
+        // Most of the address space is for the program.
+        file_limit.min(address_limit.min(usize::MAX as u64) / 4)
     }
 
     /// The same, with an *arena* for each rank: memory for its own use that all can reach. A message from there takes no
-    /// system call. Each has `bytes`, rounded down to 64 KiB, or less under those limits.
-    pub fn with_arenas(ranks: u32, bytes: u64) -> io::Result<Self> {
+    /// system call. Each has `bytes`, rounded down to 64 KiB, or less under those limits. `budget` is the least
+    /// [budget](Self::budget) of the other processes.
+    pub fn with_arenas(ranks: u32, bytes: u64, budget: u64) -> io::Result<Self> {
         if !(1..=Geometry::MAX_RANKS).contains(&ranks) {
             let what = format!("1 to {} ranks can share memory, not {ranks}", Geometry::MAX_RANKS);
             return Err(io::Error::new(io::ErrorKind::InvalidInput, what));
         }
-        let [file_limit, address_limit] = sys::size_limits();
-        // Most of the address space is for the program.
-        let budget = file_limit.min(address_limit.min(usize::MAX as u64) / 4);
+        let ([file_limit, _], budget) = (sys::size_limits(), Self::budget().min(budget));
         let [best, plain, least] = geometries(ranks);
         let geometry = [best, plain].into_iter().find(|it| file_bytes(it, 0) <= budget).unwrap_or(least);
         let share = budget.saturating_sub(file_bytes(&geometry, 0)) / 8 / u64::from(ranks);

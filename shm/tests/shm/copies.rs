@@ -366,7 +366,7 @@ fn a_buffer_in_an_arena_moves_with_no_system_call() {
         filter(call, REFUSE);
     }
     for (pushes, is_target_shared) in [(0, true), (3, true), (100, true), (100, false)] {
-        let (segment, mut private) = (Segment::with_arenas(2, 8 << 20).unwrap(), vec![0; BYTES]);
+        let (segment, mut private) = (Segment::with_arenas(2, 8 << 20, u64::MAX).unwrap(), vec![0; BYTES]);
         let [mut receiver, mut sender] = [0, 1].map(|index| Rank::new(&segment, index));
         let (source, target) =
             (in_arena(&segment, 1), if is_target_shared { in_arena(&segment, 0) } else { &mut private });
@@ -384,7 +384,7 @@ fn a_buffer_in_an_arena_moves_with_no_system_call() {
 #[test]
 fn an_offset_beyond_the_senders_arena_is_refused() {
     let (segment, mut source, mut target) =
-        (Segment::with_arenas(2, 8 << 20).unwrap(), pattern(), vec![0; BYTES]);
+        (Segment::with_arenas(2, 8 << 20, u64::MAX).unwrap(), pattern(), vec![0; BYTES]);
     let [mut receiver, mut sender] = [0, 1].map(|index| Rank::new(&segment, index));
     // The key now says that the address in the record is an offset.
     let RemoteKey([name, len]) = sender.shm.register(Peer(0), region(&mut source)).unwrap();
