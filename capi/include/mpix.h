@@ -1,4 +1,5 @@
-/* Dunlin's own calls, for programs that start their own ranks, have their own event loop or serve other jobs.
+/* Dunlin's own calls, for loans and deadlines, and for programs that start their own ranks, have their own
+ * event loop or serve other jobs.
  * No other MPI has them. The MPIX_Init_ calls return their errors, which MPI_Error_string explains, and may be
  * tried again. The others raise theirs like any call.
  * SPDX-License-Identifier: MIT OR Apache-2.0 */
@@ -99,8 +100,8 @@ int MPIX_Comm_iconnect(const char *port_name, MPI_Info info, int root, MPI_Comm 
                        MPI_Request *request);
 
 /* Treats a rank that has stalled as failed, for good and in all communicators, without waiting for it. In an
- * intercommunicator it is one of the remote group. The other ranks are told, and mpirun kills a rank of its
- * own job. */
+ * intercommunicator it is one of the remote group. The other ranks are told, and mpirun kills a rank that it
+ * has started, spawned or not. */
 int MPIX_Comm_evict(MPI_Comm comm, int rank);
 
 /* Loans: messages that are written and read in place, in shared memory. A loan matches as an ordinary message does,

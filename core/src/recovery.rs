@@ -335,10 +335,10 @@ impl Recovery {
 
     /// Has the engine ask after the members that a round waits for. It also comes when the engine begins to leave.
     fn check(&mut self, cx: &mut Cx) {
-        let (mut at, mut is_any_revoked) = (None, false);
+        let mut at = None;
         while let Some(id) = self.records.next(at) {
             let record = &mut self.records[id];
-            is_any_revoked |= cx.0.comms.is_revoked(record.comm);
+
             for lane in Lane::ALL {
                 if record.is_running(cx.0, lane) {
                     let mut awaits = |record: &mut Record, member| {
@@ -356,10 +356,6 @@ impl Recovery {
             }
             at = Some(id);
         }
-        // Members go on sending until they hear of it.
-        if is_any_revoked {
-            cx.0.discard_revoked_traffic();
-        }
         cx.0.remind_of_the_dead();
     }
 
@@ -375,6 +371,10 @@ impl Recovery {
         let record = &mut self.records[id];
         record.decision = decision;
         record.decide(Lane::Agreement, record.next_round(Lane::Agreement));
+        // Members have gone on sending until they heard of it.
+        if cx.0.comms.is_revoked(record.comm) {
+            cx.0.reclaim_credit(record.comm);
+        }
         let Some(call) = record.calls.first().map(|call| &mut self.calls[call]) else { return };
         call.outcome = Some(record.grant(cx.0, call.wish));
         if let Wish::Shrink(new) = call.wish

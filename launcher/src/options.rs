@@ -75,7 +75,7 @@ pub struct Options {
     pub prefix: Option<PathBuf>,
     pub stage: bool,
     pub keeps_own_mpi: bool,
-    pub keeps_going: bool,
+    pub keeps_going: Option<bool>,
     pub link_timeout: u32,
     pub grace: u32,
     pub dry_run: bool,

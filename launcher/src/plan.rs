@@ -188,7 +188,11 @@ impl<'a> Planner<'a> {
         // A host that is lost takes with it those that it has started.
         Ok((
             starter,
-            fanout.unwrap_or(if is_flat || self.options.keeps_going { RANKS_MAX } else { FANOUT_DEFAULT }),
+            fanout.unwrap_or(if is_flat || self.options.keeps_going == Some(true) {
+                RANKS_MAX
+            } else {
+                FANOUT_DEFAULT
+            }),
         ))
     }
 
@@ -226,7 +230,7 @@ impl<'a> Planner<'a> {
             placement,
             environment,
             keeps_own_mpi: options.keeps_own_mpi,
-            keeps_going: options.keeps_going,
+            keeps_going: options.keeps_going == Some(true),
             binding,
             reports_bindings: self.policy.reports_bindings,
             recording: options.recording(ranks),

@@ -69,7 +69,7 @@ impl Record {
 pub fn create(comm: Comm, heritage: Heritage, hints: &Hints) -> Result {
     heritage.session.map_or(Ok(()), |session| session::adopt(session, comm))?;
     take_hints(comm, hints);
-    engine::ask(comm, |engine, comm| engine.set_errors_are_fatal(comm, heritage.handler.is_fatal()))?;
+
     lock(&RECORDS).insert(comm, Record::new(heritage));
     lock(&FREED).remove(&comm.slot());
     Ok(())
@@ -130,6 +130,7 @@ pub(crate) fn forget_all() {
 
 pub(crate) fn record_parent(parent: Comm) -> Result {
     create(parent, Heritage::initial(), &Hints::default())?;
+    parent.set_handler(Handler::initial())?;
     crate::attributes::set_name(parent, b"MPI_COMM_PARENT")?;
     *lock(&PARENT) = parent;
     Ok(())

@@ -86,7 +86,10 @@ fn the_status_is_zero_if_some_rank_ends_well_and_nobody_ends_the_job() {
     }
     assert_eq!(job(&["--keep-going"], ["aborts", "all"]).exits(7).lines().count(), 4);
     one_line(&job(&["--keep-going"], ["aborts", "world"]).exits(7), &["rank 1", "MPI_Abort"]);
-    one_line(&job(&["--with-ft", "no"], ["aborts", "alone"]).exits(7), &["rank 1", "MPI_Abort"]);
+    one_line(
+        &job(&["--with-ft", "no", "--mca", "mpi_ft_enable", "1"], ["aborts", "alone"]).exits(7),
+        &["rank 1", "MPI_Abort"],
+    );
     says(&job(&[], ["eviction", ""]).exits(137), &["rank 2", "evicted"]);
 }
 

@@ -6,7 +6,7 @@ use crate::request;
 use dunlin::Tag;
 use dunlin::raw::{CommId, Creation, GroupId};
 use objects::comm::{self as record, Heritage};
-use objects::errhandler::Handler;
+use objects::errhandler::{Handler, Handling};
 use objects::session;
 
 /// Starts a creation from `parent` and waits for it. `None` if it leaves this process out.
@@ -39,6 +39,8 @@ fn give(
     let Some(made) = make()? else { return Ok(()) };
     let handle = engine::comm_handle(made);
     record(handle).inspect_err(|_| discard(made))?;
+    // The engine has followed the parent, whose errors are never fatal if Rust code uses it too.
+    handle.set_handler(handle.handler()?)?;
     new.set(handle)
 }
 

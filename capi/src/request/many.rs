@@ -19,6 +19,15 @@ pub enum Requests<'a> {
     Looking(&'a [MPI_Request]),
 }
 
+/// Why a call on all the requests of an array waits no longer.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stop {
+    AllOver,
+    Failure,
+    /// Of the wildcard receive at this index. It is reported even if another thread has meanwhile set that going again.
+    Interruption(usize),
+}
+
 impl Requests<'_> {
     #[inline(always)]
     fn handles(&self) -> &[MPI_Request] {
@@ -97,12 +106,12 @@ impl Requests<'_> {
         }
     }
 
-    /// Ends a wait or a test, and says whether all are over, once they are or one has failed.
+    /// Ends a wait or a test, once all are over or one has failed.
     #[inline(always)]
     pub fn all_over_or_one_failed(
         &self,
         is_over: fn(&mut Engine, RequestId) -> bool,
-    ) -> impl FnMut(&mut Engine) -> Option<bool> + Send {
+    ) -> impl FnMut(&mut Engine) -> Option<Stop> + Send {
         let (handles, mut next, mut watch) = (self.handles(), 0, FailureWatch::default());
         move |engine| {
             next += handles[next..]
@@ -111,8 +120,7 @@ impl Requests<'_> {
                     try_id(it).is_none_or(|id| is_over(engine, id) && !engine.is_interrupted(id))
                 })
                 .count();
-            let are_over = next == handles.len();
-            (are_over || watch.finds_one(engine, handles, is_over)).then_some(are_over)
+            if next == handles.len() { Some(Stop::AllOver) } else { watch.find(engine, handles, is_over) }
         }
     }
 
@@ -134,7 +142,7 @@ impl Requests<'_> {
     #[inline(never)]
     unsafe fn end_each(
         &mut self,
-        first: usize,
+        (first, stop): (usize, Stop),
         statuses: Out<MPI_Status>,
         mut pick: impl FnMut(&Engine, usize, MPI_Request) -> bool,
     ) -> (usize, Result) {
@@ -147,9 +155,14 @@ impl Requests<'_> {
                 next += 1;
                 if pick(engine, next - 1, handle) {
                     ended += 1;
+                    if stop == Stop::Interruption(next - 1)
+                        && !try_id(handle).is_some_and(|id| engine.is_interrupted(id))
+                    {
+                        return Some(Ending::resumed(engine, handle));
+                    }
                     match self.end(engine, next - 1) {
                         Ending::Succeeded(found) => status(ended - 1).report(found.into()),
-                        Ending::Pending => pending.push((ended - 1, next - 1)),
+                        Ending::Pending => pending.push((ended - 1, MPI_ERR_PENDING)),
                         other => return Some(other),
                     }
                 }
@@ -161,12 +174,6 @@ impl Requests<'_> {
                 failures.push((ended - 1, next - 1, failure));
             }
         }
-        if let Some(&(at, index)) = pending.first().filter(|_| failures.is_empty()) {
-            let failure =
-                engine::with(|engine| Ending::resumed(engine, self.handles()[index])).report(status(at));
-            failures.extend(failure.err().map(|failure| (at, index, failure)));
-        }
-        let pending = pending.into_iter().map(|(at, _)| (at, MPI_ERR_PENDING));
         // `MPI_ERROR` is written only along with `MPI_ERR_IN_STATUS`, and then in every status.
         let successes = (0..if failures.is_empty() { 0 } else { ended }).map(|at| (at, MPI_SUCCESS));
         for (at, code) in
@@ -184,26 +191,26 @@ impl Requests<'_> {
     }
 
     /// Ends the requests from `first` on, which are pending only if one has failed.
-    unsafe fn end_all(mut self, first: usize, statuses: Out<MPI_Status>) -> Result {
+    unsafe fn end_all(mut self, first: usize, stop: Stop, statuses: Out<MPI_Status>) -> Result {
         // SAFETY: the caller's promise.
-        unsafe { self.end_each(first, statuses, |_, _, _| true) }.1
+        unsafe { self.end_each((first, stop), statuses, |_, _, _| true) }.1
     }
 
     pub unsafe fn test_all(self, flag: Out<c_int>, statuses: Out<MPI_Status>) -> Result {
         let mut look = self.all_over_or_one_failed(|engine, id| !engine.is_pending(id));
         // Checking the handles took time in proportion to their number, so as many polls are due. With only one,
         // a loop on this call would take the square.
-        let mut are_over = engine::test(&mut look);
+        let mut stop = engine::test(&mut look);
         for _ in 0..self.handles().len() / REQUESTS_PER_POLL {
-            if are_over.is_some() || !dunlin::Runtime::poll(job::mpi()) {
+            if stop.is_some() || !dunlin::Runtime::poll(job::mpi()) {
                 break;
             }
-            are_over = engine::with(&mut look);
+            stop = engine::with(&mut look);
         }
         drop(look);
-        flag.set((are_over == Some(true)).into())?;
+        flag.set((stop == Some(Stop::AllOver)).into())?;
         // SAFETY: the caller's promise.
-        if are_over.is_some() { unsafe { self.end_all(0, statuses) } } else { Ok(()) }
+        stop.map_or(Ok(()), |stop| unsafe { self.end_all(0, stop, statuses) })
     }
 
     pub fn test_any(self, index: Out<c_int>, flag: Out<c_int>, status: Out<MPI_Status>) -> Result {
@@ -215,7 +222,7 @@ impl Requests<'_> {
     }
 
     unsafe fn end_some(
-        mut self,
+        &mut self,
         any_active: bool,
         count: Out<c_int>,
         indices: Out<c_int>,
@@ -233,13 +240,13 @@ impl Requests<'_> {
                 && indices.next().map(|place| *place = index as c_int).is_some()
         };
         // SAFETY: the caller's promise.
-        let (ended, result) = unsafe { self.end_each(0, statuses, pick) };
+        let (ended, result) = unsafe { self.end_each((0, Stop::AllOver), statuses, pick) };
         count.set(ended as c_int);
         result
     }
 
     pub unsafe fn test_some(
-        self,
+        mut self,
         count: Out<c_int>,
         indices: Out<c_int>,
         statuses: Out<MPI_Status>,
@@ -281,7 +288,7 @@ pub unsafe fn waitall(count: c_int, requests: Out<MPI_Request>, statuses: Out<MP
     // Successes are ended as they come, up to the first request that needs more.
     let mut has_looked = false;
     let (mut ended, mut over, mut watch, all) = (0, 0, FailureWatch::default(), &all);
-    engine::wait_in(
+    let stop = engine::wait_in(
         "MPI_Waitall",
         move |need| Requests::Looking(all.handles()).needs(need),
         #[inline(always)]
@@ -303,18 +310,18 @@ pub unsafe fn waitall(count: c_int, requests: Out<MPI_Request>, statuses: Out<MP
                 if try_id(cell.get()).is_some_and(|id| !is_over(engine, id) || engine.is_interrupted(id)) {
                     // A wait that goes on asks again, so a look at them all can wait for that.
                     let has_polled = std::mem::replace(&mut has_looked, true);
-                    return (has_polled && watch.finds_one(engine, all.handles(), is_over)).then_some(());
+                    return if has_polled { watch.find(engine, all.handles(), is_over) } else { None };
                 }
                 over += 1;
             }
-            Some(())
+            Some(Stop::AllOver)
         },
     );
     if ended == handles.len() {
         return Ok(());
     }
     // SAFETY: the caller's promise.
-    unsafe { Requests::Ending(handles).end_all(ended, statuses) }
+    unsafe { Requests::Ending(handles).end_all(ended, stop, statuses) }
 }
 
 /// The arrays of a blocked call. Whichever thread has the engine may use them.
@@ -339,14 +346,18 @@ struct FailureWatch {
 
 impl FailureWatch {
     #[inline(always)]
-    fn finds_one(
+    fn find(
         &mut self,
         engine: &mut Engine,
         all: &[MPI_Request],
         is_over: fn(&mut Engine, RequestId) -> bool,
-    ) -> bool {
-        std::mem::replace(&mut self.failures, engine.failures()) != self.failures
-            && Requests::Looking(all).ids().any(|(_, id)| is_over(engine, id) && engine.has_failed(id))
+    ) -> Option<Stop> {
+        if std::mem::replace(&mut self.failures, engine.failures()) == self.failures {
+            return None;
+        }
+        let all = Requests::Looking(all);
+        let (index, id) = all.ids().find(|&(_, id)| is_over(engine, id) && engine.has_failed(id))?;
+        Some(if engine.is_interrupted(id) { Stop::Interruption(index) } else { Stop::Failure })
     }
 }
 
@@ -372,9 +383,15 @@ pub unsafe fn waitsome(
 ) -> Result {
     // SAFETY: the caller's promise.
     unsafe {
-        let requests = ending(count, requests)?;
-        let any_active = requests.wait_for_first("MPI_Waitsome").is_some();
-        requests.end_some(any_active, ended, indices, statuses)
+        let mut requests = ending(count, requests)?;
+        loop {
+            let any_active = requests.wait_for_first("MPI_Waitsome").is_some();
+            requests.end_some(any_active, ended, indices, statuses)?;
+            // Another thread may have set an interrupted receive going again.
+            if ended.get()? != 0 {
+                return Ok(());
+            }
+        }
     }
 }
 

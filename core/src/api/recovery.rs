@@ -86,7 +86,7 @@ impl<'r, R: Runtime> Communicator<'r, R> {
     }
 
     /// Treats a rank that has stalled as dead, for good and in all communicators. It does not block. The other ranks are
-    /// told, and `mpirun` kills a rank of its own job.
+    /// told, and `mpirun` kills a rank that it has started, spawned or not.
     pub fn evict(&self, rank: Rank) -> Result<()> {
         lend(self.runtime, |engine| engine.evict(engine.peer(self.id, rank)?))
     }

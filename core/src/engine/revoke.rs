@@ -12,12 +12,23 @@ impl State<'_> {
     /// Refuses new operations at once. The next `reap` deals with the pending ones, since ending them may need a service.
     pub fn revoke(&mut self, comm: Id<Comm>) {
         self.comms.revoke(comm);
+        self.reclaim_credit(comm);
         self.services.after_revoking = Some(|state| {
             state.for_each_request(State::fail_if_revoked);
-            state.discard_revoked_traffic();
+
             state.with_service(|service, state| service.on_event(state, Event::Revoked));
         });
         (self.peers.unreaped, self.has_deferred, self.has_progressed) = (true, true, true);
+    }
+
+    /// Frees the program's messages that no receive can take any more. The peers do the same, and so may have room again.
+    pub fn reclaim_credit(&mut self, revoked: Id<Comm>) {
+        self.discard_traffic(self.comms[revoked].context(ContextKind::User), false);
+        let mut at = None;
+        while let Some(link) = self.peers.links.next(at) {
+            self.peers[link].credit.reconsider();
+            at = Some(link);
+        }
     }
 
     fn fail_if_revoked(&mut self, id: Id<Request>) {

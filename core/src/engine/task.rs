@@ -515,28 +515,11 @@ impl State<'_> {
     /// Frees what the failed collectives of a communicator left in the queue, or with `all` its messages too. What was
     /// announced stays until its sender takes it back.
     pub fn discard_traffic(&mut self, context: Context, all: bool) {
-        self.discard_unexpected(|_, message @ Message { envelope: Envelope { key, .. }, .. }| {
+        self.discard_unexpected(|_, message @ Message { envelope: Envelope { key, .. }, body, .. }| {
             let is_meant =
                 key.context == context || all && key.context.of_kind(ContextKind::Collective) == context;
-            is_meant && message.concerns_no_sender()
+            is_meant && (message.send == 0 && body.has_data() || matches!(body, Body::Notice(_)))
         });
-    }
-
-    /// Frees the program's messages that no receive can take any more, so that their senders get their credit back.
-    pub fn discard_revoked_traffic(&mut self) {
-        self.discard_unexpected(|state, message| {
-            let context = message.envelope.key.context;
-            let is_revoked = |comm| state.comms.is_revoked(comm);
-            context.is_user()
-                && message.concerns_no_sender()
-                && state.comms.with_context(context).is_some_and(is_revoked)
-        });
-    }
-}
-
-impl Message {
-    fn concerns_no_sender(&self) -> bool {
-        self.send == 0 && self.body.has_data() || matches!(self.body, Body::Notice(_))
     }
 }
 

@@ -44,8 +44,8 @@ impl<T: Transport> Engine<'_, T> {
         self.recover(action)
     }
 
-    /// Says that the program means to outlive deaths, as its first call to agree, shrink or acknowledge does too. From then on a death only
-    /// [interrupts](crate::raw::Outcome::is_interrupted) a resumable receive.
+    /// Says that the program means to outlive deaths, as its first call to agree, shrink, evict, acknowledge or list the dead
+    /// does too. From then on a death only [interrupts](crate::raw::Outcome::is_interrupted) a resumable receive.
     pub fn expect_recovery(&mut self) {
         self.state.services.expects_recovery = true;
     }

@@ -95,7 +95,7 @@ impl Window {
         others.filter(has_ticket).map(|other| self.host.rank_at(other)).find(|&rank| self.is_gone(cx, rank))
     }
 
-    pub(super) fn is_gone(&self, cx: &Cx, rank: Rank) -> bool {
+    fn is_gone(&self, cx: &Cx, rank: Rank) -> bool {
         rank.0 < self.size && self.loss_of(cx.0, rank).is_some()
     }
 }

@@ -218,11 +218,14 @@ impl<T: Transport> Engine<'_, T> {
     /// between polls until it returns `true`: no neighbour is then copying to this member's part, or will again.
     pub fn seal_window(&mut self, id: WindowId) -> Result<bool> {
         self.expect_quiet_window(id)?;
-        self.with_window(id, |service, cx, _| {
+        self.with_window(id, |service, cx, transport| {
             let window = &service.windows[id.0];
-            let is_sealed = window.host.close().all(|rank| window.is_gone(cx, rank));
-            cx.0.comms[window.comm].awaited |= !is_sealed;
-            Ok(is_sealed)
+            // One that has only been cut off may still go on with its copy.
+            Ok(window.host.close().all(|rank| {
+                transport
+                    .remote_memory()
+                    .is_none_or(|mut memory| memory.has_departed(window.peer(cx.0, rank)))
+            }))
         })
     }
 

@@ -253,8 +253,11 @@ impl Options {
         let mut filed = all.files()?;
         filed.0.retain(|name, _| !all.0.contains_key(name));
         all.0.extend(filed.0.clone());
-        let is_on = |key| all.text(key).is_some_and(|value| switch(&value) == Ok(true));
-        self.keeps_going |= RECOVERY_KEYS.into_iter().any(is_on);
+        for (spelt, value) in RECOVERY_KEYS.into_iter().filter_map(|key| all.get(key)) {
+            let is_on =
+                super::keeps_going(&value.to_string_lossy()).map_err(|cause| format!("{spelt}: {cause}"))?;
+            self.keeps_going.get_or_insert(is_on);
+        }
         let for_ranks =
             filed.0.iter().filter_map(|(key, (_, value))| Some((for_library(key)?, value.clone())));
         self.environment.splice(..0, for_ranks);

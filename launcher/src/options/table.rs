@@ -141,9 +141,9 @@ pub static SECTIONS: &[(&str, &[Row])] = &[
     ]),
     ("Deaths", &[
         row("keep-going disable-auto-cleanup enable-recovery", "", "let the other ranks run on when one dies or a host \
-            is lost (default: a death ends the job)", Run(|it| turn_on(&mut it.options.keeps_going))),
+            is lost (default: a death ends the job)", Run(|it| turn_on(it.options.keeps_going.get_or_insert_default()))),
         row("with-ft", "ulfm|mpi|no", "the same, unless it is `no`",
-            Run(|it| keeps_going(&it.text()?).map(|on| it.options.keeps_going = on))),
+            Run(|it| keeps_going(&it.text()?).map(|on| it.options.keeps_going = Some(on)))),
     ]),
     ("Time", &[
         row("timeout", "SECONDS", "end the job after this long, with status 124, and show what each rank is \

@@ -85,8 +85,9 @@ type Admission<'m> = Pin<Box<dyn Future<Output = (Roll<'m>, Outcome<'m>)> + Send
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 ///
-/// Dropping it first sees an admission through that this process has agreed to, or fails it after five seconds. On the server it closes the
-/// port; elsewhere it may wait for the server's next MPI call.
+/// Dropping it first sees an admission through that this process has agreed to, and fails a meeting that takes more than
+/// five seconds. On the server it closes the port; elsewhere it may wait for the server's next MPI call, or for the end of
+/// its roll call. Leaving the job still waits for a member that has stalled in a meeting, unless that has been evicted.
 pub struct Lobby<'m> {
     mpi: &'m Mpi,
     port: Option<Arc<Port>>,

@@ -65,9 +65,9 @@ impl Mpi {
         self.lend_until(|engine| engine.is_quiet(id).then_some(()));
         let agreed = comm.barrier().run();
         drop(comm);
-        let deadline = Some(Instant::now() + TIME_TO_PART);
+        let deadline = || Some(Instant::now() + TIME_TO_PART);
         if self.lend(|engine| engine.is_kept_for_recovery(id)) {
-            let _ = self.keep_vigil(deadline, |_| (), |engine: Lent| !engine.is_kept_for_recovery(id));
+            let _ = self.keep_vigil(deadline(), |_| (), |engine: Lent| !engine.is_kept_for_recovery(id));
         }
         let mut closing = self.lend(tidy);
         if !closing.is_empty() {
@@ -77,14 +77,15 @@ impl Mpi {
                 closing.is_empty()
             };
             // If it cannot wait, the goodbyes go on in later calls.
-            let _ = self.keep_vigil(deadline, |_| (), are_closed);
+            let _ = self.keep_vigil(deadline(), |_| (), are_closed);
             self.lend(tidy);
         }
         agreed.map(drop)
     }
 
     /// Frees a communicator without waiting for anybody. Its members of other jobs are [evicted](Communicator::evict), and it
-    /// is [revoked](Communicator::revoke) for those of this one.
+    /// is [revoked](Communicator::revoke) for those of this one. As with any eviction, `mpirun` kills those that it has
+    /// started too, such as spawned ones.
     pub fn sever(&self, comm: Communicator<'_>) -> Result<()> {
         let (id, job_size) = (comm.as_raw(self), self.world().size());
         let severed = self.lend(|engine| {
