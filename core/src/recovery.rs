@@ -283,6 +283,8 @@ impl Recovery {
         let is_whole = absentees.range.end == size || frame.say == Say::Unknown;
         if is_whole && self.records[id].hear(member, frame) {
             self.decide(cx, id, frame.vote);
+        } else if let Some(decision) = self.records[id].crossing(frame) {
+            self.decide(cx, id, decision);
         }
         Ok(())
     }
@@ -391,6 +393,9 @@ impl Recovery {
             let first = record.calls.first();
             if let Some(call) = first.map(|call| &mut self.calls[call]).filter(|call| call.outcome.is_none())
             {
+                if !record.is_voting && record.partner(Lane::Agreement).is_some() {
+                    record.proposal = cx.0.comms.fresh_context().0;
+                }
                 record.is_voting = !record.is_outcast;
                 record.votes.add(call.vote);
                 call.outcome = record.is_outcast.then_some(Err((Fault::Revoked, cx.0.me())));

@@ -154,6 +154,23 @@ fn survivors_decide_the_same_after_many_kills() {
 }
 
 #[test]
+fn two_members_decide_the_same_whether_or_not_their_reports_cross() {
+    for_seeds(100, |seed| {
+        kill_each(Script::Agree, 2, seed, &[], 1);
+        small(Setup::random(2, seed), &[]).run(async |node| {
+            for _ in 0..8 {
+                node.dawdle().await;
+                assert_eq!(agree(node, WORLD).await, (!3, false));
+                let (new, _) = shrink(node, WORLD).await;
+                assert_eq!(agree(node, new).await, (!3, false));
+                node.free(new);
+            }
+            node.leave().await;
+        });
+    });
+}
+
+#[test]
 fn an_evicted_rank_is_left_out_and_stays_out_when_it_wakes() {
     for_seeds(200, |seed| {
         let ranks = 2 + seed as u32 % 9;

@@ -7,6 +7,9 @@
 //! decides only once each of its children has reported to *it*, which a child that has a decision answers with that
 //! decision instead. So no decision of a dead root's is left anywhere that a new root has not heard of, or can still
 //! arrive there.
+//!
+//! Two members need no root, since a death leaves nobody to differ from. So they report to each other. One that has heard
+//! the other's report before sending its own decides as a root does. If the reports cross, both come to the same decision.
 
 use super::call::Call;
 use super::frame::{Frame, Lane, Say, Vote};
@@ -49,6 +52,8 @@ pub struct Record {
     pub is_voting: bool,
     pub votes: Vote,
     pub decision: Vote,
+    /// The context that it proposes to its [partner](Self::partner).
+    pub proposal: u64,
     /// The others hold this member absent, so it has no say any more.
     pub is_outcast: bool,
     /// What is half sent, to whom, and from which member its list goes on.
@@ -79,6 +84,7 @@ impl Record {
             is_voting: false,
             votes: Vote::NONE,
             decision: Vote::NONE,
+            proposal: 0,
             is_outcast: false,
             unfinished: None,
             is_busy: false,
@@ -95,6 +101,21 @@ impl Record {
     pub fn parent(&self, lane: Lane) -> Option<u32> {
         let ancestors = core::iter::successors(self.tree.parent(self.me), |&member| self.tree.parent(member));
         ancestors.chain(0..self.me).find(|&member| !self.is_out(lane, member))
+    }
+
+    /// The other of two members. The first agreement goes by the tree, which copes with a member that has no record yet.
+    pub fn partner(&self, lane: Lane) -> Option<u32> {
+        let is_pair = self.size == 2 && lane == Lane::Agreement && self.rounds[lane as usize].over > 0;
+        Some(self.me ^ 1).filter(|&other| is_pair && !self.is_out(lane, other))
+    }
+
+    /// The decision, if this frame is a partner's report that has crossed this member's own.
+    pub fn crossing(&mut self, frame: Frame) -> Option<Vote> {
+        let (partner, round) = (self.partner(frame.lane)?, self.rounds[frame.lane as usize]);
+        let has_reported = round.reported_to.is_some() && !round.owes_report;
+        // It is then owed no decision.
+        let has_crossed = has_reported && self.sets.remove(Set::Reported(frame.lane), partner);
+        has_crossed.then_some(Vote { word: self.proposal.min(frame.vote.word), ..self.votes })
     }
 
     /// The first child from a member on. A subtree is a run of members, and the root adopts all that have no ancestor.
@@ -142,6 +163,11 @@ impl Record {
 
     /// Takes a running round as far as the reports allow. Returns whether this member, as the root, can decide.
     pub fn advance(&mut self, lane: Lane) -> bool {
+        if let Some(partner) = self.partner(lane) {
+            let round = &mut self.rounds[lane as usize];
+            round.owes_report |= round.reported_to.replace(partner).is_none();
+            return self.sets.contains(Set::Reported(lane), partner);
+        }
         let next = self.next_round(lane);
         let round = &mut self.rounds[lane as usize];
         let came_early = lane == Lane::Agreement && round.heard_of == next;

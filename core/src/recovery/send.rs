@@ -34,6 +34,9 @@ impl Record {
     fn frame(&self, cx: &Cx, say: Say, lane: Lane) -> Frame {
         let (round, vote) = match say {
             Say::Decision => (self.rounds[lane as usize].over, self.decision),
+            Say::Report if self.partner(lane).is_some() => {
+                (self.next_round(lane), Vote { word: self.proposal, ..self.votes })
+            }
             Say::Ask | Say::Report => (self.next_round(lane), self.votes),
             Say::News | Say::Unknown => (0, Vote::NONE),
         };
@@ -62,6 +65,7 @@ impl Record {
             return false;
         }
         let is_verdict = (frame.say, frame.lane) == (Say::Decision, Lane::Agreement);
+        let is_awaited = is_verdict || frame.say == Say::Report && self.partner(frame.lane).is_some();
         let peer = cx.0.comms.peer_of_number(self.comm, to);
         let mut room = [0; MAX_DATA_BYTES];
         let room = &mut room[..out.data_limit(peer).min(MAX_DATA_BYTES)];
@@ -78,7 +82,7 @@ impl Record {
                     return from > 0;
                 }
                 // The program may compute for long once its call returns. Firmware is not told when frames have left.
-                Sent::Queued if is_verdict && !SMALL_CODE => _ = self.sets.insert(Set::Unflushed, to),
+                Sent::Queued if is_awaited && !SMALL_CODE => _ = self.sets.insert(Set::Unflushed, to),
                 Sent::Queued | Sent::Gone => {}
             }
             if end == self.size {

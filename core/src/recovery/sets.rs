@@ -13,7 +13,7 @@ pub enum Set {
     Decided,
     /// They have said that they keep no record.
     Skipped,
-    /// A decision for them is still queued in the transport.
+    /// A decision for them, or a partner's report, is still queued in the transport.
     Unflushed,
     OwedNews,
     /// They have reported in the round under way.
