@@ -216,7 +216,7 @@ impl Recovery {
             let may_begin = !cx.0.may_have_left();
             let record = if may_begin { self.record(cx, comm) } else { self.find(cx.0, comm) };
             if let Some(id) = record.filter(|_| !cx.0.comms[comm].health.is_revoked) {
-                self.records[id].flood();
+                self.records[id].flood(true);
                 self.wake(cx, id);
             }
             cx.0.revoke(comm);
@@ -353,7 +353,13 @@ impl Recovery {
             }
             // One that is blocked waits for room at members that may be dead.
             cx.0.comms[record.comm].awaited |= record.is_busy || !record.has_passed_on();
-            if record.is_closing(cx.0) {
+            // A member that is computing may be holding the round up.
+            let is_overdue =
+                core::mem::take(&mut record.spares_connections) && record.is_running(cx.0, Lane::Revocation);
+            if is_overdue {
+                record.flood(false);
+            }
+            if is_overdue || record.is_closing(cx.0) {
                 self.wake(cx, id);
             }
             at = Some(id);

@@ -143,6 +143,20 @@ static void revocation(void) {
     free(large);
 }
 
+/* Rank 0, through which the others have met, stays out of MPI until rank 2 has heard. The option names a file. */
+static void detour(void) {
+    MPI_Comm comm;
+    OK(MPI_Comm_dup(WORLD, &comm));
+    if (rank == 0) unlink(option);
+    meet();
+    while (rank == 0 && access(option, F_OK) != 0) usleep(1000);
+    if (rank == 1) OK(MPIX_Comm_revoke(comm));
+    FAILS(MPI_Recv(NULL, 0, MPI_INT, MPI_ANY_SOURCE, 0, comm, NO_STATUS), MPIX_ERR_REVOKED);
+    if (rank == 2) CHECK(fclose(fopen(option, "w")) == 0);
+    meet();
+    OK(MPI_Comm_free(&comm));
+}
+
 /* What was sent on a revoked communicator must not keep the room that later messages need. */
 static void flood(void) {
     MPI_Comm comm, rest;
@@ -356,7 +370,7 @@ static void meetings(void) {
 int main(int argc, char **argv) {
     const struct test_case cases[] = {CASE(acknowledgements), CASE(wildcards), CASE(revocation), CASE(many_times),
         CASE(intercommunicators), CASE(windows), CASE(files), CASE(eviction), CASE(evicted_child),
-        CASE(flood), CASE(late_put), CASE(absentees), CASE(aborts), CASE(meetings)};
+        CASE(detour), CASE(flood), CASE(late_put), CASE(absentees), CASE(aborts), CASE(meetings)};
     join(MPI_THREAD_SINGLE);
     OK(MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN));
     run_case(argc, argv, cases, COUNT(cases));

@@ -35,6 +35,7 @@ fn the_calls_of_ulfm_work_and_each_death_takes_one_line() {
         ("files", 1),
         ("eviction", 1),
         ("meetings", 0),
+        ("detour", 0),
         ("flood", 0),
         ("late_put", 0),
     ];

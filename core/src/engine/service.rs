@@ -12,7 +12,7 @@ use crate::comm::{Comm, CommId};
 use crate::datatype::Buffer;
 use crate::matching::{ContextKind, Key};
 use crate::memory::Id;
-use crate::transport::{Loss, MemoryOf, Moved, Peer, RemoteMemory, Sent, Transport};
+use crate::transport::{Loss, Medium, MemoryOf, Moved, Peer, RemoteMemory, Sent, Transport};
 pub use crate::wire::Header;
 use crate::{Rank, Result, Status, Tag};
 
@@ -148,6 +148,7 @@ impl Cx<'_, '_> {
 
 /// What services need of a transport, so that they are compiled once for all transports.
 pub(super) trait Port {
+    fn medium(&self, peer: Peer) -> Medium;
     fn frame_limit(&self, peer: Peer) -> usize;
     fn send(&mut self, peer: Peer, header: Header, prefix: &[u8], data: Buffer) -> Sent;
     fn remote_memory(&mut self) -> Option<&mut dyn RemoteMemory>;
@@ -156,6 +157,10 @@ pub(super) trait Port {
 }
 
 impl<T: Transport> Port for T {
+    fn medium(&self, peer: Peer) -> Medium {
+        Transport::medium(self, peer)
+    }
+
     fn frame_limit(&self, peer: Peer) -> usize {
         Transport::frame_limit(self, peer)
     }
@@ -214,6 +219,11 @@ impl<'t> Outbox<'t> {
         // A queued frame needs another poll too.
         self.needs_poll |= sent != Sent::Gone;
         sent
+    }
+
+    /// Whether a first frame to this peer would have to set up a connection.
+    pub(crate) fn must_connect(&self, cx: &Cx, peer: Peer) -> bool {
+        cx.0.peers.find(peer).is_none() && matches!(self.port.medium(peer), Medium::Tcp | Medium::Verbs)
     }
 
     /// The poll has done work, though it may have sent nothing.

@@ -56,6 +56,8 @@ pub struct Record {
     pub proposal: u64,
     /// The others hold this member absent, so it has no say any more.
     pub is_outcast: bool,
+    /// A revocation goes at first only where it needs no new connection, since its round nearly always does the rest.
+    pub spares_connections: bool,
     /// What is half sent, to whom, and from which member its list goes on.
     pub unfinished: Option<(Frame, u32, u32)>,
     pub is_busy: bool,
@@ -86,6 +88,7 @@ impl Record {
             decision: Vote::NONE,
             proposal: 0,
             is_outcast: false,
+            spares_connections: false,
             unfinished: None,
             is_busy: false,
             links: Links::NONE,
@@ -252,17 +255,22 @@ impl Record {
             self.reconsider(&Lane::ALL);
             // The others cannot find that out by themselves.
             if loss == Loss::Evicted || member == self.me {
-                self.flood();
+                self.flood(false);
             }
         }
     }
 
-    /// Owes news to the members at each power of two from here, so that it gets round those who are computing.
-    pub fn flood(&mut self) {
+    /// Owes news to its parent, and to the members at each power of two from here, so that it gets round those who are computing.
+    pub fn flood(&mut self, spares_connections: bool) {
+        // News of an eviction may still be owed.
+        self.spares_connections = spares_connections && self.sets.is_empty(Set::OwedNews);
         for distance in (0..u32::BITS).map(|bit| 1 << bit).take_while(|&distance| distance < self.size) {
             for member in [self.me + distance, self.me + self.size - distance] {
                 self.sets.insert(Set::OwedNews, member % self.size);
             }
+        }
+        if let Some(parent) = self.parent(Lane::Revocation) {
+            self.sets.insert(Set::OwedNews, parent);
         }
     }
 }

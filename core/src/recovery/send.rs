@@ -27,8 +27,22 @@ impl Record {
             }
             is_done &= self.send_to_all(cx, out, Set::OwedAsk(lane), Say::Ask, lane);
         }
+        if self.spares_connections {
+            self.spare_connections(cx, out);
+        }
         is_done &= self.send_to_all(cx, out, Set::OwedNews, Say::News, Lane::Agreement);
         is_done && self.unfinished.is_none()
+    }
+
+    /// Owes no news to those that it would have to connect to, but for its parent.
+    fn spare_connections(&mut self, cx: &Cx, out: &Outbox) {
+        let (mut from, parent) = (0, self.parent(Lane::Revocation));
+        while let Some(member) = self.sets.next(Set::OwedNews, from) {
+            if Some(member) != parent && out.must_connect(cx, cx.0.comms.peer_of_number(self.comm, member)) {
+                self.sets.remove(Set::OwedNews, member);
+            }
+            from = member + 1;
+        }
     }
 
     fn frame(&self, cx: &Cx, say: Say, lane: Lane) -> Frame {
