@@ -226,6 +226,7 @@ impl From<WindowError> for Failure {
             WindowError::Attach { .. } => class::RMA_ATTACH,
             WindowError::Lost { loss: Loss::Left, .. } => class::OTHER,
             WindowError::Lost { .. } | WindowError::Broken { .. } => class::PROC_FAILED,
+            WindowError::Abandoned(_) => class::REVOKED,
             WindowError::NoMemory { .. } => class::NO_MEM,
             WindowError::Unshared => class::RMA_SHARED,
             _ => class::OTHER,

@@ -191,7 +191,7 @@ fn a_death_at_any_time_ends_every_epoch() {
                 WindowError::Lost { rank, loss } => assert_eq!(rank.0 == victim, loss == Loss::Died),
                 WindowError::Engine(Error::PeerLost { .. }) | WindowError::Broken { .. } => {}
                 // Others close their side, and a copy can find its target gone.
-                WindowError::Refused(_) | WindowError::BadMemory(_) => {}
+                WindowError::Abandoned(_) | WindowError::BadMemory(_) => {}
                 _ => panic!("{error}"),
             }
             window.close();
@@ -215,10 +215,13 @@ fn a_target_that_closes_its_window_answers_those_in_its_queue() {
                     window.sync(lock(0, Exclusive, false)).await.unwrap();
                     stage.set(1);
                     reach(node, 2).await;
-                    assert_eq!(window.sync(unlock(0)).await, Err(WindowError::Refused(Rank(0))));
+                    assert_eq!(window.sync(unlock(0)).await, Err(WindowError::Abandoned(Rank(0))));
                 }
                 _ => {
-                    assert_eq!(window.sync(lock(0, Shared, false)).await, Err(WindowError::Refused(Rank(0))));
+                    assert_eq!(
+                        window.sync(lock(0, Shared, false)).await,
+                        Err(WindowError::Abandoned(Rank(0)))
+                    );
                     stage.set(2);
                 }
             }

@@ -279,7 +279,7 @@ impl Windows {
         {
             if step.access().is_some_and(|access| received < access.result.len()) && !self.ops[op].has_failed
             {
-                self.fail(op, WindowError::Refused(self.targets[target].rank));
+                self.fail(op, WindowError::Abandoned(self.targets[target].rank));
             }
             self.targets[target].polls = 0;
             self.conclude(cx, id, op);
@@ -294,7 +294,8 @@ impl Windows {
         match step {
             Step::Ask(_) if has_failed && self.asked_of(target).is_some() => {
                 let Target { window, rank, .. } = self.targets[target];
-                let error = self.windows[window].loss_of(cx.0, rank).unwrap_or(WindowError::Refused(rank));
+                let window = &self.windows[window];
+                let error = window.loss_of(cx.0, rank).or(window.fault).unwrap_or(WindowError::Refused(rank));
                 self.settle_lock(cx, target, Err(error));
             }
             // The lock, the access and the unlock that it stands for.
@@ -373,7 +374,7 @@ impl Windows {
             (refusal::RANGE, Some(access)) => {
                 access.outside(rank, Some(numbers).filter(|&(_, unit)| unit > 0))
             }
-            (refusal::NO_WINDOW, _) => WindowError::Refused(rank),
+            (refusal::NO_WINDOW, _) => WindowError::Abandoned(rank),
             (refusal::BROKEN, _) => WindowError::Broken { rank, holder: Rank(numbers.0 as u32) },
             (refusal::BUSY, _) if matches!(step, Step::Brief(..)) => {
                 let (lock, mode) = self.asked_of(target).ok_or(Garbled)?;
@@ -397,7 +398,7 @@ impl Windows {
         if let Some((target, mode)) = asked {
             let outcome = match denial {
                 0 => Ok(mode),
-                frame::CLOSED => Err(WindowError::Refused(rank)),
+                frame::CLOSED => Err(WindowError::Abandoned(rank)),
                 _ => Err(WindowError::Broken { rank, holder: Rank((denial - 1) as u32) }),
             };
             self.settle_lock(cx, target, outcome);

@@ -63,8 +63,10 @@ pub enum WindowError {
         /// That process.
         holder: Rank,
     },
-    /// The target has no room for one more access or lock, or has freed the window.
+    /// The target has no room for one more access or lock.
     Refused(Rank),
+    /// The target has freed its side without waiting for the others, as it does after a death or a revocation.
+    Abandoned(Rank),
     /// The target has named memory that cannot be read or written.
     BadMemory(Rank),
     /// Some member has no memory for its part.
@@ -116,13 +118,13 @@ impl fmt::Display for WindowError {
                 "rank {holder} of the window has ended while it held or awaited the lock of rank {rank}, \
                  which can no longer be taken"
             ),
-            Self::Refused(rank) => {
-                write!(f, "rank {rank} has freed the window, or its heap has no room for more accesses")
+            Self::Refused(rank) => write!(f, "the heap of rank {rank} has no room for more accesses"),
+            Self::Abandoned(rank) => {
+                write!(f, "rank {rank} has freed the window after a failure; free it here too")
             }
-            Self::BadMemory(rank) => write!(
-                f,
-                "the memory of rank {rank} cannot be reached: it has ended, or has freed or protected its part"
-            ),
+            Self::BadMemory(rank) => {
+                write!(f, "the memory of rank {rank} cannot be reached: it has freed or protected its part")
+            }
             Self::NoMemory { bytes } => write!(
                 f,
                 "a rank has no memory for its part of the window, which is {bytes} bytes here; ask for less, or \

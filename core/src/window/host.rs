@@ -49,7 +49,7 @@ pub struct Part {
 
 impl Part {
     pub fn expect_open(&self, rank: Rank) -> Result<()> {
-        if self.closed.load(SeqCst) == 0 { Ok(()) } else { Err(WindowError::Refused(rank)) }
+        if self.closed.load(SeqCst) == 0 { Ok(()) } else { Err(WindowError::Abandoned(rank)) }
     }
 }
 

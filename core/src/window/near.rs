@@ -18,7 +18,7 @@ use super::{Flavor, Result, Window, WindowError, Windows};
 use crate::Rank;
 use crate::engine::service::{Cx, Outbox};
 use crate::memory::{Id, List};
-use crate::transport::{Direction, Peer, Region, RemoteMemory, Span};
+use crate::transport::{Direction, Loss, Peer, Region, RemoteMemory, Span};
 
 /// A few microseconds, in which a target that spins or yields is sure to look.
 pub const POLLS_BEFORE_TAKING_BACK: u32 = 128;
@@ -91,8 +91,17 @@ impl Window {
         if part.version.load(Relaxed) != version {
             return Ok(None);
         }
-        self.attachments.remember((place, version), found.ok_or(WindowError::BadMemory(rank))?);
+        self.attachments.remember((place, version), found.ok_or_else(|| failed_copy(memory, peer, rank))?);
         if is_attached { Ok(Some(address)) } else { Err(access.outside(rank, None)) }
+    }
+}
+
+/// A copy can be the first to find its target dead.
+fn failed_copy(memory: &mut dyn RemoteMemory, peer: Peer, rank: Rank) -> WindowError {
+    if memory.has_departed(peer) {
+        WindowError::Lost { rank, loss: Loss::Died }
+    } else {
+        WindowError::BadMemory(rank)
     }
 }
 
@@ -187,7 +196,7 @@ impl Windows {
                 copy(memory, (peer, lowest, &access), direction, (from + offset, local))
             })
         })?;
-        if is_done { Ok(()) } else { Err(WindowError::BadMemory(rank)) }
+        if is_done { Ok(()) } else { Err(failed_copy(memory, peer, rank)) }
     }
 
     /// Gives an access its position in a lane, if frames are the better way.
