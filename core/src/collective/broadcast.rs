@@ -136,7 +136,7 @@ impl Rounds for DownTree {
         2
     }
 
-    #[inline]
+    #[cfg_attr(feature = "fast", inline(always))]
     fn width(&self, round: u32) -> u32 {
         if round == 0 { 1 } else { self.team.latency_tree(self.root).child_count(self.team.me) }
     }

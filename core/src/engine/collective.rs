@@ -125,7 +125,7 @@ impl Collective<'_, '_> {
         self
     }
 
-    #[inline]
+    #[cfg_attr(feature = "fast", inline(always))]
     pub(crate) fn comm(&self) -> Result<&Comm> {
         self.state.comms.get_open(self.comm)
     }
