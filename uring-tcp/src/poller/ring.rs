@@ -96,16 +96,19 @@ impl Ring {
     }
 
     fn arm(&mut self) -> io::Result<()> {
-        let remove = opcode::PollRemove::new(self.token).build().user_data(UNHEEDED);
+        // `PollRemove` refuses a poll that has been woken, which then lingers.
+        let cancel = opcode::AsyncCancel::new(self.token).build().user_data(UNHEEDED);
         self.token += 1;
         let add = opcode::PollAdd::new(types::Fd(self.set.0.as_raw_fd()), READ).build().user_data(self.token);
         // SAFETY: the entries point to no memory.
-        unsafe { self.uring.submission().push_multiple(&[remove, add]) }.map_err(io::Error::other)?;
+        unsafe { self.uring.submission().push_multiple(&[cancel, add]) }.map_err(io::Error::other)?;
         // SAFETY: it takes no argument, and submits only those two.
         if unsafe { self.uring.submitter().enter::<()>(2, 0, EnterFlags::GETEVENTS.bits(), None) }? < 2 {
             return Err(io::ErrorKind::WouldBlock.into());
         }
-        self.is_armed = self.uring.completion().filter(|ended| ended.user_data() == self.token).count() == 0;
+        let has_ended = self.uring.completion().filter(|ended| ended.user_data() == self.token).count() > 0;
+        // Completions are posted only while the ring is entered, and an overflow may hide this poll's.
+        self.is_armed = !has_ended && !self.uring.submission().cq_overflow();
         Ok(())
     }
 
@@ -135,5 +138,32 @@ impl Ring {
         self.is_spent = true;
         self.set.ready::<N>(found);
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rustix::event::{EventfdFlags, eventfd};
+
+    use super::*;
+    use crate::poller::NOTHING;
+
+    /// Polls that linger would overflow the completion queue.
+    #[test]
+    fn no_earlier_poll_outlives_arming() {
+        // The test `io_uring_is_used_where_it_is_allowed` reports a machine that has none.
+        let Ok(mut ring) = Ring::new(true) else { return };
+        let source = eventfd(0, EventfdFlags::CLOEXEC).unwrap();
+        ring.set.change(source.as_raw_fd(), NOTHING, READ).unwrap();
+        for _ in 0..10 {
+            rustix::io::write(&source, &1u64.to_ne_bytes()).unwrap();
+            assert!(!ring.is_quiet());
+            rustix::io::read(&source, &mut [0; 8]).unwrap();
+            ring.arm().unwrap();
+            assert!(ring.is_quiet());
+            let info =
+                std::fs::read_to_string(format!("/proc/self/fdinfo/{}", ring.uring.as_raw_fd())).unwrap();
+            assert_eq!(info.matches(&format!(" op={},", opcode::PollAdd::CODE)).count(), 1, "{info}");
+        }
     }
 }
