@@ -6,7 +6,7 @@ mod example;
 
 use std::sync::OnceLock;
 use std::time::Duration;
-use std::{env, mem, thread};
+use std::{env, fs, mem, panic, thread};
 
 use dunlin::{Mpi, Rank};
 use dunlin_tests::{installed, run};
@@ -68,14 +68,32 @@ fn touch_stack() {
     std::hint::black_box(&mut [1u8; 256 << 10]);
 }
 
+fn pages_taken() -> String {
+    let counters = fs::read_to_string("/proc/vmstat").unwrap();
+    counters.lines().filter(|line| line.starts_with("pgmigrate_") || line.starts_with("pgsteal_")).collect()
+}
+
+fn run_job() {
+    let name = "polling::the_polling_example_stays_out_of_the_kernel";
+    let mut mpirun = installed("mpirun");
+    mpirun.args(["-n", "2"]).arg(env::current_exe().unwrap());
+    let output = run(mpirun.args(["--exact", name, "--test-threads=1"])).succeeds();
+    assert_eq!(output.matches("1 passed").count(), 2);
+}
+
 #[test]
 fn the_polling_example_stays_out_of_the_kernel() {
     if env::var_os("PMI_RANK").is_none() {
-        let name = "polling::the_polling_example_stays_out_of_the_kernel";
-        let mut mpirun = installed("mpirun");
-        mpirun.args(["-n", "2"]).arg(env::current_exe().unwrap());
-        let output = run(mpirun.args(["--exact", name, "--test-threads=1"])).succeeds();
-        return assert_eq!(output.matches("1 passed").count(), 2);
+        // A page that the kernel moves or reclaims faults again, so a job that fails meanwhile is repeated.
+        for _ in 0..2 {
+            let before = pages_taken();
+            match panic::catch_unwind(run_job) {
+                Ok(()) => return,
+                Err(failure) if pages_taken() == before => panic::resume_unwind(failure),
+                Err(_) => {}
+            }
+        }
+        return run_job();
     }
     static OUTCOME: OnceLock<dunlin::Result<[[u64; 2]; 2]>> = OnceLock::new();
     let mpi = dunlin::init_with(&example::settings().unwrap()).unwrap();
