@@ -14,6 +14,7 @@ use dunlin_tests::{installed, run};
 use crate::allocations::allocations;
 
 const ROUND_TRIPS: usize = 20_000;
+const FAULTED: &str = "the loop took page faults";
 
 /// From now on, any system call of this thread but those that the test needs kills the process.
 fn forbid_system_calls() {
@@ -84,13 +85,13 @@ fn run_job() {
 #[test]
 fn the_polling_example_stays_out_of_the_kernel() {
     if env::var_os("PMI_RANK").is_none() {
-        // A page that the kernel moves or reclaims faults again, so a job that fails meanwhile is repeated.
+        // A page that the kernel moves or reclaims faults again, so a job that faults meanwhile is repeated.
         for _ in 0..2 {
             let before = pages_taken();
-            match panic::catch_unwind(run_job) {
-                Ok(()) => return,
-                Err(failure) if pages_taken() == before => panic::resume_unwind(failure),
-                Err(_) => {}
+            let Err(failure) = panic::catch_unwind(run_job) else { return };
+            let has_faulted = failure.downcast_ref::<String>().is_some_and(|text| text.contains(FAULTED));
+            if !has_faulted || pages_taken() == before {
+                panic::resume_unwind(failure);
             }
         }
         return run_job();
@@ -109,5 +110,6 @@ fn the_polling_example_stays_out_of_the_kernel() {
         thread::sleep(Duration::from_millis(10));
     }
     let [before, after] = OUTCOME.get().expect("no panic").unwrap();
-    assert_eq!(after, before, "allocations and page faults");
+    assert_eq!(after[0], before[0], "the loop allocated");
+    assert_eq!(after[1], before[1], "{FAULTED}");
 }
